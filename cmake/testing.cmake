@@ -31,8 +31,8 @@ function(plumbline_rank_test name)
   endforeach()
 endfunction()
 
-# The distribution's own Python is the one that has its pytest and h5py packages.
-set(PLUMBLINE_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest and h5py")
+# The distribution's own Python is the one that has the packages of `scripts/install-packages test`.
+set(PLUMBLINE_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, h5py, pandas and matplotlib")
 
 # plumbline_python_tests(): a test for each test_*.py of the calling folder.
 function(plumbline_python_tests)

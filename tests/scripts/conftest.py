@@ -30,6 +30,8 @@ class Machine:
         # `python3 -m venv --clear FOLDER` makes an environment with a stand-in for its Python.
         self.stand_in("python3", 'mkdir -p "$4/bin" && cp "${0%/*}/python" "$4/bin"')
         self.stand_in("python")
+        # The eighth argument of its pip is the folder to fill.
+        self.stand_in("test-python", 'mkdir -p "$8"')
         self.set_user(0)
         self.set_missing()
         self.set_cpus(cores=2)
@@ -59,7 +61,7 @@ class Machine:
         return subprocess.run(
             [self.root / script, *arguments],
             cwd=self.elsewhere,
-            env={"PATH": str(self.tools), **environment},
+            env={"PATH": str(self.tools), "PLUMBLINE_TEST_PYTHON": "test-python", **environment},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

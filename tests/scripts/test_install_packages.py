@@ -75,6 +75,17 @@ def test_python_linters_are_installed_once_for_each_set_of_pins(machine):
     assert len(machine.calls("python")) == 1
 
 
+def test_the_browser_and_its_driver_are_installed_only_when_asked_for_and_once(machine):
+    machine.set_missing(unknown="chromium")
+    machine.run(SCRIPT, "test")
+    assert machine.calls("apt-get") == machine.calls("test-python") == []
+    assert machine.run(SCRIPT, "browser").returncode == 0
+    assert machine.calls("apt-get")[1] == [*INSTALL, "chromium"]
+    assert str(machine.root / "build-browser") in machine.calls("test-python")[0]
+    machine.run(SCRIPT, "browser")
+    assert machine.calls("test-python") == []
+
+
 def test_an_unknown_group_is_bad_input(machine):
     result = machine.run(SCRIPT, "tests")
     assert result.returncode == 2
