@@ -20,8 +20,6 @@ Report to_report(const std::vector<SizedResult>& sizes, const std::optional<Tria
 Table plan_table(const std::vector<std::pair<const PlanResult*, const Plan*>>& plans);
 Table plan_table(const PlanResult& result);
 
-/// "TP 2, PP 4, DP 8, micro-batch 1, full recompute".
-std::string layout_text(const UniformLayout& layout);
 std::string heading_text(const PlanResult& result);
 /// Of the first plan: where its time goes, what it rests on, and its arguments; or why there is none.
 std::string details_text(const PlanResult& result, const std::optional<Trial>& trial);

@@ -165,17 +165,6 @@ std::string no_fit_text(const PlanResult& result) {
 
 }  // namespace
 
-std::string layout_text(const UniformLayout& layout) {
-  const auto if_used = [](const char* name, int64_t degree) {
-    return degree > 1 ? fmt::format(", {} {}", name, degree) : "";
-  };
-  return fmt::format("TP {}, PP {}, DP {}{}{}{}{}, micro-batch {}{}{}", layout.tp, layout.pp, layout.dp(),
-                     if_used("CP", layout.cp), if_used("EP", layout.ep),
-                     if_used("ETP", layout.etp.value_or(1)), if_used("VPP", layout.vpp), layout.micro_batch,
-                     layout.recompute != Recompute::none ? ", recompute " + to_string(layout.recompute) : "",
-                     if_used("ZeRO", static_cast<int64_t>(layout.sharding)));
-}
-
 std::string heading_text(const PlanResult& result) {
   const Job& job = result.problem.job;
   std::string text = field("Model", fmt::format("{}, {} parameters", summary(job.model),

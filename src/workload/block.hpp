@@ -37,6 +37,21 @@ struct Shard {
   int64_t parts = 1;
 };
 
+/// How a tensor depends on the tokens that routing brings from other ranks. Its shape is the one that the
+/// job's routing imbalance gives.
+enum class Routed {
+  no,
+  /// Where each rank's tokens for each expert start: [ETP, EP, experts + 1]. The others follow from it.
+  counts,
+  /// Its first dimension grows with the rows that arrive.
+  rows,
+  /// The host writes these three: each row's place once they are sorted by expert, the way back, and where
+  /// each of this rank's experts starts.
+  slots_by_expert,
+  slots_by_rank,
+  offsets,
+};
+
 struct Tensor {
   /// Seeds a parameter's first values.
   std::string name;
@@ -49,6 +64,7 @@ struct Tensor {
   float initial_mean = 0;
   float initial_deviation = 0;
   Module module = Module::norms;
+  Routed routed = Routed::no;
 
   /// On one rank.
   int64_t size(size_t dimension) const;

@@ -23,6 +23,14 @@ TensorId BlockBuilder::add(Tensor tensor) {
   return block_.tensors.size() - 1;
 }
 
+void BlockBuilder::mark_routed_rows(TensorId first, TensorId last) {
+  for (TensorId id = first; id <= last; ++id) {
+    if (block_.tensors[id].role == Role::activation) {
+      block_.tensors[id].routed = Routed::rows;
+    }
+  }
+}
+
 TensorId BlockBuilder::activation(std::string name, std::vector<int64_t> global_shape, Shard shard) {
   return add({std::move(name), shape_.precision, Role::activation, std::move(global_shape), shard});
 }

@@ -74,6 +74,8 @@ class BlockBuilder {
   void beyond_executor(const char* feature) { block_.beyond_executor = feature; }
 
   TensorId add(Tensor tensor);
+  /// Marks the activations from `first` to `last` as Routed::rows. Their gradients follow.
+  void mark_routed_rows(TensorId first, TensorId last);
   /// An activation in the block's precision.
   TensorId activation(std::string name, std::vector<int64_t> global_shape, Shard shard = {});
   TensorId activation_like(TensorId other, std::string name);

@@ -167,11 +167,45 @@ TensorId run_in_place(BlockBuilder& builder, TensorId x, const Choices& choices,
   return sum_over_ranks(builder, partial, "moe_combine");
 }
 
+/// The orders of the rows that arrive at a rank: expert by expert, and back to rank by rank.
+struct Arrivals {
+  Order by_expert;
+  Order by_rank;
+};
+
+/// Every rank learns how many tokens each sends to each expert. Megatron-LM's blocks leave this small
+/// exchange out, and the sender's own order stands for the others.
+Arrivals exchange_counts(BlockBuilder& builder, const Order& sent, int64_t pooled, int64_t experts) {
+  const BlockShape& shape = builder.shape();
+  if (shape.runtime == Runtime::megatron || shape.ep * shape.expert_tp() == 1) {
+    const Order same{sent.slots, sent.offsets, pooled, 1};
+    return {same, same};
+  }
+  const auto integers = [&](const char* name, int64_t count, Routed routed) {
+    return builder.add({.name = name, .type = DataType::int32, .global_shape = {count}, .routed = routed});
+  };
+  TensorId counts = sent.offsets;
+  for (const Group group : {Group::expert, Group::expert_tensor}) {
+    if (shape.ranks(group) > 1) {
+      const bool is_whole = group == Group::expert_tensor || shape.expert_tp() == 1;
+      const TensorId gathered =
+          integers("experts.counts", builder.tensor(counts).elements() * shape.ranks(group),
+                   is_whole ? Routed::counts : Routed::no);
+      builder.communicate("moe_dispatch.counts", {CollectiveKind::all_gather, group}, counts, gathered);
+      counts = gathered;
+    }
+  }
+  const TensorId offsets = integers("experts.offsets", experts / shape.ep + 1, Routed::offsets);
+  return {{integers("experts.by_expert", pooled, Routed::slots_by_expert), offsets, pooled, 1},
+          {integers("experts.by_rank", pooled, Routed::slots_by_rank), offsets, pooled, 1}};
+}
+
 /// Megatron-LM's all-to-all dispatcher: each rank sends its own tokens to their experts' ranks, and those
 /// that split an expert pool what they received.
 TensorId dispatch(BlockBuilder& builder, TensorId x, const Choices& choices, const Architecture& model) {
   const BlockShape& shape = builder.shape();
-  builder.beyond_executor("Megatron-LM's dispatch to experts");
+  const bool is_megatrons = shape.runtime == Runtime::megatron;
+  const bool moves = shape.ep * shape.expert_tp() > 1;
   const Order order = sort_choices(builder, choices.experts, model.experts.count, "moe_permute.sort");
   builder.enter(Module::experts);
   const int64_t sent = checked_product({order.rows, order.top_k});
@@ -179,29 +213,39 @@ TensorId dispatch(BlockBuilder& builder, TensorId x, const Choices& choices, con
       std::ceil(static_cast<double>(sent) *
                 std::min<double>(shape.routing_imbalance, most_routing_imbalance(model.experts, shape.ep))));
   const int64_t pooled = checked_product({received, shape.expert_tp()});
+  const Arrivals arrivals = exchange_counts(builder, order, pooled, model.experts.count);
   const auto move = [&](TensorId from, int64_t rows, const Move& how) {
     return shape.ranks(how.group) == 1
                ? from
                : move_to(builder, from, builder.activation("experts.input", {rows, model.hidden}), how);
   };
-  // Rows arrive rank by rank, and the products need them expert by expert.
-  const auto sort_again = [&](TensorId rows) {
-    const bool is_mixed = shape.ep * shape.expert_tp() > 1 && model.experts.count > shape.ep;
-    return is_mixed ? permute(builder, rows, {order.slots, order.offsets, pooled, 1}, "moe_permute.by_expert")
-                    : rows;
+  // Rows arrive rank by rank, and the products need them expert by expert. Our executor pools padded parts,
+  // which leaves gaps even in a lone expert's rows.
+  const bool is_mixed = (moves && model.experts.count > shape.ep) || (!is_megatrons && shape.expert_tp() > 1);
+  const auto sort_again = [&](TensorId rows, const Order& wanted) {
+    return is_mixed ? permute(builder, rows, wanted, "moe_permute.by_expert") : rows;
   };
   using enum CollectiveKind;
   const TensorId outgoing = permute(builder, x, order, "moe_permute");
   const TensorId incoming = move(outgoing, received, {"moe_dispatch", Group::expert, all_to_all, all_to_all});
   TensorId y = move(incoming, pooled, {"moe_dispatch", Group::expert_tensor, all_gather, reduce_scatter});
-  const TensorId outputs = run_experts(builder, sort_again(y), order.offsets, model, shape.expert_tp());
-  y = move(sort_again(outputs), received, {"moe_combine", Group::expert_tensor, reduce_scatter, all_gather});
-  // Python's variables keep these rows alive, here and below, though nothing reads them again.
-  builder.hold({outputs});
+  const TensorId outputs = run_experts(builder, sort_again(y, arrivals.by_expert), arrivals.by_expert.offsets,
+                                       model, shape.expert_tp());
+  y = move(sort_again(outputs, arrivals.by_rank), received,
+           {"moe_combine", Group::expert_tensor, reduce_scatter, all_gather});
+  if (is_megatrons) {
+    builder.beyond_executor("Megatron-LM's dispatch to experts");
+    // Python's variables keep these rows alive, here and below, though nothing reads them again.
+    builder.hold({outputs});
+  } else if (shape.ep > 1) {
+    builder.mark_routed_rows(incoming, y);
+  }
   y = move(y, sent, {"moe_combine", Group::expert, all_to_all, all_to_all});
   const TensorId mixed = builder.token_rows("experts.output", model.hidden);
-  combine(builder, "moe_combine", order, y, choices.weights, mixed, false);
-  builder.hold({outgoing, incoming});
+  combine(builder, "moe_combine", order, y, choices.weights, mixed, !is_megatrons);
+  if (is_megatrons) {
+    builder.hold({outgoing, incoming});
+  }
   return mixed;
 }
 

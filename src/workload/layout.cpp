@@ -1,8 +1,12 @@
 #include "workload/layout.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
+
+#include "core/counts.hpp"
 
 namespace plumbline {
 namespace {
@@ -102,6 +106,58 @@ Layout to_stages(const Job& job, const UniformLayout& layout) {
   stages[pattern.mtp_chunk % layout.pp].mtp_layers = pattern.mtp_layers;
   return {std::move(stages),       layout.micro_batch,      layout.sharding,
           layout.interleave_group, layout.context_exchange, layout.overlaps};
+}
+
+std::optional<UniformLayout> to_uniform(const Layout& layout) {
+  const Stage& first = layout.stages.front();
+  PipelinePattern pattern{std::vector<int64_t>(layout.pp() * layout.vpp())};
+  for (int64_t index = 0; index < layout.pp(); ++index) {
+    const Stage& stage = layout.stages[index];
+    Stage alike = first;
+    alike.chunk_layers = stage.chunk_layers;
+    alike.mtp_layers = stage.mtp_layers;
+    if (stage != alike || std::ssize(stage.chunk_layers) != layout.vpp()) {
+      return std::nullopt;
+    }
+    for (int64_t chunk = 0; chunk < layout.vpp(); ++chunk) {
+      pattern.layers[chunk * layout.pp() + index] = stage.chunk_layers[chunk];
+    }
+    if (stage.mtp_layers > 0) {
+      pattern.mtp_layers += stage.mtp_layers;
+      pattern.mtp_chunk = (layout.vpp() - 1) * layout.pp() + index;
+    }
+  }
+  return UniformLayout{.devices = checked_product({first.tp, first.cp, first.dp, layout.pp()}),
+                       .tp = first.tp,
+                       .pp = layout.pp(),
+                       .micro_batch = layout.micro_batch,
+                       .recompute = first.recompute,
+                       .sequence_parallel = first.sequence_parallel,
+                       .sharding = layout.sharding,
+                       .cp = first.cp,
+                       .ep = first.ep,
+                       .etp = first.etp != first.tp ? std::optional(first.etp) : std::nullopt,
+                       .vpp = layout.vpp(),
+                       .interleave_group = layout.interleave_group,
+                       .split = {.pattern = std::move(pattern)},
+                       .context_exchange = layout.context_exchange,
+                       .overlaps = layout.overlaps};
+}
+
+std::string layout_text(const UniformLayout& layout) {
+  const auto if_used = [](const char* name, int64_t degree) {
+    return degree > 1 ? fmt::format(", {} {}", name, degree) : "";
+  };
+  return fmt::format("TP {}, PP {}, DP {}{}{}{}{}, micro-batch {}{}{}", layout.tp, layout.pp, layout.dp(),
+                     if_used("CP", layout.cp), if_used("EP", layout.ep),
+                     if_used("ETP", layout.etp.value_or(1)), if_used("VPP", layout.vpp), layout.micro_batch,
+                     layout.recompute != Recompute::none ? ", recompute " + to_string(layout.recompute) : "",
+                     if_used("ZeRO", static_cast<int64_t>(layout.sharding)));
+}
+
+int64_t lowest_rank_of(Group group, const Layout& layout, int64_t stage, int64_t rank) {
+  const RankGroups groups = groups_of(group, layout, stage);
+  return rank - (rank - groups.first) / groups.stride % groups.size * groups.stride;
 }
 
 GroupPlacement placement_of(Group group, const Layout& layout, int64_t stage, int64_t devices_per_node) {

@@ -122,6 +122,11 @@ std::optional<std::string> find_tp_violation(const Architecture& model, int64_t 
 /// For a layout that breaks no rule, whichever way it gives its split.
 PipelinePattern pattern_of(const Job& job, const UniformLayout& layout);
 Layout to_stages(const Job& job, const UniformLayout& layout);
+/// The way back, with its split as a pattern. Nothing if the stages' settings differ.
+std::optional<UniformLayout> to_uniform(const Layout& layout);
+
+/// "TP 2, PP 4, DP 8, micro-batch 1, full recompute".
+std::string layout_text(const UniformLayout& layout);
 
 /// Who takes part in a collective.
 enum class Group {
@@ -139,6 +144,10 @@ enum class Group {
   embedding,
   world,
 };
+
+/// The lowest rank of the group that a rank of `stage` is in. Not for `pipeline` or `embedding`, which span
+/// stages.
+int64_t lowest_rank_of(Group group, const Layout& layout, int64_t stage, int64_t rank);
 
 /// Where a stage's groups sit when ranks fill the nodes in order. If they differ, the one on the most nodes.
 GroupPlacement placement_of(Group group, const Layout& layout, int64_t stage, int64_t devices_per_node);

@@ -81,13 +81,13 @@ Violation check_experts(const Job& job, const UniformLayout& layout) {
     return fmt::format("ETP {} does not divide the experts' width of {}; use ETP {}", layout.expert_tp(),
                        experts.width, nearest_divisors(experts.width, layout.expert_tp()));
   }
-  if (job.runtime == Runtime::executor) {
-    return std::nullopt;
-  }
-  if (layout.tp > 1 && !layout.sequence_parallel) {
+  const bool is_ours = job.runtime == Runtime::executor;
+  // Otherwise every TP rank would send the same tokens.
+  const bool stays_in_place = is_ours && layout.ep == 1 && layout.expert_tp() == layout.tp;
+  if (layout.tp > 1 && !layout.sequence_parallel && !stays_in_place) {
     return fmt::format("experts with TP {} need sequence parallelism; turn it on, or use TP 1", layout.tp);
   }
-  if (experts_have_bias(job.model) && layout.expert_tp() > 1) {
+  if (!is_ours && experts_have_bias(job.model) && layout.expert_tp() > 1) {
     return fmt::format("experts that have biases cannot be split by ETP {}; use --etp 1", layout.expert_tp());
   }
   return std::nullopt;
