@@ -1,5 +1,6 @@
 #include "workload/update.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "core/counts.hpp"
@@ -146,6 +147,10 @@ Update describe_update(const Job& job, const Layout& layout, const Stage& stage,
   }
   optimize.push_back({"clear_gradients", Clear{cleared}});
   return update;
+}
+
+int64_t bucket_elements(const Stage& stage) {
+  return std::max<int64_t>(40, stage.dense_copies()) * 1'000'000;
 }
 
 ShardTraffic describe_shard_traffic(const Job& job, const Layout& layout, const Stage& stage,

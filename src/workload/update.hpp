@@ -29,6 +29,10 @@ struct Update {
 Update describe_update(const Job& job, const Layout& layout, const Stage& stage,
                        const ParameterCounts& counts);
 
+/// Megatron-LM's bucket: the last is reduced only after the backward pass, and the first is gathered before
+/// the forward pass.
+int64_t bucket_elements(const Stage& stage);
+
 /// What ZeRO-2 and ZeRO-3 add to one block, for every micro-batch.
 struct ShardTraffic {
   /// Before each of its two passes.

@@ -6,22 +6,21 @@
 namespace plumbline {
 namespace {
 
-Part part_of(Group group) {
-  if (group == Group::context) {
-    return Part::cp_communication;
+Part part_of(const Kernel& kernel) {
+  if (std::holds_alternative<Gemm>(kernel) || std::holds_alternative<GroupedGemm>(kernel)) {
+    return Part::products;
   }
-  return group == Group::tensor ? Part::tp_communication : Part::expert_communication;
+  return std::holds_alternative<Attention>(kernel) ? Part::attention : Part::other_kernels;
 }
 
-PricedOperation price_kernel(const Kernel& kernel, bool is_recomputed, Pricer& pricer) {
-  PricedOperation priced{&pricer.price(kernel), &StepConstants::pointwise_factor};
-  if (std::holds_alternative<Gemm>(kernel) || std::holds_alternative<GroupedGemm>(kernel)) {
-    priced = {priced.entry, &StepConstants::product_factor, Part::products};
-  } else if (std::holds_alternative<Attention>(kernel)) {
-    priced = {priced.entry, &StepConstants::attention_factor, Part::attention};
-  }
-  priced.part = is_recomputed ? Part::recompute : priced.part;
-  return priced;
+PricedOperation price_kernel(const Operation& operation, Pricer& pricer) {
+  const auto& kernel = std::get<Kernel>(operation.work);
+  const Part kind = part_of(kernel);
+  return {&pricer.price(kernel),
+          kind == Part::products    ? &StepConstants::product_factor
+          : kind == Part::attention ? &StepConstants::attention_factor
+                                    : &StepConstants::pointwise_factor,
+          part_of(operation)};
 }
 
 PricedOperation price_group_work(const Operation& operation, const Placements& placements, Part part,
@@ -62,6 +61,17 @@ std::string_view to_string(Part part) {
 
 bool is_communication(Part part) {
   return part >= Part::tp_communication && part <= Part::weight_gather && part != Part::pipeline_idle;
+}
+
+Part part_of(const Operation& operation) {
+  const auto* work = std::get_if<GroupCollective>(&operation.work);
+  if (work == nullptr) {
+    return operation.recomputed ? Part::recompute : part_of(std::get<Kernel>(operation.work));
+  }
+  if (work->group == Group::context) {
+    return Part::cp_communication;
+  }
+  return work->group == Group::tensor ? Part::tp_communication : Part::expert_communication;
 }
 
 Placements placements_of(const Layout& layout, int64_t stage, int64_t devices_per_node,
@@ -107,10 +117,9 @@ PricedList price_pass(const std::vector<Operation>& operations, const Placements
   PricedList list;
   list.reserve(operations.size());
   for (const Operation& operation : operations) {
-    const auto* work = std::get_if<GroupCollective>(&operation.work);
-    list.push_back(work != nullptr
-                       ? price_group_work(operation, placements, part_of(work->group), pricer)
-                       : price_kernel(std::get<Kernel>(operation.work), operation.recomputed, pricer));
+    list.push_back(std::holds_alternative<Kernel>(operation.work)
+                       ? price_kernel(operation, pricer)
+                       : price_group_work(operation, placements, part_of(operation), pricer));
   }
   return list;
 }

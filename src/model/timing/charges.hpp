@@ -36,6 +36,8 @@ using PartSeconds = std::array<double, part_count>;
 /// Such as "tp_communication".
 std::string_view to_string(Part part);
 bool is_communication(Part part);
+/// What an operation of a block counts as.
+Part part_of(const Operation& operation);
 
 /// Where each of a stage's groups sits.
 struct Placements {

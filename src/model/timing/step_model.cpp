@@ -8,12 +8,6 @@
 namespace plumbline {
 namespace {
 
-/// Megatron-LM's bucket: the last is reduced only after the backward pass, and the first is gathered before
-/// the forward pass.
-int64_t bucket_elements(const Stage& stage) {
-  return std::max<int64_t>(40, stage.dense_copies()) * 1'000'000;
-}
-
 void book(Ledger* ledger, int64_t stage, const Charges& charges, double times,
           const StepConstants& constants) {
   if (ledger == nullptr) {
