@@ -110,6 +110,7 @@ void finish_result(PlanResult& result, StepModel& model, const PlanRequest& requ
   const std::vector<Plan>& plans = result.search.plans;
   result.peak_flops_per_second = model.pricer().peak_flops_per_second(model.job().precision);
   result.runs = runs_behind(plans, request.runs);
+  result.pricer = model.pricer();
   if (!plans.empty()) {
     result.priced = model.price(model.outline(plans.front().layout));
     if (plans.front().layout.sharding >= Sharding::gradients && result.problem.framework.name != "fsdp") {

@@ -34,6 +34,8 @@ struct PlanResult {
   /// The runs that the listed plans' times come from.
   std::vector<UsedRun> runs;
   Budget budget;
+  /// With the prices that the plans rest on.
+  std::optional<Pricer> pricer;
 
   bool fits() const;
   /// Of a plan of this result.
