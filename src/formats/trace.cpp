@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/json.hpp"
+#include "workload/kernel_facts.hpp"
 
 namespace plumbline {
 namespace {
@@ -17,6 +18,11 @@ std::string json_string(const std::string& text) {
 double rounded_nanoseconds(double seconds) { return std::round(seconds * 1e9); }
 
 }  // namespace
+
+std::string task_name(const Task& task, bool is_interleaved) {
+  return fmt::format("{} {}{}", to_string(task.pass), task.micro_batch,
+                     is_interleaved ? fmt::format(", chunk {}", task.chunk) : "");
+}
 
 std::string to_trace_events(const Trace& trace) {
   std::string text = fmt::format(

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "workload/schedule.hpp"
+
 namespace plumbline {
 
 struct TraceSpan {
@@ -20,6 +22,9 @@ struct Trace {
   std::vector<std::string> tracks;
   std::vector<TraceSpan> spans;
 };
+
+/// "forward 3", or under interleaving "forward 3, chunk 1".
+std::string task_name(const Task& task, bool is_interleaved);
 
 /// In Chrome's trace event format, which Perfetto opens.
 std::string to_trace_events(const Trace& trace);

@@ -233,11 +233,8 @@ Trace trace_of(const PlanResult& result) {
   Trace trace{.title = "Predicted step of " + result.problem.job.model.name};
   std::vector<double> end_seconds(priced.pipeline.stages);
   for (const auto& [stage, task, start, end] : pipeline_timeline(priced.pipeline)) {
-    const std::string pass(to_string(task.pass));
-    trace.spans.push_back({static_cast<size_t>(stage),
-                           fmt::format("{} {}{}", pass, task.micro_batch,
-                                       is_interleaved ? fmt::format(", chunk {}", task.chunk) : ""),
-                           pass, start * stretch, (end - start) * stretch});
+    trace.spans.push_back({static_cast<size_t>(stage), task_name(task, is_interleaved),
+                           std::string(to_string(task.pass)), start * stretch, (end - start) * stretch});
     end_seconds[stage] = end * stretch;
   }
   const double update_start_seconds = result.search.plans.front().time.seconds - priced.update_seconds;
