@@ -64,29 +64,7 @@ GpuGroup read_group(const Json& object, const std::string& source) {
   return group;
 }
 
-}  // namespace
-
-std::vector<GpuGroup> read_cluster_file(const std::string& file, const std::optional<std::string>& hostfile) {
-  std::vector<GpuGroup> groups;
-  if (hostfile) {
-    for (const MetisNode& node : read_metis_cluster(*hostfile, file)) {
-      add_group({node.type, node.gpus, node.gpus, std::llround(node.memory_gib * gibibyte),
-                 node.inter_bandwidth ? std::optional(*node.inter_bandwidth * giga) : std::nullopt,
-                 node.intra_bandwidth * giga},
-                groups);
-    }
-  } else {
-    const Json document = parse_json(read_text_file(file, 16 * mebibyte), file);
-    const auto list = document.find("groups");
-    if (list == document.end() || !list->is_array() || list->empty() || document.size() > 1) {
-      throw InputError(R"({} must hold one list, as in {{"groups": [{{"gpu": "H100-80GB", "gpus": 16}}]}}; )"
-                       "a clusterfile of Metis needs --hostfile too",
-                       file);
-    }
-    for (size_t index = 0; index < list->size(); ++index) {
-      add_group(read_group(list->at(index), fmt::format("group {} of {}", index + 1, file)), groups);
-    }
-  }
+void check_size(const std::vector<GpuGroup>& groups, const std::string& file) {
   int64_t devices = 0;
   for (const GpuGroup& group : groups) {
     devices += group.devices.value_or(0);
@@ -94,6 +72,38 @@ std::vector<GpuGroup> read_cluster_file(const std::string& file, const std::opti
   if (devices > most_devices) {
     throw InputError("{} has {} GPUs, and a plan may have at most {}", file, devices, most_devices);
   }
+}
+
+}  // namespace
+
+std::vector<GpuGroup> parse_cluster_file(std::string_view text, const std::string& file) {
+  const Json document = parse_json(text, file);
+  const auto list = document.find("groups");
+  if (list == document.end() || !list->is_array() || list->empty() || document.size() > 1) {
+    throw InputError(R"({} must hold one list, as in {{"groups": [{{"gpu": "H100-80GB", "gpus": 16}}]}}; )"
+                     "a clusterfile of Metis needs --hostfile too",
+                     file);
+  }
+  std::vector<GpuGroup> groups;
+  for (size_t index = 0; index < list->size(); ++index) {
+    add_group(read_group(list->at(index), fmt::format("group {} of {}", index + 1, file)), groups);
+  }
+  check_size(groups, file);
+  return groups;
+}
+
+std::vector<GpuGroup> read_cluster_file(const std::string& file, const std::optional<std::string>& hostfile) {
+  if (!hostfile) {
+    return parse_cluster_file(read_text_file(file, 16 * mebibyte), file);
+  }
+  std::vector<GpuGroup> groups;
+  for (const MetisNode& node : read_metis_cluster(*hostfile, file)) {
+    add_group({node.type, node.gpus, node.gpus, std::llround(node.memory_gib * gibibyte),
+               node.inter_bandwidth ? std::optional(*node.inter_bandwidth * giga) : std::nullopt,
+               node.intra_bandwidth * giga},
+              groups);
+  }
+  check_size(groups, file);
   return groups;
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace plumbline {
@@ -22,5 +23,7 @@ struct GpuGroup {
 /// The file that docs/mixed-clusters.md describes, or with `hostfile` a clusterfile of Metis. Groups that
 /// differ only in their size become one. Throws InputError.
 std::vector<GpuGroup> read_cluster_file(const std::string& file, const std::optional<std::string>& hostfile);
+/// The same for our own kind of file, once it has been read.
+std::vector<GpuGroup> parse_cluster_file(std::string_view text, const std::string& file);
 
 }  // namespace plumbline

@@ -1,6 +1,7 @@
 plumbline_layer(planner
   SOURCES
     calibrate.cpp
+    command_inputs.cpp
     command_options.cpp
     commands.cpp
     gpus_command.cpp
@@ -23,6 +24,7 @@ plumbline_layer(planner
     mixed_setting.cpp
     models.cpp
     plan.cpp
+    plan_answer.cpp
     plan_command.cpp
     plan_report.cpp
     plan_table.cpp

@@ -111,6 +111,8 @@ void read_catalogue_option(const Arguments& arguments) {
   }
 }
 
+Json to_document(const Catalogue& devices) { return {{"gpus", json_rows({table_of(devices)})}}; }
+
 ExitStatus run_gpus(const std::vector<std::string>& words) {
   const Command command = gpus_command();
   const Arguments arguments = parse_arguments(command, words);
@@ -134,9 +136,7 @@ ExitStatus run_gpus(const std::vector<std::string>& words) {
   const std::string ending =
       "\nPeaks are dense and rates are one direction. Nodes and NICs are the usual ones, not yours.\n" +
       std::string(details.empty() ? "`planner gpus NAME` gives a GPU's other names and its sources.\n" : "");
-  deliver({.text = to_text(table) + details + ending,
-           .json = json_text(Json{{"gpus", json_rows({table})}}),
-           .csv = to_csv({table})},
+  deliver({to_text(table) + details + ending, json_text(to_document(devices)), to_csv({table})},
           destinations);
   return ExitStatus::done;
 }

@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/json.hpp"
 #include "core/options.hpp"
+#include "model/catalogue.hpp"
 
 namespace plumbline {
 
@@ -16,5 +18,8 @@ void read_catalogue_option(const Arguments& arguments);
 
 /// `planner gpus`, given the words after it.
 ExitStatus run_gpus(const std::vector<std::string>& words);
+
+/// What it prints with --json.
+Json to_document(const Catalogue& devices);
 
 }  // namespace plumbline

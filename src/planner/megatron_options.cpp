@@ -1,5 +1,8 @@
 #include "planner/megatron_options.hpp"
 
+#include "workload/builtin_models.hpp"
+#include "workload/model_loader.hpp"
+
 namespace plumbline {
 
 std::vector<Option> planner_job_options() {
@@ -15,6 +18,11 @@ std::vector<Option> planner_job_options() {
 NotedJobRequest read_planner_job(const Arguments& arguments) {
   const auto file = arguments.text("megatron-args");
   return file ? read_megatron_file(*file, arguments) : NotedJobRequest{read_job_request(arguments)};
+}
+
+Architecture example_model() {
+  const BuiltinModel example = builtin_model("llama-3.1-8b").value();
+  return model_of_config(example.config, example.name, example.name, {});
 }
 
 }  // namespace plumbline

@@ -14,4 +14,7 @@ std::vector<Option> planner_job_options();
 /// and the other options override it. Throws InputError.
 NotedJobRequest read_planner_job(const Arguments& arguments);
 
+/// What a command answers for when it is given no model.
+Architecture example_model();
+
 }  // namespace plumbline

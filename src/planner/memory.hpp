@@ -5,9 +5,11 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/json.hpp"
 #include "core/report.hpp"
 #include "model/memory/breakdown.hpp"
 #include "model/memory/remedies.hpp"
+#include "planner/command_inputs.hpp"
 #include "profile/records.hpp"
 #include "workload/job_options.hpp"
 
@@ -62,10 +64,12 @@ struct MemoryResult {
 MemoryResult estimate_memory(const MemoryRequest& request);
 
 Report to_report(const MemoryResult& result);
+/// What the report has as its JSON.
+Json to_document(const MemoryResult& result);
 
 /// `planner memory`'s options, and the request that they make.
 Command memory_command();
-MemoryRequest read_memory_request(const Arguments& arguments);
+MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inputs);
 ExitStatus run_memory(const std::vector<std::string>& words);
 
 }  // namespace plumbline

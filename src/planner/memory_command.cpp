@@ -1,11 +1,10 @@
 #include "core/program.hpp"
 #include "core/units.hpp"
+#include "planner/command_options.hpp"
 #include "planner/gpus_command.hpp"
 #include "planner/megatron_options.hpp"
 #include "planner/memory.hpp"
 #include "planner/mixed_command.hpp"
-#include "planner/runs.hpp"
-#include "workload/model_config.hpp"
 
 namespace plumbline {
 namespace {
@@ -43,37 +42,28 @@ Command memory_command() {
   for (Option& option : cluster_options()) {
     options.push_back(std::move(option));
   }
-  for (Option& option :
-       report_options("Also write the answer to a .csv, .json or text file; may be repeated")) {
-    options.push_back(std::move(option));
-  }
   return {
       .name = "planner memory",
       .summary =
           "Says what each pipeline rank of a Megatron-LM run holds at its peak, whether that fits a GPU "
           "(exit status 1 if not), and what would make it fit. A degree that is left out is 1.",
-      .options = std::move(options),
+      .options = with_answer_options(std::move(options)),
       .examples = {
           "planner memory --model llama-3.1-8b --gpus 16 --tp 2 --pp 4 --gpu H100-80GB",
           "planner memory --model deepseek-v3 --gpus 2048 --pp 16 --ep 64 --layout 'Et|(tt|)*30L' --detail"}};
 }
 
-MemoryRequest read_memory_request(const Arguments& arguments) {
-  auto [job, warnings] = read_planner_job(arguments);
-  for (const std::string& warning : warnings) {
-    print_note("planner: warning: " + warning);
-  }
-  MemoryRequest request{.job = std::move(job),
+MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inputs) {
+  MemoryRequest request{.job = inputs.job(arguments),
                         .gpu = arguments.text("gpu"),
                         .device_memory_bytes = read_size(arguments, "gpu-memory", false),
+                        .runs = inputs.runs(arguments, false),
                         .overhead_bytes = read_size(arguments, "overhead", true),
                         .detail = arguments.has("detail")};
-  if (arguments.has("profiles")) {
-    Profile profile = load_runs(arguments.texts("profiles"), {});
-    for (const std::string& warning : profile.warnings) {
-      print_note("planner: warning: " + warning);
-    }
-    request.runs = std::move(profile.runs);
+  apply_cluster(arguments, inputs, request);
+  if (!request.job.model && request.runs.empty()) {
+    request.job.model = example_model();
+    inputs.note(fmt::format("there is no --model, so this is an example: {}", request.job.model->name));
   }
   return request;
 }
@@ -84,22 +74,10 @@ ExitStatus run_memory(const std::vector<std::string>& words) {
   if (answered_help_or_version(command, arguments)) {
     return ExitStatus::done;
   }
-  const Destinations destinations = read_destinations(arguments);
-  if (!destinations.profiles.empty()) {
-    throw InputError(
-        "--output {} is a profile, and an estimate is no measurement; use a .csv, .json or text name",
-        destinations.profiles.front().string());
-  }
-  check_report_files(destinations);
+  const Destinations destinations = answer_destinations(arguments);
   read_catalogue_option(arguments);
-  MemoryRequest request = read_memory_request(arguments);
-  apply_cluster(arguments, request);
-  if (!request.job.model && request.runs.empty()) {
-    request.job.model = load_model("llama-3.1-8b");
-    print_note(
-        fmt::format("planner: there is no --model, so this is an example: {}", request.job.model->name));
-  }
-  const MemoryResult result = estimate_memory(request);
+  LocalInputs inputs;
+  const MemoryResult result = estimate_memory(read_memory_request(arguments, inputs));
   deliver(to_report(result), destinations);
   return result.fits == false ? ExitStatus::answer_is_no : ExitStatus::done;
 }

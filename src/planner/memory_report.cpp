@@ -269,6 +269,8 @@ Json memory_json(const MemoryResult& result, const Table& table) {
 
 }  // namespace
 
+Json to_document(const MemoryResult& result) { return memory_json(result, rank_table(result)); }
+
 Report to_report(const MemoryResult& result) {
   std::vector<Table> tables{rank_table(result)};
   for (int64_t index = 0; result.detail && index < std::ssize(result.ranks); ++index) {

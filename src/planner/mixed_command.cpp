@@ -3,17 +3,13 @@
 #include <set>
 
 #include "core/clock.hpp"
-#include "core/program.hpp"
-#include "planner/command_options.hpp"
-#include "planner/mixed.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {
 namespace {
 
-std::vector<GpuGroup> read_cluster(const Arguments& arguments) {
-  const auto file = arguments.text("cluster");
-  if (!file) {
+std::vector<GpuGroup> read_cluster(const Arguments& arguments, CommandInputs& inputs) {
+  if (!arguments.has("cluster")) {
     if (arguments.has("hostfile")) {
       throw InputError("--hostfile needs Metis's clusterfile; give that with --cluster");
     }
@@ -24,7 +20,7 @@ std::vector<GpuGroup> read_cluster(const Arguments& arguments) {
       throw InputError("--cluster and --{} both describe the GPUs; leave one out", name);
     }
   }
-  return read_cluster_file(*file, arguments.text("hostfile"));
+  return inputs.cluster(arguments);
 }
 
 /// Those of --gpu; or else each type that has times, as large as it was measured.
@@ -56,21 +52,16 @@ std::vector<GpuGroup> groups_of_profiles(const ClusterRequest& request) {
   return groups;
 }
 
-ExitStatus answer(Question question, const Arguments& arguments, ClusterRequest request,
-                  const Destinations& destinations) {
+ClusterResult answer(Question question, const Arguments& arguments, ClusterRequest request) {
   for (const char* name : {"trace", "sbatch", "shrink-to", "price-per-gpu-hour"}) {
     if (arguments.has(name)) {
       throw InputError("--{} needs one GPU type and no layer profiles; leave it out, or plan with --gpu",
                        name);
     }
   }
-  const int64_t plan_count = request.plan.plan_count;
-  const ClusterResult result =
-      question == Question::search
-          ? plan_cluster(std::move(request), arguments.seconds("time-limit").value_or(forever_seconds))
-          : predict_cluster(std::move(request));
-  deliver(to_report(result, plan_count), destinations);
-  return result.fits() ? ExitStatus::done : ExitStatus::answer_is_no;
+  return question == Question::search
+             ? plan_cluster(std::move(request), arguments.seconds("time-limit").value_or(forever_seconds))
+             : predict_cluster(std::move(request));
 }
 
 }  // namespace
@@ -87,14 +78,14 @@ Option time_limit_option() {
           "none, and the gap is proven)"};
 }
 
-std::optional<ExitStatus> answer_for_cluster(Question question, const Arguments& arguments,
-                                             PlanRequest& request, const Destinations& destinations) {
+std::optional<ClusterResult> answer_for_cluster(Question question, const Arguments& arguments,
+                                                CommandInputs& inputs, PlanRequest& request) {
   arguments.seconds("time-limit");
-  ClusterRequest whole{.groups = read_cluster(arguments),
+  ClusterRequest whole{.groups = read_cluster(arguments, inputs),
                        .layer_profiles = take_layer_profiles(request.runs)};
   whole.profiled_model = profiled_model_like(whole.layer_profiles, request.job);
   if (!whole.profiled_model && !whole.layer_profiles.profiles.empty()) {
-    print_warnings(
+    inputs.warn(
         {"no layer profile has the layers, width and sequence of --model, so their times are not used"});
   }
   whole.plan = std::move(request);
@@ -109,7 +100,7 @@ std::optional<ExitStatus> answer_for_cluster(Question question, const Arguments&
   }
   if (whole.profiled_model ||
       (whole.groups.size() > 1 && (is_described || (question == Question::search && !has_one_size)))) {
-    return answer(question, arguments, std::move(whole), destinations);
+    return answer(question, arguments, std::move(whole));
   }
   request = std::move(whole.plan);
   if (is_described) {
@@ -118,8 +109,8 @@ std::optional<ExitStatus> answer_for_cluster(Question question, const Arguments&
   return std::nullopt;
 }
 
-void apply_cluster(const Arguments& arguments, MemoryRequest& request) {
-  const std::vector<GpuGroup> groups = read_cluster(arguments);
+void apply_cluster(const Arguments& arguments, CommandInputs& inputs, MemoryRequest& request) {
+  const std::vector<GpuGroup> groups = read_cluster(arguments, inputs);
   if (groups.empty()) {
     return;
   }
@@ -136,7 +127,7 @@ void apply_cluster(const Arguments& arguments, MemoryRequest& request) {
   }
   request.job.devices = devices;
   if (groups.size() > 1) {
-    print_warnings(
+    inputs.warn(
         {"every rank is held against the smallest GPU; `planner predict` holds each against its own"});
   } else if (!groups.front().memory_bytes) {
     request.device_memory_bytes.reset();

@@ -5,7 +5,7 @@
 
 #include "core/report.hpp"
 #include "planner/memory.hpp"
-#include "planner/problem.hpp"
+#include "planner/mixed.hpp"
 
 // What --cluster, profiles of several GPU types and layer profiles add to the planner's commands.
 
@@ -19,10 +19,10 @@ enum class Question { search, prediction };
 
 /// Answers if the request has several GPU types or layer profiles. Otherwise it returns nothing, and leaves
 /// the request aimed at the cluster's one type.
-std::optional<ExitStatus> answer_for_cluster(Question question, const Arguments& arguments,
-                                             PlanRequest& request, const Destinations& destinations);
+std::optional<ClusterResult> answer_for_cluster(Question question, const Arguments& arguments,
+                                                CommandInputs& inputs, PlanRequest& request);
 
 /// Aims the request at all the GPUs of --cluster, each taken to be as small as the smallest.
-void apply_cluster(const Arguments& arguments, MemoryRequest& request);
+void apply_cluster(const Arguments& arguments, CommandInputs& inputs, MemoryRequest& request);
 
 }  // namespace plumbline

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "core/files.hpp"
 #include "core/program.hpp"
@@ -15,7 +14,6 @@
 #include "planner/mixed_command.hpp"
 #include "planner/plan_report.hpp"
 #include "planner/predict_runs.hpp"
-#include "workload/model_config.hpp"
 
 namespace plumbline {
 namespace {
@@ -77,7 +75,7 @@ std::optional<double> read_tokens(const Arguments& arguments) {
 }
 
 /// Everything but the job.
-PlanRequest read_machine(const Arguments& arguments, bool needs_machine) {
+PlanRequest read_machine(const Arguments& arguments, CommandInputs& inputs, bool needs_machine) {
   read_catalogue_option(arguments);
   PlanRequest request{.gpu = arguments.text("gpu"),
                       .framework = arguments.text("framework"),
@@ -89,14 +87,7 @@ PlanRequest read_machine(const Arguments& arguments, bool needs_machine) {
     request.node_network_bytes_per_second = *gigabits * 1e9 / 8;
   }
   request.job.devices_per_node = arguments.integer("gpus-per-node", 1, most_devices);
-  std::vector<std::string> files = arguments.texts("profiles");
-  if (std::error_code ignored; needs_machine && files.empty() && !request.gpu &&
-                               std::filesystem::exists(default_profile_name, ignored)) {
-    files.emplace_back(default_profile_name);
-    print_note(fmt::format("planner: reading {}, since neither --profiles nor --gpu was given",
-                           default_profile_name));
-  }
-  request.runs = read_profiles(files, arguments);
+  request.runs = inputs.runs(arguments, needs_machine && !request.gpu);
 
   std::vector<TrainingRun> measured;
   std::vector<std::string> notes;
@@ -107,7 +98,7 @@ PlanRequest read_machine(const Arguments& arguments, bool needs_machine) {
   if (!measured.empty()) {
     request.calibrations = calibrate_frameworks(measured, request, notes);
   }
-  print_warnings(notes);
+  inputs.warn(notes);
   return request;
 }
 
@@ -123,22 +114,21 @@ Arguments with_devices(const Command& command, const Arguments& arguments, int64
   return {std::move(values), {}};
 }
 
-PlanRequest read_request(const Arguments& arguments) {
+PlanRequest read_request(const Arguments& arguments, CommandInputs& inputs) {
   for (const char* name : {"trace", "sbatch"}) {
     if (const auto file = arguments.text(name)) {
       check_replaceable(*file);
     }
   }
   arguments.integer("shrink-to", 1, most_devices);
-  NotedJobRequest read = read_planner_job(arguments);
-  print_warnings(read.warnings);
-  PlanRequest request = read_machine(arguments, !arguments.has("cluster"));
-  request.job = std::move(read.job);
+  JobRequest job = inputs.job(arguments);
+  PlanRequest request = read_machine(arguments, inputs, !arguments.has("cluster"));
+  request.job = std::move(job);
   if (!request.gpu && !arguments.has("profiles") && !arguments.has("cluster") && request.runs.empty()) {
     request.gpu = "H100-80GB";
-    request.job.model = request.job.model ? request.job.model : load_model("llama-3.1-8b");
-    print_note(fmt::format("planner: there is no {}, --profiles or --gpu, so this is an example: {} on {}",
-                           default_profile_name, printable(request.job.model->name), *request.gpu));
+    request.job.model = request.job.model ? request.job.model : example_model();
+    inputs.note(fmt::format("there is no {}, --profiles or --gpu, so this is an example: {} on {}",
+                            default_profile_name, printable(request.job.model->name), *request.gpu));
   }
   return request;
 }
@@ -175,8 +165,12 @@ std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arg
   return trial;
 }
 
-ExitStatus status_of(const PlanResult& result) {
-  return result.fits() ? ExitStatus::done : ExitStatus::answer_is_no;
+ExitStatus deliver_answer(const PlanAnswer& answer, const Arguments& arguments,
+                          const Destinations& destinations) {
+  const PlanResult* uniform = answer.uniform();
+  deliver(to_report(answer, uniform != nullptr ? write_extras(*uniform, arguments) : std::nullopt),
+          destinations);
+  return answer.fits() ? ExitStatus::done : ExitStatus::answer_is_no;
 }
 
 void refuse_job_options(const Arguments& arguments, const char* occasion) {
@@ -189,7 +183,7 @@ void refuse_job_options(const Arguments& arguments, const char* occasion) {
   }
 }
 
-ExitStatus answer_runs(const Arguments& arguments, const Destinations& destinations) {
+ExitStatus answer_runs(const Arguments& arguments, CommandInputs& inputs, const Destinations& destinations) {
   refuse_job_options(arguments, "on the jobs of --runs");
   std::vector<std::string> notes;
   std::vector<TrainingRun> runs = read_training_runs(*arguments.text("runs"), notes);
@@ -200,7 +194,7 @@ ExitStatus answer_runs(const Arguments& arguments, const Destinations& destinati
        }))) {
     notes.emplace_back("--gpu and --node-gbps apply only to the runs that do not give their own");
   }
-  PlanRequest defaults = read_machine(arguments, false);
+  PlanRequest defaults = read_machine(arguments, inputs, false);
   for (const Calibration& calibration : defaults.calibrations) {
     print_note("planner: " + summary(calibration));
   }
@@ -220,13 +214,13 @@ bool only_calibrates(const Arguments& arguments) {
 
 }  // namespace
 
-ExitStatus run_search(const std::vector<std::string>& words) {
-  const Command command = command_with(
+Command search_command() {
+  return command_with(
       {.name = "planner",
        .summary =
            "Finds the fastest parallel layouts of a training job that fit in memory. An option that is given "
-           "is "
-           "held fixed, and --gpus takes a list of sizes to compare. Its other commands, each with its own "
+           "is held fixed, and --gpus takes a list of sizes to compare. Its other commands, each with its "
+           "own "
            "--help, are predict, memory, metis, show, import, models and gpus.",
        .options = {{"top", value, "N", "Plans to list (default: 10)"}, time_limit_option()},
        .examples = {
@@ -234,61 +228,73 @@ ExitStatus run_search(const std::vector<std::string>& words) {
            "planner --model llama-3.1-8b --gpu H100-80GB --gpus 64 --global-batch-size 512 --seq-length 8192",
            "planner --model qwen3-30b-a3b --gpu B200 --gpus 64,128,256 --global-batch-size 1024 --tokens "
            "1T"}});
+}
+
+Command predict_command() {
+  return command_with({.name = "planner predict",
+                       .summary = "Predicts the step time and memory of one layout (exit status 1 if it does "
+                                  "not fit), or of each run "
+                                  "in a table. A degree that is left out is 1.",
+                       .options = {{"runs", value, "FILE.csv",
+                                    "Price each run of a table, and score those that were measured"}},
+                       .examples = {"planner predict --model llama-3.1-70b --gpu H100-80GB --gpus 256 --tp 8 "
+                                    "--pp 4 --vpp 5 --global-batch-size 512",
+                                    "planner predict --megatron-args train.sh --gpu H100-80GB",
+                                    "planner predict --runs runs.csv"}});
+}
+
+PlanAnswer answer_search(const Arguments& arguments, CommandInputs& inputs) {
+  const std::vector<int64_t> sizes = arguments.integers("gpus", 1, most_devices);
+  PlanRequest request = read_request(
+      sizes.empty() ? arguments : with_devices(search_command(), arguments, sizes.front()), inputs);
+  const int64_t plan_count = arguments.integer("top").value_or(request.plan_count);
+  request.plan_count = plan_count;
+  request.search_seconds = arguments.seconds("time-limit").value_or(request.search_seconds);
+  if (sizes.size() > 1 && !arguments.has("cluster")) {
+    return {compare_sizes(std::move(request), sizes)};
+  }
+  if (auto mixed = answer_for_cluster(Question::search, arguments, inputs, request)) {
+    return {std::move(*mixed), plan_count};
+  }
+  return {plan(request)};
+}
+
+PlanAnswer answer_prediction(const Arguments& arguments, CommandInputs& inputs) {
+  PlanRequest request = read_request(arguments, inputs);
+  if (auto mixed = answer_for_cluster(Question::prediction, arguments, inputs, request)) {
+    return {std::move(*mixed)};
+  }
+  return {predict(request)};
+}
+
+ExitStatus run_search(const std::vector<std::string>& words) {
+  const Command command = search_command();
   const Arguments arguments = parse_arguments(command, words);
   if (answered_help_or_version(command, arguments)) {
     return ExitStatus::done;
   }
   const Destinations destinations = answer_destinations(arguments);
+  LocalInputs inputs;
   if (only_calibrates(arguments)) {
     refuse_job_options(arguments, "without --model");
-    deliver(to_report(read_machine(arguments, false).calibrations), destinations);
+    deliver(to_report(read_machine(arguments, inputs, false).calibrations), destinations);
     return ExitStatus::done;
   }
-  const std::vector<int64_t> sizes = arguments.integers("gpus", 1, most_devices);
-  PlanRequest request =
-      read_request(sizes.empty() ? arguments : with_devices(command, arguments, sizes.front()));
-  request.plan_count = arguments.integer("top").value_or(request.plan_count);
-  request.search_seconds = arguments.seconds("time-limit").value_or(request.search_seconds);
-  if (sizes.size() > 1 && !arguments.has("cluster")) {
-    const std::vector<SizedResult> results = compare_sizes(std::move(request), sizes);
-    deliver(to_report(results, write_extras(fastest_of(results), arguments)), destinations);
-    return status_of(fastest_of(results));
-  }
-  if (const auto status = answer_for_cluster(Question::search, arguments, request, destinations)) {
-    return *status;
-  }
-  const PlanResult result = plan(request);
-  deliver(to_report(result, write_extras(result, arguments)), destinations);
-  return status_of(result);
+  return deliver_answer(answer_search(arguments, inputs), arguments, destinations);
 }
 
 ExitStatus run_predict(const std::vector<std::string>& words) {
-  const Command command =
-      command_with({.name = "planner predict",
-                    .summary = "Predicts the step time and memory of one layout (exit status 1 if it does "
-                               "not fit), or of each run "
-                               "in a table. A degree that is left out is 1.",
-                    .options = {{"runs", value, "FILE.csv",
-                                 "Price each run of a table, and score those that were measured"}},
-                    .examples = {"planner predict --model llama-3.1-70b --gpu H100-80GB --gpus 256 --tp 8 "
-                                 "--pp 4 --vpp 5 --global-batch-size 512",
-                                 "planner predict --megatron-args train.sh --gpu H100-80GB",
-                                 "planner predict --runs runs.csv"}});
+  const Command command = predict_command();
   const Arguments arguments = parse_arguments(command, words);
   if (answered_help_or_version(command, arguments)) {
     return ExitStatus::done;
   }
   const Destinations destinations = answer_destinations(arguments);
+  LocalInputs inputs;
   if (arguments.has("runs")) {
-    return answer_runs(arguments, destinations);
+    return answer_runs(arguments, inputs, destinations);
   }
-  PlanRequest request = read_request(arguments);
-  if (const auto status = answer_for_cluster(Question::prediction, arguments, request, destinations)) {
-    return *status;
-  }
-  const PlanResult result = predict(request);
-  deliver(to_report(result, write_extras(result, arguments)), destinations);
-  return status_of(result);
+  return deliver_answer(answer_prediction(arguments, inputs), arguments, destinations);
 }
 
 }  // namespace plumbline

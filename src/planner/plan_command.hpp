@@ -4,10 +4,20 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "planner/command_inputs.hpp"
+#include "planner/plan_answer.hpp"
 
 namespace plumbline {
 
-/// `planner` and `planner predict`, given the words after them.
+/// The options of `planner` and of `planner predict`.
+Command search_command();
+Command predict_command();
+
+/// Their answers, with nothing printed or written. Both throw InputError.
+PlanAnswer answer_search(const Arguments& arguments, CommandInputs& inputs);
+PlanAnswer answer_prediction(const Arguments& arguments, CommandInputs& inputs);
+
+/// The whole commands, given the words after them.
 ExitStatus run_search(const std::vector<std::string>& words);
 ExitStatus run_predict(const std::vector<std::string>& words);
 

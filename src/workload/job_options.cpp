@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "workload/layout_options.hpp"
 #include "workload/model_config.hpp"
+#include "workload/model_loader.hpp"
 
 namespace plumbline {
 namespace {
@@ -117,7 +118,9 @@ std::vector<Option> job_options() {
   return options;
 }
 
-JobRequest read_job_request(const Arguments& arguments) {
+JobRequest read_job_request(const Arguments& arguments) { return read_job_request(arguments, load_model); }
+
+JobRequest read_job_request(const Arguments& arguments, const ModelLoader& load) {
   constexpr int64_t most_mtp_layers = 64;
   JobRequest request{
       .sequence = arguments.integer("seq-length"),
@@ -129,7 +132,7 @@ JobRequest read_job_request(const Arguments& arguments) {
       .mtp_layers = arguments.integer("mtp-num-layers", 0, most_mtp_layers).value_or(0),
       .routing_imbalance = static_cast<float>(arguments.number("routing-imbalance", 1, 1 << 16).value_or(1))};
   if (const auto model = arguments.text("model")) {
-    request.model = load_model(*model, arguments.texts("set"));
+    request.model = load(*model, arguments.texts("set"));
   } else if (arguments.has("set")) {
     throw InputError("--set changes a model's config; name the model with --model");
   }

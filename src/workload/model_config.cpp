@@ -11,6 +11,7 @@
 #include "workload/builtin_models.hpp"
 #include "workload/config_edits.hpp"
 #include "workload/model_families.hpp"
+#include "workload/model_loader.hpp"
 
 namespace plumbline {
 namespace {
@@ -98,12 +99,15 @@ Architecture parse_model_config(std::string_view text, const std::string& source
   });
 }
 
+Architecture model_of_config(std::string_view text, const std::string& file, const std::string& name,
+                             const std::vector<std::string>& edits) {
+  Architecture model = parse_model_config(text, file, edits);
+  model.name = edits.empty() ? name : fmt::format("{} with {}", name, join(edits, ", "));
+  return model;
+}
+
 Architecture load_model(const std::string& name_or_path, const std::vector<std::string>& edits) {
   namespace fs = std::filesystem;
-  const auto named = [&](Architecture model, const std::string& name) {
-    model.name = edits.empty() ? name : fmt::format("{} with {}", name, join(edits, ", "));
-    return model;
-  };
   std::error_code ignored;
   fs::path file = name_or_path;
   if (fs::is_directory(file, ignored)) {
@@ -111,7 +115,7 @@ Architecture load_model(const std::string& name_or_path, const std::vector<std::
   }
   if (!fs::exists(file, ignored)) {
     if (const auto builtin = builtin_model(name_or_path)) {
-      return named(parse_model_config(builtin->config, builtin->name, edits), builtin->name);
+      return model_of_config(builtin->config, builtin->name, builtin->name, edits);
     }
     if (file == name_or_path && file.extension() != ".json") {
       const auto nearest = nearest_name(lower_case(file.filename().string()), builtin_model_names());
@@ -119,10 +123,10 @@ Architecture load_model(const std::string& name_or_path, const std::vector<std::
                        name_or_path, nearest ? fmt::format("did you mean {}? ", *nearest) : "");
     }
   }
-  Architecture model = parse_model_config(read_text_file(file, 16 * mebibyte), file.string(), edits);
-  file = fs::absolute(file, ignored).lexically_normal();
-  return named(std::move(model),
-               file.filename() == "config.json" ? file.parent_path().filename() : file.stem());
+  const fs::path whole = fs::absolute(file, ignored).lexically_normal();
+  return model_of_config(read_text_file(file, 16 * mebibyte), file.string(),
+                         whole.filename() == "config.json" ? whole.parent_path().filename() : whole.stem(),
+                         edits);
 }
 
 }  // namespace plumbline
