@@ -14,7 +14,7 @@ find_package(Threads REQUIRED)
 
 # From the bottom up: a folder may depend only on those before it.
 set(PLUMBLINE_LAYERS core workload profile formats model acceptance planner backend harness compute collectives
-                     transformer clusterbench apps)
+                     transformer training clusterbench apps)
 foreach(layer IN LISTS PLUMBLINE_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()

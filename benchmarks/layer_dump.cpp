@@ -56,7 +56,7 @@ void dump_layer(const Block& block, int64_t threads, const std::filesystem::path
   };
 
   Parameters parameters(*device, *stream, 1, 0);
-  Executor executor(block, *device, *stream, nullptr);
+  Executor executor(block, *device, *stream);
   const BlockInstance instance = executor.instantiate(parameters, "");
   Executor::Activations kept;
   dump("output", rows, executor.forward(instance, {}, random_rows("input", 2), kept).data());

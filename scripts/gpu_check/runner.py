@@ -116,6 +116,20 @@ class Runner:
         mpirun = str(MPI / "bin/mpirun") if MPI.is_dir() else "mpirun"
         return [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 
+    def on_two_ranks(self, command: list[str]) -> list[str]:
+        """NCCL takes two ranks on one GPU if they seem to be on different hosts."""
+        variables = [
+            "NCCL_SOCKET_IFNAME=lo",
+            "NCCL_IB_DISABLE=1",
+            "NCCL_DEBUG=WARN",
+            "NCCL_DEBUG_FILE=/dev/stderr",
+            "NCCL_LAUNCH_ORDER_IMPLICIT=1",
+        ]
+        first, second = (
+            ["-n", "1", "env", f"NCCL_HOSTID=gpu-check-{rank}", *variables, *command] for rank in (0, 1)
+        )
+        return [*self.launcher(), *first, ":", *second]
+
     def run(self, command: list[str], limit_seconds: float, is_ours: bool = True) -> Run:
         limit_seconds = min(limit_seconds, LIMIT_SECONDS - self.seconds())
         if limit_seconds < 1:

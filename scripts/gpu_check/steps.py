@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from .report import FAILED, SKIPPED, Outcome, outcome_of
 from .runner import Run, Runner, program
 from .speed import speed
+from .training import training
 
 
 def test(name: str, pattern: str = "*") -> list[str]:
@@ -65,17 +66,7 @@ def sanitizer(runner: Runner) -> Iterator[Outcome]:
 def collectives(runner: Runner) -> Iterator[Outcome]:
     tests = test("nccl_test" if runner.on_gpu else "collectives_test")
     yield test_outcome("collectives on one rank", runner.run(tests, 40))
-    # NCCL takes two ranks on one GPU if they seem to be on different hosts.
-    variables = [
-        "NCCL_SOCKET_IFNAME=lo",
-        "NCCL_IB_DISABLE=1",
-        "NCCL_DEBUG=WARN",
-        "NCCL_LAUNCH_ORDER_IMPLICIT=1",
-    ]
-    first, second = (
-        ["-n", "1", "env", f"NCCL_HOSTID=gpu-check-{rank}", *variables, *tests] for rank in (0, 1)
-    )
-    run = runner.run([*runner.launcher(), *first, ":", *second], 60)
+    run = runner.run(runner.on_two_ranks(tests), 60)
     if "Duplicate GPU" in run.stdout + run.stderr:
         yield Outcome("collectives on two ranks", SKIPPED, "this NCCL takes only one rank for each GPU")
     else:
@@ -104,5 +95,5 @@ def commands(runner: Runner) -> Iterator[Outcome]:
 
 # The most telling come first, in case time runs out.
 PARTS: dict[str, Callable[[Runner], Iterator[Outcome]]] = {
-    part.__name__: part for part in (device, suite, speed, commands, collectives, sanitizer)
+    part.__name__: part for part in (device, suite, speed, commands, collectives, training, sanitizer)
 }

@@ -1,5 +1,10 @@
 #include "transformer/transformerbench.hpp"
 
+#include "training/training_command.hpp"
+
 int main(int argc, char** argv) {
-  return plumbline::run_benchmark(plumbline::transformerbench(), {argv + 1, argv + argc});
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const plumbline::Benchmark layers = plumbline::transformerbench();
+  return plumbline::run_benchmark(
+      plumbline::asks_for_training(words, layers.command) ? plumbline::training_command() : layers, words);
 }

@@ -8,11 +8,11 @@
 #include "core/table.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "model/cluster_job.hpp"
 #include "profile/keys.hpp"
 #include "profile/results.hpp"
 #include "workload/job_document.hpp"
 #include "workload/job_options.hpp"
-#include "workload/model_config.hpp"
 
 namespace plumbline {
 namespace {
@@ -71,15 +71,7 @@ BenchmarkPlan plan_profile(const Arguments& arguments, const Machine& machine) {
       resized(measured_cluster(machine.ranks), request.devices, request.devices_per_node, notes);
   request.layouts.devices = target.devices;
 
-  Job job{.model = request.model ? *request.model : load_model("gpt2")};
-  job.runtime = target.is_gpu ? Runtime::megatron : Runtime::executor;
-  job.sequence = request.sequence.value_or(default_sequence(job.model));
-  job.global_batch =
-      request.global_batch.value_or(default_global_batch(target.devices, target.is_gpu, request.layouts));
-  job.precision = request.precision.value_or(default_precision(target));
-  job.fused_attention = request.fused_attention.value_or(has_fused_attention(target, job.precision));
-  apply_settings(request, job);
-  check_job(job);
+  const Job job = job_on(target, request);
 
   const std::vector<UniformLayout> layouts = layouts_to_measure(job, request.layouts, target);
   Needs needs = needed_cases(job, layouts, target, machine.ranks, machine.planned_device);

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "profile/records.hpp"
 #include "workload/job_options.hpp"
 
 namespace plumbline {
@@ -41,6 +42,8 @@ struct TrainingRun {
   /// For each stage of a mixed cluster, the GPU of each replica.
   std::vector<std::vector<std::string>> placement;
   Observation observed;
+  /// For a step of our own, the first of its ranks.
+  std::optional<RankRecord> measured_on;
 };
 
 /// A table with the columns that docs/planner.md lists. Throws InputError, naming the line and the column.

@@ -25,6 +25,10 @@ void check_same_cases(const std::vector<Case>& cases, HostGroup& world) {
     outline += key.operation + key.shape + key.data_type + key.variant + key.timing_mode;
     outline.append(planned.group_of.begin(), planned.group_of.end());
   }
+  check_same_work(outline, world);
+}
+
+void check_same_work(const std::string& outline, HostGroup& world) {
   const std::vector<std::string> digests = world.all_gather(std::to_string(named_seed(0, outline)));
   const auto other = std::adjacent_find(digests.begin(), digests.end(), std::not_equal_to());
   if (other != digests.end()) {

@@ -8,6 +8,7 @@ plumbline_layer(model
     catalogue.cpp
     catalogue_file.cpp
     cluster.cpp
+    cluster_job.cpp
     memory/breakdown.cpp
     memory/fit.cpp
     memory/memory.cpp
@@ -47,5 +48,6 @@ plumbline_layer(model
     timing/pricer.cpp
     timing/step_model.cpp
     timing/step_time.cpp
+    timing/trial_forecast.cpp
   USES formats)
 target_include_directories(plumbline_model PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

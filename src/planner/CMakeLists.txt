@@ -34,5 +34,6 @@ plumbline_layer(planner
     problem.cpp
     recorded_runs.cpp
     runs.cpp
+    saved_plans.cpp
     show.cpp
   USES acceptance)

@@ -5,6 +5,7 @@
 #include "planner/megatron_options.hpp"
 #include "planner/memory.hpp"
 #include "planner/mixed_command.hpp"
+#include "planner/saved_plans.hpp"
 
 namespace plumbline {
 namespace {
@@ -42,6 +43,7 @@ Command memory_command() {
   for (Option& option : cluster_options()) {
     options.push_back(std::move(option));
   }
+  options.push_back(save_plan_option());
   return {
       .name = "planner memory",
       .summary =
@@ -76,8 +78,10 @@ ExitStatus run_memory(const std::vector<std::string>& words) {
   }
   const Destinations destinations = answer_destinations(arguments);
   read_catalogue_option(arguments);
+  check_plan_destination(arguments);
   LocalInputs inputs;
   const MemoryResult result = estimate_memory(read_memory_request(arguments, inputs));
+  save_plans(arguments, result);
   deliver(to_report(result), destinations);
   return result.fits == false ? ExitStatus::answer_is_no : ExitStatus::done;
 }

@@ -14,6 +14,7 @@
 #include "planner/mixed_command.hpp"
 #include "planner/plan_report.hpp"
 #include "planner/predict_runs.hpp"
+#include "planner/saved_plans.hpp"
 
 namespace plumbline {
 namespace {
@@ -34,12 +35,14 @@ std::vector<Option> machine_options() {
           {"framework", value, "NAME",
            "The training software: " + join(names, ", ") + " (default on GPUs: megatron)"},
           {"calibrate", OptionKind::list, "FILE",
-           "Fit the framework's constants to these tables of runs or Megatron-LM logs"}};
+           "Fit the framework's constants to these tables of runs, Megatron-LM logs, or profiles with "
+           "trained steps"}};
 }
 
 std::vector<Option> outcome_options() {
   return {{"tokens", value, "N", "Tokens to train on, such as 15T or 2e12; adds the days"},
           {"price-per-gpu-hour", value, "PRICE", "With --tokens, adds the cost"},
+          save_plan_option(),
           {"trace", value, "FILE.json", "Write the first plan's timeline, for Perfetto"},
           {"sbatch", value, "FILE", "Write a Slurm script that trains it with Megatron-LM"},
           {"shrink-to", value, "N",
@@ -89,6 +92,14 @@ PlanRequest read_machine(const Arguments& arguments, CommandInputs& inputs, bool
   request.job.devices_per_node = arguments.integer("gpus-per-node", 1, most_devices);
   request.runs = inputs.runs(arguments, needs_machine && !request.gpu);
 
+  if (request.runs.empty() && !request.gpu) {
+    // Trained steps are priced from the profile that holds them.
+    std::vector<std::string> holders = arguments.texts("calibrate");
+    std::ranges::copy(arguments.texts("runs"), std::back_inserter(holders));
+    std::erase_if(holders, std::not_fn(names_a_profile));
+    request.runs = holders.empty() ? request.runs : read_profiles(holders, arguments);
+  }
+
   std::vector<TrainingRun> measured;
   std::vector<std::string> notes;
   for (const std::string& file : arguments.texts("calibrate")) {
@@ -120,6 +131,7 @@ PlanRequest read_request(const Arguments& arguments, CommandInputs& inputs) {
       check_replaceable(*file);
     }
   }
+  check_plan_destination(arguments);
   arguments.integer("shrink-to", 1, most_devices);
   JobRequest job = inputs.job(arguments);
   PlanRequest request = read_machine(arguments, inputs, !arguments.has("cluster"));
@@ -135,6 +147,7 @@ PlanRequest read_request(const Arguments& arguments, CommandInputs& inputs) {
 
 /// Writes the files that the first plan is asked for, and returns its trial.
 std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arguments) {
+  save_plans(arguments, result);
   if (!result.fits()) {
     for (const char* name : {"trace", "sbatch"}) {
       if (const auto file = arguments.text(name)) {
@@ -168,6 +181,9 @@ std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arg
 ExitStatus deliver_answer(const PlanAnswer& answer, const Arguments& arguments,
                           const Destinations& destinations) {
   const PlanResult* uniform = answer.uniform();
+  if (uniform == nullptr) {
+    save_plans(arguments, std::get<ClusterResult>(answer.result), answer.plan_count);
+  }
   deliver(to_report(answer, uniform != nullptr ? write_extras(*uniform, arguments) : std::nullopt),
           destinations);
   return answer.fits() ? ExitStatus::done : ExitStatus::answer_is_no;

@@ -9,6 +9,9 @@
 #include "model/search/choices.hpp"
 #include "model/search/search.hpp"
 #include "model/search/splits.hpp"
+#include "planner/runs.hpp"
+#include "profile/keys.hpp"
+#include "profile/trained_steps.hpp"
 
 namespace plumbline {
 namespace {
@@ -23,6 +26,44 @@ TrainingRun run_of_log(const std::string& file, std::vector<std::string>& notes)
                   logged.layout.devices},
           .settled = {{job, logged.layout}},
           .observed = {.step_seconds = logged.step_seconds, .status = "ok"}};
+}
+
+/// The steps that `transformerbench --plan` measured.
+std::vector<TrainingRun> runs_of_profile(const std::string& file) {
+  std::vector<TrainingRun> runs;
+  for (const Run& run : load_runs({file}, {}).runs) {
+    const std::vector<TrainedStep> steps = trained_steps(run);
+    const auto document = run.documents.find(plan_document_name);
+    if (steps.empty() || document == run.documents.end()) {
+      continue;
+    }
+    const std::string place = fmt::format("{}, run {}", file, run.id);
+    const PlanFile trained = parse_plan_file(document->second, place);
+    const Job& job = trained.job;
+    for (size_t index = 0; index < std::min(steps.size(), trained.plans.size()); ++index) {
+      const TrainedStep& step = steps[index];
+      if (!is_usable(step.row) || step.peak_bytes.empty()) {
+        continue;
+      }
+      const UniformLayout& layout = trained.plans[index].layout;
+      runs.push_back(
+          {.id = fmt::format("{}/{}", run.id, step.plan_number),
+           .place = fmt::format("{}, plan {}", place, step.plan_number),
+           .source = file,
+           .sweep = run.id,
+           .framework = trained.framework,
+           .job = {job.model, job.sequence, job.global_batch, job.precision, job.fused_attention,
+                   layout.devices, trained.cluster.devices_per_node},
+           .settled = {{job, layout}},
+           .observed = {step.row.time.median_seconds, std::ranges::max(step.peak_bytes), "allocated", "ok"},
+           .measured_on = run.ranks.at(0)});
+    }
+  }
+  if (runs.empty()) {
+    throw InputError("{} holds no trained step; `transformerbench --plan FILE --output {}` adds some", file,
+                     file);
+  }
+  return runs;
 }
 
 /// A row under our own name for Megatron-LM, or under none, is priced as our plans are.
@@ -52,7 +93,12 @@ void settle_split(const TrainingRun& run, const Problem& problem, LayoutSpace& s
 
 }  // namespace
 
+bool names_a_profile(const std::string& file) { return lower_case(file).ends_with(".h5"); }
+
 std::vector<TrainingRun> read_training_runs(const std::string& file, std::vector<std::string>& notes) {
+  if (names_a_profile(file)) {
+    return runs_of_profile(file);
+  }
   const std::string text = read_megatron_text(file);
   if (is_training_log(text)) {
     return {run_of_log(file, notes)};
@@ -104,6 +150,12 @@ ModelledRun RunModeller::model(const TrainingRun& run) {
                                                : defaults_.node_network_bytes_per_second;
   request_.framework = defaults_.framework || run.framework.empty() ? defaults_.framework : run.framework;
   Problem problem = resolve_problem(request_);
+  if (const auto& rank = run.measured_on;
+      rank && (device_identity(rank->device) != device_identity(problem.cluster.device) ||
+               rank->threads != problem.cluster.threads)) {
+    throw InputError("it ran on other devices or threads than the prices are for ({})",
+                     summary(problem.cluster));
+  }
   if (run.settled) {
     return {std::make_shared<StepModel>(run.settled->first, pricer_for(problem.cluster), problem.framework),
             run.settled->second};

@@ -12,7 +12,9 @@
 
 namespace plumbline {
 
-/// A table of runs, or one log of Megatron-LM. Throws InputError.
+bool names_a_profile(const std::string& file);
+
+/// A table of runs, one log of Megatron-LM, or a profile with trained steps. Throws InputError.
 std::vector<TrainingRun> read_training_runs(const std::string& file, std::vector<std::string>& notes);
 
 /// Gives what a run does not record the values that are usual in its framework.

@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "profile/keys.hpp"
 #include "profile/result_columns.hpp"
+#include "profile/trained_steps.hpp"
 
 namespace plumbline {
 namespace {
@@ -50,6 +51,9 @@ std::vector<Table> result_tables(const Run& run) {
 
 std::string results_text(const Run& run) {
   std::string text = describe_ranks(run.ranks) + "\n";
+  if (const std::vector<TrainedStep> steps = trained_steps(run); !steps.empty()) {
+    return text + trained_steps_text(steps);
+  }
   const std::vector<Measurement>& all = run.measurements;
   const std::vector<bool> is_shown_later = rows_in_findings(run);
   for (size_t first = 0; first < all.size();) {

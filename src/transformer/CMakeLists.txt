@@ -1,4 +1,4 @@
 plumbline_layer(transformer
   SOURCES advice.cpp block_case.cpp executor.cpp layer_cases.cpp layer_sweep.cpp layer_totals.cpp
-          parameters.cpp sizing_layers.cpp transformerbench.cpp
+          parameters.cpp routing.cpp sizing_layers.cpp transformerbench.cpp
   USES compute model)

@@ -13,7 +13,7 @@ class BlockWork : public TimedWork {
       : pass_(pass),
         context_(context),
         parameters_(context.device, context.stream, 0, 0),
-        executor_(block, context.device, context.stream, nullptr),
+        executor_(block, context.device, context.stream),
         instance_(executor_.instantiate(parameters_, "")),
         random_rows_(context.device.memory().allocate(rows().bytes())) {
     context.device.fill_random(context.stream, random_rows_.data(), shard_fill(rows(), 0, 0, 0, 1));
@@ -22,7 +22,7 @@ class BlockWork : public TimedWork {
   // A pass consumes its input, and the backward one also what a forward pass kept.
   bool needs_set_up() const override { return true; }
   void set_up() override {
-    kept_.clear();
+    kept_ = {};
     handed_ = {};
     if (pass_ == Pass::backward) {
       executor_.forward(instance_, {}, fresh_rows(), kept_);

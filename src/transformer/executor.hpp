@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "backend/communicator.hpp"
 #include "transformer/parameters.hpp"
+#include "transformer/routing.hpp"
 #include "workload/lifetimes.hpp"
 
 namespace plumbline {
@@ -29,15 +32,32 @@ struct BlockInstance {
   std::vector<void*> addresses;
 };
 
+/// The ranks that work on a micro-batch together. A group of one rank is null.
+struct BlockPeers {
+  /// Without it, a local copy stands in for each collective: that runs one rank's share of the work, and
+  /// gives the model's numbers only if nothing is split.
+  Communicator* tensor = nullptr;
+  Communicator* expert = nullptr;
+  Communicator* expert_tensor = nullptr;
+  /// Whether a collective that may overlap the next kernel does.
+  bool overlaps = false;
+};
+
 /// Runs a block's operations from its description, allocating and releasing tensors by their lifetimes.
 class Executor {
  public:
-  /// A micro-batch's live activations, by tensor.
-  using Activations = std::vector<Buffer>;
+  /// What is alive of one micro-batch.
+  struct Activations {
+    /// By tensor.
+    std::vector<Buffer> buffers;
+    Routing routing;
+  };
 
-  /// Prepares every kernel. Without `tensor_group`, a local copy stands in for each collective: that runs one
-  /// rank's share of the work, and gives the model's numbers only if nothing is split.
-  Executor(Block block, Device& device, Stream& stream, Communicator* tensor_group);
+  /// Is told before the stream turns to an operation, or to waiting for one that was started.
+  using Observer = std::function<void(const Operation&, bool only_waits)>;
+
+  /// Prepares every kernel. Throws Unsupported.
+  Executor(Block block, Device& device, Stream& stream, const BlockPeers& peers = {}, Observer observer = {});
 
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
@@ -57,7 +77,11 @@ class Executor {
   struct PreparedOperation {
     const Operation* operation = nullptr;
     Turnover turnover;
-    std::unique_ptr<PreparedKernel> kernel;
+    /// By Routing::padded_rows if its size follows the routing, and otherwise one under 0.
+    std::map<int64_t, std::unique_ptr<PreparedKernel>> kernels;
+    bool follows_routing = false;
+    bool has_routed_offsets = false;
+    bool runs_beside_next = false;
     /// This rank's place among the tokens, and among the heads or vocabulary.
     int64_t token_offset = 0;
     int64_t shard = 0;
@@ -65,13 +89,25 @@ class Executor {
 
   std::vector<PreparedOperation> prepare(const std::vector<Operation>& operations,
                                          const std::vector<Turnover>& turnovers);
-  void run_pass(const std::vector<PreparedOperation>& pass, const BlockInstance& instance,
-                const MicroBatch& batch, Activations& live);
+  Communicator* communicator_of(Group group) const;
+  /// A described count of rows or elements, for the rows that did arrive.
+  int64_t routed(int64_t count, const Routing& routing) const;
+  PreparedKernel& kernel_for(PreparedOperation& prepared, const Routing& routing);
+  void create(TensorId id, Activations& live);
+  void gather_operands(const Operation& operation, const BlockInstance& instance, const MicroBatch& batch,
+                       const Activations& live);
+  void exchange_rows(const Operation& operation, const Routing& routing);
+  void communicate(const PreparedOperation& prepared, Activations& live);
+  void run_pass(std::vector<PreparedOperation>& pass, const BlockInstance& instance, const MicroBatch& batch,
+                Activations& live);
 
   Block block_;
   Device& device_;
   Stream& stream_;
-  Communicator* tensor_group_;
+  BlockPeers peers_;
+  Observer observer_;
+  /// The rows that the description has arrive from the EP ranks; 0 if there are none.
+  int64_t described_rows_ = 0;
   std::vector<PreparedOperation> forward_;
   std::vector<PreparedOperation> backward_;
   std::vector<void*> operands_;

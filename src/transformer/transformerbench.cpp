@@ -127,7 +127,9 @@ Benchmark transformerbench() {
       {.name = "transformerbench",
        .summary =
            "Times the blocks of a transformer layer on one device, for every combination of the sizes given. "
-           "Without --blocks, it also runs the whole layer and times it as one.",
+           "Without --blocks, it also runs the whole layer and times it as one. "
+           "With --plan FILE or --train it runs whole training steps instead; `transformerbench --train "
+           "--help` lists their options.",
        .options = std::move(options),
        .examples = {"transformerbench --blocks all --use_flash",
                     "transformerbench --model llama-3.2-1b --use_flash --pass both --seq_length 512 1024"}},

@@ -30,10 +30,12 @@ plumbline_layer(workload
     model_families.cpp
     pairing.cpp
     pipeline_pattern.cpp
+    plan_file.cpp
     pointwise_modules.cpp
     projection_modules.cpp
     recompute.cpp
     schedule.cpp
     step.cpp
+    trainable.cpp
     update.cpp
   USES core)

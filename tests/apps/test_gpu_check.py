@@ -58,11 +58,11 @@ def test_the_bundle_runs_with_the_libraries_and_the_launcher_hidden(tmp_path):
     script = tmp_path / "another host/gpu-check/scripts/gpu-check"
     lines.append(
         shlex.join(
-            [sys.executable, str(script), "--device", "cpu", "--only", "device", "collectives", "commands"]
+            [sys.executable, str(script), "--device", "cpu", "--only", "device", "collectives", "commands", "training"]
         )
     )
     result = subprocess.run(
         ["unshare", "--mount", "sh", "-ec", "\n".join(lines)], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr + (tmp_path / "gpu-check.md").read_text()
-    assert list(verdicts(tmp_path / "gpu-check.md").values()) == ["passed"] * 10
+    assert list(verdicts(tmp_path / "gpu-check.md").values()) == ["passed"] * 14 + ["measured"] * 2

@@ -2,8 +2,10 @@ import pytest
 
 
 def launch_options(machine):
-    words = machine.calls("mpirun")[-1]
-    return " ".join(words[: words.index(str(machine.root / "build/bin/clusterbench"))])
+    profile, train = machine.calls("mpirun")[-2:]
+    options = profile[: profile.index(str(machine.root / "build/bin/clusterbench"))]
+    assert train[: len(options) + 3] == [*options, str(machine.root / "build/bin/transformerbench"), "--plan", "plan.json"]
+    return " ".join(options)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +34,7 @@ def test_quickstart_launches_no_more_ranks_than_there_are_gpus(machine):
         machine.stand_in("nvidia-smi", f"echo '{listing}'")
         assert machine.run("scripts/quickstart", **visible).returncode == 0
         assert launch_options(machine).startswith(f"-n {ranks} ")
+        assert machine.calls("planner")[-1][-4:] == ["--cp", "1", "--zero", "1"]
 
 
 def test_quickstart_works_as_root_where_binding_is_forbidden(machine):
@@ -45,8 +48,8 @@ def test_quickstart_builds_in_the_checkout_and_plans_in_the_callers_folder(machi
     machine.stand_in(machine.root / "build/bin/planner", "pwd -P")
     result = machine.run("scripts/quickstart")
     assert result.stdout.splitlines() == [str(machine.root), str(machine.root), str(machine.elsewhere)]
-    assert machine.calls("planner") == [["--profiles", "run.h5"]]
-    assert "a\\ checkout/build/bin/planner --profiles run.h5\n" in result.stderr
+    assert machine.calls("planner") == [["--profiles", "run.h5", "--save-plan", "plan.json"]]
+    assert "a\\ checkout/build/bin/planner --profiles run.h5 --save-plan plan.json\n" in result.stderr
 
 
 def test_quickstart_prints_no_plan_if_profiling_failed(machine):

@@ -51,7 +51,7 @@ class RunningModel {
         tensor.initial_deviation = 0.25F;
       }
       Executor& executor = *executors_.emplace_back(
-          std::make_unique<Executor>(block, *own.device, *own.stream, own.communicator.get()));
+          std::make_unique<Executor>(block, *own.device, *own.stream, BlockPeers{own.communicator.get()}));
       for (int64_t index = 0; index < repeats; ++index) {
         uses.push_back({&executor, executor.instantiate(
                                        parameters_,
@@ -217,7 +217,7 @@ TEST_P(ExecutorTest, OneLayerAllocatesExactlyThePredictedBytesInEachPass) {
 TEST(Executor, RefusesByNameWhatItCannotRun) {
   const TestRank own;
   const auto refusal = [&](const Block& block) {
-    return error_message<Unsupported>([&] { Executor(block, *own.device, *own.stream, nullptr); });
+    return error_message<Unsupported>([&] { Executor(block, *own.device, *own.stream); });
   };
   const auto layer = [&](const Architecture& model, BlockShape shape) {
     shape.sequence = sequence;

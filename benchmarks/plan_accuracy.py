@@ -1,0 +1,161 @@
+#!/usr/bin/env python3
+"""Holds the planner's predictions, from `clusterbench profile` alone, against the steps that they describe.
+
+For each model it profiles two ranks, and then trains a list of layouts and the planner's own best ones. Run it on
+a quiet machine, over shared memory or between two nodes:
+
+    benchmarks/plan_accuracy.py
+    scripts/test-cluster --rate 200mbit -- benchmarks/plan_accuracy.py --launcher 'srun -N 2'
+
+Exits 1 if a target is missed.
+"""
+
+import argparse
+import json
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trial_models import trial_models
+
+STEP_TARGET = 0.05
+MEMORY_TARGET = 0.02
+CHOICE_TARGET = 0.03
+SEARCHED_PLANS = 3
+
+# Beside the search's own. A degree that is left out is 1.
+LAYOUTS = {
+    "gpt2": ["--micro-batch-size 2", "--tp 2 --micro-batch-size 2", "--pp 2", "--pp 2 --vpp 2"],
+    "llama": [
+        "--no-distributed-optimizer",
+        "--tp 2 --micro-batch-size 4",
+        "--pp 2 --first-stage-layers 3",
+        "--micro-batch-size 4 --recompute-granularity full",
+    ],
+    "qwen3": ["--tp 2", "--pp 2 --micro-batch-size 2", "--pp 2 --vpp 4", "--pp 2 --recompute-granularity full"],
+    "mixtral": ["--ep 2 --micro-batch-size 2", "--tp 2 --micro-batch-size 2", "--pp 2", "--micro-batch-size 4"],
+}
+
+Result = dict[str, Any]
+
+
+@dataclass
+class Bench:
+    programs: Path
+    launcher: list[str]
+    folder: Path
+    steps: int
+
+    def run(self, program: str, *words: str) -> Result:
+        command = [str(self.programs / program), *words, "--json"]
+        if program != "planner":
+            command = [*self.launcher, *command, "--threads", "1"]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise SystemExit(f"{shlex.join(command)} exited with {done.returncode}:\n{done.stderr}")
+        answer: Result = json.loads(done.stdout)
+        return answer
+
+    def train(self, *choice: str) -> list[Result]:
+        words = ["--plan", "plan.json", "--steps", str(self.steps), "--output", "steps.h5", *choice]
+        plans: list[Result] = self.run("transformerbench", *words)["plans"]
+        return plans
+
+    def saved_layouts(self) -> list[str]:
+        return [plan["fingerprint"] for plan in json.loads((self.folder / "plan.json").read_text())["plans"]]
+
+    def one_round(self, model: str, job: list[str]) -> list[Result]:
+        (self.folder / "config.json").write_text(json.dumps(trial_models()[model]))
+        (self.folder / "run.h5").unlink(missing_ok=True)
+        self.run("clusterbench", "profile", "--model", "config.json", *job)
+        self.run("planner", "--profiles", "run.h5", "--save-plan", "plan.json")
+        searched = self.saved_layouts()[:SEARCHED_PLANS]
+        results = self.train("--top", str(SEARCHED_PLANS))
+        for layout in LAYOUTS[model]:
+            self.run("planner", "predict", "--profiles", "run.h5", *layout.split(), "--save-plan", "plan.json")
+            if self.saved_layouts()[0] not in searched:
+                results += self.train()
+        return results
+
+
+@dataclass
+class Row:
+    model: str
+    layout: str
+    predicted_seconds: float
+    measured_seconds: float
+    memory_error: float
+
+    @property
+    def error(self) -> float:
+        return self.predicted_seconds / self.measured_seconds - 1
+
+
+def row_of(model: str, layout: str, rounds: list[Result]) -> Row:
+    memory_errors = [
+        predicted / measured - 1
+        for result in rounds
+        for predicted, measured in zip(result["predicted_rank_peak_bytes"], result["rank_peak_bytes"], strict=True)
+    ]
+    return Row(
+        model,
+        layout,
+        statistics.median(result["predicted_step_seconds"] for result in rounds),
+        statistics.median(result["step_seconds"] for result in rounds),
+        max(memory_errors, key=abs),
+    )
+
+
+def report(rows: list[Row]) -> bool:
+    print("| Model | Layout | Predicted | Measured | Error | Memory error |\n|---|---|--:|--:|--:|--:|")
+    for row in rows:
+        times = f"{row.predicted_seconds:.3f} s | {row.measured_seconds:.3f} s"
+        layout = row.layout.replace("|", "/")
+        print(f"| {row.model} | {layout} | {times} | {row.error:+.1%} | {row.memory_error:+.2%} |")
+    mean_error = statistics.mean(abs(row.error) for row in rows)
+    memory_error = max(abs(row.memory_error) for row in rows)
+    print(
+        f"\n{len(rows)} combinations. Step time: mean error {mean_error:.1%}, worst "
+        f"{max(abs(row.error) for row in rows):.1%}, bias {statistics.mean(row.error for row in rows):+.1%}. "
+        f"Memory: worst {memory_error:.2%}.\n"
+    )
+    regrets = []
+    for model in dict.fromkeys(row.model for row in rows):
+        own = [row for row in rows if row.model == model]
+        chosen = min(own, key=lambda row: row.predicted_seconds)
+        regrets.append(chosen.measured_seconds / min(row.measured_seconds for row in own) - 1)
+        print(f"- {model}: the first choice, {chosen.layout}, is {regrets[-1]:.1%} slower than the fastest")
+    return mean_error <= STEP_TARGET and memory_error <= MEMORY_TARGET and max(regrets) <= CHOICE_TARGET
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
+    parser.add_argument("--launcher", default="mpirun -n 2 --bind-to core", help="what starts two ranks")
+    parser.add_argument("--models", nargs="+", choices=list(LAYOUTS), default=list(LAYOUTS))
+    parser.add_argument("--job", default="--seq-length 128 --global-batch-size 8", help="the job's options")
+    parser.add_argument("--rounds", type=int, default=3, help="times to profile and then train")
+    parser.add_argument("--steps", type=int, default=6, help="in each training run")
+    parser.add_argument("--save", type=Path, help="a file for every run's answer, as JSON")
+    options = parser.parse_args()
+
+    results: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
+        bench = Bench((options.build / "bin").resolve(), shlex.split(options.launcher), Path(folder), options.steps)
+        for _ in range(options.rounds):
+            for model in options.models:
+                for result in bench.one_round(model, shlex.split(options.job)):
+                    results[model, result["layout"]].append(result)
+    if options.save:
+        options.save.write_text(json.dumps([{"model": model, "rounds": runs} for (model, _), runs in results.items()]))
+    return 0 if report([row_of(*key, rounds) for key, rounds in results.items()]) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

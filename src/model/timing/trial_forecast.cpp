@@ -1,0 +1,20 @@
+#include "model/timing/trial_forecast.hpp"
+
+#include "model/timing/step_time.hpp"
+#include "workload/trainable.hpp"
+
+namespace plumbline {
+
+TrialForecast forecast_trial(const Job& job, const UniformLayout& layout, Pricer& pricer,
+                             const Framework& planned) {
+  const Framework own = default_framework(Runtime::executor);
+  StepModel model(as_trained(job), pricer, planned.name == own.name ? planned : own);
+  const StepTime time = explain_step(model, model.outline(layout));
+  TrialForecast forecast{time.seconds, static_cast<int64_t>(time.busiest_stage)};
+  for (size_t index = 0; index < part_count; ++index) {
+    forecast.parts.push_back({std::string(to_string(static_cast<Part>(index))), time.part_seconds.at(index)});
+  }
+  return forecast;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,143 @@
+#include "training/data_parallel.hpp"
+
+#include <algorithm>
+
+#include "core/counts.hpp"
+
+namespace plumbline {
+
+DataParallel::DataParallel(const FlatParameters& parameters, const Layout& layout, int64_t bucket_elements,
+                           const RankGroups& groups, Stream& stream, StepClock& clock)
+    : parameters_(parameters),
+      groups_(groups),
+      stream_(stream),
+      clock_(clock),
+      overlaps_(layout.overlaps),
+      is_sharded_(layout.sharding == Sharding::optimizer) {
+  for (size_t index = 0; index < parameters.pools().size(); ++index) {
+    const FlatParameters::Pool& pool = parameters.pools().at(index);
+    const int64_t copies = groups.size_of(pool.group);
+    const int64_t length =
+        overlaps_.gradient_reduction && copies > 1 ? round_up(bucket_elements, copies) : pool.elements;
+    for (int64_t first = 0; first < pool.elements; first += length) {
+      const Range whole{first, std::min(first + length, pool.elements)};
+      const int64_t part = whole.size() / copies;
+      const int64_t own_first = first + groups.rank_in(pool.group) * part;
+      buckets_.push_back({index, whole, is_sharded_ ? Range{own_first, own_first + part} : whole});
+    }
+  }
+  reductions_.resize(buckets_.size());
+  gathers_.resize(buckets_.size());
+  make_due(Traffic::gradients);
+  if (overlaps_.weight_gather) {
+    // So that the first step is like the others.
+    make_due(Traffic::weights);
+  }
+}
+
+void DataParallel::make_due(Traffic traffic) {
+  for (size_t bucket = 0; bucket < buckets_.size(); ++bucket) {
+    const bool has_copies = groups_.size_of(parameters_.pools().at(buckets_[bucket].pool).group) > 1;
+    calls(traffic)[bucket].progress =
+        has_copies && (is_sharded_ || traffic == Traffic::gradients) ? Progress::due : Progress::done;
+  }
+}
+
+void DataParallel::issue(Traffic traffic, size_t bucket, bool waits) {
+  Call& call = calls(traffic)[bucket];
+  if (call.progress != Progress::due) {
+    return;
+  }
+  const auto& [index, whole, own] = buckets_[bucket];
+  const FlatParameters::Pool& pool = parameters_.pools().at(index);
+  const bool reduces = traffic == Traffic::gradients;
+  const CollectiveKind reduction = is_sharded_ ? CollectiveKind::reduce_scatter : CollectiveKind::all_reduce;
+  const Collective collective{reduces ? reduction : CollectiveKind::all_gather,
+                              reduces ? DataType::fp32 : parameters_.type(), whole.size()};
+  const auto at = [&](Range range) {
+    return (reduces ? pool.gradients : pool.weights).at(range.first * element_bytes(collective.type));
+  };
+  const Part part = reduces ? Part::gradient_reduction : Part::weight_gather;
+  Communicator& communicator = *groups_.devices(pool.group);
+  if (waits) {
+    clock_.meet(part, pool.group);
+    communicator.run(stream_, collective, at(reduces ? whole : own), at(reduces ? own : whole));
+  } else {
+    clock_.enter(part);
+    call.request =
+        communicator.start(stream_, collective, at(reduces ? whole : own), at(reduces ? own : whole));
+  }
+  call.progress = waits ? Progress::done : Progress::started;
+}
+
+void DataParallel::complete(Traffic traffic, size_t bucket) {
+  issue(traffic, bucket, true);
+  if (Call& call = calls(traffic)[bucket]; call.request) {
+    clock_.enter(traffic == Traffic::gradients ? Part::gradient_reduction : Part::weight_gather);
+    call.request->join(stream_);
+    call = {};
+  }
+}
+
+void DataParallel::need_weights(size_t use) {
+  for (size_t bucket = 0; overlaps_.weight_gather && bucket < buckets_.size(); ++bucket) {
+    const size_t pool = buckets_[bucket].pool;
+    if (buckets_[bucket].whole.first < parameters_.pools().at(pool).own[use].end) {
+      complete(Traffic::weights, bucket);
+      // One bucket ahead, as in Megatron-LM: NCCL's later calls wait for all that have started.
+      if (bucket + 1 < buckets_.size() && buckets_[bucket + 1].pool == pool &&
+          buckets_[bucket + 1].whole.first >= parameters_.pools().at(pool).own[use].end) {
+        issue(Traffic::weights, bucket + 1, false);
+      }
+    }
+  }
+}
+
+void DataParallel::release_gradients(size_t use) {
+  for (size_t bucket = buckets_.size(); overlaps_.gradient_reduction && bucket-- > 0;) {
+    if (buckets_[bucket].whole.first >= parameters_.pools().at(buckets_[bucket].pool).own[use].first) {
+      issue(Traffic::gradients, bucket, false);
+    }
+  }
+}
+
+void DataParallel::poll() {
+  for (const Traffic traffic : {Traffic::gradients, Traffic::weights}) {
+    for (Call& call : calls(traffic)) {
+      if (call.request) {
+        clock_.enter(traffic == Traffic::gradients ? Part::gradient_reduction : Part::weight_gather);
+        if (call.request->done()) {
+          call = {};
+        }
+      }
+    }
+  }
+}
+
+void DataParallel::add_up(Range range, Group group) {
+  if (Communicator* communicator = groups_.devices(group); communicator != nullptr && range.size() > 0) {
+    void* gradients = parameters_.pools()[0].gradients.at(range.first * element_bytes(DataType::fp32));
+    clock_.meet(Part::gradient_reduction, group);
+    communicator->run(stream_, {CollectiveKind::all_reduce, DataType::fp32, range.size()}, gradients,
+                      gradients);
+  }
+}
+
+void DataParallel::finish_reduction() {
+  // These lie before every block's own parameters, so no bucket that holds them has started.
+  add_up(parameters_.pools()[0].partial, Group::tensor);
+  add_up(parameters_.pools()[0].embedding, Group::embedding);
+  for (size_t bucket = 0; bucket < buckets_.size(); ++bucket) {
+    complete(Traffic::gradients, bucket);
+  }
+  make_due(Traffic::gradients);
+}
+
+void DataParallel::share_weights() {
+  make_due(Traffic::weights);
+  for (size_t bucket = 0; !overlaps_.weight_gather && bucket < buckets_.size(); ++bucket) {
+    complete(Traffic::weights, bucket);
+  }
+}
+
+}  // namespace plumbline

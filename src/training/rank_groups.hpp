@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "backend/host_group.hpp"
+#include "workload/layout.hpp"
+
+namespace plumbline {
+
+constexpr size_t group_count = static_cast<size_t>(Group::world) + 1;
+
+/// One rank's place in a layout whose stages have equal degrees, and its groups. Here `pipeline` is the rank
+/// with its counterparts in all stages.
+class RankGroups {
+ public:
+  /// All of the world's ranks make it together. The first and last stages meet only if they
+  /// `share_embedding`.
+  RankGroups(HostGroup& world, Device& device, const Layout& layout, bool share_embedding);
+
+  int64_t stage() const { return rank_in(Group::pipeline); }
+  int64_t rank_in(Group group) const { return hosts(group) != nullptr ? hosts(group)->rank() : 0; }
+  int64_t size_of(Group group) const { return hosts(group) != nullptr ? hosts(group)->size() : 1; }
+
+  /// Both are null where the rank is alone.
+  HostGroup* hosts(Group group) const { return members_.at(static_cast<size_t>(group)).hosts.get(); }
+  Communicator* devices(Group group) const { return members_.at(static_cast<size_t>(group)).devices.get(); }
+
+ private:
+  struct Members {
+    std::shared_ptr<HostGroup> hosts;
+    std::shared_ptr<Communicator> devices;
+  };
+
+  std::array<Members, group_count> members_;
+};
+
+}  // namespace plumbline

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "training/optimizer.hpp"
+#include "training/stage_blocks.hpp"
+#include "training/stage_link.hpp"
+#include "training/token_batches.hpp"
+
+namespace plumbline {
+
+struct TrainingSettings {
+  uint64_t seed = 0;
+  float learning_rate = 1e-4F;
+  /// Otherwise every step trains on the first one's tokens.
+  bool has_fresh_batches = false;
+  /// By default, Megatron-LM's.
+  std::optional<int64_t> bucket_elements;
+};
+
+/// One rank's part in training a model under a layout. All ranks make the same calls.
+class Trainer {
+ public:
+  /// For a job and a layout that can be trained, on the groups of that layout. It allocates and prepares
+  /// everything, and does not communicate. `on_progress` is called after each pass.
+  Trainer(const Job& job, const Layout& layout, const TrainingSettings& settings, const RankGroups& groups,
+          Device& device, Stream& stream, std::function<void()> on_progress = {});
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+
+  /// A step is these three. The first is no part of its time.
+  void load_batch();
+  void compute_gradients();
+  /// Returns the gradient's norm.
+  double update();
+
+  /// After a step, this rank's term of its mean loss.
+  double loss_term();
+
+  StepClock& clock() { return clock_; }
+  const FlatParameters& parameters() const { return parameters_; }
+  const std::vector<Bucket>& buckets() const { return data_parallel_.buckets(); }
+  double routing_imbalance() const { return blocks_.routing_imbalance(); }
+
+ private:
+  void observe(const Operation& operation, bool only_waits);
+  Buffer run_task(const Task& task, Buffer input);
+
+  TrainingSettings settings_;
+  const RankGroups& groups_;
+  bool is_on_gpu_;
+  double global_tokens_;
+  /// Keeps fp16 gradients above that type's smallest values.
+  float loss_scale_;
+  std::function<void()> on_progress_;
+  int64_t finished_steps_ = 0;
+  BlockCache cache_;
+  Step step_;
+  std::vector<BlockUse> uses_;
+  StepClock clock_;
+  FlatParameters parameters_;
+  StageBlocks blocks_;
+  DataParallel data_parallel_;
+  Optimizer optimizer_;
+  StageLink link_;
+  TokenBatches batches_;
+};
+
+/// All of the world's ranks call it together.
+RankGroups open_groups(const Job& job, const Layout& layout, HostGroup& world, Device& device);
+
+}  // namespace plumbline

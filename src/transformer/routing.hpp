@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace plumbline {
+
+/// A rank among those that share out the experts, and that split each.
+struct ExpertRank {
+  int64_t ep = 1;
+  int64_t etp = 1;
+  int64_t ep_rank = 0;
+  int64_t etp_rank = 0;
+};
+
+/// Where one micro-batch's rows go in one layer, as one rank sees it. No token is dropped.
+struct Routing {
+  /// To and from each EP rank.
+  std::vector<int64_t> sent_rows;
+  std::vector<int64_t> received_rows;
+  /// Room for the rows that arrive. It is the same on all ETP ranks, which pool that many each.
+  int64_t padded_rows = 0;
+  /// As in Routed, for the pooled rows. The padding sorts after the last expert.
+  std::vector<int32_t> slots_by_expert;
+  std::vector<int32_t> slots_by_rank;
+  std::vector<int32_t> offsets;
+};
+
+/// `counts` is the tensor of Routed::counts.
+Routing plan_routing(std::span<const int32_t> counts, const ExpertRank& rank);
+
+}  // namespace plumbline

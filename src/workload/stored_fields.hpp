@@ -1,0 +1,129 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "core/error.hpp"
+#include "core/json.hpp"
+#include "workload/architecture.hpp"
+
+// What a run's job and a plan file share. Each lists its fields once, for writing and for reading, and the
+// names are part of their formats. Private to this folder.
+
+namespace plumbline {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(NormKind, {{NormKind::layer, "layer"}, {NormKind::rms, "rms"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(RouterScore,
+                             {{RouterScore::softmax, "softmax"}, {RouterScore::sigmoid, "sigmoid"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(ActivationFunction,
+                             {{ActivationFunction::gelu, "gelu"}, {ActivationFunction::silu, "silu"}})
+
+/// Puts fields under `prefix` in a document.
+struct FieldWriter {
+  Json& document;
+  std::string prefix;
+
+  template <typename Field>
+  void operator()(const char* path, const Field& field) const {
+    document[Json::json_pointer(prefix + path)] = field;
+  }
+};
+
+/// Takes them out again. Throws InputError, which names `source` and ends with `remedy`.
+struct FieldReader {
+  const Json& document;
+  std::string prefix;
+  std::string source;
+  const char* remedy;
+  /// Otherwise a field that is absent keeps its value.
+  bool needs_all = false;
+
+  template <typename Field>
+  void operator()(const char* path, Field& field) const {
+    const Json::json_pointer pointer(prefix + path);
+    if (!document.contains(pointer)) {
+      if (needs_all) {
+        throw InputError("{}: {}{} is missing; {}", source, prefix, path, remedy);
+      }
+      return;
+    }
+    try {
+      field = document.at(pointer).get<Field>();
+      // An unknown word reads as an enumeration's first value, and a fraction as a whole number.
+      if (std::is_floating_point_v<Field> || Json(field) == document.at(pointer)) {
+        return;
+      }
+    } catch (const Json::exception&) {
+      field = {};
+    }
+    throw InputError("{}: {}{} has a value that this release cannot read; {}", source, prefix, path, remedy);
+  }
+};
+
+template <typename Model, typename Visit>
+void for_each_model_field(Model& model, const Visit& visit) {
+  visit("/name", model.name);
+  visit("/layers", model.layers);
+  visit("/hidden", model.hidden);
+  visit("/heads", model.heads);
+  visit("/kv_heads", model.kv_heads);
+  visit("/head_size", model.head_size);
+  visit("/mlp_width", model.mlp_width);
+  visit("/vocabulary", model.vocabulary);
+  visit("/max_positions", model.max_positions);
+  visit("/vocabulary_multiple", model.vocabulary_multiple);
+  visit("/norm", model.norm);
+  visit("/norm_epsilon", model.norm_epsilon);
+  visit("/activation", model.activation);
+  visit("/gated_mlp", model.gated_mlp);
+  visit("/gate_limit", model.gate_limit);
+  visit("/rotary", model.rotary);
+  visit("/rope_base", model.rope_base);
+  visit("/rope_scaling/factor", model.rope_scaling.factor);
+  visit("/rope_scaling/low_frequency_factor", model.rope_scaling.low_frequency_factor);
+  visit("/rope_scaling/high_frequency_factor", model.rope_scaling.high_frequency_factor);
+  visit("/rope_scaling/original_positions", model.rope_scaling.original_positions);
+  visit("/yarn/factor", model.yarn.factor);
+  visit("/yarn/original_positions", model.yarn.original_positions);
+  visit("/yarn/beta_fast", model.yarn.beta_fast);
+  visit("/yarn/beta_slow", model.yarn.beta_slow);
+  visit("/yarn/mscale", model.yarn.mscale);
+  visit("/yarn/mscale_all_dim", model.yarn.mscale_all_dim);
+  visit("/yarn/truncate", model.yarn.truncate);
+  visit("/rope_interpolation", model.rope_interpolation);
+  visit("/rotary_size", model.rotary_size);
+  visit("/qk_norm", model.qk_norm);
+  visit("/attention_sinks", model.attention_sinks);
+  visit("/post_norms", model.post_norms);
+  visit("/parallel_residual", model.parallel_residual);
+  visit("/window", model.window);
+  visit("/window_layers", model.window_layers);
+  visit("/latent/query_rank", model.latent.query_rank);
+  visit("/latent/kv_rank", model.latent.kv_rank);
+  visit("/latent/value_size", model.latent.value_size);
+  visit("/experts/layers", model.experts.layers);
+  visit("/experts/count", model.experts.count);
+  visit("/experts/top_k", model.experts.top_k);
+  visit("/experts/width", model.experts.width);
+  visit("/experts/shared_width", model.experts.shared_width);
+  visit("/experts/shared_gate", model.experts.shared_gate);
+  visit("/experts/score", model.experts.score);
+  visit("/experts/normalize", model.experts.normalize);
+  visit("/experts/scale", model.experts.scale);
+  visit("/experts/balancing/groups", model.experts.balancing.groups);
+  visit("/experts/balancing/top_groups", model.experts.balancing.top_groups);
+  visit("/experts/balancing/load_bias", model.experts.balancing.load_bias);
+  visit("/experts/balancing/loss_weight", model.experts.balancing.loss_weight);
+  visit("/experts/balancing/loss_per_sequence", model.experts.balancing.loss_per_sequence);
+  visit("/experts/bias", model.experts.bias);
+  visit("/qkv_bias", model.qkv_bias);
+  visit("/output_bias", model.output_bias);
+  visit("/mlp_bias", model.mlp_bias);
+  visit("/tied_embeddings", model.tied_embeddings);
+  visit("/embedding_dropout", model.embedding_dropout);
+  visit("/hidden_dropout", model.hidden_dropout);
+  visit("/attention_dropout", model.attention_dropout);
+  visit("/unmodelled", model.unmodelled);
+}
+
+}  // namespace plumbline

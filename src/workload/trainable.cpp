@@ -1,0 +1,49 @@
+#include "workload/trainable.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+namespace plumbline {
+
+Job as_trained(Job job) {
+  job.runtime = Runtime::executor;
+  job.half_gradients = false;
+  return job;
+}
+
+std::optional<std::string> find_untrainable(const Job& job, const UniformLayout& layout) {
+  struct Feature {
+    bool is_used;
+    const char* name;
+    const char* way_round;
+  };
+  const auto features = std::to_array<Feature>({
+      {layout.cp > 1, "context parallelism", "with --cp 1"},
+      {layout.sharding == Sharding::gradients, "ZeRO-2", "with --zero 1"},
+      {layout.sharding == Sharding::weights, "ZeRO-3", "with --zero 1"},
+      {layout.overlaps.tensor_parallel, "--tp-comm-overlap", "with --no-tp-comm-overlap"},
+      {layout.tp > job.model.kv_heads, "TP beyond the key/value heads", "with a lower --tp"},
+      {job.precision == DataType::fp8, "fp8", "with --dtype bf16"},
+      {job.mtp_layers > 0, "multi-token prediction", "without --mtp-num-layers"},
+      {job.optimizer.precision_aware, "the precision-aware optimizer", "without it"},
+      {job.loss == LossKernel::transformer_engine, "Transformer Engine's cross-entropy",
+       "without --cross-entropy-loss-fusion"},
+  });
+  for (const auto& [is_used, name, way_round] : features) {
+    if (is_used) {
+      return fmt::format("{} can be planned, but not yet run; plan {}", name, way_round);
+    }
+  }
+  return std::nullopt;
+}
+
+Architecture cut_to_layers(Architecture model, int64_t layers) {
+  model.layers = layers;
+  for (std::vector<int64_t>* list : {&model.window_layers, &model.experts.layers}) {
+    std::erase_if(*list, [&](int64_t layer) { return layer >= layers; });
+  }
+  return model;
+}
+
+}  // namespace plumbline

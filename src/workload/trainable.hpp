@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "workload/layout.hpp"
+
+// What our own executor can train.
+
+namespace plumbline {
+
+/// The same job with our executor's tensors in place of Megatron-LM's, and its gradients in fp32.
+Job as_trained(Job job);
+
+/// For a valid layout of such a job: the first feature that can be planned but not run, and how to do
+/// without.
+std::optional<std::string> find_untrainable(const Job& job, const UniformLayout& layout);
+
+/// The first `layers` of a model.
+Architecture cut_to_layers(Architecture model, int64_t layers);
+
+}  // namespace plumbline
