@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/files.hpp"
+#include "core/json.hpp"
 #include "core/program.hpp"
 #include "core/text.hpp"
 #include "model/timing/trial_forecast.hpp"
