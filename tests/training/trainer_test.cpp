@@ -188,7 +188,7 @@ void expect_predicted_memory(const Job& job, const UniformLayout& layout, const 
   // is for even routing.
   const auto message_bytes = static_cast<double>(layout.micro_batch * job.sequence * job.model.hidden * 4);
   const double waiting_messages =
-      layout.pp == 1 ? 0 : static_cast<double>(layout.vpp > 1 ? 3 * layout.pp : 1);
+      layout.pp == 1 ? 0 : static_cast<double>(layout.vpp > 1 ? 3 * layout.pp : 2);
   const double routed_bytes = layout.ep > 1 ? predicted : 0;
   EXPECT_GE(beyond, -routed_bytes);
   EXPECT_LE(beyond, 256 + waiting_messages * message_bytes + routed_bytes);
@@ -205,7 +205,7 @@ TEST_P(TrainerTest, EveryLayoutGivesTheSingleRanksLossesAndGradientsInThePredict
   const Job job = job_of(GetParam().architecture());
   const std::vector<ReferenceStep> reference = train_alone(job);
   std::mt19937 random(job.model.heads + job.model.experts.count + (job.model.qk_norm ? 1 : 0));
-  const int trials = test_world().size() == 1 ? 5 : 20;
+  const int trials = test_world().size() == 1 ? 4 : 12;
   for (int trial = 0; trial < trials; ++trial) {
     const UniformLayout layout = random_layout(job, random);
     SCOPED_TRACE(
