@@ -5,6 +5,10 @@ plumbline_layer(formats
     layer_profiles.cpp
     run_table.cpp
     trace.cpp
+    gguf/byte_stream.cpp
+    gguf/gguf.cpp
+    gguf/header_reader.cpp
+    gguf/tensor_types.cpp
     logs/blanks.cpp
     logs/log_lines.cpp
     logs/log_run.cpp
