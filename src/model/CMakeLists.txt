@@ -9,6 +9,14 @@ plumbline_layer(model
     catalogue_file.cpp
     cluster.cpp
     cluster_job.cpp
+    fit/llama_cpp_architecture.cpp
+    fit/llama_cpp_buffers.cpp
+    fit/llama_cpp_model.cpp
+    fit/llama_cpp_search.cpp
+    fit/model_keys.cpp
+    fit/ollama_estimate.cpp
+    fit/ollama_sizes.cpp
+    fit/projector.cpp
     memory/breakdown.cpp
     memory/fit.cpp
     memory/memory.cpp

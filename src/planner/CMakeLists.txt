@@ -4,6 +4,10 @@ plumbline_layer(planner
     command_inputs.cpp
     command_options.cpp
     commands.cpp
+    fit.cpp
+    fit_command.cpp
+    fit_gpus.cpp
+    fit_report.cpp
     gpus_command.cpp
     import.cpp
     import_command.cpp
@@ -36,4 +40,5 @@ plumbline_layer(planner
     runs.cpp
     saved_plans.cpp
     show.cpp
-  USES acceptance)
+  USES acceptance
+  LINKS ${CMAKE_DL_LIBS})

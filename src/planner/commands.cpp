@@ -5,6 +5,7 @@
 #include "core/program.hpp"
 #include "core/text.hpp"
 #include "planner/command_options.hpp"
+#include "planner/fit.hpp"
 #include "planner/gpus_command.hpp"
 #include "planner/import_command.hpp"
 #include "planner/memory.hpp"
@@ -52,8 +53,8 @@ ExitStatus run_planner(const std::vector<std::string>& words) {
     return run_search(words);
   }
   const std::map<std::string, ExitStatus (*)(const std::vector<std::string>&)> commands{
-      {"gpus", run_gpus},     {"import", run_import},   {"memory", run_memory}, {"metis", run_metis},
-      {"models", run_models}, {"predict", run_predict}, {"show", run_show}};
+      {"fit", run_fit},     {"gpus", run_gpus},     {"import", run_import},   {"memory", run_memory},
+      {"metis", run_metis}, {"models", run_models}, {"predict", run_predict}, {"show", run_show}};
   if (const auto command = commands.find(words.front()); command != commands.end()) {
     return command->second({words.begin() + 1, words.end()});
   }
