@@ -4,7 +4,7 @@ function(plumbline_program name layer)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endfunction()
 
-plumbline_program(planner planner)
+plumbline_program(planner web)
 plumbline_program(commsbench collectives)
 plumbline_program(gemmbench compute)
 plumbline_program(transformerbench training)

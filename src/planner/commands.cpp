@@ -1,7 +1,5 @@
 #include "planner/commands.hpp"
 
-#include <map>
-
 #include "core/program.hpp"
 #include "core/text.hpp"
 #include "planner/command_options.hpp"
@@ -48,13 +46,14 @@ ExitStatus run_models(const std::vector<std::string>& words) {
 
 }  // namespace
 
-ExitStatus run_planner(const std::vector<std::string>& words) {
+ExitStatus run_planner(const std::vector<std::string>& words, Subcommands commands) {
   if (words.empty() || words.front().starts_with('-')) {
     return run_search(words);
   }
-  const std::map<std::string, ExitStatus (*)(const std::vector<std::string>&)> commands{
-      {"fit", run_fit},     {"gpus", run_gpus},     {"import", run_import},   {"memory", run_memory},
-      {"metis", run_metis}, {"models", run_models}, {"predict", run_predict}, {"show", run_show}};
+  const Subcommands own{{"fit", run_fit},         {"gpus", run_gpus},   {"import", run_import},
+                        {"memory", run_memory},   {"metis", run_metis}, {"models", run_models},
+                        {"predict", run_predict}, {"show", run_show}};
+  commands.insert(own.begin(), own.end());
   if (const auto command = commands.find(words.front()); command != commands.end()) {
     return command->second({words.begin() + 1, words.end()});
   }

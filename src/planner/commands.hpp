@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -7,7 +8,11 @@
 
 namespace plumbline {
 
-/// The planner's command line: parses the words after the program's name, answers, and prints.
-ExitStatus run_planner(const std::vector<std::string>& words);
+/// By name. Each is given the words after that.
+using Subcommands = std::map<std::string, ExitStatus (*)(const std::vector<std::string>&)>;
+
+/// The planner's command line: parses the words after the program's name, answers, and prints. `commands` are
+/// those of later layers.
+ExitStatus run_planner(const std::vector<std::string>& words, Subcommands commands);
 
 }  // namespace plumbline

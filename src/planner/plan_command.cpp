@@ -237,7 +237,7 @@ Command search_command() {
            "Finds the fastest parallel layouts of a training job that fit in memory. An option that is given "
            "is held fixed, and --gpus takes a list of sizes to compare. Its other commands, each with its "
            "own "
-           "--help, are predict, memory, metis, fit, show, import, models and gpus.",
+           "--help, are predict, memory, metis, fit, serve, show, import, models and gpus.",
        .options = {{"top", value, "N", "Plans to list (default: 10)"}, time_limit_option()},
        .examples = {
            "planner --profiles run.h5",

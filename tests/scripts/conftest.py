@@ -22,7 +22,7 @@ class Machine:
         self.tools.mkdir()
         for tool in BASIC_TOOLS.split():
             (self.tools / tool).symlink_to(shutil.which(tool))
-        for tool in ("apt-get", "cmake", "ctest", "mpirun", "clang-format-19", "shellcheck"):
+        for tool in ("apt-get", "cmake", "ctest", "mpirun", "clang-format-19", "shellcheck", "eslint"):
             self.stand_in(tool)
         self.stand_in(self.root / "build/bin/planner")
         self.stand_in(self.root / "scripts/tidy-changed")

@@ -72,6 +72,7 @@ def write_sources(machine, *names):
 
 def test_lint_runs_every_linter_on_its_own_files_before_failing(machine):
     write_sources(machine, "src/a.hpp", "src/b c.cpp", "tools/a.py", "tests/t.py", "build-x/made.cpp")
+    write_sources(machine, "src/page/a.js")
     machine.stand_in("clang-format-19", "exit 1")
     machine.stand_in(machine.root / "scripts/tidy-changed", "echo a finding; exit 1")
     result = machine.run("scripts/lint")
@@ -79,6 +80,7 @@ def test_lint_runs_every_linter_on_its_own_files_before_failing(machine):
     assert "found problems with: clang-format clang-tidy\n" in result.stderr
     assert machine.calls("clang-format-19")[0][-2:] == ["src/a.hpp", "src/b c.cpp"]
     assert machine.calls("tidy-changed") == [["src/b c.cpp"]]
+    assert machine.calls("eslint")[0][-1] == "src/page/a.js"
     assert {".ci/run", "scripts/common.sh", "scripts/lint"} < set(machine.calls("shellcheck")[0])
     python = [(call[1], [word for word in call if word.endswith(".py")]) for call in machine.calls("python")]
     both = ["tests/t.py", "tools/a.py"]

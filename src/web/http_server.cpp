@@ -1,0 +1,131 @@
+#include "web/http_server.hpp"
+
+#include <httplib.h>
+#include <sys/socket.h>
+
+#include "core/program.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace plumbline {
+namespace {
+
+/// Closing a connection with unread bytes loses the refusal, so this much of a body is read and dropped.
+constexpr int64_t most_dropped_bytes = 128 * mebibyte;
+
+httplib::Headers protective_headers() {
+  return {{"Content-Security-Policy",
+           "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+           "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"},
+          {"X-Content-Type-Options", "nosniff"},
+          {"Referrer-Policy", "same-origin"},
+          {"Cross-Origin-Resource-Policy", "same-origin"},
+          {"Cache-Control", "no-store"}};
+}
+
+HttpRequest head_of(const httplib::Request& request) {
+  return {.method = request.method == "HEAD" ? "GET" : request.method,
+          .path = request.path,
+          .query = {request.params.begin(), request.params.end()},
+          .host = request.get_header_value("Host"),
+          .origin =
+              request.has_header("Origin") ? std::optional(request.get_header_value("Origin")) : std::nullopt,
+          .authorization = request.get_header_value("Authorization")};
+}
+
+void fill(httplib::Response& response, const HttpResponse& answer) {
+  response.status = static_cast<int>(answer.status);
+  response.set_content(answer.body, std::string(answer.content_type));
+  if (answer.status == HttpStatus::unauthorized) {
+    response.set_header("WWW-Authenticate", "Bearer");
+  }
+}
+
+/// The library has no switch for either. Its Brotli, at the highest quality, takes far longer than an answer.
+void forgo_compression_and_ranges(const httplib::Request& request) {
+  auto& own = const_cast<httplib::Request&>(request);
+  own.headers.erase("Accept-Encoding");
+  own.ranges.clear();
+}
+
+HttpResponse answer_with_body(Site& site, const httplib::Request& source,
+                              const httplib::ContentReader& read) {
+  if (source.is_multipart_form_data()) {
+    return error_response(HttpStatus::unsupported_type, "this route takes no form; send the body as it is");
+  }
+  HttpRequest request = head_of(source);
+  const int64_t most_bytes = site.most_body_bytes(request);
+  const int64_t declared_bytes = to_integer(source.get_header_value("Content-Length")).value_or(0);
+  const bool has_body = declared_bytes > 0 || source.has_header("Transfer-Encoding");
+  // The bytes are counted as they come, since a chunked or compressed body declares nothing of use.
+  int64_t bytes = 0;
+  const bool is_whole =
+      !has_body || (declared_bytes <= most_dropped_bytes && read([&](const char* data, size_t size) {
+                      bytes += static_cast<int64_t>(size);
+                      request.body.append(data, bytes <= most_bytes ? size : 0);
+                      return bytes <= most_dropped_bytes;
+                    }));
+  if (std::max(bytes, declared_bytes) > most_bytes) {
+    return error_response(HttpStatus::too_large,
+                          fmt::format("{} takes a body of up to {}", request.path, format_bytes(most_bytes)));
+  }
+  return is_whole ? site.answer(std::move(request))
+                  : error_response(HttpStatus::bad_request, "the body was cut short; send it again");
+}
+
+template <typename Answer>
+HttpResponse or_failure(const Answer& answer) {
+  try {
+    return answer();
+  } catch (const std::exception&) {
+    return error_response(HttpStatus::failed, current_error().what());
+  }
+}
+
+}  // namespace
+
+HttpServer::HttpServer(Site& site) : server_(std::make_unique<httplib::Server>()) {
+  using Handling = httplib::Server::HandlerResponse;
+  server_->new_task_queue = [] { return new httplib::ThreadPool(server_threads); };
+  server_->set_default_headers(protective_headers());
+  server_->set_tcp_nodelay(true);
+  // An idle connection would hold a thread, and the body of a refused request would be read as the next one.
+  server_->set_keep_alive_max_count(1);
+  // The library's own choice, SO_REUSEPORT, would let two servers share a port unnoticed.
+  server_->set_socket_options([this](int socket) {
+    const int on = 1;
+    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    socket_ = socket;
+  });
+  server_->set_pre_routing_handler([&site](const httplib::Request& source, httplib::Response& response) {
+    forgo_compression_and_ranges(source);
+    const HttpRequest request = head_of(source);
+    const std::optional<HttpResponse> refusal = site.refusal(request);
+    if (!refusal && request.method == "POST") {
+      return Handling::Unhandled;
+    }
+    fill(response, refusal ? *refusal : or_failure([&] { return site.answer(request); }));
+    return Handling::Handled;
+  });
+  server_->Post(".*", [&site](const httplib::Request& source, httplib::Response& response,
+                              const httplib::ContentReader& read) {
+    fill(response, or_failure([&] { return answer_with_body(site, source, read); }));
+  });
+}
+
+HttpServer::~HttpServer() = default;
+
+std::optional<int> HttpServer::listen(const std::string& host, int port) {
+  const int bound = port == 0                           ? server_->bind_to_any_port(host)
+                    : server_->bind_to_port(host, port) ? port
+                                                        : -1;
+  // The library's backlog of 5 makes a burst of clients wait a second for TCP to try again.
+  return bound > 0 && ::listen(socket_, SOMAXCONN) == 0 ? std::optional(bound) : std::nullopt;
+}
+
+void HttpServer::serve() {
+  server_->listen_after_bind();
+  throw RunError("the server can accept no more connections; start it again");
+}
+
+}  // namespace plumbline

@@ -1,0 +1,111 @@
+#include "web/job_inputs.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "workload/builtin_models.hpp"
+#include "workload/model_loader.hpp"
+
+namespace plumbline {
+namespace {
+
+/// What messages and the command line call the files whose contents a request holds.
+constexpr const char* config_file = "model.json";
+constexpr const char* cluster_file = "cluster.json";
+
+std::vector<std::string> allowed_options() {
+  std::vector<std::string> names{"gpu",       "gpu-memory", "overhead",           "detail", "node-gbps",
+                                 "framework", "tokens",     "price-per-gpu-hour", "top",    "time-limit"};
+  for (const Option& option : job_options()) {
+    names.push_back(option.name);
+  }
+  return names;
+}
+
+std::optional<std::string> contents_of(const Json& value, const char* file) {
+  if (value.is_null()) {
+    return std::nullopt;
+  }
+  return value.is_string() ? decode_text(value.get<std::string>(), file) : value.dump();
+}
+
+bool wants_profiles(const Json& value, const ServedProfiles& profiles) {
+  if (!value.is_null() && !value.is_boolean()) {
+    throw InputError(
+        "--profiles takes true or false here; the files are those of `planner serve --profiles`");
+  }
+  if (value == true && profiles.files.empty()) {
+    throw InputError("--profiles was not given to this server; start `planner serve --profiles run.h5`");
+  }
+  return value != false && !profiles.files.empty();
+}
+
+BuiltinModel required_builtin(const std::string& name) {
+  if (auto model = builtin_model(name)) {
+    return std::move(*model);
+  }
+  const auto nearest = nearest_name(lower_case(name), builtin_model_names());
+  throw InputError(
+      "--model '{}' is no built-in name; {}`planner models` lists those, and any other model is "
+      "sent as a config",
+      name, nearest ? fmt::format("did you mean {}? ", *nearest) : "");
+}
+
+}  // namespace
+
+JobInputs::JobInputs(const Command& command, Json body, const ServedProfiles& profiles)
+    : profiles_(profiles),
+      config_(contents_of(take_key(body, "config"), config_file)),
+      cluster_(contents_of(take_key(body, "cluster"), cluster_file)),
+      uses_profiles_(wants_profiles(take_key(body, "profiles"), profiles)),
+      options_(command, allowed_options(), body) {
+  if (uses_profiles_ && !profiles.run_ids.empty()) {
+    options_.prepend("run", profiles.run_ids);
+  }
+  if (uses_profiles_) {
+    options_.prepend("profiles", profiles.files);
+  }
+  if (cluster_) {
+    options_.prepend("cluster", {cluster_file});
+  }
+  if (config_ && options_.has("model")) {
+    throw InputError("--model and a config both give the model; keep one");
+  }
+  if (config_) {
+    options_.prepend("model", {config_file});
+  }
+}
+
+void JobInputs::annotate(Json& answer) const {
+  answer["command"] = options_.command_line();
+  answer["warnings"] = warnings_;
+}
+
+JobRequest JobInputs::job(const Arguments& arguments) {
+  return read_job_request(arguments, [&](const std::string& name, const std::vector<std::string>& edits) {
+    if (config_) {
+      return model_of_config(*config_, config_file, "model", edits);
+    }
+    const BuiltinModel model = required_builtin(name);
+    return model_of_config(model.config, model.name, model.name, edits);
+  });
+}
+
+std::vector<GpuGroup> JobInputs::cluster(const Arguments& /*arguments*/) {
+  return parse_cluster_file(cluster_.value(), cluster_file);
+}
+
+std::vector<Run> JobInputs::runs(const Arguments& /*arguments*/, bool /*or_default*/) {
+  return uses_profiles_ ? profiles_.runs : std::vector<Run>();
+}
+
+void JobInputs::note(const std::string& line) { warnings_.push_back(line); }
+
+void JobInputs::warn(const std::vector<std::string>& warnings) {
+  warnings_.insert(warnings_.end(), warnings.begin(), warnings.end());
+}
+
+std::string builtin_config(const std::string& name) { return required_builtin(name).config; }
+
+}  // namespace plumbline

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "planner/command_inputs.hpp"
+#include "web/request_options.hpp"
+
+namespace plumbline {
+
+/// The profiles that the server was started with.
+struct ServedProfiles {
+  /// The values of --profiles and --run.
+  std::vector<std::string> files;
+  std::vector<std::string> run_ids;
+  std::vector<Run> runs;
+};
+
+/// A request to `planner`, `planner predict` or `planner memory`. Where the command line names a file, it
+/// holds the contents, and it opens none.
+class JobInputs : public CommandInputs {
+ public:
+  /// The command and the profiles must outlive it. Throws InputError.
+  JobInputs(const Command& command, Json body, const ServedProfiles& profiles);
+
+  RequestOptions& options() { return options_; }
+  /// Adds `command` and `warnings`.
+  void annotate(Json& answer) const;
+
+  JobRequest job(const Arguments& arguments) override;
+  std::vector<GpuGroup> cluster(const Arguments& arguments) override;
+  std::vector<Run> runs(const Arguments& arguments, bool or_default) override;
+  void note(const std::string& line) override;
+  void warn(const std::vector<std::string>& warnings) override;
+
+ private:
+  const ServedProfiles& profiles_;
+  std::optional<std::string> config_;
+  std::optional<std::string> cluster_;
+  bool uses_profiles_;
+  RequestOptions options_;
+  std::vector<std::string> warnings_;
+};
+
+/// The text of its config.json. Throws InputError for a name that is not built in.
+std::string builtin_config(const std::string& name);
+
+}  // namespace plumbline

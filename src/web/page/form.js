@@ -1,0 +1,89 @@
+// A view's fields, and the message beside the one at fault.
+
+import { el } from "./dom.js";
+import { newId } from "./fields.js";
+
+const withoutBlanks = (parts) =>
+  Object.fromEntries(Object.entries(Object.assign({}, ...parts)).filter(([, value]) => value !== ""));
+
+export class Form {
+  /** A group is `{title, fields, isFolded}`; a field that is false is left out. */
+  constructor(label, groups) {
+    this.groups = groups.map((group) => ({ ...group, fields: group.fields.filter(Boolean) }));
+    this.fields = this.groups.flatMap((group) => group.fields);
+    this.message = el("p", { class: "message", id: newId(), role: "alert" });
+    this.lastEdited = null;
+    for (const group of this.groups) {
+      group.element = el("details", { class: "group", open: !group.isFolded },
+        el("summary", {}, group.title),
+        el("div", { class: "fields" }, group.fields.map((field) => field.box)));
+    }
+    // Enter submits a form of several fields only if it has such a button.
+    this.element = el("form", { "aria-label": label, novalidate: true },
+      this.groups.map((group) => group.element), el("button", { type: "submit", hidden: true }));
+    this.element.addEventListener("input", (event) => {
+      this.lastEdited = this.fields.find((field) => field.box.contains(event.target));
+      this.showFields();
+    });
+  }
+
+  showFields() {
+    const settings = withoutBlanks(this.fields.map((field) => field.read()));
+    for (const field of this.fields) {
+      field.box.hidden = Boolean(field.when) && !field.when(settings);
+    }
+  }
+
+  shownFields() {
+    return this.fields.filter((field) => !field.box.hidden);
+  }
+
+  settings() {
+    return withoutBlanks(this.shownFields().map((field) => field.read()));
+  }
+
+  options() {
+    return Object.assign({}, ...this.shownFields().map((field) => field.options()));
+  }
+
+  write(settings) {
+    this.lastEdited = null;
+    this.fields.forEach((field) => field.write(settings));
+    this.showFields();
+    // A setting that counts is never out of sight.
+    for (const { element, fields } of this.groups) {
+      element.open ||= fields.some((field) => field.names.some((name) => settings[name]));
+    }
+  }
+
+  /** Of the fields that a refusal speaks of: the one just edited, or else the first that is filled in. */
+  fieldAtFault(refusal) {
+    const settings = this.settings();
+    const named = (refusal.options ?? [])
+      .map((option) => this.shownFields().find((field) => field.names.includes(option)))
+      .filter(Boolean);
+    return named.find((field) => field === this.lastEdited) ??
+      named.find((field) => field.names.some((name) => settings[name])) ?? named[0];
+  }
+
+  /** Shows a refusal, or with null removes the last. */
+  explain(refusal) {
+    for (const { control } of this.fields) {
+      control.removeAttribute("aria-invalid");
+      control.removeAttribute("aria-describedby");
+    }
+    const field = refusal && this.fieldAtFault(refusal);
+    if (!field) {
+      this.message.remove();
+      return;
+    }
+    field.control.setAttribute("aria-invalid", "true");
+    field.control.setAttribute("aria-describedby", this.message.id);
+    field.box.closest("details").open = true;
+    this.message.textContent = refusal.message;
+    // It goes under the field's row, so that no field moves while it is typed in.
+    const row = [...field.box.parentNode.children].filter((box) =>
+      box !== this.message && !box.hidden && box.offsetTop === field.box.offsetTop);
+    row[row.length - 1].after(this.message);
+  }
+}

@@ -1,0 +1,57 @@
+// The fields that the Memory and Plan views share.
+
+import { checkField, countField, selectField, textField } from "./fields.js";
+import { bytes } from "./format.js";
+
+const DEGREES = { tp: "Tensor", pp: "Pipeline", vpp: "Virtual pipeline", cp: "Context", ep: "Expert",
+  etp: "Expert tensor" };
+
+/** `blank(name)` is what an empty field means. */
+export const degreeFields = (blank) =>
+  Object.entries(DEGREES).map(([name, words]) => countField(name, {
+    label: name.toUpperCase(), title: `${words} parallelism`, placeholder: blank(name), width: 2,
+    isLinear: name === "vpp",
+  }));
+
+export const batchFields = (blankBatch) => [
+  countField("seq-length", { label: "Sequence length", placeholder: "up to 4096" }),
+  countField("global-batch-size", { label: "Global batch", placeholder: blankBatch }),
+];
+
+export const settingFields = () => [
+  selectField("dtype", { label: "Precision",
+    choices: [["", "default"], "bf16", "fp16", "fp8", "tf32", "fp32"] }),
+  selectField("attention-backend", { label: "Attention", choices: [["", "default"], "fused", "unfused"] }),
+  countField("mtp-num-layers", { label: "MTP layers", placeholder: "0", isLinear: true }),
+  textField("routing-imbalance", { label: "Routing imbalance", placeholder: "1",
+    title: "Tokens on the busiest expert-parallel rank, over the mean" }),
+];
+
+export const zeroField = (blank) =>
+  selectField("zero-stage", { label: "ZeRO stage",
+    choices: [["", blank], ...["none", "optimizer", "gradients", "weights"]
+      .map((sharded, stage) => [stage, `${stage}: ${sharded}`])] });
+
+export const gpuChoices = (site) =>
+  site.gpus.map((gpu) => [gpu.name, `${gpu.name} (${bytes(gpu.memory_bytes)})`]);
+
+/** `other` is a pair for a last choice, which brings up other fields in place of --gpu. */
+export function gpuField(site, other) {
+  return selectField("gpu", {
+    label: "GPU",
+    width: 6,
+    choices: [...(site.runs.length > 0 ? [["", "As measured"]] : []), ...gpuChoices(site), other],
+    toOption: (name) => (name === other[0] ? undefined : name),
+  });
+}
+
+export function profilesField(site) {
+  const field = checkField("profiles", { label: `Use ${site.profiles.join(", ")}` });
+  return site.profiles.length > 0 && { ...field, options: () => ({ profiles: field.control.checked }) };
+}
+
+/** "TP 2, PP 4, DP 8", of an answer or a plan. */
+export const degreesText = (plan) =>
+  ["tp", "pp", "vpp", "dp", "cp", "ep", "etp"]
+    .filter((name) => (name === "etp" ? plan.etp !== plan.tp : plan[name] > 1 || name === "dp"))
+    .map((name) => `${name.toUpperCase()} ${plan[name]}`).join(", ");

@@ -1,0 +1,61 @@
+import { checkField, checksField, countField, selectField, sizeField, textField } from "./fields.js";
+import { Form } from "./form.js";
+import {
+  batchFields, degreeFields, gpuField, profilesField, settingFields, zeroField,
+} from "./job_fields.js";
+import { modelField } from "./model_field.js";
+
+const recomputes = (granularity) => (settings) => settings["recompute-granularity"] === granularity;
+
+const recomputeFields = (site) => [
+  selectField("recompute-granularity", { label: "Recompute", width: 2,
+    choices: [["", "none"], "selective", "full"] }),
+  selectField("recompute-method", { label: "Method", width: 2, when: recomputes("full"),
+    choices: ["uniform", "block"] }),
+  countField("recompute-num-layers", { label: "Layers", width: 2, when: recomputes("full"), fallback: "1",
+    isLinear: true }),
+  checksField("recompute-modules", { label: "Modules", when: recomputes("selective"), fallback: "core_attn",
+    choices: site.recompute_modules }),
+];
+
+const splitFields = () => [
+  countField("decoder-first-pipeline-num-layers", { label: "First-stage layers", placeholder: "even",
+    isLinear: true }),
+  countField("decoder-last-pipeline-num-layers", { label: "Last-stage layers", placeholder: "even",
+    isLinear: true }),
+  checkField("account-for-embedding-in-pipeline-split", { label: "The embedding counts as a layer" }),
+  checkField("account-for-loss-in-pipeline-split", { label: "The loss counts as a layer" }),
+  textField("pipeline-model-parallel-layout", { label: "Layout string", width: 6,
+    placeholder: "such as Et|(tt|)*30L", title: "E embedding, t layer, m MTP layer, L loss, | next stage" }),
+];
+
+export const memoryForm = (site) => new Form("Memory settings", [
+  { title: "Job", fields: [
+    modelField(site),
+    gpuField(site, ["other", "Another size"]),
+    sizeField("gpu-memory", { label: "GPU memory (GiB)", width: 6, when: ({ gpu }) => gpu === "other" }),
+    profilesField(site),
+    countField("gpus", { label: "Total GPUs", placeholder: "fewest" }),
+    countField("micro-batch-size", { label: "Micro-batch", placeholder: "1" }),
+    batchFields("fills the pipeline"),
+  ].flat() },
+  { title: "Parallelism", fields: [
+    ...degreeFields((name) => (name === "etp" ? "as TP" : "1")),
+    checkField("no-distributed-optimizer", { label: "Distributed optimizer", isInverted: true }),
+  ] },
+  { title: "Recompute and overhead", fields: [
+    ...recomputeFields(site),
+    sizeField("overhead", { label: "Overhead on each GPU (GiB)", width: 6,
+      placeholder: "4, plus kernels' buffers",
+      title: "The CUDA context, NCCL, and all else that is neither state nor activations" }),
+  ] },
+  { title: "Split of the layers", fields: splitFields() },
+  { title: "More", isFolded: true, fields: [
+    ...settingFields(),
+    zeroField("default"),
+    checkField("no-sequence-parallel", { label: "Sequence parallelism", isInverted: true }),
+    checkField("use-precision-aware-optimizer", { label: "Precision-aware optimizer" }),
+    checkField("fp8-param-gather", { label: "Keep weights in fp8 only" }),
+    checkField("cross-entropy-loss-fusion", { label: "Fused loss" }),
+  ] },
+]);

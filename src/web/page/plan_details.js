@@ -1,0 +1,65 @@
+// The cards of one plan.
+
+import { legend } from "./bars.js";
+import { copyable } from "./copy.js";
+import { card, el, figures, hint, table } from "./dom.js";
+import { bytes, percent, seconds, shellWord } from "./format.js";
+
+const partName = (key) =>
+  key.replace(/_seconds$/, "").replaceAll("_", " ").replace(/^(tp|cp|.)/, (start) => start.toUpperCase());
+
+export function breakdown(plan) {
+  const parts = Object.entries(plan.breakdown).filter(([, time]) => time > 0).map(([key, time]) =>
+    ({ name: partName(key), time, hidden: Math.max((plan.total_communication?.[key] ?? 0) - time, 0) }));
+  const longest = Math.max(...parts.map((part) => part.time + part.hidden));
+  const segment = (kind, time, words) => el("span", { class: `segment ${kind}`,
+    title: `${seconds(time)} ${words}`, style: { width: `${(100 * time) / longest}%` } });
+  return [
+    table("Where the time goes", [
+      { title: "Part", isText: true, cell: (part) => part.name },
+      { title: "Time", cell: (part) => seconds(part.time) },
+      { title: "Share", cell: (part) => percent(part.time / plan.step_seconds) },
+      { title: el("span", { class: "unseen" }, "Bar"), isText: true,
+        cell: (part) => part.hidden >= 0 && el("span", { class: "bar small" },
+          segment("blue", part.time, "adds to the step"),
+          part.hidden > 0 && segment("hatched", part.hidden, "more is hidden")) },
+    ], parts, { name: "Step", time: plan.step_seconds }),
+    parts.some((part) => part.hidden > longest / 200) &&
+      legend([["blue", "Adds to the step"], ["hatched", "Hidden behind other work"]]),
+    plan.pp > 1 && hint("On the busiest stage."),
+  ];
+}
+
+export const trustFigures = (plan) => plan.step_low_seconds !== undefined && figures([
+  ["Likely range of the step", `${seconds(plan.step_low_seconds)} to ${seconds(plan.step_high_seconds)}`],
+  ["Measured", percent(plan.measured_share)],
+  ["Estimated from measurements", percent(plan.estimated_share)],
+  ["Assumed from the catalogue", percent(plan.catalogue_share)],
+]);
+
+export function stageCard(plan) {
+  const isCosted = plan.stages[0].stage_seconds !== null;
+  return card("stage-table", `Stages of plan ${plan.rank}`, table("Stages", [
+    { title: "Stage", cell: (row) => row.stage },
+    { title: "Layers", cell: (row) => row.layers },
+    { title: "GPU", isText: true, cell: (row) => row.gpu },
+    { title: "TP", cell: (row) => row.tp },
+    { title: "Replicas", cell: (row) => row.replicas },
+    { title: "Samples each", cell: (row) => row.samples },
+    { title: "Recompute", isText: true, cell: (row) => row.recompute },
+    { title: "Time per micro-batch", shown: isCosted, cell: (row) => seconds(row.stage_seconds) },
+    { title: "Memory", shown: isCosted, cell: (row) => bytes(row.peak_bytes) },
+    { title: "Capacity", cell: (row) => bytes(row.device_memory_bytes) },
+  ], plan.stages));
+}
+
+export function argumentCard(plan, answer) {
+  const needsOneConnection = plan.tp * plan.cp > 1 && !(plan.zero_stage >= 2);
+  return card("arguments", `Megatron-LM arguments for plan ${plan.rank}`,
+    plan.megatron_obstacle ? el("p", {}, `Megatron-LM cannot express it: ${plan.megatron_obstacle}.`) : [
+      copyable("the arguments", plan.megatron_args.map(shellWord).join(" ")),
+      answer.untranslated.length > 0 && hint(`They do not express: ${answer.untranslated.join("; ")}.`),
+      plan.stages && hint("Ranks go in the order of the stages' rows."),
+      needsOneConnection && hint("Before Blackwell, TP and CP also need CUDA_DEVICE_MAX_CONNECTIONS=1."),
+    ]);
+}

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/json.hpp"
+#include "core/options.hpp"
+
+namespace plumbline {
+
+/// A request's body as an object, with `-` for `_` in its keys. Throws InputError.
+Json parse_body(const std::string& text);
+
+/// Removes a key that is no option of the command, and returns its value, or null.
+Json take_key(Json& body, const std::string& key);
+
+/// The options of a request, in its order.
+class RequestOptions {
+ public:
+  /// Every key of `body` must be an option of `command` that is among `allowed`. One whose value is a path is
+  /// refused even then. Throws InputError.
+  RequestOptions(const Command& command, const std::vector<std::string>& allowed, const Json& body);
+
+  bool has(const std::string& name) const;
+  /// For the server's own values, which may be paths. An empty name gives the words that have no option.
+  void prepend(const std::string& name, std::vector<std::string> words);
+
+  Arguments arguments() const;
+  /// What asks the same of the command line, quoted for a shell.
+  std::string command_line() const;
+
+ private:
+  const Command& command_;
+  std::vector<std::pair<std::string, std::vector<std::string>>> given_;
+};
+
+}  // namespace plumbline

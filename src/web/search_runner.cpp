@@ -1,0 +1,183 @@
+#include "web/search_runner.hpp"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+#include "core/clock.hpp"
+#include "core/files.hpp"
+#include "core/program.hpp"
+#include "core/text.hpp"
+
+namespace plumbline {
+namespace {
+
+/// A process that sends a response's three digits of status and its body, and is killed with this object.
+class Worker {
+ public:
+  explicit Worker(const std::function<HttpResponse()>& work) {
+    // A process forked in between would hold this pipe open too.
+    static std::mutex forking;
+    const std::lock_guard lock(forking);
+    std::array<int, 2> ends{};
+    if (pipe(ends.data()) != 0) {
+      throw RunError("cannot start a search: {}", std::strerror(errno));
+    }
+    const pid_t parent = getpid();
+    process_ = fork();
+    if (process_ == 0) {
+      work_and_exit(work, parent, ends[1]);
+    }
+    const int error = errno;
+    close(ends[1]);
+    pipe_ = ends[0];
+    if (process_ < 0) {
+      close(pipe_);
+      throw RunError("cannot start a search: {}", std::strerror(error));
+    }
+  }
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() {
+    kill(process_, SIGKILL);
+    waitpid(process_, nullptr, 0);
+    close(pipe_);
+  }
+
+  /// Waits a moment for more, and says whether the process has ended.
+  bool receive() {
+    constexpr int wait_milliseconds = 20;
+    pollfd wanted{pipe_, POLLIN};
+    if (poll(&wanted, 1, wait_milliseconds) <= 0) {
+      return false;
+    }
+    std::array<char, 1 << 16> buffer;
+    const ssize_t count = read(pipe_, buffer.data(), buffer.size());
+    received_.append(buffer.data(), std::max<ssize_t>(count, 0));
+    return count == 0 || (count < 0 && errno != EINTR);
+  }
+
+  HttpResponse response() const {
+    if (!received_.ends_with(end_mark)) {
+      throw RunError("the search was ended from outside, perhaps for want of memory; fix more options");
+    }
+    return {static_cast<HttpStatus>(to_integer(received_.substr(0, 3)).value()),
+            received_.substr(3, received_.size() - 4)};
+  }
+
+ private:
+  /// No JSON text holds it.
+  static constexpr char end_mark = '\0';
+
+  [[noreturn]] static void work_and_exit(const std::function<HttpResponse()>& work, pid_t parent,
+                                         int output) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() == parent) {
+      HttpResponse response;
+      try {
+        response = work();
+      } catch (const std::exception&) {
+        response = error_response(HttpStatus::failed, current_error().what());
+      }
+      write_all(output, std::to_string(static_cast<int>(response.status)) + response.body + end_mark);
+    }
+    _exit(0);
+  }
+
+  pid_t process_ = -1;
+  int pipe_ = -1;
+  std::string received_;
+};
+
+HttpResponse replaced_response() {
+  return error_response(HttpStatus::conflict, "a newer request of the same series took this one's place");
+}
+
+}  // namespace
+
+/// One call's place among those that wait and run.
+class SearchRunner::Ticket {
+ public:
+  Ticket(SearchRunner& runner, std::string series) : runner_(runner), series_(std::move(series)) {
+    const std::lock_guard lock(runner_.mutex_);
+    number_ = ++runner_.tickets_;
+    is_admitted_ = ++runner_.admitted_ <= runner_.limits_.admitted;
+    if (is_admitted_ && !series_.empty()) {
+      runner_.newest_[series_] = number_;
+      runner_.changed_.notify_all();
+    }
+  }
+  Ticket(const Ticket&) = delete;
+  Ticket& operator=(const Ticket&) = delete;
+  ~Ticket() {
+    const std::lock_guard lock(runner_.mutex_);
+    --runner_.admitted_;
+    runner_.running_ -= is_running_ ? 1 : 0;
+    if (is_newest()) {
+      runner_.newest_.erase(series_);
+    }
+    runner_.changed_.notify_all();
+  }
+
+  bool is_admitted() const { return is_admitted_; }
+
+  /// False if it was replaced first.
+  bool await_turn() {
+    std::unique_lock lock(runner_.mutex_);
+    runner_.changed_.wait(lock, [&] { return !is_newest() || runner_.running_ < runner_.limits_.running; });
+    is_running_ = is_newest();
+    runner_.running_ += is_running_ ? 1 : 0;
+    return is_running_;
+  }
+
+  bool is_replaced() const {
+    const std::lock_guard lock(runner_.mutex_);
+    return !is_newest();
+  }
+
+ private:
+  bool is_newest() const {
+    const auto newest = runner_.newest_.find(series_);
+    return series_.empty() || (newest != runner_.newest_.end() && newest->second == number_);
+  }
+
+  SearchRunner& runner_;
+  std::string series_;
+  int64_t number_ = 0;
+  bool is_admitted_ = false;
+  bool is_running_ = false;
+};
+
+HttpResponse SearchRunner::run(const std::string& series, const std::function<HttpResponse()>& work) {
+  Ticket ticket(*this, series);
+  if (!ticket.is_admitted()) {
+    return error_response(HttpStatus::busy, fmt::format("{} searches are running or waiting; try again soon",
+                                                        limits_.admitted));
+  }
+  if (!ticket.await_turn()) {
+    return replaced_response();
+  }
+  const Stopwatch watch;
+  Worker worker(work);
+  while (!worker.receive()) {
+    if (ticket.is_replaced()) {
+      return replaced_response();
+    }
+    if (watch.seconds() > limits_.deadline_seconds) {
+      return error_response(
+          HttpStatus::timed_out,
+          fmt::format("there was no answer after {:g} s; hold more options fixed, use the command line, or "
+                      "start `planner serve` with a higher --time-limit",
+                      limits_.deadline_seconds));
+    }
+  }
+  return worker.response();
+}
+
+}  // namespace plumbline

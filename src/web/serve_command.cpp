@@ -1,0 +1,138 @@
+#include "web/serve_command.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <filesystem>
+
+#include "core/program.hpp"
+#include "core/text.hpp"
+#include "planner/command_options.hpp"
+#include "planner/gpus_command.hpp"
+#include "planner/runs.hpp"
+#include "web/http_server.hpp"
+#include "web/planner_site.hpp"
+
+namespace plumbline {
+namespace {
+
+constexpr int usual_port = 8642;
+
+Command serve_command() {
+  constexpr OptionKind value = OptionKind::value;
+  return {.name = "planner serve",
+          .summary =
+              "Serves the planner's web page, and prints its address on the first line. Whoever has that "
+              "address, with its token, can use the page. Ctrl-C stops it.",
+          .options = {{"profiles", OptionKind::list, "FILE.h5",
+                       "Offer these measurements to plan from (default: run.h5, if it is there)"},
+                      run_option(),
+                      catalogue_option(),
+                      {"port", value, "N",
+                       fmt::format("0 picks a free one (default: {}, or a free one if that is taken)",
+                                   usual_port)},
+                      {"host", value, "ADDRESS", "Listen there; 0.0.0.0 is everywhere (default: 127.0.0.1)"},
+                      {"allow-host", OptionKind::repeated, "NAME",
+                       "Another name that browsers reach the server by, such as a proxy's; may be repeated"},
+                      {"time-limit", value, "SECONDS", "The most that one search may take (default: 10)"}},
+          .examples = {"planner serve", "planner serve --profiles run.h5 --port 0"}};
+}
+
+std::string machine_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return lower_case(name.data());
+}
+
+bool is_everywhere(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
+
+Guard read_guard(const Arguments& arguments, const std::string& host) {
+  Guard guard{.token = random_name(), .host_names = {host}, .takes_addresses = !is_loopback(host)};
+  if (is_everywhere(host)) {
+    guard.host_names.push_back(machine_name());
+  }
+  for (const std::string& name : arguments.texts("allow-host")) {
+    if (name.empty() || name.find_first_of(":/") != std::string::npos) {
+      throw InputError("--allow-host takes a name alone, such as login.example.org, not '{}'", name);
+    }
+    guard.host_names.push_back(lower_case(name));
+    guard.proxy_names.push_back(lower_case(name));
+  }
+  return guard;
+}
+
+ServedProfiles read_served_profiles(const Arguments& arguments, std::vector<std::string>& warnings) {
+  ServedProfiles served{arguments.texts("profiles"), arguments.texts("run")};
+  if (std::error_code ignored;
+      served.files.empty() && std::filesystem::exists(default_profile_name, ignored)) {
+    served.files.emplace_back(default_profile_name);
+  }
+  Profile profile = load_runs(served.files, served.run_ids);
+  warnings = std::move(profile.warnings);
+  served.runs = std::move(profile.runs);
+  return served;
+}
+
+int listen_on(HttpServer& server, const std::string& host, std::optional<int64_t> wanted_port) {
+  std::optional<int> port = server.listen(host, static_cast<int>(wanted_port.value_or(usual_port)));
+  if (!port && !wanted_port) {
+    port = server.listen(host, 0);
+  }
+  if (!port && wanted_port > 0) {
+    throw RunError("cannot listen on port {} of {}; it may be taken, and --port 0 picks a free one",
+                   *wanted_port, host);
+  }
+  if (!port) {
+    throw InputError("cannot listen on {}; give --host an address of this machine", host);
+  }
+  return *port;
+}
+
+void announce(const std::string& host, int port, const std::string& token, const ServedProfiles& profiles) {
+  const bool is_ipv6 = host.find(':') != std::string::npos;
+  const std::string name = is_everywhere(host) ? machine_name() : is_ipv6 ? "[" + host + "]" : host;
+  print_answer(fmt::format("http://{}:{}/?token={}\n", name, port, token));
+  print_note("planner: open that address in a browser; Ctrl-C stops the server");
+  if (!profiles.files.empty()) {
+    print_note(fmt::format("planner: it plans from {} of {}", counted(std::ssize(profiles.runs), "run"),
+                           join(profiles.files, ", ")));
+  }
+  if (is_loopback(host)) {
+    print_note(fmt::format("planner: from another machine, first run: ssh -N -L {0}:{1}:{0} {2}", port, name,
+                           machine_name()));
+  } else {
+    print_warnings({"other machines can connect, and nothing is encrypted; an SSH tunnel is safer"});
+  }
+}
+
+}  // namespace
+
+ExitStatus run_serve(const std::vector<std::string>& words) {
+  const Command command = serve_command();
+  const Arguments arguments = parse_arguments(command, words);
+  if (answered_help_or_version(command, arguments)) {
+    return ExitStatus::done;
+  }
+  const std::string host = lower_case(arguments.text("host").value_or("127.0.0.1"));
+  if (host.empty()) {
+    throw InputError("--host needs an address, such as 127.0.0.1");
+  }
+  const std::optional<int64_t> wanted_port = arguments.integer("port", 0, 65535);
+  read_catalogue_option(arguments);
+  std::vector<std::string> warnings;
+  SiteSettings settings{read_guard(arguments, host), read_served_profiles(arguments, warnings)};
+  settings.search_seconds = arguments.seconds("time-limit").value_or(settings.search_seconds);
+  PlannerSite site(std::move(settings));
+  HttpServer server(site);
+  const int port = listen_on(server, host, wanted_port);
+  // There is nothing to save, and the searches' processes end with this one.
+  for (const int stop : {SIGINT, SIGTERM}) {
+    std::signal(stop, [](int) { _exit(0); });
+  }
+  announce(host, port, site.settings().guard.token, site.settings().profiles);
+  print_warnings(warnings);
+  server.serve();
+}
+
+}  // namespace plumbline

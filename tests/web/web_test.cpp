@@ -1,0 +1,131 @@
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "planner/memory.hpp"
+#include "planner/plan_command.hpp"
+#include "support/errors.hpp"
+#include "web/guard.hpp"
+#include "web/job_inputs.hpp"
+#include "web/search_runner.hpp"
+
+namespace plumbline {
+namespace {
+
+HttpStatus status_for(const Guard& guard, const std::string& host,
+                      const std::optional<std::string>& origin = std::nullopt) {
+  const auto refusal = guard.refusal({"GET", "/api/models", {{"token", guard.token}}, host, origin});
+  return refusal ? refusal->status : HttpStatus::ok;
+}
+
+TEST(Guard, TakesOnlyItsOwnNamesAsTheHost) {
+  const Guard guard{"secret", {"login1"}};
+  for (const char* host : {"localhost", "LocalHost:9000", "127.0.0.1:80", "[::1]", "[::1]:80", "login1:80"}) {
+    EXPECT_EQ(status_for(guard, host), HttpStatus::ok) << host;
+  }
+  for (const char* host : {"", "other.example", "localhost.example:80", "127.0.0.1.example", "192.0.2.1:80",
+                           "localhost:80@other.example", "login1.example", "[::2]:80"}) {
+    EXPECT_EQ(status_for(guard, host), HttpStatus::forbidden) << host;
+  }
+}
+
+TEST(Guard, TakesAnyAddressButNoOtherNameWhenItListensWidely) {
+  const Guard guard{.token = "secret", .takes_addresses = true};
+  EXPECT_EQ(status_for(guard, "192.0.2.1:80"), HttpStatus::ok);
+  EXPECT_EQ(status_for(guard, "[2001:db8::1]:80"), HttpStatus::ok);
+  EXPECT_EQ(status_for(guard, "192.0.2.1.example"), HttpStatus::forbidden);
+}
+
+TEST(Guard, TakesOnlyTheHostOrAProxyAsTheOrigin) {
+  const Guard guard{.token = "secret", .proxy_names = {"proxy.example"}};
+  for (const char* origin : {"http://localhost:80", "https://proxy.example"}) {
+    EXPECT_EQ(status_for(guard, "localhost:80", origin), HttpStatus::ok) << origin;
+  }
+  for (const char* origin :
+       {"", "null", "http://localhost:81", "http://other.example", "ftp://localhost:80"}) {
+    EXPECT_EQ(status_for(guard, "localhost:80", origin), HttpStatus::forbidden) << origin;
+  }
+}
+
+TEST(JobInputs, RefusesEveryOptionThatTakesAPath) {
+  const ServedProfiles none;
+  int refused = 0;
+  for (const Command& command : {memory_command(), search_command(), predict_command()}) {
+    for (const Option& option : command.options) {
+      // A cluster's value is the file's contents.
+      if (option.value_name.find("FILE") != std::string::npos && option.name != "cluster") {
+        const std::string message =
+            error_message([&] { JobInputs(command, {{option.name, "a.json"}}, none); });
+        EXPECT_TRUE(message.starts_with("--" + option.name)) << option.name << ": " << message;
+        ++refused;
+      }
+    }
+  }
+  EXPECT_GE(refused, 20);
+}
+
+HttpResponse endless() {
+  while (true) {
+    pause();
+  }
+}
+
+TEST(SearchRunner, ReturnsALongAnswerWhole) {
+  SearchRunner runner({1, 1, 60});
+  const std::string body(3'000'000, 'x');
+  const HttpResponse response = runner.run("", [&] { return HttpResponse{HttpStatus::bad_request, body}; });
+  EXPECT_EQ(response.status, HttpStatus::bad_request);
+  EXPECT_TRUE(response.body == body);
+}
+
+TEST(SearchRunner, EndsWorkThatNeverReturnsAndGoesOn) {
+  SearchRunner runner({1, 1, 0.05});
+  EXPECT_EQ(runner.run("a", endless).status, HttpStatus::timed_out);
+  EXPECT_EQ(runner.run("a", endless).status, HttpStatus::timed_out);
+}
+
+TEST(SearchRunner, OutlivesWorkThatIsKilled) {
+  SearchRunner runner({1, 1, 60});
+  const auto killed = [] {
+    raise(SIGKILL);
+    return HttpResponse();
+  };
+  EXPECT_NE(error_message<RunError>([&] { runner.run("", killed); }).find("ended from outside"),
+            std::string::npos);
+  EXPECT_EQ(runner.run("", [] { return HttpResponse{.body = "1"}; }).body, "1");
+}
+
+/// Returns once endless work of this series runs.
+std::future<HttpResponse> start_endless(SearchRunner& runner, const std::string& series) {
+  std::array<int, 2> ends{};
+  EXPECT_EQ(pipe(ends.data()), 0);
+  auto response = std::async(std::launch::async, [&runner, series, ends] {
+    return runner.run(series, [&] { return write(ends[1], "x", 1) == 1 ? endless() : HttpResponse(); });
+  });
+  char started = 0;
+  EXPECT_EQ(read(ends[0], &started, 1), 1);
+  close(ends[0]);
+  close(ends[1]);
+  return response;
+}
+
+TEST(SearchRunner, ANewerCallEndsOnlyItsOwnSeries) {
+  SearchRunner runner({2, 3, 60});
+  auto first = start_endless(runner, "a");
+  EXPECT_EQ(runner.run("b", [] { return HttpResponse(); }).status, HttpStatus::ok);
+  EXPECT_EQ(first.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
+  EXPECT_EQ(runner.run("a", [] { return HttpResponse(); }).status, HttpStatus::ok);
+  EXPECT_EQ(first.get().status, HttpStatus::conflict);
+}
+
+TEST(SearchRunner, RefusesMoreCallsThanItAdmits) {
+  SearchRunner runner({1, 1, 1});
+  auto first = start_endless(runner, "");
+  EXPECT_EQ(runner.run("", [] { return HttpResponse(); }).status, HttpStatus::busy);
+}
+
+}  // namespace
+}  // namespace plumbline
