@@ -96,6 +96,8 @@ Report to_report(const FitResult& result);
 Command fit_command();
 /// Takes only --gpu-memory or --gpu for the GPUs, and opens nothing. Throws InputError.
 FitRequest read_fit_request(const Arguments& arguments);
+/// Of options that may not mean what their user thinks.
+void add_command_line_warnings(const Arguments& arguments, FitResult& result);
 ExitStatus run_fit(const std::vector<std::string>& words);
 
 }  // namespace plumbline

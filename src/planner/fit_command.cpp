@@ -91,6 +91,8 @@ FoundGpus find_gpus(const Arguments& arguments, GpuLibrary library) {
   return local_gpus();
 }
 
+}  // namespace
+
 void add_command_line_warnings(const Arguments& arguments, FitResult& result) {
   for (const char* name : {"margin", "overhead"}) {
     if (const int64_t bytes = read_bytes(arguments, name).value_or(0); bytes > 0 && bytes < mebibyte) {
@@ -105,8 +107,6 @@ void add_command_line_warnings(const Arguments& arguments, FitResult& result) {
         "programs");
   }
 }
-
-}  // namespace
 
 Command fit_command() {
   return {

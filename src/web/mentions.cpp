@@ -38,7 +38,9 @@ std::vector<Term> terms_in_words() {
                           {"arithmetic", "dtype"},
                           {"no model", "model"},
                           {"model.json", "config"},
-                          {"cluster.json", "cluster"}};
+                          {"cluster.json", "cluster"},
+                          {"the GPU", "gpu"},
+                          {"flash attention", "flash-attn"}};
   for (const char* words : {"last-stage", "last stages", "end stage", "end stages"}) {
     terms.push_back({words, "decoder-first-pipeline-num-layers"});
     terms.push_back({words, "decoder-last-pipeline-num-layers"});

@@ -4,6 +4,7 @@
 
 #include "core/program.hpp"
 #include "core/units.hpp"
+#include "planner/fit.hpp"
 #include "planner/gpus_command.hpp"
 #include "planner/memory.hpp"
 #include "planner/models.hpp"
@@ -18,6 +19,8 @@ namespace plumbline {
 namespace {
 
 constexpr int64_t most_json_bytes = mebibyte;
+constexpr int64_t most_header_bytes = 64 * mebibyte;
+constexpr int64_t most_stored_bytes = 256 * mebibyte;
 constexpr int64_t most_listed_plans = 100;
 
 /// Some threads are left for the page and for quick answers. The deadline leaves a search time to find its
@@ -65,7 +68,9 @@ PlannerSite::PlannerSite(SiteSettings settings)
       memory_command_(memory_command()),
       search_command_(search_command()),
       predict_command_(predict_command()),
-      runner_(runner_limits(settings_.search_seconds)) {
+      fit_command_(fit_command()),
+      runner_(runner_limits(settings_.search_seconds)),
+      headers_(most_stored_bytes) {
   const auto get = [&](const std::string& path, std::function<HttpResponse(HttpRequest&)> answer) {
     routes_[path] = {"GET", std::move(answer)};
   };
@@ -88,6 +93,9 @@ PlannerSite::PlannerSite(SiteSettings settings)
   post("/api/memory", memory_command_, &PlannerSite::memory);
   post("/api/search", search_command_, &PlannerSite::search);
   post("/api/predict", predict_command_, &PlannerSite::prediction);
+  post("/api/fit", fit_command_, &PlannerSite::fit);
+  routes_["/api/gguf"] = {"POST", std::bind_front(&PlannerSite::keep_header, this), nullptr,
+                          most_header_bytes};
 }
 
 const PlannerSite::Route* PlannerSite::find_route(const std::string& path) const {
@@ -161,7 +169,8 @@ HttpResponse PlannerSite::description() const {
                         {"frameworks", framework_names},
                         {"recompute_modules", module_names},
                         {"time_limit_seconds", settings_.search_seconds},
-                        {"most_request_bytes", most_json_bytes}});
+                        {"most_request_bytes", most_json_bytes},
+                        {"most_header_bytes", most_header_bytes}});
 }
 
 HttpResponse PlannerSite::memory(const HttpRequest& request) const {
@@ -188,6 +197,15 @@ HttpResponse PlannerSite::prediction(const HttpRequest& request) {
     return or_refusal(&predict_command_,
                       [&] { return plan_response(answer_prediction(arguments, inputs), inputs); });
   });
+}
+
+HttpResponse PlannerSite::keep_header(HttpRequest& request) {
+  const std::string name = request.parameter("name");
+  return json_response({{"id", headers_.add({name.empty() ? "model.gguf" : name, std::move(request.body)})}});
+}
+
+HttpResponse PlannerSite::fit(const HttpRequest& request) {
+  return json_response(answer_fit(fit_command_, parse_body(request.body), headers_));
 }
 
 }  // namespace plumbline

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "web/fit_route.hpp"
 #include "web/guard.hpp"
 #include "web/job_inputs.hpp"
 #include "web/search_runner.hpp"
@@ -45,12 +46,16 @@ class PlannerSite : public Site {
   HttpResponse memory(const HttpRequest& request) const;
   HttpResponse search(const HttpRequest& request);
   HttpResponse prediction(const HttpRequest& request);
+  HttpResponse keep_header(HttpRequest& request);
+  HttpResponse fit(const HttpRequest& request);
 
   SiteSettings settings_;
   Command memory_command_;
   Command search_command_;
   Command predict_command_;
+  Command fit_command_;
   SearchRunner runner_;
+  HeaderStore headers_;
   /// One that ends in a slash, but for the root, stands for every name in it.
   std::map<std::string, Route> routes_;
 };

@@ -87,6 +87,7 @@ def test_a_large_body_is_refused_however_it_is_sent(server):
     largest = b"{}".ljust(MIB)
     assert server.send("/api/memory", largest).status == 200
     assert server.send("/api/memory", largest + b" ").status == 413
+    assert server.send("/api/gguf", largest * 64 + b" ").status == 413
     assert server.send("/api/memory", iter([largest, b" "])).status == 413
     assert (
         server.send("/api/memory", gzip.compress(largest * 8), headers={"Content-Encoding": "gzip"}).status

@@ -5,14 +5,12 @@ import shlex
 
 import pytest
 from apps.conftest import TINY_GPT2
+from gguf_file import write_gguf
 from screen import NO_BROWSER, command_of, fill, joined, printed_rows, rows, settle, visit
 from served import CLUSTER, MARKUP
 
 expect = pytest.importorskip("playwright.sync_api", reason=NO_BROWSER).expect
 
-RANK_COLUMNS = (
-    "Rank Layers Parameters Weights Gradients Optimizer Activations Overhead Total Headroom".split()
-)
 SMALL_SEARCH = "plan?model=llama-3.1-8b&gpu=A100-40GB&gpus=16&seq-length=8192"
 
 
@@ -23,7 +21,7 @@ def text_of(server, command, status=0):
 def check_memory(server, view, options, status=0):
     """Against a command line of the test's own, and against the one that the page offers."""
     command = f"planner memory {options} --detail"
-    shown = [joined(row, *RANK_COLUMNS) for row in rows(view, "Every rank")]
+    shown = [joined(row, *(name for name in row if name != "Margin")) for row in rows(view, "Every rank")]
     assert shown == printed_rows(text_of(server, command, status), "rank layers")
     answer = server.printed(command, status)
     assert server.printed(command_of(view), status) == answer
@@ -174,7 +172,8 @@ def test_the_history_keeps_restores_deletes_and_clears(page, server):
 def test_plans_are_the_command_lines_and_a_link_brings_back_the_chosen_one(page, server):
     view = visit(page, server, SMALL_SEARCH)
     fill(view, {"Global batch": 64, "PP": 4})
-    command = "planner --model llama-3.1-8b --gpu A100-40GB --gpus 16 --seq-length 8192 --global-batch-size 64 --pp 4"
+    job = "--model llama-3.1-8b --gpu A100-40GB --gpus 16 --seq-length 8192"
+    command = f"planner {job} --global-batch-size 64 --pp 4"
     assert [joined(row) for row in rows(view, "Plans")] == printed_rows(text_of(server, command), "# TP")
     plans = server.printed(command)["plans"]
     assert server.printed(command_of(view))["plans"] == plans
@@ -226,6 +225,61 @@ def test_the_plan_starts_from_the_profile_whose_notes_stay_text(page, profiled_s
     for row, line in zip(rows(view, "Plans"), printed_rows(text, "# TP"), strict=True):
         assert joined(row, "Step", "Tokens/s").replace("µ", "u") in line
     expect(view.locator(".notes")).to_contain_text(MARKUP)
+
+
+def pick(view, *files):
+    """Returns what was sent of each."""
+    sent = []
+
+    def record(route):
+        sent.append(route.request.post_data_buffer)
+        route.continue_()
+
+    view.page.route("**/api/gguf?*", record)
+    with view.page.expect_response("**/api/fit?*"):
+        view.locator("[name=gguf-file]").set_input_files(files)
+    view.page.unroute("**/api/gguf?*")
+    settle(view.page)
+    return sent
+
+
+def test_fit_shows_the_command_lines_layers_and_sends_only_the_header(page, server):
+    folder = server.programs.folder
+    view = visit(page, server, "fit")
+    header = write_gguf(folder / "small.gguf", name=MARKUP)
+    assert pick(view, folder / "small.gguf") == [header]
+    fill(view, {"Free on each GPU (GiB)": "1.5, 1.25", "Context (tokens)": 2048})
+    fill(view, {"Experts may stay on the host": False})
+    page.reload()
+    command = "planner fit small.gguf --gpu-memory 1.5G,1.25G --context 2048 --no-cpu-moe"
+    answer = server.printed(command)
+    assert server.printed(command_of(settle(page))) == answer
+    assert min(answer["split"]) > 0 and answer["layers"] < 9
+    drawn = [holder.locator(".layer").count() for holder in view.locator(".holder").all()]
+    assert drawn == [9 - answer["layers"], *answer["split"]]
+    for row, line in zip(
+        rows(view, "Devices"), printed_rows(text_of(server, command), "device"), strict=True
+    ):
+        assert joined(row).replace("Host", "host").replace(" –", "") == line.replace(" -", "")
+    expect(view.locator(".figures")).to_contain_text(MARKUP)
+
+
+def test_fit_finds_the_end_of_every_kind_of_header_and_explains_other_files(page, server):
+    folder = server.programs.folder
+    view = visit(page, server, "fit?gpu=RTX4090&copies=2")
+    for version, order in [(1, "<"), (3, ">")]:
+        header = write_gguf(folder / "old.gguf", version, order)
+        assert pick(view, folder / "old.gguf") == [header]
+    shards = [folder / f"m-0000{number}-of-00002.gguf" for number in (1, 2)]
+    headers = [write_gguf(file, shard=index) for index, file in enumerate(shards)]
+    assert pick(view, *shards) == headers
+    expect(view.locator(".verdict")).to_contain_text("All 9 layers fit")
+    assert command_of(view).endswith("--gpu RTX4090,RTX4090")
+    pick(view, shards[0])
+    expect(view.locator(".message")).to_contain_text("shard")
+    (folder / "zeros.gguf").write_bytes(bytes(100_000))
+    assert [len(sent) < 2000 for sent in pick(view, folder / "zeros.gguf")] == [True]
+    expect(view.locator(".message")).to_contain_text("zeros.gguf")
 
 
 @pytest.mark.parametrize("link", ["memory", SMALL_SEARCH])

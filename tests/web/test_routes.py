@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from apps.conftest import TINY_GPT2
+from gguf_file import write_gguf
 from served import CLUSTER, MIXED_JOB, Server
 
 ADDED = {"command", "warnings", "text", "timeline", "layout_options"}
@@ -121,6 +122,20 @@ def test_a_mixed_cluster_is_the_command_lines(server):
         assert set(check_timeline(plan)) == {plan["micro_batches"] * (1 if is_formula else 2 * plan["vpp"])}
     long = server.ask("predict", MIXED_JOB | {"cluster": CLUSTER, "pp": 2, "global-batch-size": 60000})
     assert set(check_timeline(long)) == {5000}
+
+
+def test_fit_is_the_command_lines_and_opens_no_file(server):
+    header = write_gguf(server.programs.folder / "a b.gguf")
+    sent = json.loads(server.send("/api/gguf?name=a%20b.gguf", header).body)["id"]
+    answer = server.ask("fit", {"gguf": sent, "gpu-memory": "1G,1G", "context": 2048})
+    assert answer["command"] == "planner fit 'a b.gguf' --gpu-memory 1G,1G --context 2048"
+    assert without(answer, ADDED | {"model", "runtime_command"}) == server.printed(answer["command"])
+
+    job = {"gguf": sent, "gpu-memory": "1G"}
+    empty = json.loads(server.send("/api/gguf?name=a%20b.gguf", b"").body)["id"]
+    for change in ({"gguf": empty}, {"gguf": "a b.gguf"}, {"mmproj": "a b.gguf"}, {"profiles": "run.h5"}):
+        server.ask("fit", job | change, status=400)
+    assert server.ask("fit", {"gguf": sent}, status=400)["options"] == ["gpu-memory", "gpu"]
 
 
 def test_the_servers_profile_is_used_unless_it_is_declined(profiled_server):

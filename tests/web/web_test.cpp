@@ -8,6 +8,7 @@
 #include "planner/memory.hpp"
 #include "planner/plan_command.hpp"
 #include "support/errors.hpp"
+#include "web/fit_route.hpp"
 #include "web/guard.hpp"
 #include "web/job_inputs.hpp"
 #include "web/search_runner.hpp"
@@ -65,6 +66,18 @@ TEST(JobInputs, RefusesEveryOptionThatTakesAPath) {
     }
   }
   EXPECT_GE(refused, 20);
+}
+
+TEST(HeaderStore, ForgetsWhatWasUsedLongestAgo) {
+  const std::string bytes(1'000'000, 'x');
+  HeaderStore store(2'500'000);
+  const std::string first = store.add({"first", bytes});
+  const std::string second = store.add({"second", bytes});
+  ASSERT_TRUE(store.find(first));
+  const std::string third = store.add({"third", bytes});
+  EXPECT_FALSE(store.find(second));
+  EXPECT_EQ(store.find(first).value().name, "first");
+  EXPECT_EQ(store.find(third).value().name, "third");
 }
 
 HttpResponse endless() {

@@ -2,13 +2,14 @@ import { readAddress } from "./address.js";
 import { get } from "./api.js";
 import { copyButton } from "./copy.js";
 import { el, fill } from "./dom.js";
+import { FitView } from "./fit_view.js";
 import { MemoryView } from "./memory_view.js";
 import { PlanView } from "./plan_view.js";
 
 const main = document.querySelector("main");
 
 function start(site) {
-  const views = [new MemoryView(site), new PlanView(site)];
+  const views = [new MemoryView(site), new PlanView(site), new FitView(site)];
   const tabs = views.map((view) => el("a", { href: `#${view.name}` }, view.title));
   fill(document.querySelector("nav"), tabs);
   fill(main, views.map((view) => view.element));
