@@ -174,7 +174,9 @@ def test_plans_are_the_command_lines_and_a_link_brings_back_the_chosen_one(page,
     fill(view, {"Global batch": 64, "PP": 4})
     job = "--model llama-3.1-8b --gpu A100-40GB --gpus 16 --seq-length 8192"
     command = f"planner {job} --global-batch-size 64 --pp 4"
-    assert [joined(row) for row in rows(view, "Plans")] == printed_rows(text_of(server, command), "# TP")
+    for row, line in zip(rows(view, "Plans"), printed_rows(text_of(server, command), "# TP"), strict=True):
+        step = row.pop("Step")
+        assert joined(row | {"Tokens/s": f"{step} {row['Tokens/s']}"}) == line
     plans = server.printed(command)["plans"]
     assert server.printed(command_of(view))["plans"] == plans
     expect(view.locator(".scatter .point")).to_have_count(len(plans))
@@ -261,6 +263,9 @@ def test_fit_shows_the_command_lines_layers_and_sends_only_the_header(page, serv
         rows(view, "Devices"), printed_rows(text_of(server, command), "device"), strict=True
     ):
         assert joined(row).replace("Host", "host").replace(" –", "") == line.replace(" -", "")
+    weights, *_, limit = (part.bounding_box() for part in view.locator(".bar").first.locator("> span").all())
+    share = answer["gpus"][0]["weight_bytes"] / (1.5 * 2**30)
+    assert weights["width"] / (limit["x"] - weights["x"]) == pytest.approx(share, abs=0.01)
     expect(view.locator(".figures")).to_contain_text(MARKUP)
 
 

@@ -4,6 +4,7 @@ const token = new URLSearchParams(location.search).get("token");
 
 /** The server ends a search when a newer one of the same series arrives. */
 const series = crypto.getRandomValues(new Uint32Array(2)).join("-");
+const REPLACED = 409;
 
 /** Why there is no answer, and the options that this speaks of. */
 export class Refusal extends Error {
@@ -22,6 +23,10 @@ async function call(route, query, request) {
     answer = await response.json();
   } catch (error) {
     throw new Refusal("the server does not answer; is `planner serve` still running?");
+  }
+  if (response.status === REPLACED && request.signal?.aborted === false) {
+    // It is still wanted, so an older request overtook it on the way.
+    return call(route, query, request);
   }
   if (!response.ok) {
     throw new Refusal(answer.error, answer.options);

@@ -45,7 +45,8 @@ const fitForm = (site) => new Form("Fit settings", [
     checkField("no-cpu-moe", { label: "Experts may stay on the host", isInverted: true, when: isLlamaCpp }),
   ] },
   { title: "More", isFolded: true, fields: [
-    sizeField("margin", { label: "Margin (MiB)", placeholder: "default", title: "Kept free on each GPU" }, "M"),
+    sizeField("margin", { label: "Margin (MiB)", placeholder: "default",
+      title: "Kept free on each GPU" }, "M"),
     sizeField("overhead", { label: "Overhead (GiB)", placeholder: "0",
       title: "Set aside on each GPU, for other programs" }),
     textField("max-layers", { label: "Most layers", placeholder: "all" }),
@@ -58,22 +59,25 @@ const fitForm = (site) => new Form("Fit settings", [
 
 const deviceName = (device) => [device.device, device.name].filter(Boolean).join(", ");
 
-/** llama.cpp leaves the first layers on the host, and deals out the rest in order. Ollama gives only counts. */
+/** llama.cpp leaves the first layers on the host, and deals out the rest in order. Ollama only counts. */
 function layerMap(answer) {
   const isNumbered = answer.runtime === "llama.cpp";
-  const holders = [{ device: "Host", layers: answer.model_layers - answer.layers, isHost: true }, ...answer.gpus];
+  const holders = [{ device: "Host", layers: answer.model_layers - answer.layers, isHost: true },
+    ...answer.gpus];
   let next = 0;
   const cell = (isHost) => {
     const layer = next++;
     const kind = isHost ? "grey" : layer < answer.n_cpu_moe ? "sky" : "blue";
-    return el("span", { class: `layer ${kind}` }, isNumbered && (next === answer.model_layers ? "out" : layer));
+    return el("span", { class: `layer ${kind}` },
+      isNumbered && (next === answer.model_layers ? "out" : layer));
   };
   return [
     legend([["blue", "On a GPU"], answer.n_cpu_moe > 0 && ["sky", "On a GPU, with its experts on the host"],
-      ["grey", "On the host"]].filter(Boolean)),
-    holders.map((holder) => el("div", { class: "holder" },
-      el("span", {}, deviceName(holder), el("small", {}, counted(holder.layers, "layer"))),
-      el("span", { class: "layers" }, Array.from({ length: holder.layers }, () => cell(holder.isHost))))),
+      answer.layers < answer.model_layers && ["grey", "On the host"]].filter(Boolean)),
+    holders.filter((holder) => holder.layers > 0 || !holder.isHost)
+      .map((holder) => el("div", { class: "holder" },
+        el("span", {}, deviceName(holder), el("small", {}, counted(holder.layers, "layer"))),
+        el("span", { class: "layers" }, Array.from({ length: holder.layers }, () => cell(holder.isHost))))),
     hint("The output counts as a layer."),
   ];
 }
@@ -83,7 +87,8 @@ function memoryCard(answer) {
   const column = ([key, , title]) => ({ title, shown: devices.some((device) => device[key] > 0),
     cell: (device) => (device[key] > 0 ? bytes(device[key]) : "–") });
   // Headroom is what is left after the overhead.
-  const capacity = (device) => device.used_bytes + device.headroom_bytes;
+  const capacity = (device) =>
+    (device.free_bytes > 0 ? device.used_bytes + device.headroom_bytes : null);
   return card("devices", "What each device holds",
     barChart({
       rows: devices.map((device) => ({ ...device, capacity: capacity(device),
@@ -94,8 +99,8 @@ function memoryCard(answer) {
     table("Devices", [
       { title: "Device", isText: true, cell: deviceName },
       { title: "Layers", cell: (device) => device.layers },
-      ...[...USED, ["used_bytes", "", "Used"], ["free_bytes", "", "Of free"], ["headroom_bytes", "", "Headroom"]]
-        .map(column),
+      ...[...USED, ["used_bytes", "", "Used"], ["free_bytes", "", "Of free"],
+        ["headroom_bytes", "", "Headroom"]].map(column),
     ], devices),
     hint(answer.runtime === "llama.cpp"
       ? `Compute buffers are estimates. Headroom includes a margin of ${bytes(answer.margin_bytes)}.`
@@ -119,8 +124,8 @@ export class FitView extends View {
 
   show(answer, options) {
     if (!answer) {
-      this.say("plain", "Pick a GGUF file,", "or all the shards of one, to see which of its layers fit on which ",
-        "GPU. Only its header is read and sent, so the start of a download will do.");
+      this.say("plain", "Pick a GGUF file,", "or all the shards of one, to see its layers on the GPUs. ",
+        "Only its header is read and sent, so the start of a download will do.");
       return [];
     }
     const isAll = answer.layers === answer.model_layers;
@@ -128,15 +133,16 @@ export class FitView extends View {
     this.say(isAll && !answer.n_cpu_moe ? "good" : answer.layers > 0 || isCapped ? "plain" : "bad",
       `${isAll ? "All" : `${answer.layers} of`} ${answer.model_layers} layers `
         + (isCapped ? "are offloaded, as you ask." : "fit."),
-      answer.n_cpu_moe > 0 && `The experts of the first ${counted(answer.n_cpu_moe, "block")} stay on the host. `,
+      answer.n_cpu_moe > 0 &&
+        `The experts of the first ${counted(answer.n_cpu_moe, "block")} stay on the host. `,
       answer.cautious && "This is a cautious estimate, for an unknown architecture.");
     return [
       card("layer-map", "Where the layers go",
         figures([["Model", [answer.model, answer.architecture].filter(Boolean).join(", ")],
           ["On the GPUs", bytes(answer.vram_bytes)], ["In all", bytes(answer.total_bytes)],
           ["Cache", bytes(answer.kv_bytes)],
-          answer.max_context !== undefined && ["Everything fits up to a context of",
-            answer.max_context === null ? "none" : counted(answer.max_context, "token")],
+          answer.max_context !== undefined && ["Longest context with all on the GPUs",
+            answer.max_context === null ? "there is none" : counted(answer.max_context, "token")],
           answer.trained_context && ["Trained for", `${count(answer.trained_context)} tokens`]]),
         layerMap(answer)),
       memoryCard(answer),

@@ -50,7 +50,8 @@ export function ggufField(site, name, label) {
   return {
     names: [name, `${name}-name`],
     control,
-    box: el("div", { class: "field width-6" }, el("div", { class: "beside" }, control, input, remover), status),
+    box: el("div", { class: "field width-6" },
+      el("div", { class: "beside" }, control, input, remover), status),
     read: () => ({ [name]: chosen.ids, [`${name}-name`]: chosen.ids && chosen.text }),
     write: (settings) => set(settings[name] ?? "", settings[`${name}-name`] ?? ""),
     options: () => (chosen.ids ? { [name]: chosen.ids.split(",") } : {}),

@@ -79,7 +79,8 @@ function tryOf(answer, settings) {
     .map(([name, value]) => (value === "1" && /^(no|use|account|fp8|cross|profiles)/.test(name) ? name
       : `${name} ${value}`));
   const layout = [degreesText(answer), `micro-batch ${answer.micro_batch_size}`,
-    `sequence ${answer.seq_length}`, answer.recompute !== "none" && `recompute ${answer.recompute}`, ...others];
+    `sequence ${answer.seq_length}`, answer.recompute !== "none" && `recompute ${answer.recompute}`,
+    ...others];
   const gpu = settings.gpu && settings.gpu !== "other" ? settings.gpu : "GPU";
   return {
     settings,
@@ -181,8 +182,8 @@ export class MemoryView extends View {
           ["Activations", bytes(fullest.activation_bytes)],
           ["Total with overhead", bytes(fullest.total_bytes)], ["With margin", bytes(answer.needed_bytes)]]),
         chart,
-        hint(`The figures on top are rank ${fullest.pp_rank}'s. Beside a rank are its layers, `,
-          "E for the embedding and L for the loss. The margin is 5% of the tensors."),
+        hint(`The figures on top are rank ${fullest.pp_rank}'s. Beside each rank are its layers `,
+          "(E: embedding, L: loss). The margin is 5% of the tensors."),
         everyRank),
       answer.fits === false && this.remedyCard(answer.remedies, settings),
       modules,

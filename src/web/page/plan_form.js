@@ -19,7 +19,7 @@ export const planForm = (site) => new Form("Plan settings", [
     gpuField(site, ["mixed", "Several types"]),
     clusterField(site, isMixed),
     profilesField(site),
-    countField("gpus", { label: "Total GPUs", width: 2, when: isUniform,
+    countField("gpus", { label: "Total GPUs", width: 2, placeholder: "default", when: isUniform,
       title: "One size, or several to compare, such as 64,128,256" }),
     countField("gpus-per-node", { label: "Per node", width: 2, placeholder: "usual", when: isUniform }),
     textField("node-gbps", { label: "Node Gbit/s", width: 2, placeholder: "usual", when: isUniform,

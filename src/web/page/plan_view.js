@@ -22,6 +22,9 @@ function defaultsFor(site) {
   return { profiles: "1", model: site.runs.some((run) => run.has_model) ? "" : "llama-3.1-8b" };
 }
 
+const recomputeCell = (text) => (text.includes("+") ? el("span", { class: "wrapping" },
+  text.replaceAll("+", " + ")) : text);
+
 function planColumns(plans) {
   const some = (test) => plans.some(test);
   const column = (key, title, shown = true, format = String) => ({
@@ -31,14 +34,14 @@ function planColumns(plans) {
   });
   const unlessOne = (key, title) => column(key, title, some((plan) => plan[key] !== 1));
   return [
+    column("step_seconds", "Step", true, seconds),
     { ...column("gpu_types", "GPUs"), isText: true },
     column("gpus", "GPUs", some((plan) => plan.gpus !== plans[0].gpus && !plan.gpu_types)),
     column("tp", "TP"), column("pp", "PP"), column("dp", "DP"), unlessOne("cp", "CP"), unlessOne("ep", "EP"),
     column("etp", "ETP", some((plan) => plan.ep > 1 || plan.etp !== plan.tp)),
     unlessOne("vpp", "VPP"), column("micro_batch_size", "Micro-batch"),
-    { ...column("recompute", "Recompute"), isText: true },
+    { ...column("recompute", "Recompute", true, recomputeCell), isText: true },
     unlessOne("zero_stage", "ZeRO"),
-    column("step_seconds", "Step", true, seconds),
     column("tokens_per_second", "Tokens/s", true, count),
     column("mfu", "MFU", true, percent),
     column("peak_bytes", "Memory", true, bytes),
@@ -132,7 +135,7 @@ export class PlanView extends View {
       : " Faster plans may exist; see the notes.";
     const isUnmeasured = !options.profiles || best.measured_share + best.estimated_share === 0;
     this.say("good", `${seconds(best.step_seconds)} a step`,
-      `with ${best.gpu_types ?? layoutText(best)}`, answer.sizes && ` on ${counted(best.gpus, "GPU")}`,
+      answer.sizes && `on ${counted(best.gpus, "GPU")} `, `with ${best.gpu_types ?? layoutText(best)}`,
       `: ${count(best.tokens_per_second)} tokens/s.`, answer.cluster && mixingText(answer),
       !answer.optimal && doubt,
       isUnmeasured && " All times come from the catalogue; nothing was measured.");
@@ -183,7 +186,9 @@ export class PlanView extends View {
     const memory = { ...this.form.settings(), "seq-length": answer.seq_length, dtype: answer.data_type };
     const link = !options.cluster &&
       el("a", { href: linkTo("memory", predictionOptions(memory, plan)) }, "See its memory, rank by rank");
-    post("predict", predictionOptions(options, plan))
+    this.prediction?.abort();
+    this.prediction = new AbortController();
+    post("predict", predictionOptions(options, plan), this.prediction.signal)
       .then((prediction) => [timeline(prediction.timeline), el("details", {},
         el("summary", {}, "Predict this plan alone"),
         copyable("the prediction's command", prediction.command))])

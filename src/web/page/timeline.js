@@ -17,7 +17,7 @@ function spanMark(span, pixelsPerSecond, rowHeight) {
   const label = span.category === "steady" ? span.name : microBatch;
   return [
     svg("rect", { class: `${KINDS[span.category][0]}${chunk % 2 === 1 ? " pale" : ""}`, x, y,
-      width: width > 3 ? width - 0.7 : width, height: rowHeight - 2 },
+      width: width > 10 ? width - 1 : width, height: rowHeight - 2 },
     svg("title", {}, `${span.name}: ${seconds(span.seconds)}, from ${seconds(span.start_seconds)}`)),
     label && width > 7 * label.length + 2 &&
       svg("text", { class: "inside", x: x + width / 2, y: y + rowHeight / 2 - 1 }, label),
@@ -58,7 +58,7 @@ export function timeline(spans) {
     el("div", { class: "heading" },
       legend([...kinds.map((kind) => KINDS[kind]), ["idle", "Idle"]]), el("label", {}, "Zoom ", zoom)),
     el("div", { class: "timeline" }, el("div", { class: "stages" }, names), draw(1)),
-    hint("Numbers are micro-batches.",
+    hint("Where there is room, passes show their micro-batch.",
       spans.some((span) => span.name.includes("chunk")) && " Every second chunk is paler.",
       kinds.includes("both") && " A mixed cluster's cost takes each micro-batch's two passes as one."),
   ];
