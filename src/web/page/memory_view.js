@@ -180,7 +180,7 @@ export class MemoryView extends View {
           [counted(answer.gpus, "GPU"), degreesText(answer)],
           ["Weights + gradients + optimizer", bytes(fullest.state_bytes)],
           ["Activations", bytes(fullest.activation_bytes)],
-          ["Total with overhead", bytes(fullest.total_bytes)], ["With margin", bytes(answer.needed_bytes)]]),
+          ["Total", bytes(fullest.total_bytes)], ["With margin", bytes(answer.needed_bytes)]]),
         chart,
         hint(`The figures on top are rank ${fullest.pp_rank}'s. Beside each rank are its layers `,
           "(E: embedding, L: loss). The margin is 5% of the tensors."),
