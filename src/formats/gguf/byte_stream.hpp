@@ -33,6 +33,9 @@ class ByteStream {
     return waiting_.substr(0, count);
   }
 
+  /// What can be had without reading.
+  std::string_view buffered() const { return waiting_; }
+
   /// False if the input ends first.
   bool skip(int64_t count) {
     if (std::ssize(waiting_) < count) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <limits>
 #include <unordered_set>
 
@@ -174,6 +175,26 @@ class HeaderReader {
     }
   }
 
+  /// A tokenizer is most of a header, so the usual kind has a loop of its own. Returns how many it passed.
+  int64_t skip_buffered_strings(int64_t most) {
+    if (length_bytes_ != sizeof(uint64_t) ||
+        file_.is_big_endian != (std::endian::native == std::endian::big)) {
+      return 0;
+    }
+    const std::string_view bytes = stream_.buffered().substr(0, ByteStream::buffer_bytes);
+    size_t passed_bytes = 0;
+    int64_t strings = 0;
+    for (uint64_t length = 0; strings < most && passed_bytes + sizeof length <= bytes.size(); ++strings) {
+      std::memcpy(&length, bytes.data() + passed_bytes, sizeof length);
+      if (length > bytes.size() - passed_bytes - sizeof length) {
+        break;
+      }
+      passed_bytes += sizeof length + length;
+    }
+    skip(static_cast<int64_t>(passed_bytes));
+    return strings;
+  }
+
   void skip_values(GgufType type, int64_t length, int depth) {
     if (width_of(type) > 0) {
       skip(length * width_of(type));
@@ -186,6 +207,7 @@ class HeaderReader {
     for (int64_t index = 0; index < length; ++index) {
       if (type == GgufType::string) {
         skip(count("bytes in a string", most_string_bytes));
+        index += skip_buffered_strings(length - index - 1);
       } else {
         const GgufType inner = read_type();
         skip_values(inner, count("elements", most_array_elements), depth + 1);
