@@ -7,3 +7,6 @@ plumbline_unit_test(layer_profiles_test
 plumbline_unit_test(megatron_test
   SOURCES megatron_reader_test.cpp megatron_writer_test.cpp
   LINKS plumbline_formats)
+plumbline_unit_test(gguf_test
+  SOURCES gguf_test.cpp
+  LINKS plumbline_formats)

@@ -8,3 +8,6 @@ plumbline_unit_test(mixed_test
 plumbline_unit_test(shrink_test
   SOURCES shrink_test.cpp
   LINKS plumbline_model)
+plumbline_unit_test(fit_test
+  SOURCES fit_test.cpp
+  LINKS plumbline_model)
