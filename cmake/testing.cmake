@@ -34,9 +34,13 @@ endfunction()
 # The distribution's own Python is the one that has the packages of `scripts/install-packages test`.
 set(PLUMBLINE_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, h5py, pandas and matplotlib")
 
-# plumbline_python_tests(): a test for each test_*.py of the calling folder.
+# plumbline_python_tests([TOGETHER]): a test for each test_*.py of the calling folder, or one for all of them,
+# which then share their fixtures.
 function(plumbline_python_tests)
   file(GLOB files CONFIGURE_DEPENDS test_*.py)
+  if(TOGETHER IN_LIST ARGN)
+    set(files ${CMAKE_CURRENT_SOURCE_DIR})
+  endif()
   foreach(file IN LISTS files)
     file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/tests ${file})
     add_test(NAME ${name} COMMAND ${PLUMBLINE_TEST_PYTHON} -B -m pytest -q ${file})

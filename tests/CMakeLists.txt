@@ -4,6 +4,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/testing.cmake)
 
 add_subdirectory(support)
 add_subdirectory(scripts)
+add_subdirectory(analysis)
 foreach(layer IN LISTS PLUMBLINE_LAYERS)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
     add_subdirectory(${layer})

@@ -9,6 +9,9 @@ from pathlib import Path
 import h5py
 import pytest
 
+import plumbline
+from plumbline import figures
+
 PROJECT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("PLUMBLINE_BIN", PROJECT / "build/bin"))
 CLUSTER = PROJECT / "scripts/test-cluster"
@@ -140,6 +143,12 @@ def test_a_network_fault_is_named_exactly(cluster, tmp_path, fault, expected):
     timeout = ["--timeout", 12] if "dead" in fault else []
     assert suspects(cluster(tmp_path, [*QUICK, *timeout], fault, status=1)) == [expected]
     assert only_run(tmp_path / "run.h5")[1] == "fail"
+    profile = plumbline.load(tmp_path / "run.h5")
+    assert figures.draw(profile, "acceptance").title == "Acceptance: fail, with 1 suspect"
+    if "dead" not in fault:
+        (axes,) = figures.draw(profile, "links").figure.axes
+        circled = [(f"n{y + 1:.0f}", f"n{x + 1:.0f}") for line in axes.lines for x, y in line.get_xydata()]
+        assert circled == [expected[1:], expected[:0:-1]][: ("pair" in fault) + (expected[0] == "link")]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,156 @@
+"""The link heat map, with an acceptance run's suspects marked."""
+
+import math
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib import patheffects
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, Rectangle
+
+from plumbline import selection, units
+from plumbline.figures import canvas
+from plumbline.figures.canvas import VERMILION, Chart, Sheet
+from plumbline.link_matrix import FAILED, LinkMatrix, link_matrices
+from plumbline.profile import Profile
+
+MOST_MATRICES = 4
+MOST_NAMES = 32
+MOST_ENDS_WITH_FIGURES = 12
+# The colours span at least this share of the median, so that noise does not look like a fault.
+LEAST_SPAN_SHARE = 0.3
+HALO = [patheffects.withStroke(linewidth=3.4, foreground="white")]
+
+
+def _draw_cells(axes: Axes, matrix: LinkMatrix) -> None:
+    cells, sound = matrix.bytes_per_second, matrix.sound_rates
+    if len(sound) == 0:
+        sound = np.ones(1)
+    low, high = min(sound.min(), (1 - LEAST_SPAN_SHARE) * np.median(sound)), sound.max()
+    # The palest part is left unused, as it could not be told from a cell that was not measured.
+    colours = ListedColormap(matplotlib.colormaps["YlGnBu_r"](np.linspace(0, 0.72, 256))).with_extremes(
+        bad="white"
+    )
+    shown = np.where(cells > FAILED, cells, np.nan)
+    image = axes.imshow(shown, colours, vmin=low, vmax=high, interpolation="none")
+    unit = units.rate_unit(min(high, 1e9), "B/s")
+    bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.04, 0, 0.035, 1)))
+    canvas.scaled_axis(bar.ax.yaxis, "one-way bandwidth", unit)
+    if len(cells) <= MOST_ENDS_WITH_FIGURES:
+        for row, column in np.argwhere(cells > FAILED):
+            rate = cells[row, column]
+            colour = "white" if rate - low < 0.62 * (high - low) else canvas.INK
+            text = units.number(rate / unit[0])
+            axes.text(
+                column, row, text, ha="center", va="center", color=colour, fontsize=8.5, in_layout=False
+            )
+
+
+def _draw_lone_slow_cells(axes: Axes, matrix: LinkMatrix) -> None:
+    """In a large matrix a cell is less than a pixel, and a slow one could vanish."""
+    cells = matrix.bytes_per_second
+    if len(cells) > 200 and len(matrix.sound_rates):
+        rows, columns = np.nonzero((cells > FAILED) & (cells < 0.9 * np.median(matrix.sound_rates)))
+        slowest = np.argsort(cells[rows, columns])[:5000][::-1]
+        image, rates = axes.images[0], cells[rows, columns][slowest]
+        axes.scatter(columns[slowest], rows[slowest], 5, image.to_rgba(rates), marker="s", linewidths=0)
+
+
+def _outline(axes: Axes, first: int, count: int, size: int) -> Artist:
+    """Around the rows and the columns of adjacent hosts."""
+    style: dict[str, Any] = {"fill": False, "edgecolor": VERMILION, "clip_on": False, "zorder": 3}
+    # Among many hosts it stands off, so as not to cover what it marks.
+    gap = size / 160 if size > MOST_NAMES else 0
+    start, width = first - 0.5 - gap, count + 2 * gap
+    style |= {"linewidth": 1.1} if gap else {"linewidth": 2, "path_effects": HALO}
+    axes.add_patch(Rectangle((-0.5, start), size, width, **style))
+    return axes.add_patch(Rectangle((start, -0.5), width, size, **style))
+
+
+def _mark_suspects(
+    axes: Axes, matrix: LinkMatrix, suspects: pd.DataFrame
+) -> tuple[list[int], dict[str, Artist]]:
+    """Returns the positions of their hosts, and entries for the legend."""
+    size = len(matrix.ends)
+    position_of = {host: position for position, host in enumerate(matrix.ends)}
+    marked: set[int] = set()
+    cells: list[tuple[int, int]] = []
+    for suspect in selection.records(suspects):
+        hosts = [host for host in suspect["hosts"].split(",") if host in position_of]
+        ends = [position_of[host] for host in hosts]
+        if suspect["kind"] == "link" and len(ends) == 2:
+            is_one_way = f"from {hosts[0]} to {hosts[1]} only" in suspect["reason"]
+            cells += [(ends[0], ends[1]), (ends[1], ends[0])][: 1 if is_one_way else 2]
+        else:
+            marked.update(ends)
+    legend: dict[str, Artist] = {}
+    for first in (position for position in sorted(marked) if position - 1 not in marked):
+        count = next(count for count in range(1, size + 1) if first + count not in marked)
+        legend["host with a suspect node, device or switch"] = _outline(axes, first, count, size)
+    if cells:
+        rows, columns = zip(*cells, strict=True)
+        diameter_points = max(11, min(44, 260 / size))
+        style: dict[str, Any] = {"color": VERMILION, "linestyle": "", "marker": "o", "fillstyle": "none"}
+        axes.plot(columns, rows, markersize=diameter_points, markeredgewidth=2, clip_on=False, **style)
+        legend["suspect link"] = Line2D([], [], markersize=11, markeredgewidth=2, **style)
+    return sorted(marked) + sorted({end for cell in cells for end in cell} - marked), legend
+
+
+def _name_ends(axes: Axes, matrix: LinkMatrix, suspects: list[int]) -> None:
+    """As many as fit, and the suspects first."""
+    step = math.ceil(len(matrix.ends) / MOST_NAMES)
+    named: list[int] = []
+    for position in [*suspects, *range(0, len(matrix.ends), step)]:
+        if all(abs(position - other) >= 0.7 * step for other in named):
+            named.append(position)
+    names = [canvas.literal(matrix.ends[position], 24) for position in named]
+    axes.set_xticks(named, names, rotation=0 if len(named) * max(map(len, names)) < 40 else 90)
+    axes.set_yticks(named, names)
+    for labels in (axes.get_xticklabels(), axes.get_yticklabels()):
+        for position, label in zip(named, labels, strict=True):
+            label.set(**{"color": VERMILION, "fontweight": "bold"} if position in suspects else {})
+    end = "host" if matrix.is_between_hosts else "local rank"
+    axes.set(xlabel=f"to {end}", ylabel=f"from {end}")
+    axes.grid(False)
+    for spine in axes.spines.values():
+        spine.set(visible=True, color=canvas.GREY)
+
+
+def _draw_matrix(axes: Axes, matrix: LinkMatrix, suspects: pd.DataFrame) -> dict[str, Artist]:
+    _draw_cells(axes, matrix)
+    axes.set_autoscale_on(False)
+    _draw_lone_slow_cells(axes, matrix)
+    marked, legend = _mark_suspects(axes, matrix, suspects) if matrix.is_between_hosts else ([], {})
+    rows, columns = np.nonzero(matrix.bytes_per_second == FAILED)
+    if len(rows):
+        crosses = axes.plot(columns, rows, "X", color="black", markeredgecolor="white", markersize=9)
+        crosses[0].set_rasterized(len(rows) > 1000)
+        legend["wrong data, or no answer"] = crosses[0]
+    _name_ends(axes, matrix, marked)
+    return legend
+
+
+def draw(profile: Profile) -> Chart | None:
+    matrices, omission = canvas.newest_panels(link_matrices(profile), MOST_MATRICES)
+    if not matrices:
+        return None
+    is_large = any(len(matrix.ends) > 8 for matrix in matrices)
+    sheet = Sheet("Links", selection.caution(profile.links), omission)
+    heights = [7.6 if len(matrix.ends) > 8 else 4.6 for matrix in matrices]
+    all_axes = sheet.strips(heights) if is_large else sheet.panels(len(matrices), 2, 4.6)
+    legend: dict[str, Artist] = {"not measured": Patch(facecolor="white", edgecolor=canvas.GREY)}
+    for axes, matrix in zip(all_axes, matrices, strict=True):
+        legend |= _draw_matrix(axes, matrix, profile.suspects[profile.suspects["run"] == matrix.run])
+        where = f"Between {len(matrix.ends):,} hosts" if matrix.is_between_hosts else "Inside a host"
+        run = f"\nrun {canvas.literal(matrix.run)}" if len({own.run for own in matrices}) > 1 else ""
+        axes.set_title(f"{where}, at {units.size(matrix.message_bytes)}{run}")
+    sheet.legend(legend)
+    return sheet.chart(
+        "A cell is the slowest pair of ranks from one host to another, and darker is slower. A pair that was",
+        "retested counts with its best reading. Inside hosts, a cell is the slowest host's.",
+    )

@@ -1,0 +1,141 @@
+"""The command line's inputs and outputs."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from plumbline.errors import BadLogError, Error, ExitStatus, InputError
+from plumbline.profile import Profile
+from plumbline.store import HDF5_SIGNATURE, read_runs
+from plumbline.units import printable
+
+
+@dataclass(frozen=True)
+class Source:
+    profile: Profile
+    has_left_out_rows: bool
+
+
+def note(message: str) -> None:
+    print(f"plumbline: {printable(message)}", file=sys.stderr)
+
+
+def _starts_as_hdf5(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(HDF5_SIGNATURE)) == HDF5_SIGNATURE
+
+
+def _is_log(file: Path) -> bool:
+    """Whatever is missing or unreadable goes to the profile's reader, which says so."""
+    try:
+        return file.suffix.lower() != ".h5" and file.is_file() and not _starts_as_hdf5(file)
+    except OSError:
+        return False
+
+
+def _find_planner(given: str | None) -> str:
+    built = Path(__file__).resolve().parents[2] / "build/bin/planner"
+    found = shutil.which(given) if given else shutil.which("planner") or shutil.which(built)
+    if found is None and given:
+        raise InputError(f"--planner {given} is not a program; it is build/bin/planner in a checkout")
+    if found is None:
+        raise Error(
+            "a text log is read by `planner import`; put build/bin on the PATH, or give --planner FILE"
+        )
+    return found
+
+
+def _import_logs(logs: list[Path], profile: Path, planner: str, options: Sequence[str]) -> list[str]:
+    """Returns its warnings, and what it left out."""
+    names = [str(log.absolute() if str(log).startswith("-") else log) for log in logs]
+    result = subprocess.run(
+        [planner, "import", *names, *options, "--output", str(profile)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    )
+    lines = [line.partition(": ")[2] or line for line in result.stderr.splitlines()]
+    if result.returncode not in (ExitStatus.DONE, ExitStatus.ANSWER_IS_NO):
+        message = (
+            " ".join(lines).removeprefix("error: ") or f"{planner} ended with status {result.returncode}"
+        )
+        raise InputError(message) if result.returncode == ExitStatus.BAD_INPUT else Error(message)
+    notices = [
+        line.removeprefix("warning: ") for line in lines if line.startswith(("warning: ", "left out "))
+    ]
+    if not profile.exists():
+        raise BadLogError("; ".join(["nothing usable is in " + ", ".join(names), *notices]))
+    return notices
+
+
+def read_source(files: Sequence[Path], planner: str | None, import_options: Sequence[str]) -> Source:
+    """Profiles and text logs, as one profile."""
+    logs = [file for file in files if _is_log(file)]
+    profiles = [file for file in files if file not in logs]
+    notices: list[str] = []
+    if logs:
+        with tempfile.TemporaryDirectory() as folder:
+            imported = Path(folder, "logs.h5")
+            notices = _import_logs(logs, imported, _find_planner(planner), import_options)
+            has_left_out_rows = any(notice.startswith("left out ") for notice in notices)
+            runs = read_runs([*profiles, imported], notices)
+    else:
+        has_left_out_rows, runs = False, read_runs(profiles, notices)
+    for notice in notices:
+        note(f"warning: {notice}")
+    return Source(Profile(runs, notices), has_left_out_rows)
+
+
+def check_output(output: Path, inputs: Sequence[Path]) -> None:
+    """Before any work is done."""
+    try:
+        is_file = output.is_file()
+        if is_file and any(file.exists() and output.samefile(file) for file in inputs):
+            raise InputError(f"--output {output} would overwrite that input; choose another name")
+        if output.suffix.lower() == ".h5" or (is_file and _starts_as_hdf5(output)):
+            raise InputError(f"--output {output} names a profile, which plumbline only reads; choose another")
+        if output.is_dir():
+            raise InputError(f"--output {output} is a folder; name a file")
+        folder = Path(os.path.realpath(output)).parent
+        if output.exists() and not os.access(output, os.W_OK):
+            raise InputError(f"cannot write {output}: it is read-only; choose another --output")
+        if (is_file or not output.exists()) and not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(
+                f"cannot write {output}: its folder is missing or read-only; choose another --output"
+            )
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}; choose another --output") from None
+
+
+def write_file(output: Path, pieces: Iterable[str] | bytes) -> None:
+    """Replaces a file whole or not at all. A pipe or a device is simply written to."""
+    chunks = [pieces] if isinstance(pieces, bytes) else (piece.encode(errors="replace") for piece in pieces)
+    target = Path(os.path.realpath(output))
+    draft = target.with_name(f".{secrets.token_hex(8)}.draft")
+    try:
+        if output.exists() and (not output.is_file() or output.parent in (Path("/dev"), Path("/dev/fd"))):
+            with output.open("ab") as stream:
+                stream.writelines(chunks)
+            return
+        try:
+            with draft.open("xb") as stream:
+                stream.writelines(chunks)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Error(
+            f"cannot write {output}: {error.strerror}; free some space, or choose another --output"
+        ) from None

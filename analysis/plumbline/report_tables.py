@@ -1,0 +1,211 @@
+"""The tables of the report: the figures behind each picture, as text."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from plumbline import selection, units
+from plumbline.figures import gemm, layer, overlap
+from plumbline.link_matrix import FAILED, link_matrices
+from plumbline.profile import Profile
+from plumbline.records import KEY
+from plumbline.verdict import newest_verdict, place, quantity
+
+MOST_ROWS = 300
+SLOWEST_LINKS = 10
+
+Row = dict[Any, Any]
+Cell = Callable[[Row], str]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: pd.DataFrame
+    words: dict[str, Cell]
+    numbers: dict[str, Cell]
+    remarks: dict[str, Cell]
+    """Words that follow the numbers."""
+    is_open: bool = False
+
+
+def _plain(*columns: str) -> Cell:
+    return lambda row: selection.describe(row, columns)
+
+
+def _shown(column: str, text: Callable[[float], str]) -> Cell:
+    return lambda row: "" if pd.isna(row[column]) else text(row[column])
+
+
+def _tail(column: str, least_samples: int) -> Cell:
+    """With too few samples for one to lie beyond it, a percentile would hide the jitter."""
+    return lambda row: _shown(column, units.seconds)(row) if row["samples_per_rank"] >= least_samples else ""
+
+
+def _remark(row: Row) -> str:
+    return "; ".join(filter(None, ["shared CPUs" * row["oversubscribed"], row["detail"]]))
+
+
+def _setting(rows: pd.DataFrame) -> dict[str, Cell]:
+    columns = ["data_type", "device", "threads", "timing_mode"]
+    return {"setting": _plain(*selection.split_by_variety(rows, columns)[0])}
+
+
+def _acceptance(profile: Profile) -> Iterator[Table]:
+    if verdict := newest_verdict(profile):
+        words = {"check": _plain("name"), "outcome": lambda row: row["outcome"].replace("_", " ")}
+        numbers: dict[str, Cell] = {
+            "measured": lambda row: quantity(row["measured"], row["unit"]),
+            "expected": lambda row: quantity(row["expected"], row["unit"]),
+        }
+        remarks: dict[str, Cell] = {
+            "from": _plain("basis"),
+            "slowest, or failed": lambda row: place(row["hosts"], row["component"]),
+            "remark": _plain("remark"),
+        }
+        failed_first = verdict.checks.sort_values("outcome", key=lambda own: own == "pass", kind="stable")
+        yield Table("Every check", failed_first, words, numbers, remarks)
+
+
+def _links(profile: Profile) -> Iterator[Table]:
+    for matrix in link_matrices(profile)[-4:]:
+        cells = matrix.bytes_per_second
+        slowest = np.argsort(cells, axis=None)[: min(SLOWEST_LINKS, np.isfinite(cells).sum())]
+        sources, destinations = (np.array(matrix.ends)[end] for end in np.divmod(slowest, len(cells)))
+        rows = pd.DataFrame({"from": sources, "to": destinations, "rate": cells.ravel()[slowest]})
+        rows["share"] = rows["rate"] / (np.median(matrix.sound_rates) if len(matrix.sound_rates) else np.nan)
+        numbers = {
+            "bandwidth": _shown("rate", lambda rate: "failed" if rate == FAILED else units.rate(rate)),
+            "of the median": _shown("share", units.percent),
+        }
+        where = "between hosts" if matrix.is_between_hosts else "inside a host"
+        title = f"The slowest links {where}, at {units.size(matrix.message_bytes)} in run {matrix.run}"
+        yield Table(title, rows, {"from": _plain("from"), "to": _plain("to")}, numbers, {})
+
+
+def _collective_words(rows: pd.DataFrame) -> dict[str, Cell]:
+    return {"collective": _plain("operation", "variant"), "group": selection.placement, **_setting(rows)}
+
+
+def _busbw(profile: Profile) -> Iterator[Table]:
+    rows = selection.collectives(profile)
+    sweep = [column for column in KEY if column != "shape"]
+    peaks = rows.sort_values("busbw_bytes_per_second", kind="stable").drop_duplicates(sweep, keep="last")
+    peaks = peaks[peaks["bus_factor"] > 0].sort_values(["operation", "group_ranks"], kind="stable")
+    numbers = {"peak busbw": _shown("busbw_bytes_per_second", units.rate), "at": _shown("bytes", units.size)}
+    yield Table("The peak of each sweep", peaks, _collective_words(rows), numbers, {}, len(peaks) <= 12)
+
+
+def _latency(profile: Profile) -> Iterator[Table]:
+    rows = selection.collectives(profile)
+    rows = rows.sort_values(["operation", "group_ranks", "data_type", "variant", "bytes"], kind="stable")
+    numbers = {
+        "size": _shown("bytes", units.size),
+        "time": _shown("median_seconds", units.seconds),
+        "p95": _tail("p95_seconds", 20),
+        "p99": _tail("p99_seconds", 100),
+        "algbw": _shown("algbw_bytes_per_second", units.rate),
+        "busbw": _shown("busbw_bytes_per_second", units.rate),
+    }
+    yield Table("Every size", rows, _collective_words(rows), numbers, {"remark": _remark})
+
+
+def _overlap(profile: Profile) -> Iterator[Table]:
+    rows = overlap.overlaps(profile)
+    numbers = {"size": _shown("bytes", units.size)}
+    numbers |= {label: _shown(f"{side}_seconds", units.seconds) for label, side in overlap.SIDES.items()}
+    numbers |= {
+        "hidden": _shown("hidden_share", units.percent),
+        "±": _shown("hidden_share_error", units.percent),
+    }
+    yield Table("Every size", rows, _collective_words(rows), numbers, {"remark": _remark})
+
+
+def _kernels(title: str, rows: pd.DataFrame) -> Table:
+    words = {
+        "name": _plain("name"),
+        "shape": lambda row: selection.short_shape(row["shape"]),
+        **_setting(rows),
+    }
+    numbers = {
+        "time": _shown("median_seconds", units.seconds),
+        "rate": _shown("flops_per_second", units.flops),
+        "traffic": _shown("bytes_per_second", units.rate),
+        "of peak": _shown("peak_share", units.percent),
+    }
+    return Table(
+        title,
+        rows,
+        words,
+        numbers,
+        {"bound": _plain("bound"), "variant": _plain("variant"), "remark": _remark},
+    )
+
+
+def _gemm(profile: Profile) -> Iterator[Table]:
+    yield _kernels("Every product", gemm.products(profile))
+
+
+def _roofline(profile: Profile) -> Iterator[Table]:
+    rows = profile.measurements
+    rows = rows[(rows["family"] == "kernel") & (rows["operation"] != "gemm")]
+    yield _kernels("The other kernels", selection.newest(rows, "name"))
+
+
+def _layer(profile: Profile) -> Iterator[Table]:
+    rows = layer.blocks(profile)
+    varied = selection.split_by_variety(rows, ["sweep_point", *layer.SETTING])[0]
+    words = {"layer": _plain(*varied), "block": _plain("block"), "pass": _plain("pass")}
+    yield Table("Every block", rows, words, {"time": _shown("seconds", units.seconds)}, {})
+
+
+def _predicted(profile: Profile) -> Iterator[Table]:
+    def side(name: str) -> Cell:
+        return lambda row: _shown(name, units.size if row["unit"] == "bytes" else units.seconds)(row)
+
+    words = {"of": _plain("subject"), "quantity": _plain("quantity", "part")}
+    numbers = {"rank": _shown("rank", lambda rank: "" if rank < 0 else str(rank))}
+    numbers |= {name: side(name) for name in ("predicted", "measured")}
+    numbers["error"] = _shown("error_share", units.change)
+    yield Table("Every prediction", profile.predictions, words, numbers, {"run": _plain("run")})
+
+
+TABLES_OF_FIGURES: dict[str, Callable[[Profile], Iterator[Table]]] = {
+    "acceptance": _acceptance,
+    "links": _links,
+    "busbw": _busbw,
+    "latency": _latency,
+    "overlap": _overlap,
+    "gemm": _gemm,
+    "roofline": _roofline,
+    "layer": _layer,
+    "predicted": _predicted,
+}
+
+
+def untimed_table(profile: Profile) -> Table:
+    rows = profile.measurements
+    rows = rows[rows["median_seconds"].isna()]
+    rows = rows.sort_values("status", key=lambda status: status != "wrong_data", kind="stable")
+    words = {name: _plain(name) for name in ("status", "name", "shape", "variant", "detail", "run")}
+    return Table("Measurements without a time", rows, words, {}, {}, is_open=len(rows) <= 12)
+
+
+def runs_table(profile: Profile) -> Table:
+    words: dict[str, Cell] = {
+        "run": _plain("run"),
+        "started (UTC)": lambda row: row["started"][:19].replace("T", " "),
+        "state": lambda row: {"running": "killed, or still running"}.get(row["state"], str(row["state"])),
+        "verdict": _plain("verdict"),
+    }
+    numbers = {name: _shown(name, lambda count: f"{count:,}" if count else "") for name in ("ranks", "hosts")}
+    remarks: dict[str, Cell] = {"from": lambda row: row["source"] or row["command"], "notes": _plain("notes")}
+    return Table("Newest first", profile.runs[::-1], words, numbers, remarks, len(profile.runs) <= 12)
+
+
+def versions_table(profile: Profile) -> Table:
+    rows = profile.versions.drop_duplicates(["name", "value"])
+    return Table("Versions", rows, {"of": _plain("name"), "version": _plain("value")}, {}, {})

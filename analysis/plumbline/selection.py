@@ -1,0 +1,103 @@
+"""Which rows to show, and what to call them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from plumbline import units
+from plumbline.profile import Profile
+from plumbline.records import KEY
+
+
+def timed(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["median_seconds"].notna()]
+
+
+def newest(rows: pd.DataFrame, *also: str) -> pd.DataFrame:
+    """One row for each key, chosen as the planner does: the newest that did not share its CPUs."""
+    preferred = timed(rows).sort_values("oversubscribed", ascending=False, kind="stable")
+    return preferred.drop_duplicates([*KEY, *also], keep="last").sort_index()
+
+
+def records(rows: pd.DataFrame) -> list[dict[Any, Any]]:
+    return rows.to_dict("records")
+
+
+def groups(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[dict[Any, Any], pd.DataFrame]]:
+    """In order of appearance, each with its first row."""
+    for _, group in rows.groupby(
+        columns[0] if len(columns) == 1 else list(columns), sort=False, dropna=False
+    ):
+        yield records(group.head(1))[0], group
+
+
+def collectives(profile: Profile) -> pd.DataFrame:
+    """Not the cells of a link matrix, the sides of an overlap, or the single groups of a split."""
+    rows = profile.measurements
+    rows = rows[rows["algbw_bytes_per_second"].notna() & (rows["operation"] != "link") & (rows["flops"] == 0)]
+    is_part = rows["operation"].str.contains("_started$|_overlapped$|repeated_")
+    return newest(rows[~(is_part | rows["variant"].str.contains(r"\bgroup=\d"))])
+
+
+def placement(row: dict[Any, Any]) -> str:
+    ranks, nodes = row["group_ranks"], row["group_nodes"]
+    return (
+        units.counted(ranks, "rank") + (f" on {units.counted(nodes, 'node')}" if nodes else "")
+        if ranks
+        else ""
+    )
+
+
+def describe(row: dict[Any, Any], columns: Sequence[str]) -> str:
+    """These columns of a measurement, in words. "placement" stands for its group's two."""
+
+    def words(column: str) -> str:
+        if column == "placement":
+            return placement(row)
+        if column == "threads":
+            return units.counted(row[column], "thread") if row[column] else ""
+        if column.startswith("shape_"):
+            return "" if pd.isna(row[column]) else f"{column.removeprefix('shape_')}={row[column]}"
+        if column == "timing_mode":
+            return {"isolated": "", "isolated_cold": "cold caches"}.get(row[column], str(row[column]))
+        return str(row[column])
+
+    return ", ".join(filter(None, map(words, columns)))
+
+
+def stored_columns(columns: Sequence[str]) -> list[str]:
+    return [
+        own for name in columns for own in (["group_ranks", "group_nodes"] if name == "placement" else [name])
+    ]
+
+
+def split_by_variety(rows: pd.DataFrame, columns: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The columns that differ among the rows, for a legend, and the rest, for a title."""
+    varied = [name for name in columns if len(rows[stored_columns([name])].drop_duplicates()) > 1]
+    return varied, [name for name in columns if name not in varied]
+
+
+def shared_words(rows: pd.DataFrame, columns: Sequence[str]) -> str:
+    return describe(records(rows.head(1))[0], split_by_variety(rows, columns)[1])
+
+
+def labelled_series(rows: pd.DataFrame, columns: Sequence[str]) -> list[tuple[str, pd.DataFrame]]:
+    """The rows that agree in all the columns, each set named by what sets it apart."""
+    varied = split_by_variety(rows, columns)[0]
+    return [(describe(first, varied) or "plain", own) for first, own in groups(rows, stored_columns(columns))]
+
+
+def caution(rows: pd.DataFrame) -> str:
+    return "some times include waiting for shared CPUs" * bool(rows["oversubscribed"].any())
+
+
+def short_shape(shape: str) -> str:
+    """A product's sizes as rows×inner×columns. Other shapes keep their names."""
+    sizes = dict(word.partition("=")[::2] for word in shape.split())
+    if sizes.keys() == {"bytes"} and sizes["bytes"].isdecimal():
+        return units.size(int(sizes["bytes"]))
+    if sizes.keys() != {"batch", "rows", "inner", "columns"}:
+        return shape
+    batch = "" if sizes["batch"] == "1" else f"{sizes['batch']} of "
+    return f"{batch}{sizes['rows']}×{sizes['inner']}×{sizes['columns']}"
