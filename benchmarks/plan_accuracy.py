@@ -36,10 +36,10 @@ LAYOUTS = {
         "--no-distributed-optimizer",
         "--tp 2 --micro-batch-size 4",
         "--pp 2 --first-stage-layers 3",
-        "--micro-batch-size 4 --recompute-granularity full",
+        "--micro-batch-size 2 --recompute-granularity full",
     ],
     "qwen3": ["--tp 2", "--pp 2 --micro-batch-size 2", "--pp 2 --vpp 4", "--pp 2 --recompute-granularity full"],
-    "mixtral": ["--ep 2 --micro-batch-size 2", "--tp 2 --micro-batch-size 2", "--pp 2", "--micro-batch-size 4"],
+    "mixtral": ["--ep 2 --micro-batch-size 2", "--tp 2 --micro-batch-size 2", "--pp 2", "--micro-batch-size 2"],
 }
 
 Result = dict[str, Any]
@@ -62,26 +62,23 @@ class Bench:
         answer: Result = json.loads(done.stdout)
         return answer
 
-    def train(self, *choice: str) -> list[Result]:
-        words = ["--plan", "plan.json", "--steps", str(self.steps), "--output", "steps.h5", *choice]
-        plans: list[Result] = self.run("transformerbench", *words)["plans"]
-        return plans
-
-    def saved_layouts(self) -> list[str]:
-        return [plan["fingerprint"] for plan in json.loads((self.folder / "plan.json").read_text())["plans"]]
+    def plan_file(self, *words: str) -> Result:
+        self.run("planner", *words, "--profiles", "run.h5", "--save-plan", "plan.json")
+        document: Result = json.loads((self.folder / "plan.json").read_text())
+        return document
 
     def one_round(self, model: str, job: list[str]) -> list[Result]:
         (self.folder / "config.json").write_text(json.dumps(trial_models()[model]))
         (self.folder / "run.h5").unlink(missing_ok=True)
         self.run("clusterbench", "profile", "--model", "config.json", *job)
-        self.run("planner", "--profiles", "run.h5", "--save-plan", "plan.json")
-        searched = self.saved_layouts()[:SEARCHED_PLANS]
-        results = self.train("--top", str(SEARCHED_PLANS))
-        for layout in LAYOUTS[model]:
-            self.run("planner", "predict", "--profiles", "run.h5", *layout.split(), "--save-plan", "plan.json")
-            if self.saved_layouts()[0] not in searched:
-                results += self.train()
-        return results
+        document = self.plan_file("--top", str(SEARCHED_PLANS))
+        listed = [self.plan_file("predict", *layout.split())["plans"][0] for layout in LAYOUTS[model]]
+        # In one file, the plans take turns.
+        document["plans"] = list({plan["fingerprint"]: plan for plan in document["plans"] + listed}.values())
+        (self.folder / "plan.json").write_text(json.dumps(document))
+        words = ["--plan", "plan.json", "--top", str(len(document["plans"])), "--steps", str(self.steps)]
+        plans: list[Result] = self.run("transformerbench", *words)["plans"]
+        return plans
 
 
 @dataclass
@@ -139,9 +136,9 @@ def main() -> int:
     parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
     parser.add_argument("--launcher", default="mpirun -n 2 --bind-to core", help="what starts two ranks")
     parser.add_argument("--models", nargs="+", choices=list(LAYOUTS), default=list(LAYOUTS))
-    parser.add_argument("--job", default="--seq-length 128 --global-batch-size 8", help="the job's options")
+    parser.add_argument("--job", default="--seq-length 128 --global-batch-size 4", help="the job's options")
     parser.add_argument("--rounds", type=int, default=3, help="times to profile and then train")
-    parser.add_argument("--steps", type=int, default=6, help="in each training run")
+    parser.add_argument("--steps", type=int, default=10, help="in each training run")
     parser.add_argument("--save", type=Path, help="a file for every run's answer, as JSON")
     options = parser.parse_args()
 

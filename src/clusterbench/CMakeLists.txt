@@ -1,5 +1,5 @@
 plumbline_layer(clusterbench
-  SOURCES needs.cpp prospects.cpp profile_command.cpp
+  SOURCES in_step.cpp needs.cpp prospects.cpp profile_command.cpp rounds.cpp
   USES collectives compute model)
 target_sources(plumbline_clusterbench PRIVATE
   accept/device_cases.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "clusterbench/in_step.hpp"
 #include "collectives/collective_case.hpp"
 #include "compute/kernel_case.hpp"
 #include "core/counts.hpp"
@@ -60,7 +61,7 @@ class NeedList {
  private:
   void add(Case planned) {
     if (keys_.insert(planned.record.key).second) {
-      cases_.push_back(std::move(planned));
+      cases_.push_back(target_.is_gpu ? std::move(planned) : as_in_step(std::move(planned)));
     }
   }
 
@@ -82,7 +83,12 @@ class NeedList {
       collective.elements = ceil_div(collective.elements, wanted.ranks) * group.ranks;
     }
     if (group.ranks > 1) {
-      add(collective_case(collective, group, target_.device));
+      // MPI takes other ways in place, where a step sums, and moves its parameters.
+      collective.in_place = !target_.is_gpu && (collective.kind == CollectiveKind::all_reduce ||
+                                                work.group == Group::data || work.group == Group::expert_data);
+      Case planned = collective_case(collective, group, target_.device);
+      planned.record.key = collective_record(collective, target_.device, group).key;
+      add(std::move(planned));
     }
   }
 

@@ -5,6 +5,7 @@
 
 #include "clusterbench/needs.hpp"
 #include "clusterbench/prospects.hpp"
+#include "clusterbench/rounds.hpp"
 #include "core/table.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -78,11 +79,14 @@ BenchmarkPlan plan_profile(const Arguments& arguments, const Machine& machine) {
   const double limit_seconds = arguments.seconds("time-limit").value_or(default_limit_seconds);
   BenchmarkPlan plan{
       .cases = std::move(needs.cases),
-      .options = {{.limit_seconds = 0.25}, limit_seconds > 0 ? limit_seconds : forever_seconds},
+      .options = {{.limit_seconds = target.is_gpu ? 0.25 : 0.03}, limit_seconds > 0 ? limit_seconds : forever_seconds},
       .documents = {{job_document_name, to_document({job, target.devices, target.devices_per_node})}},
       .warnings = std::move(notes)};
   plan.options.shard = arguments.toggle("shard").value_or(
       target.is_gpu || measured_cluster(machine.ranks).devices_per_node == 1);
+  if (!target.is_gpu) {
+    plan.measure = measure_in_rounds;
+  }
   plan.amend_report = [job, layout_count = std::ssize(layouts), needed = std::ssize(plan.cases)](
                           const Run& run, Report& report, Json&) {
     report.text = profile_text(run, job, layout_count, needed);

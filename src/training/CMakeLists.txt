@@ -12,5 +12,6 @@ plumbline_layer(training
     trainer.cpp
     training_command.cpp
     trial.cpp
+    trial_record.cpp
     trial_request.cpp
   USES transformer planner)

@@ -43,7 +43,7 @@ void check_same_request(const TrialRequest& request, bool is_traced, HostGroup& 
       world);
 }
 
-void run_trials(TrialRequest& request, Session& session, Trace* trace) {
+void price_and_run(TrialRequest& request, Session& session, Trace* trace) {
   const Session::Services& services = session.services();
   check_same_request(request, trace != nullptr, services.world);
   agree(services.world, [&] {
@@ -55,9 +55,7 @@ void run_trials(TrialRequest& request, Session& session, Trace* trace) {
     }
   });
   session.record([&](Run& run) { run.documents[plan_document_name] = to_document(request.file); });
-  for (size_t index = 0; index < request.outlooks.size(); ++index) {
-    run_trial(request, index, session, trace);
-  }
+  run_trials(request, session, trace);
 }
 
 BenchmarkPlan plan_training(const Arguments& arguments, const Machine& machine) {
@@ -70,7 +68,7 @@ BenchmarkPlan plan_training(const Arguments& arguments, const Machine& machine) 
     plan.extra_files[*file] = [trace](const Run&) { return to_trace_events(*trace); };
   }
   plan.measure = [request, trace](Session& session, const BenchmarkPlan&) {
-    run_trials(*request, session, trace.get());
+    price_and_run(*request, session, trace.get());
   };
   plan.amend_report = [job](const Run& run, Report& report, Json& document) {
     const std::vector<TrainedStep> steps = trained_steps(run);

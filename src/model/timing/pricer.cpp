@@ -7,6 +7,7 @@
 
 #include "model/timing/collective_times.hpp"
 #include "model/timing/kernel_times.hpp"
+#include "profile/in_step_timing.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {
@@ -44,6 +45,7 @@ void take_rows(const Run& run, const Cluster& cluster, bool shared_cpus, Measure
         row.oversubscribed == shared_cpus) {
       MeasurementKey key = row.key;
       key.device = cluster.device;
+      key.timing_mode = key.timing_mode == in_step_timing ? isolated_timing : key.timing_mode;
       rows[std::move(key)] = {row.flops, row.bytes,          row.time.median_seconds,
                               run.id,    row.oversubscribed, busy_ranks_per_node(row, run)};
     }

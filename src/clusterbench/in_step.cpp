@@ -1,0 +1,54 @@
+#include "clusterbench/in_step.hpp"
+
+#include "core/units.hpp"
+#include "profile/in_step_timing.hpp"
+
+namespace plumbline {
+namespace {
+
+/// For each thread. Copying it touches twice that, which is more than today's cores have to themselves.
+constexpr int64_t sweep_bytes = 2 * mebibyte;
+
+class InStepWork : public TimedWork {
+ public:
+  InStepWork(std::unique_ptr<TimedWork> work, const CaseContext& context)
+      : work_(std::move(work)),
+        context_(context),
+        half_bytes_(sweep_bytes * context.device.info().threads),
+        scratch_(context.device.memory().allocate(2 * half_bytes_)) {
+    context.device.fill_bytes(context.stream, scratch_.data(), 1, scratch_.bytes());
+  }
+
+  bool needs_set_up() const override { return true; }
+  void set_up() override {
+    work_->refill(0);
+    context_.device.copy(context_.stream, scratch_.data(), scratch_.at(half_bytes_), half_bytes_);
+  }
+
+  void run() override { work_->run(); }
+  std::optional<std::string> find_error() override { return work_->find_error(); }
+  std::optional<int> peer() const override { return work_->peer(); }
+  int operations_per_call() const override { return work_->operations_per_call(); }
+  std::string caveat() const override { return work_->caveat(); }
+
+ private:
+  std::unique_ptr<TimedWork> work_;
+  CaseContext context_;
+  int64_t half_bytes_;
+  Buffer scratch_;
+};
+
+}  // namespace
+
+Case as_in_step(Case planned) {
+  planned.record.key.timing_mode = in_step_timing;
+  // Larger work sweeps the caches itself.
+  if (planned.memory_bytes <= 16 * sweep_bytes) {
+    planned.prepare = [prepare = planned.prepare](const CaseContext& context) {
+      return std::make_unique<InStepWork>(prepare(context), context);
+    };
+  }
+  return planned;
+}
+
+}  // namespace plumbline

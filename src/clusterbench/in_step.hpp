@@ -1,0 +1,11 @@
+#pragma once
+
+#include "harness/case.hpp"
+
+namespace plumbline {
+
+/// A CPU's case, timed as a training step meets it: other work has been through the core's own caches since
+/// the last call, and a collective's input is newly written.
+Case as_in_step(Case planned);
+
+}  // namespace plumbline

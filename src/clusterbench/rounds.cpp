@@ -1,0 +1,82 @@
+#include "clusterbench/rounds.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "harness/summary.hpp"
+#include "profile/keys.hpp"
+
+namespace plumbline {
+namespace {
+
+constexpr int most_rounds = 7;
+/// A profile that is longer than this has calls that each span much of the drift.
+constexpr double most_seconds = 60;
+/// Shorter calls hardly count in a step that is long enough to plan.
+constexpr double shortest_repeated_seconds = 100e-6;
+
+using Rounds = std::map<MeasurementKey, std::vector<Measurement>>;
+
+/// Its rows go to `rounds`, and not to the run.
+Case repeat_of(Case planned, Rounds& rounds) {
+  planned.summarize = [&rounds](const Measurement& record, const SamplesByRank& samples,
+                                const std::vector<RankRecord>& ranks) {
+    for (Measurement& row : summarize_ranks(record, samples, ranks)) {
+      rounds[row.key].push_back(std::move(row));
+    }
+    return std::vector<Measurement>();
+  };
+  return planned;
+}
+
+void keep_middle_rounds(Rounds& rounds, Run& run) {
+  for (Measurement& row : run.measurements) {
+    if (const auto found = rounds.find(row.key); found != rounds.end() && is_usable(row)) {
+      std::vector<Measurement>& rows = found->second;
+      rows.push_back(row);
+      std::ranges::sort(rows, {}, [](const Measurement& round) { return round.time.median_seconds; });
+      rows[rows.size() / 2].check = row.check;
+      row = rows[rows.size() / 2];
+    }
+  }
+}
+
+}  // namespace
+
+void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
+  const Stopwatch elapsed;
+  const std::vector<double> medians = session.measure(plan.cases, plan.options);
+  MeasureOptions options{.rule = {.fixed_samples = 3, .fixed_warm_up_calls = 1, .check = false},
+                         .shard = plan.options.shard,
+                         .shows_progress = false};
+  Rounds rounds;
+  std::vector<Case> repeats;
+  double round_seconds = 0;
+  for (size_t index = 0; index < plan.cases.size(); ++index) {
+    // A network sets its own pace.
+    if (medians[index] >= shortest_repeated_seconds && plan.cases[index].record.key.group.nodes < 2) {
+      repeats.push_back(repeat_of(plan.cases[index], rounds));
+      round_seconds += medians[index] * static_cast<double>(options.rule.least_calls());
+    }
+  }
+  const Session::Services& services = session.services();
+  const double limit_seconds = std::min(plan.options.limit_seconds, most_seconds);
+  Progress progress(services.progress_style, most_rounds);
+  // Two at a time, so that there is a middle one.
+  for (int done = 1; done < most_rounds && !repeats.empty(); done += 2) {
+    double end_seconds = elapsed.seconds() + 2 * round_seconds;
+    services.world.maximize({&end_seconds, 1});
+    if (end_seconds > limit_seconds) {
+      break;
+    }
+    progress.show(done, "a further round",
+                  std::min((most_rounds - done) * round_seconds, limit_seconds - elapsed.seconds()));
+    const Stopwatch pair;
+    session.measure(repeats, options);
+    session.measure(repeats, options);
+    round_seconds = pair.seconds() / 2;
+  }
+  session.record([&](Run& run) { keep_middle_rounds(rounds, run); });
+}
+
+}  // namespace plumbline

@@ -1,0 +1,4 @@
+#pragma once
+namespace plumbline {
+constexpr const char* in_step_timing = "in_step";
+}
