@@ -86,7 +86,9 @@ class Row:
     model: str
     layout: str
     predicted_seconds: float
+    # Other tenants only ever add time, so the lower quartile of the steps, as the profile keeps of its rounds.
     measured_seconds: float
+    median_seconds: float
     memory_error: float
 
     @property
@@ -100,11 +102,13 @@ def row_of(model: str, layout: str, rounds: list[Result]) -> Row:
         for result in rounds
         for predicted, measured in zip(result["predicted_rank_peak_bytes"], result["rank_peak_bytes"], strict=True)
     ]
+    steps = [seconds for result in rounds for seconds in result["timed_step_seconds"]]
     return Row(
         model,
         layout,
         statistics.median(result["predicted_step_seconds"] for result in rounds),
-        statistics.median(result["step_seconds"] for result in rounds),
+        statistics.quantiles(steps, n=4)[0],
+        statistics.median(steps),
         max(memory_errors, key=abs),
     )
 
@@ -116,10 +120,12 @@ def report(rows: list[Row]) -> bool:
         layout = row.layout.replace("|", "/")
         print(f"| {row.model} | {layout} | {times} | {row.error:+.1%} | {row.memory_error:+.2%} |")
     mean_error = statistics.mean(abs(row.error) for row in rows)
+    median_error = statistics.mean(abs(row.predicted_seconds / row.median_seconds - 1) for row in rows)
     memory_error = max(abs(row.memory_error) for row in rows)
     print(
         f"\n{len(rows)} combinations. Step time: mean error {mean_error:.1%}, worst "
         f"{max(abs(row.error) for row in rows):.1%}, bias {statistics.mean(row.error for row in rows):+.1%}. "
+        f"Against the median step, the mean error is {median_error:.1%}. "
         f"Memory: worst {memory_error:.2%}.\n"
     )
     regrets = []

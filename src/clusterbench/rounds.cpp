@@ -29,14 +29,15 @@ Case repeat_of(Case planned, Rounds& rounds) {
   return planned;
 }
 
-void keep_middle_rounds(Rounds& rounds, Run& run) {
+void keep_calm_rounds(Rounds& rounds, Run& run) {
   for (Measurement& row : run.measurements) {
     if (const auto found = rounds.find(row.key); found != rounds.end() && is_usable(row)) {
       std::vector<Measurement>& rows = found->second;
       rows.push_back(row);
       std::ranges::sort(rows, {}, [](const Measurement& round) { return round.time.median_seconds; });
-      rows[rows.size() / 2].check = row.check;
-      row = rows[rows.size() / 2];
+      Measurement& calm = rows[rows.size() / 4];
+      calm.check = row.check;
+      row = calm;
     }
   }
 }
@@ -62,21 +63,19 @@ void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
   const Session::Services& services = session.services();
   const double limit_seconds = std::min(plan.options.limit_seconds, most_seconds);
   Progress progress(services.progress_style, most_rounds);
-  // Two at a time, so that there is a middle one.
-  for (int done = 1; done < most_rounds && !repeats.empty(); done += 2) {
-    double end_seconds = elapsed.seconds() + 2 * round_seconds;
+  for (int done = 1; done < most_rounds && !repeats.empty(); ++done) {
+    double end_seconds = elapsed.seconds() + round_seconds;
     services.world.maximize({&end_seconds, 1});
     if (end_seconds > limit_seconds) {
       break;
     }
     progress.show(done, "a further round",
                   std::min((most_rounds - done) * round_seconds, limit_seconds - elapsed.seconds()));
-    const Stopwatch pair;
+    const Stopwatch round;
     session.measure(repeats, options);
-    session.measure(repeats, options);
-    round_seconds = pair.seconds() / 2;
+    round_seconds = round.seconds();
   }
-  session.record([&](Run& run) { keep_middle_rounds(rounds, run); });
+  session.record([&](Run& run) { keep_calm_rounds(rounds, run); });
 }
 
 }  // namespace plumbline

@@ -143,6 +143,15 @@ std::string verdict_text(const std::vector<const TrainedStep*>& measured) {
   return wrapped(text, 0, text_width) + "\n";
 }
 
+std::vector<double> slowest_samples(const Measurement& row) {
+  std::vector<double> seconds(row.sample_seconds.empty() ? 0 : row.time.samples);
+  for (size_t index = 0; index < row.sample_seconds.size(); ++index) {
+    double& slowest = seconds[index % seconds.size()];
+    slowest = std::max(slowest, row.sample_seconds[index]);
+  }
+  return seconds;
+}
+
 Json parts_json(const std::vector<PartTime>& parts) {
   Json breakdown;
   for (const auto& [name, seconds] : parts) {
@@ -191,7 +200,8 @@ Json trained_steps_json(const std::vector<TrainedStep>& steps) {
   for (size_t index = 0; index < steps.size(); ++index) {
     const TrainedStep& step = steps[index];
     plans[index].update(
-        {{"losses", step.losses},
+        {{"timed_step_seconds", slowest_samples(step.row)},
+{"losses", step.losses},
          {"gradient_norms", step.gradient_norms},
          {"breakdown_stage", step.stage},
          {"breakdown", parts_json(step.parts)},
