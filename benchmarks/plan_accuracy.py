@@ -86,9 +86,9 @@ class Row:
     model: str
     layout: str
     predicted_seconds: float
-    # Other tenants only ever add time, so the lower quartile of the steps, as the profile keeps of its rounds.
     measured_seconds: float
-    median_seconds: float
+    # Between the odd and the even rounds' measured times, halved: what noise alone makes of an error.
+    noise: float
     memory_error: float
 
     @property
@@ -102,13 +102,14 @@ def row_of(model: str, layout: str, rounds: list[Result]) -> Row:
         for result in rounds
         for predicted, measured in zip(result["predicted_rank_peak_bytes"], result["rank_peak_bytes"], strict=True)
     ]
-    steps = [seconds for result in rounds for seconds in result["timed_step_seconds"]]
+    measured = [result["step_seconds"] for result in rounds]
+    halves = [statistics.mean(measured[first::2] or measured) for first in (0, 1)]
     return Row(
         model,
         layout,
-        statistics.median(result["predicted_step_seconds"] for result in rounds),
-        statistics.quantiles(steps, n=4)[0],
-        statistics.median(steps),
+        statistics.mean(result["predicted_step_seconds"] for result in rounds),
+        statistics.mean(measured),
+        abs(halves[0] - halves[1]) / sum(halves),
         max(memory_errors, key=abs),
     )
 
@@ -120,12 +121,11 @@ def report(rows: list[Row]) -> bool:
         layout = row.layout.replace("|", "/")
         print(f"| {row.model} | {layout} | {times} | {row.error:+.1%} | {row.memory_error:+.2%} |")
     mean_error = statistics.mean(abs(row.error) for row in rows)
-    median_error = statistics.mean(abs(row.predicted_seconds / row.median_seconds - 1) for row in rows)
     memory_error = max(abs(row.memory_error) for row in rows)
     print(
         f"\n{len(rows)} combinations. Step time: mean error {mean_error:.1%}, worst "
         f"{max(abs(row.error) for row in rows):.1%}, bias {statistics.mean(row.error for row in rows):+.1%}. "
-        f"Against the median step, the mean error is {median_error:.1%}. "
+        f"Noise in the measured times: {statistics.mean(row.noise for row in rows):.1%}. "
         f"Memory: worst {memory_error:.2%}.\n"
     )
     regrets = []

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/random.hpp"
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 
@@ -29,15 +30,15 @@ Case repeat_of(Case planned, Rounds& rounds) {
   return planned;
 }
 
-void keep_calm_rounds(Rounds& rounds, Run& run) {
+void keep_middle_rounds(Rounds& rounds, Run& run) {
   for (Measurement& row : run.measurements) {
     if (const auto found = rounds.find(row.key); found != rounds.end() && is_usable(row)) {
       std::vector<Measurement>& rows = found->second;
       rows.push_back(row);
       std::ranges::sort(rows, {}, [](const Measurement& round) { return round.time.median_seconds; });
-      Measurement& calm = rows[rows.size() / 4];
-      calm.check = row.check;
-      row = calm;
+      Measurement& middle = rows[(rows.size() - 1) / 2];
+      middle.check = row.check;
+      row = middle;
     }
   }
 }
@@ -71,11 +72,18 @@ void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
     }
     progress.show(done, "a further round",
                   std::min((most_rounds - done) * round_seconds, limit_seconds - elapsed.seconds()));
+    // A layout's operations lie together, and would all meet the same moment. Kernels stay before collectives,
+    // so that they can be divided among the ranks.
+    const auto place = [&](const Case& planned) {
+      const MeasurementKey& key = planned.record.key;
+      return std::pair(planned.runs_on_groups(), named_seed(done, key.operation + key.shape + key.variant));
+    };
+    std::ranges::stable_sort(repeats, {}, place);
     const Stopwatch round;
     session.measure(repeats, options);
     round_seconds = round.seconds();
   }
-  session.record([&](Run& run) { keep_calm_rounds(rounds, run); });
+  session.record([&](Run& run) { keep_middle_rounds(rounds, run); });
 }
 
 }  // namespace plumbline
