@@ -1,7 +1,7 @@
 #include "clusterbench/in_step.hpp"
 
 #include "core/units.hpp"
-#include "profile/in_step_timing.hpp"
+#include "profile/keys.hpp"
 
 namespace plumbline {
 namespace {
@@ -9,21 +9,30 @@ namespace {
 /// For each thread. Copying it touches twice that, which is more than today's cores have to themselves.
 constexpr int64_t sweep_bytes = 2 * mebibyte;
 
+/// In a step, computation comes before a collective. Straight after a barrier, a rank that is still inside it
+/// takes its peer's first message early, and Open MPI's TCP transport then moves the two directions one after
+/// the other.
+constexpr double network_pause_seconds = 500e-6;
+
 class InStepWork : public TimedWork {
  public:
-  InStepWork(std::unique_ptr<TimedWork> work, const CaseContext& context)
+  InStepWork(std::unique_ptr<TimedWork> work, const CaseContext& context, bool sweeps, bool pauses)
       : work_(std::move(work)),
         context_(context),
-        half_bytes_(sweep_bytes * context.device.info().threads),
+        pauses_(pauses),
+        half_bytes_(sweeps ? sweep_bytes * context.device.info().threads : 0),
         scratch_(context.device.memory().allocate(2 * half_bytes_)) {
     context.device.fill_bytes(context.stream, scratch_.data(), 1, scratch_.bytes());
   }
 
   bool needs_set_up() const override { return true; }
   void set_up() override {
-    work_->refill(0);
-    context_.device.copy(context_.stream, scratch_.data(), scratch_.at(half_bytes_), half_bytes_);
+    if (half_bytes_ > 0) {
+      work_->refill(0);
+      context_.device.copy(context_.stream, scratch_.data(), scratch_.at(half_bytes_), half_bytes_);
+    }
   }
+  double pause_seconds() const override { return pauses_ ? network_pause_seconds : 0; }
 
   void run() override { work_->run(); }
   std::optional<std::string> find_error() override { return work_->find_error(); }
@@ -34,6 +43,7 @@ class InStepWork : public TimedWork {
  private:
   std::unique_ptr<TimedWork> work_;
   CaseContext context_;
+  bool pauses_;
   int64_t half_bytes_;
   Buffer scratch_;
 };
@@ -43,11 +53,11 @@ class InStepWork : public TimedWork {
 Case as_in_step(Case planned) {
   planned.record.key.timing_mode = in_step_timing;
   // Larger work sweeps the caches itself.
-  if (planned.memory_bytes <= 16 * sweep_bytes) {
-    planned.prepare = [prepare = planned.prepare](const CaseContext& context) {
-      return std::make_unique<InStepWork>(prepare(context), context);
-    };
-  }
+  const bool sweeps = planned.memory_bytes <= 16 * sweep_bytes;
+  const bool pauses = planned.record.key.group.nodes > 1;
+  planned.prepare = [=, prepare = planned.prepare](const CaseContext& context) {
+    return std::make_unique<InStepWork>(prepare(context), context, sweeps, pauses);
+  };
   return planned;
 }
 

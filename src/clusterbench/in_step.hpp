@@ -5,7 +5,7 @@
 namespace plumbline {
 
 /// A CPU's case, timed as a training step meets it: other work has been through the core's own caches since
-/// the last call, and a collective's input is newly written.
+/// the last call, and a collective's input is newly written and follows no other call.
 Case as_in_step(Case planned);
 
 }  // namespace plumbline

@@ -84,8 +84,9 @@ class NeedList {
     }
     if (group.ranks > 1) {
       // MPI takes other ways in place, where a step sums, and moves its parameters.
-      collective.in_place = !target_.is_gpu && (collective.kind == CollectiveKind::all_reduce ||
-                                                work.group == Group::data || work.group == Group::expert_data);
+      collective.in_place =
+          !target_.is_gpu && (collective.kind == CollectiveKind::all_reduce || work.group == Group::data ||
+                              work.group == Group::expert_data);
       Case planned = collective_case(collective, group, target_.device);
       planned.record.key = collective_record(collective, target_.device, group).key;
       add(std::move(planned));

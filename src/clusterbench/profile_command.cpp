@@ -79,7 +79,8 @@ BenchmarkPlan plan_profile(const Arguments& arguments, const Machine& machine) {
   const double limit_seconds = arguments.seconds("time-limit").value_or(default_limit_seconds);
   BenchmarkPlan plan{
       .cases = std::move(needs.cases),
-      .options = {{.limit_seconds = target.is_gpu ? 0.25 : 0.03}, limit_seconds > 0 ? limit_seconds : forever_seconds},
+      .options = {{.limit_seconds = target.is_gpu ? 0.25 : 0.03},
+                  limit_seconds > 0 ? limit_seconds : forever_seconds},
       .documents = {{job_document_name, to_document({job, target.devices, target.devices_per_node})}},
       .warnings = std::move(notes)};
   plan.options.shard = arguments.toggle("shard").value_or(

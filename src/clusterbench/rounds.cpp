@@ -72,8 +72,8 @@ void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
     }
     progress.show(done, "a further round",
                   std::min((most_rounds - done) * round_seconds, limit_seconds - elapsed.seconds()));
-    // A layout's operations lie together, and would all meet the same moment. Kernels stay before collectives,
-    // so that they can be divided among the ranks.
+    // A layout's operations lie together, and would all meet the same moment. Kernels stay before
+    // collectives, so that they can be divided among the ranks.
     const auto place = [&](const Case& planned) {
       const MeasurementKey& key = planned.record.key;
       return std::pair(planned.runs_on_groups(), named_seed(done, key.operation + key.shape + key.variant));

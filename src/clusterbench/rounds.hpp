@@ -4,9 +4,9 @@
 
 namespace plumbline {
 
-/// Other tenants slow a shared host for seconds at a time. Of cases that are timed once, one after another, some
-/// would be hit and some not, and that would rank the layouts. So this goes through the plan's cases several times,
-/// in changing order, and keeps each one's middle round.
+/// Other tenants slow a shared host for seconds at a time. Of cases that are timed once, one after another,
+/// some would be hit and some not, and that would rank the layouts. So this goes through the plan's cases
+/// several times, in changing order, and keeps each one's middle round.
 void measure_in_rounds(Session& session, const BenchmarkPlan& plan);
 
 }  // namespace plumbline

@@ -35,6 +35,11 @@ double time_calls(TimedWork& work, const Batch& batch, const SamplingContext& co
   work.set_up();
   context.stream.synchronize();
   context.group.barrier();
+  if (const double pause_seconds = work.pause_seconds(); pause_seconds > 0) {
+    // Sleepers would not wake together.
+    for (const Stopwatch paused; paused.seconds() < pause_seconds;) {
+    }
+  }
   if (context.on_start) {
     context.on_start();
   }

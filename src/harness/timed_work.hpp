@@ -24,6 +24,8 @@ class TimedWork {
   /// If so, `set_up` runs before every call, outside the timed region, and calls are never batched.
   virtual bool needs_set_up() const { return false; }
   virtual void set_up() {}
+  /// The ranks stay out of the library for this long between their barrier and the timed region.
+  virtual double pause_seconds() const { return 0; }
 
   /// False where back-to-back calls would overlap, as one-way messages do, and so not be isolated.
   virtual bool may_be_batched() const { return !needs_set_up(); }

@@ -17,6 +17,9 @@ constexpr const char* isolated_timing = "isolated";
 /// The same, with the device's caches emptied first.
 constexpr const char* cold_timing = "isolated_cold";
 
+/// The same, on a CPU whose caches and buffers are as in a training step. It is priced as isolated.
+constexpr const char* in_step_timing = "in_step";
+
 /// nccl-tests' way, and PARAM's with --z 0: calls follow each other, with one wait at the end.
 constexpr const char* queued_timing = "queued";
 

@@ -201,7 +201,7 @@ Json trained_steps_json(const std::vector<TrainedStep>& steps) {
     const TrainedStep& step = steps[index];
     plans[index].update(
         {{"timed_step_seconds", slowest_samples(step.row)},
-{"losses", step.losses},
+         {"losses", step.losses},
          {"gradient_norms", step.gradient_norms},
          {"breakdown_stage", step.stage},
          {"breakdown", parts_json(step.parts)},

@@ -1,6 +1,7 @@
 #include "training/stage_link.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace plumbline {
 namespace {
@@ -28,16 +29,14 @@ void StageLink::start(std::span<const Transfer> transfers, const std::vector<int
   clock_.enter(Part::pipeline_transfers);
   // A GPU runs started calls one after another, so only those in one call progress together. Apart, each can
   // be waited for alone.
-  if (device_.info().kind == "gpu") {
-    started_.push_back({communicator_->start(stream_, transfers), messages});
-  } else {
-    for (size_t index = 0; index < transfers.size(); ++index) {
-      started_.push_back({communicator_->start(stream_, transfers.subspan(index, 1)), {messages[index]}});
-    }
+  const size_t together = device_.info().kind == "gpu" ? transfers.size() : 1;
+  for (size_t first = 0; first < transfers.size(); first += together) {
+    const auto own = std::span(messages).subspan(first, together);
+    started_.push_back({communicator_->start(stream_, transfers.subspan(first, together)),
+                        {own.begin(), own.end()},
+                        std::exchange(sent, {}),
+                        position});
   }
-  // The send is the last.
-  started_.back().sent = std::move(sent);
-  started_.back().position = position;
 }
 
 Buffer StageLink::exchange(int64_t position, Buffer result) {
@@ -49,12 +48,13 @@ Buffer StageLink::exchange(int64_t position, Buffer result) {
     messages.push_back(message.number);
     clock_.post(message.number);
   };
+  // The send comes first. Otherwise MPI's answer to the peer can wait behind the peer's whole message.
+  if (send) {
+    add(*send, Transfer::Direction::send, result);
+  }
   for (const Message& message : receives) {
     add(message, Transfer::Direction::receive,
         received_[message.number] = device_.memory().allocate(message_bytes_));
-  }
-  if (send) {
-    add(*send, Transfer::Direction::send, result);
   }
   if (!transfers.empty() && overlaps_) {
     start(transfers, messages, position, std::move(result));

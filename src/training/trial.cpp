@@ -159,8 +159,8 @@ class Trial : private TimedWork {
   std::vector<StepAccount> accounts_;
 };
 
-/// A shared host's speed drifts, so on CPUs the plans from `first` that fit in memory together take turns, a step
-/// each. Returns their end.
+/// A shared host's speed drifts, so on CPUs the plans from `first` that fit in memory together take turns, a
+/// step each. Returns their end.
 size_t end_of_turns(const TrialRequest& request, size_t first, const Machine& machine) {
   // The pool also keeps each plan's released buffers.
   int64_t room_bytes = machine.planned_device.kind == "gpu" ? 0 : machine.usable_memory_bytes / 2;
@@ -197,8 +197,9 @@ void run_trials(const TrialRequest& request, Session& session, Trace* trace) {
     for (int64_t step = 0; step < request.steps; ++step) {
       for (Trial& trial : trials) {
         if (done > 0) {
-          progress.show(done, trial.title(),
-                        elapsed.seconds() * static_cast<double>(all_steps - done) / static_cast<double>(done));
+          progress.show(
+              done, trial.title(),
+              elapsed.seconds() * static_cast<double>(all_steps - done) / static_cast<double>(done));
         }
         trial.train_one_step();
         ++done;

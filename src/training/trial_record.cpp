@@ -50,8 +50,9 @@ void add_parts(const std::vector<RankFindings>& ranks, int64_t stages, TrainedSt
   }
   const PartSeconds& sum = sums[step.stage];
   for (size_t part = 0; part < part_count; ++part) {
-    step.parts.push_back({std::string(to_string(static_cast<Part>(part))),
-                          sum.at(part) / std::accumulate(sum.begin(), sum.end(), 0.0) * step.row.time.median_seconds});
+    step.parts.push_back(
+        {std::string(to_string(static_cast<Part>(part))),
+         sum.at(part) / std::accumulate(sum.begin(), sum.end(), 0.0) * step.row.time.median_seconds});
   }
 }
 

@@ -7,7 +7,6 @@
 
 #include "model/timing/collective_times.hpp"
 #include "model/timing/kernel_times.hpp"
-#include "profile/in_step_timing.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {

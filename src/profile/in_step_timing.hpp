@@ -1,4 +1,0 @@
-#pragma once
-namespace plumbline {
-constexpr const char* in_step_timing = "in_step";
-}
