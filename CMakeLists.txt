@@ -13,10 +13,8 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_package(Threads REQUIRED)
 
 # From the bottom up: a folder may depend only on those before it.
-set(PLUMBLINE_LAYERS core workload profile formats model acceptance planner backend harness compute collectives
-                     transformer training clusterbench apps)
 set(PLUMBLINE_LAYERS core workload profile formats model acceptance planner web backend harness compute
-                     collectives transformer clusterbench apps)
+                     collectives transformer training clusterbench apps)
 foreach(layer IN LISTS PLUMBLINE_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()
