@@ -98,9 +98,7 @@ def main() -> int:
         pairs = [(seconds(command), seconds([planner, "--version"])) for _ in range(21)]
         fit, start = (statistics.median(column) for column in zip(*pairs, strict=True))
         print(f"{model.stat().st_size / 1e9:.0f} GB, with a header of {header_bytes / 1e6:.1f} MB")
-    print(
-        f"{json.loads(run.stdout)['layers']} layers in {fit * 1e3:.1f} ms, of which start-up is {start * 1e3:.1f} ms"
-    )
+    print(f"{json.loads(run.stdout)['layers']} layers in {fit * 1e3:.1f} ms ({start * 1e3:.1f} to start)")
     print(f"peak memory {peak_bytes / 1e6:.1f} MB")
     return 0 if fit < TARGET_SECONDS and peak_bytes < TARGET_BYTES else 1
 

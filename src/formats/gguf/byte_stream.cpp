@@ -13,7 +13,7 @@
 namespace plumbline {
 
 ByteStream::ByteStream(const std::filesystem::path& file)
-    : name_(file.string()), buffer_(buffer_bytes, '\0'), waiting_(buffer_.data(), 0) {
+    : name_(file.string()), buffer_(buffer_bytes, '\0') {
   descriptor_ = open(file.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor_ < 0) {
     throw InputError("cannot read {}: {}; check the path", name_, std::strerror(errno));
@@ -35,7 +35,9 @@ void ByteStream::refill(int64_t count) {
     return;
   }
   int64_t held = std::ssize(waiting_);
-  std::memmove(buffer_.data(), waiting_.data(), held);
+  if (held > 0) {
+    std::memmove(buffer_.data(), waiting_.data(), held);
+  }
   while (held < count) {
     const ssize_t got = read(descriptor_, buffer_.data() + held, buffer_bytes - held);
     if (got == 0) {
