@@ -10,6 +10,7 @@ from plumbline.profile import Profile
 from plumbline.records import Array
 
 FAILED = 0.0
+MATRIX = ["run", "bytes", "data_type"]
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,16 @@ def _slowest(size: int, sources: Array, destinations: Array, rates: Array) -> Ar
     return cells.reshape(size, size)
 
 
+@selection.once_per_profile
 def link_matrices(profile: Profile) -> list[LinkMatrix]:
     """For each run and size of message: between hosts, and then inside them."""
     links, checks, ranks = profile.links, profile.checks, profile.ranks
-    links = links[(links["measurement"] >= 0) & (links["source_host"] != "")]
+    is_placed = (links["measurement"] >= 0) & (links["source_host"] != "")
+    links = links.loc[
+        is_placed, [*MATRIX, "measurement", "source_rank", "destination_rank", "bytes_per_second"]
+    ]
     matrices = []
-    for first, own in selection.groups(links, ["run", "bytes", "data_type"]):
+    for first, own in selection.groups(links, MATRIX):
         run = first["run"]
         hosts = ranks.loc[ranks["run"] == run, "host"]
         host_of, names = pd.factorize(hosts)

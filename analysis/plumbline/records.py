@@ -89,15 +89,15 @@ def _decoded(texts: Array) -> Array:
     """Decodes each stretch of equal texts once, since a link matrix has a million rows that are alike."""
     starts = np.flatnonzero(np.concatenate([[True], texts[1:] != texts[:-1]]))[: len(texts)]
     words = np.empty(len(starts), object)
-    words[:] = [
-        text.decode(errors="backslashreplace") if isinstance(text, bytes) else str(text)
-        for text in texts[starts].tolist()
-    ]
+    words[:] = texts[starts].tolist()
+    if len(words) and isinstance(words[0], bytes):
+        words[:] = [text.decode("utf-8", "backslashreplace") for text in words.tolist()]
     return np.repeat(words, np.diff(starts, append=len(texts)))
 
 
 def _converted(values: Array, kind: type, path: str) -> Array:
-    if values.dtype.kind not in ("SOU" if kind is str else "iufb"):
+    is_text = values.dtype.kind in "SU" or h5py.check_string_dtype(values.dtype) is not None
+    if not (is_text if kind is str else values.dtype.kind in "iufb"):
         raise DamageError(f"{path} does not hold {'text' if kind is str else 'numbers'}")
     if (
         kind is int

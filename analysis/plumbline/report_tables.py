@@ -150,7 +150,7 @@ def _gemm(profile: Profile) -> Iterator[Table]:
 
 
 def _roofline(profile: Profile) -> Iterator[Table]:
-    rows = profile.measurements
+    rows = selection.without_links(profile)
     rows = rows[(rows["family"] == "kernel") & (rows["operation"] != "gemm")]
     yield _kernels("The other kernels", selection.newest(rows, "name"))
 
@@ -188,9 +188,11 @@ TABLES_OF_FIGURES: dict[str, Callable[[Profile], Iterator[Table]]] = {
 
 def untimed_table(profile: Profile) -> Table:
     rows = profile.measurements
-    rows = rows[rows["median_seconds"].isna()]
+    is_untimed = rows["median_seconds"].isna()
+    names = ("status", "name", "shape", "variant", "detail", "run")
+    rows = pd.DataFrame({name: rows[name][is_untimed] for name in names})
     rows = rows.sort_values("status", key=lambda status: status != "wrong_data", kind="stable")
-    words = {name: _plain(name) for name in ("status", "name", "shape", "variant", "detail", "run")}
+    words = {name: _plain(name) for name in names}
     return Table("Measurements without a time", rows, words, {}, {}, is_open=len(rows) <= 12)
 
 

@@ -1,13 +1,39 @@
 """Which rows to show, and what to call them."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import pandas as pd
 
 from plumbline import units
 from plumbline.profile import Profile
 from plumbline.records import KEY
+
+Result = TypeVar("Result")
+
+
+def once_per_profile(work: Callable[[Profile], Result]) -> Callable[[Profile], Result]:
+    results: WeakKeyDictionary[Profile, Result] = WeakKeyDictionary()
+
+    @functools.wraps(work)
+    def remembered(profile: Profile) -> Result:
+        if profile not in results:
+            results[profile] = work(profile)
+        return results[profile]
+
+    return remembered
+
+
+@once_per_profile
+def without_links(profile: Profile) -> pd.DataFrame:
+    """The measurements, less what may be a million cells of a link matrix."""
+    rows = profile.measurements
+    kept = np.flatnonzero(rows["operation"] != "link")
+    # Column by column, since pandas 1 would first copy the whole frame.
+    return pd.DataFrame({name: column.iloc[kept] for name, column in rows.items()})
 
 
 def timed(rows: pd.DataFrame) -> pd.DataFrame:
@@ -34,8 +60,8 @@ def groups(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[dict[An
 
 def collectives(profile: Profile) -> pd.DataFrame:
     """Not the cells of a link matrix, the sides of an overlap, or the single groups of a split."""
-    rows = profile.measurements
-    rows = rows[rows["algbw_bytes_per_second"].notna() & (rows["operation"] != "link") & (rows["flops"] == 0)]
+    rows = without_links(profile)
+    rows = rows[rows["algbw_bytes_per_second"].notna() & (rows["flops"] == 0)]
     is_part = rows["operation"].str.contains("_started$|_overlapped$|repeated_")
     return newest(rows[~(is_part | rows["variant"].str.contains(r"\bgroup=\d"))])
 

@@ -24,7 +24,7 @@ class Panel:
 
 
 def products(profile: Profile) -> pd.DataFrame:
-    rows = profile.measurements
+    rows = selection.without_links(profile)
     rows = rows[(rows["operation"] == "gemm") & (rows["family"] == "kernel") & (rows["flops"] > 0)]
     return selection.newest(rows, "name", "sweep_point")
 

@@ -23,7 +23,7 @@ def blocks(profile: Profile) -> pd.DataFrame:
 
     Where the run has `whole` layers, a block that a layer uses twice counts twice. Otherwise it is one call.
     """
-    rows = profile.measurements
+    rows = selection.without_links(profile)
     rows = selection.timed(rows[rows["pass"].isin(["forward", "backward"]) & (rows["sweep_point"] != "")])
     rows = rows[rows["sweep_point"].str.startswith("hidden=") & (rows["family"] != "probe")]
     case = [*LAYER, "pass"]

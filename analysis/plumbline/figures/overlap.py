@@ -19,7 +19,7 @@ def overlaps(profile: Profile) -> pd.DataFrame:
     figures = profile.overlaps.dropna(subset=["hidden_share"])
     figures = figures.drop(columns=["name", "variant", "data_type", "group_ranks", "bytes"])
     figures = figures.rename(columns={"together_measurement": "measurement"})
-    rows = profile.measurements
+    rows = selection.without_links(profile)
     return selection.newest(rows[rows["run"].isin(figures["run"])].merge(figures, on=["run", "measurement"]))
 
 

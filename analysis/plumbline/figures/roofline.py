@@ -60,7 +60,7 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame) -> None:
 
 
 def draw(profile: Profile) -> Chart | None:
-    rows = profile.measurements
+    rows = selection.without_links(profile)
     rows = selection.newest(
         rows[(rows["family"] == "kernel") & (rows["flops"] > 0) & (rows["bytes"] > 0)], "name"
     )
