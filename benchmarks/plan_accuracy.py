@@ -37,12 +37,15 @@ LAYOUTS = {
         "--tp 2 --micro-batch-size 4",
         "--pp 2 --first-stage-layers 3",
         "--micro-batch-size 2 --recompute-granularity full",
+        "--overlap-grad-reduce --overlap-param-gather",
     ],
     "qwen3": ["--tp 2", "--pp 2 --micro-batch-size 2", "--pp 2 --vpp 4", "--pp 2 --recompute-granularity full"],
     "mixtral": ["--ep 2 --micro-batch-size 2", "--tp 2 --micro-batch-size 2", "--pp 2", "--micro-batch-size 2"],
 }
 
 Result = dict[str, Any]
+# The plans that were trained from one profile, the planner's first choice first.
+Round = list[Result]
 
 
 @dataclass
@@ -67,7 +70,7 @@ class Bench:
         document: Result = json.loads((self.folder / "plan.json").read_text())
         return document
 
-    def one_round(self, model: str, job: list[str]) -> list[Result]:
+    def one_round(self, model: str, job: list[str]) -> Round:
         (self.folder / "config.json").write_text(json.dumps(trial_models()[model]))
         (self.folder / "run.h5").unlink(missing_ok=True)
         self.run("clusterbench", "profile", "--model", "config.json", *job)
@@ -77,7 +80,7 @@ class Bench:
         document["plans"] = list({plan["fingerprint"]: plan for plan in document["plans"] + listed}.values())
         (self.folder / "plan.json").write_text(json.dumps(document))
         words = ["--plan", "plan.json", "--top", str(len(document["plans"])), "--steps", str(self.steps)]
-        plans: list[Result] = self.run("transformerbench", *words)["plans"]
+        plans: Round = self.run("transformerbench", *words)["plans"]
         return plans
 
 
@@ -114,7 +117,38 @@ def row_of(model: str, layout: str, rounds: list[Result]) -> Row:
     )
 
 
-def report(rows: list[Row]) -> bool:
+def rows_of(model: str, rounds: list[Round]) -> list[Row]:
+    results: dict[str, list[Result]] = defaultdict(list)
+    for plans in rounds:
+        for plan in plans:
+            results[plan["layout"]].append(plan)
+    return [row_of(model, layout, runs) for layout, runs in results.items()]
+
+
+def regret_of(rounds: list[Round]) -> tuple[float, str]:
+    """How much slower the rounds' first choices are than the fastest layout, and that layout.
+
+    The machine's speed differs between rounds, so a time is taken relative to the layouts that every round has.
+    """
+    common = set.intersection(*({plan["layout"] for plan in plans} for plans in rounds))
+    ratios: dict[str, list[float]] = defaultdict(list)
+    for plans in rounds:
+        usual_seconds = statistics.mean(plan["step_seconds"] for plan in plans if plan["layout"] in common)
+        for plan in plans:
+            ratios[plan["layout"]].append(plan["step_seconds"] / usual_seconds)
+    times = {layout: statistics.mean(values) for layout, values in ratios.items()}
+    fastest = min(times, key=times.__getitem__)
+    return statistics.mean(times[plans[0]["layout"]] for plans in rounds) / times[fastest] - 1, fastest
+
+
+def report(models: dict[str, list[Round]]) -> bool:
+    rows = [row for model, rounds in models.items() for row in rows_of(model, rounds)]
+    single_error = statistics.mean(
+        abs(plan["predicted_step_seconds"] / plan["step_seconds"] - 1)
+        for rounds in models.values()
+        for plans in rounds
+        for plan in plans
+    )
     print("| Model | Layout | Predicted | Measured | Error | Memory error |\n|---|---|--:|--:|--:|--:|")
     for row in rows:
         times = f"{row.predicted_seconds:.3f} s | {row.measured_seconds:.3f} s"
@@ -125,15 +159,16 @@ def report(rows: list[Row]) -> bool:
     print(
         f"\n{len(rows)} combinations. Step time: mean error {mean_error:.1%}, worst "
         f"{max(abs(row.error) for row in rows):.1%}, bias {statistics.mean(row.error for row in rows):+.1%}. "
+        f"Mean error of a single round: {single_error:.1%}. "
         f"Noise in the measured times: {statistics.mean(row.noise for row in rows):.1%}. "
         f"Memory: worst {memory_error:.2%}.\n"
     )
     regrets = []
-    for model in dict.fromkeys(row.model for row in rows):
-        own = [row for row in rows if row.model == model]
-        chosen = min(own, key=lambda row: row.predicted_seconds)
-        regrets.append(chosen.measured_seconds / min(row.measured_seconds for row in own) - 1)
-        print(f"- {model}: the first choice, {chosen.layout}, is {regrets[-1]:.1%} slower than the fastest")
+    for model, rounds in models.items():
+        regret, fastest = regret_of(rounds)
+        regrets.append(regret)
+        chosen = "; ".join(dict.fromkeys(plans[0]["layout"] for plans in rounds))
+        print(f"- {model}: the first choice ({chosen}) is {regret:.1%} slower than the fastest ({fastest})")
     return mean_error <= STEP_TARGET and memory_error <= MEMORY_TARGET and max(regrets) <= CHOICE_TARGET
 
 
@@ -148,16 +183,15 @@ def main() -> int:
     parser.add_argument("--save", type=Path, help="a file for every run's answer, as JSON")
     options = parser.parse_args()
 
-    results: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    models: dict[str, list[Round]] = defaultdict(list)
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
         bench = Bench((options.build / "bin").resolve(), shlex.split(options.launcher), Path(folder), options.steps)
         for _ in range(options.rounds):
             for model in options.models:
-                for result in bench.one_round(model, shlex.split(options.job)):
-                    results[model, result["layout"]].append(result)
-    if options.save:
-        options.save.write_text(json.dumps([{"model": model, "rounds": runs} for (model, _), runs in results.items()]))
-    return 0 if report([row_of(*key, rounds) for key, rounds in results.items()]) else 1
+                models[model].append(bench.one_round(model, shlex.split(options.job)))
+                if options.save:
+                    options.save.write_text(json.dumps(models))
+    return 0 if report(models) else 1
 
 
 if __name__ == "__main__":
