@@ -1,5 +1,6 @@
 """What the server refuses. Every request goes to a server that the test started on loopback."""
 
+import contextlib
 import gzip
 import json
 import re
@@ -11,7 +12,7 @@ import pytest
 from served import CLUSTER, Server
 
 MIB = 2**20
-# Its search takes minutes.
+# Its search is far slower than any test.
 LONG_SEARCH = {
     "model": "llama-3.1-405b",
     "global-batch-size": 720720,
@@ -110,18 +111,39 @@ def searches_of(server):
     return [child for file in tasks.glob("*/children") for child in file.read_text().split()]
 
 
+def start_long_search(server, pool):
+    """Its answer to come, and its process."""
+    assert searches_of(server) == []
+    answer = pool.submit(server.ask, "search?series=tab", LONG_SEARCH, 409)
+    while not (searches := searches_of(server)):
+        assert not answer.done(), answer.result()
+        time.sleep(0.01)
+    return answer, searches[0]
+
+
 def test_a_long_search_blocks_nothing_and_gives_way_to_the_next_of_its_series(tmp_path):
     with Server(tmp_path, "--time-limit", 100) as server, ThreadPoolExecutor() as pool:
-        long = pool.submit(server.ask, "search?series=tab", LONG_SEARCH, 409)
-        while not searches_of(server):
-            assert not long.done(), long.result()
-            time.sleep(0.01)
+        long, _ = start_long_search(server, pool)
         assert server.ask("memory", {"model": "gpt2"})["ranks"]
         assert server.ask("search", {"model": "gpt2", "gpu": "H100"})["plans"]
         assert not long.done()
         assert server.ask("search?series=tab", {"model": "gpt2", "gpu": "H100"})["plans"]
         assert "newer request" in long.result()["error"]
         assert searches_of(server) == []
+
+
+def test_a_search_ends_with_its_server(tmp_path):
+    def is_running(status):
+        with contextlib.suppress(OSError):
+            return "zombie" not in status.read_text()
+
+    with Server(tmp_path, "--time-limit", 100) as server, ThreadPoolExecutor() as pool:
+        _, search = start_long_search(server, pool)
+        server.process.kill()
+    deadline = time.monotonic() + 10
+    while is_running(Path(f"/proc/{search}/status")):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def test_a_search_ends_by_the_servers_limit(tmp_path):

@@ -100,44 +100,46 @@ TEST(SearchRunner, EndsWorkThatNeverReturnsAndGoesOn) {
   EXPECT_EQ(runner.run("a", endless).status, HttpStatus::timed_out);
 }
 
-TEST(SearchRunner, OutlivesWorkThatIsKilled) {
-  SearchRunner runner({1, 1, 60});
-  const auto killed = [] {
-    raise(SIGKILL);
-    return HttpResponse();
-  };
-  EXPECT_NE(error_message<RunError>([&] { runner.run("", killed); }).find("ended from outside"),
-            std::string::npos);
-  EXPECT_EQ(runner.run("", [] { return HttpResponse{.body = "1"}; }).body, "1");
-}
+struct EndlessWork {
+  std::future<HttpResponse> response;
+  pid_t process = 0;
+};
 
-/// Returns once endless work of this series runs.
-std::future<HttpResponse> start_endless(SearchRunner& runner, const std::string& series) {
+/// Returns once it runs.
+EndlessWork start_endless(SearchRunner& runner, const std::string& series) {
   std::array<int, 2> ends{};
   EXPECT_EQ(pipe(ends.data()), 0);
-  auto response = std::async(std::launch::async, [&runner, series, ends] {
-    return runner.run(series, [&] { return write(ends[1], "x", 1) == 1 ? endless() : HttpResponse(); });
-  });
-  char started = 0;
-  EXPECT_EQ(read(ends[0], &started, 1), 1);
+  EndlessWork work{std::async(std::launch::async, [&runner, series, ends] {
+    return runner.run(series, [&] {
+      const pid_t own = getpid();
+      return write(ends[1], &own, sizeof(own)) > 0 ? endless() : HttpResponse();
+    });
+  })};
+  EXPECT_GT(read(ends[0], &work.process, sizeof(work.process)), 0);
   close(ends[0]);
   close(ends[1]);
-  return response;
+  return work;
 }
+
+HttpResponse at_once() { return {}; }
 
 TEST(SearchRunner, ANewerCallEndsOnlyItsOwnSeries) {
   SearchRunner runner({2, 3, 60});
-  auto first = start_endless(runner, "a");
-  EXPECT_EQ(runner.run("b", [] { return HttpResponse(); }).status, HttpStatus::ok);
-  EXPECT_EQ(first.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
-  EXPECT_EQ(runner.run("a", [] { return HttpResponse(); }).status, HttpStatus::ok);
-  EXPECT_EQ(first.get().status, HttpStatus::conflict);
+  EndlessWork first = start_endless(runner, "a");
+  EXPECT_EQ(runner.run("b", at_once).status, HttpStatus::ok);
+  EXPECT_EQ(first.response.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
+  EXPECT_EQ(runner.run("a", at_once).status, HttpStatus::ok);
+  EXPECT_EQ(first.response.get().status, HttpStatus::conflict);
 }
 
-TEST(SearchRunner, RefusesMoreCallsThanItAdmits) {
-  SearchRunner runner({1, 1, 1});
-  auto first = start_endless(runner, "");
-  EXPECT_EQ(runner.run("", [] { return HttpResponse(); }).status, HttpStatus::busy);
+TEST(SearchRunner, IsBusyWhileFullAndOutlivesWorkThatIsKilled) {
+  SearchRunner runner({1, 1, 60});
+  EndlessWork first = start_endless(runner, "");
+  EXPECT_EQ(runner.run("", at_once).status, HttpStatus::busy);
+  ASSERT_GT(first.process, 0);
+  kill(first.process, SIGKILL);
+  EXPECT_NE(error_message<RunError>([&] { first.response.get(); }).find("from outside"), std::string::npos);
+  EXPECT_EQ(runner.run("", at_once).status, HttpStatus::ok);
 }
 
 }  // namespace
