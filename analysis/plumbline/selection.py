@@ -14,6 +14,8 @@ from plumbline.records import KEY
 
 Result = TypeVar("Result")
 
+TIMING_WORDS = {"isolated": "", "isolated_cold": "cold caches", "in_step": "timed as in a step"}
+
 
 def once_per_profile(work: Callable[[Profile], Result]) -> Callable[[Profile], Result]:
     results: WeakKeyDictionary[Profile, Result] = WeakKeyDictionary()
@@ -86,7 +88,7 @@ def describe(row: dict[Any, Any], columns: Sequence[str]) -> str:
         if column.startswith("shape_"):
             return "" if pd.isna(row[column]) else f"{column.removeprefix('shape_')}={row[column]}"
         if column == "timing_mode":
-            return {"isolated": "", "isolated_cold": "cold caches"}.get(row[column], str(row[column]))
+            return TIMING_WORDS.get(row[column], str(row[column]))
         return str(row[column])
 
     return ", ".join(filter(None, map(words, columns)))

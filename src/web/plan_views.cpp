@@ -96,9 +96,11 @@ void add_replayed_views(const MixedSetting& setting, const ClusterPlan& plan, Js
   const TypedCluster& own = setting.types[plan.stages.front().replicas.front().type];
   Pricer pricer(own.cluster, setting.runs);
   StepModel model(own.job, pricer, setting.framework);
-  const PlanResult result{.problem = {.job = own.job},
-                          .search = {.plans = {predict_layout(model, *plan.layout)}},
-                          .priced = model.price(model.outline(*plan.layout))};
+  // GCC 12 destroys a nested aggregate twice if a later initialiser throws, so these are assigned.
+  PlanResult result;
+  result.problem.job = own.job;
+  result.search.plans.push_back(predict_layout(model, *plan.layout));
+  result.priced = model.price(model.outline(*plan.layout));
   for (size_t part = 0; part < part_count; ++part) {
     entry["breakdown"][fmt::format("{}_seconds", to_string(static_cast<Part>(part)))] =
         result.search.plans.front().time.part_seconds.at(part);

@@ -1,9 +1,9 @@
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 from apps.conftest import Programs
-from screen import NO_BROWSER
 from served import MARKUP, Server
 
 
@@ -24,8 +24,12 @@ def profiled_server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def window():
-    playwright = pytest.importorskip("playwright.sync_api", reason=NO_BROWSER)
-    program = os.environ.get("PLUMBLINE_CHROMIUM") or shutil.which("chromium") or pytest.skip(NO_BROWSER)
+    program = os.environ.get("PLUMBLINE_CHROMIUM") or shutil.which("chromium")
+    if not (program and find_spec("playwright")):
+        give_up = pytest.fail if os.environ.get("PLUMBLINE_REQUIRE_BROWSER") else pytest.skip
+        give_up("the page's tests need `scripts/install-packages browser`")
+    from playwright import sync_api as playwright
+
     playwright.expect.set_options(timeout=30_000)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program, args=["--disable-gpu"])

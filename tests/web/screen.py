@@ -1,7 +1,13 @@
 """Reading the page as a user sees it."""
 
-NO_BROWSER = "the page's tests need `scripts/install-packages browser`"
 MENUS = {"Model", "GPU", "GPUs", "How many", "Recompute", "Method", "Runtime", "Cache type"}
+
+
+def expect(subject):
+    """Imported late: pytest exits with 5 for a file that is skipped whole, and CTest calls that a failure."""
+    from playwright import sync_api
+
+    return sync_api.expect(subject)
 
 
 def settle(page):

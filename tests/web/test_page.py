@@ -6,10 +6,8 @@ import shlex
 import pytest
 from apps.conftest import TINY_GPT2
 from gguf_file import write_gguf
-from screen import NO_BROWSER, command_of, fill, joined, printed_rows, rows, settle, visit
+from screen import command_of, expect, fill, joined, printed_rows, rows, settle, visit
 from served import CLUSTER, MARKUP
-
-expect = pytest.importorskip("playwright.sync_api", reason=NO_BROWSER).expect
 
 SMALL_SEARCH = "plan?model=llama-3.1-8b&gpu=A100-40GB&gpus=16&seq-length=8192"
 
@@ -94,6 +92,8 @@ def test_an_invalid_setting_is_explained_beside_its_field(page, server):
         expect(view.locator(".results")).to_have_class("results outdated")
         fill(view, {label: good})
         expect(view.locator(".message, [aria-invalid], .outdated")).to_have_count(0)
+    fill(view, {"Recompute": "selective", "core_attn": False})
+    expect(view.locator(".message")).to_have_text("tick at least one of the modules")
 
 
 def test_every_remedy_can_be_applied(page, server):

@@ -2,6 +2,7 @@
 // for those; `options()`, what it adds to a request; `box`, its element; and `control`, where a message
 // points. One with `when(settings)` counts only while that holds.
 
+import { Refusal } from "./api.js";
 import { button, el } from "./dom.js";
 
 let fieldsMade = 0;
@@ -118,7 +119,13 @@ export function checksField(name, spec) {
         box.checked = wanted.includes(box.value);
       }
     },
-    options: () => (chosen().length > 0 ? { [name]: chosen() } : {}),
+    options() {
+      // Left out, the option would take its default, which no box shows.
+      if (chosen().length === 0) {
+        throw new Refusal(`tick at least one of the ${spec.label.toLowerCase()}`, [name]);
+      }
+      return { [name]: chosen() };
+    },
   };
 }
 

@@ -72,10 +72,10 @@ export class View {
   }
 
   async refresh(signal) {
-    const options = this.form.options();
     let refusal = null;
     this.waiting();
     try {
+      const options = this.form.options();
       const answer = await this.ask(options, signal);
       if (!signal.aborted) {
         fill(this.results, this.show(answer, options));
