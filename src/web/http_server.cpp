@@ -6,12 +6,61 @@
 #include "core/program.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "web/connection.hpp"
 
 namespace plumbline {
 namespace {
 
 /// Closing a connection with unread bytes loses the refusal, so this much of a body is read and dropped.
 constexpr int64_t most_dropped_bytes = 128 * mebibyte;
+
+class ConnectionStream final : public httplib::Stream {
+ public:
+  explicit ConnectionStream(Connection& connection) : connection_(connection) {}
+
+  ssize_t read(char* data, size_t size) override { return connection_.read({data, size}); }
+  ssize_t write(const char* data, size_t size) override {
+    return connection_.write({data, size}) ? static_cast<ssize_t>(size) : -1;
+  }
+  socket_t socket() const override { return connection_.socket(); }
+
+  // Nothing here needs the rest, and the library's releases differ in which of them they declare.
+  // NOLINTBEGIN(modernize-use-override)
+  bool is_readable() const { return true; }
+  bool is_writable() const { return true; }
+  bool wait_readable() const { return true; }
+  bool wait_writable() const { return true; }
+  void get_remote_ip_and_port(std::string& /*address*/, int& /*port*/) const {}
+  void get_local_ip_and_port(std::string& /*address*/, int& /*port*/) const {}
+  time_t duration() const { return 0; }
+  // NOLINTEND(modernize-use-override)
+
+ private:
+  Connection& connection_;
+};
+
+/// The library's own reading of a socket takes headers without end, from anybody.
+class BoundedServer final : public httplib::Server {
+  /// One request only: an idle connection would hold a thread, and the body of a refused request would be
+  /// read as the next one.
+  bool process_and_close_socket(socket_t socket) override {
+    Connection connection(socket);
+    ConnectionStream stream(connection);
+    return process(*this, stream, [&](httplib::Request&) { connection.end_head(); });
+  }
+
+  /// Later releases also take the address and port of each end.
+  template <typename Self>
+  static bool process(Self& self, httplib::Stream& stream,
+                      const std::function<void(httplib::Request&)>& after_head) {
+    bool is_closed = false;
+    if constexpr (requires { self.process_request(stream, true, is_closed, after_head); }) {
+      return self.process_request(stream, true, is_closed, after_head);
+    } else {
+      return self.process_request(stream, "", 0, "", 0, true, is_closed, after_head);
+    }
+  }
+};
 
 httplib::Headers protective_headers() {
   return {{"Content-Security-Policy",
@@ -84,13 +133,11 @@ HttpResponse or_failure(const Answer& answer) {
 
 }  // namespace
 
-HttpServer::HttpServer(Site& site) : server_(std::make_unique<httplib::Server>()) {
+HttpServer::HttpServer(Site& site) : server_(std::make_unique<BoundedServer>()) {
   using Handling = httplib::Server::HandlerResponse;
   server_->new_task_queue = [] { return new httplib::ThreadPool(server_threads); };
   server_->set_default_headers(protective_headers());
   server_->set_tcp_nodelay(true);
-  // An idle connection would hold a thread, and the body of a refused request would be read as the next one.
-  server_->set_keep_alive_max_count(1);
   // The library's own choice, SO_REUSEPORT, would let two servers share a port unnoticed.
   server_->set_socket_options([this](int socket) {
     const int on = 1;

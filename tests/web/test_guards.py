@@ -98,6 +98,16 @@ def test_a_large_body_is_refused_however_it_is_sent(server):
     assert server.send("/api/memory", b"x", headers={"Content-Type": "multipart/form-data"}).status == 415
 
 
+def test_long_headers_are_taken_and_endless_ones_cut_off(server):
+    def status(kibibytes):
+        headers = {f"Filler-{index}": "x" * 1024 for index in range(kibibytes)}
+        with contextlib.suppress(ConnectionError):
+            return server.send("/api/gpus", headers=headers).status
+
+    assert status(80) in (400, None)
+    assert status(50) == 200
+
+
 def test_answers_forbid_other_sources_and_are_not_compressed(server):
     response = server.send("/", headers={"Accept-Encoding": "br, gzip", "Range": "bytes=0-1"})
     assert response.getheader("Content-Security-Policy").startswith("default-src 'none'")

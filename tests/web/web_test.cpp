@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -8,6 +9,7 @@
 #include "planner/memory.hpp"
 #include "planner/plan_command.hpp"
 #include "support/errors.hpp"
+#include "web/connection.hpp"
 #include "web/fit_route.hpp"
 #include "web/guard.hpp"
 #include "web/job_inputs.hpp"
@@ -49,6 +51,50 @@ TEST(Guard, TakesOnlyTheHostOrAProxyAsTheOrigin) {
        {"", "null", "http://localhost:81", "http://other.example", "ftp://localhost:80"}) {
     EXPECT_EQ(status_for(guard, "localhost:80", origin), HttpStatus::forbidden) << origin;
   }
+}
+
+std::array<int, 2> socket_pair() {
+  std::array<int, 2> ends{};
+  EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+  return ends;
+}
+
+std::string read_to_end(Connection& connection) {
+  std::string text;
+  std::array<char, 7> piece{};
+  for (ssize_t count = 0; (count = connection.read(piece)) > 0;) {
+    text.append(piece.data(), count);
+  }
+  return text;
+}
+
+TEST(Connection, LimitsTheSizeOfTheHeadButNotOfTheBody) {
+  const auto [near, far] = socket_pair();
+  Connection server(near, {.head_bytes = 10});
+  const std::string body(1 << 20, 'x');
+  auto sent = std::async([&, socket = far] { return Connection(socket).write("0123456789" + body); });
+
+  EXPECT_EQ(read_to_end(server), "0123456789");
+  server.end_head();
+  EXPECT_EQ(read_to_end(server), body);
+  EXPECT_TRUE(sent.get());
+}
+
+TEST(Connection, GivesUpOnAHeadThatKeepsTrickling) {
+  const auto [near, far] = socket_pair();
+  auto sent = std::async([socket = far] {
+    Connection client(socket);
+    int count = 0;
+    for (; count < 2000 && client.write("x"); ++count) {
+      sleep_seconds(0.01);
+    }
+    return count;
+  });
+  {
+    Connection server(near, {.head_seconds = 0.1});
+    read_to_end(server);
+  }
+  EXPECT_LT(sent.get(), 2000);
 }
 
 TEST(JobInputs, RefusesEveryOptionThatTakesAPath) {
