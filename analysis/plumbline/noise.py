@@ -15,6 +15,7 @@ LEAST_SPREAD = 0.005
 SPREAD_WITHOUT_SAMPLES = 0.02
 # What a spread that rests on no repeated run is trusted to be worth.
 DEGREES_OF_ONE_RUN = 12
+LEAST_DEGREES = STRETCHES - 1
 # A CPU's clock, and the other thread on its core, can hold a whole run back without showing in its samples.
 LEAST_CHANGE_OF_ONE_CPU_RUN = 0.35
 LEAST_STEPS = 8
@@ -35,7 +36,7 @@ def drift_variance(series: Array) -> Array:
 
 
 def student_quantile(tail_share: float, degrees: Array) -> Array:
-    """Through the normal quantile, since NumPy has no t distribution. It is within 1% from 12 degrees on."""
+    """Through the normal quantile, since NumPy has no t distribution. It is within 5% from 4 degrees on."""
     normal = -NormalDist().inv_cdf(tail_share)
     quantile: Array = np.sqrt(degrees * np.expm1(normal**2 * (degrees - 1.5) / (degrees - 1) ** 2))
     return quantile
@@ -67,7 +68,7 @@ def least_changes(rows: pd.DataFrame) -> Array:
     A row has its `kind` of work and `operation`, `before_seconds`, the `change`, `before_runs` and
     `after_runs`, `is_cpu_kernel`, and the variances `within` and `between` runs, which may be NaN.
     """
-    errors = np.empty(len(rows))
+    errors, pooled_rows = np.empty((2, len(rows)))
     for positions in rows.groupby("kind").indices.values():
         own = rows.iloc[positions]
         seconds = own["before_seconds"].to_numpy()
@@ -77,8 +78,12 @@ def least_changes(rows: pd.DataFrame) -> Array:
         weight = (1 / own["before_runs"] + 1 / own["after_runs"]).to_numpy()
         scatter = _scatter(own["change"].to_numpy(), pd.factorize(own["operation"])[0], seconds)
         errors[positions] = np.maximum(np.sqrt(variance * weight), scatter)
-    degrees = DEGREES_OF_ONE_RUN + (rows["before_runs"] + rows["after_runs"] - 2).to_numpy()
+        pooled_rows[positions] = min(len(own), NEIGHBOURS)
+    repeats = (rows["before_runs"] + rows["after_runs"] - 2).to_numpy()
+    # With few neighbours to pool, the deviation between runs rests on the row's own few repeats.
+    degrees = np.clip(repeats * pooled_rows, LEAST_DEGREES, DEGREES_OF_ONE_RUN + repeats)
+    degrees[repeats == 0] = DEGREES_OF_ONE_RUN
     # Bonferroni's correction, which holds however the rows are correlated.
     changes = errors * student_quantile(FALSE_ALARM_SHARE / max(len(rows), 1), degrees)
-    is_unrepeated = rows["is_cpu_kernel"] & (degrees == DEGREES_OF_ONE_RUN)
+    is_unrepeated = rows["is_cpu_kernel"] & (repeats == 0)
     return np.where(is_unrepeated, np.maximum(changes, np.log1p(LEAST_CHANGE_OF_ONE_CPU_RUN)), changes)

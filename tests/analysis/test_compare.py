@@ -139,10 +139,10 @@ def test_the_t_quantile_is_that_of_the_tables(tail, degrees, tabled):
     assert noise.student_quantile(tail, np.array([degrees]))[0] == pytest.approx(tabled, rel=0.01)
 
 
-@pytest.mark.parametrize("count", [1, 300])
-def test_false_alarms_stay_rare_however_many_rows_there_are(count):
+@pytest.mark.parametrize(("count", "trials"), [(1, 1000), (3, 400), (300, 100)])
+def test_false_alarms_stay_rare_however_many_rows_there_are(count, trials):
     """Each run has an offset of its own and one for each row, and its samples show neither."""
-    random, trials, alarms = np.random.default_rng(2), 100, 0
+    random, alarms = np.random.default_rng(2), 0
     for _ in range(trials):
         sides = random.normal(0, 0.03, (2, 3, 1)) + random.normal(0, 0.05, (2, 3, count))
         change, between = np.diff(sides.mean(axis=1), axis=0)[0], sides.var(axis=1, ddof=1).mean(axis=0)
@@ -150,4 +150,4 @@ def test_false_alarms_stay_rare_however_many_rows_there_are(count):
         same["is_cpu_kernel"] = False
         rows = pd.DataFrame({"change": change, "between": between, "before_seconds": np.arange(count)} | same)
         alarms += (change > noise.least_changes(rows)).any()
-    assert alarms / trials < 0.1
+    assert alarms / trials < 0.05 + 2 * np.sqrt(0.05 * 0.95 / trials)
