@@ -166,11 +166,18 @@ def _predicted(profile: Profile) -> Iterator[Table]:
     def side(name: str) -> Cell:
         return lambda row: _shown(name, units.size if row["unit"] == "bytes" else units.seconds)(row)
 
-    words = {"of": _plain("subject"), "quantity": _plain("quantity", "part")}
+    words: dict[str, Cell] = {
+        "of": _plain("subject"),
+        "quantity": lambda row: selection.describe(row, ["quantity", "part"]).replace("_", " "),
+    }
     numbers = {"rank": _shown("rank", lambda rank: "" if rank < 0 else str(rank))}
     numbers |= {name: side(name) for name in ("predicted", "measured")}
-    numbers["error"] = _shown("error_share", units.change)
-    yield Table("Every prediction", profile.predictions, words, numbers, {"run": _plain("run")})
+    error = _shown("error_share", units.change)
+    numbers["error"] = lambda row: error(row) and error(row) + " of the step" * (row["quantity"] == "part")
+    rows = profile.predictions
+    # A table is cut short, and a thousand ranks' peaks would push out the later steps.
+    rows = rows.sort_values("quantity", key=lambda own: own == "peak", kind="stable")
+    yield Table("Every prediction", rows, words, numbers, {"run": _plain("run")})
 
 
 TABLES_OF_FIGURES: dict[str, Callable[[Profile], Iterator[Table]]] = {

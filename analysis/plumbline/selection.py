@@ -14,7 +14,12 @@ from plumbline.records import KEY
 
 Result = TypeVar("Result")
 
-TIMING_WORDS = {"isolated": "", "isolated_cold": "cold caches", "in_step": "timed as in a step"}
+TIMING_WORDS = {
+    "isolated": "timed alone",
+    "isolated_cold": "timed with cold caches",
+    "in_step": "timed as in a step",
+    "queued": "timed back to back",
+}
 
 
 def once_per_profile(work: Callable[[Profile], Result]) -> Callable[[Profile], Result]:
@@ -107,7 +112,11 @@ def split_by_variety(rows: pd.DataFrame, columns: Sequence[str]) -> tuple[list[s
 
 
 def shared_words(rows: pd.DataFrame, columns: Sequence[str]) -> str:
-    return describe(records(rows.head(1))[0], split_by_variety(rows, columns)[1])
+    """What all the rows agree in. The usual way of timing goes without saying."""
+    first, shared = records(rows.head(1))[0], split_by_variety(rows, columns)[1]
+    return describe(
+        first, [name for name in shared if (name, first.get(name)) != ("timing_mode", "isolated")]
+    )
 
 
 def labelled_series(rows: pd.DataFrame, columns: Sequence[str]) -> list[tuple[str, pd.DataFrame]]:

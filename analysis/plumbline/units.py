@@ -52,7 +52,7 @@ def percent(share: float) -> str:
 
 
 def change(share: float) -> str:
-    return f"{share:+.1%}".replace("-0.0%", "+0.0%")
+    return re.sub(r"^[+-](?=0\.0%)", "", f"{share:+.1%}")
 
 
 def counted(count: int, noun: str) -> str:

@@ -181,21 +181,58 @@ def test_a_whole_layer_is_held_against_the_sum_of_its_blocks(programs, measured)
         ]
 
 
-def test_a_trained_step_is_as_transformerbench_printed_it(programs):
-    job = ["--model", programs.write_config(), "--global-batch-size", 1, "--gpus", 1]
-    programs.run("clusterbench", "profile", *job)
-    programs.run("planner", "--profiles", "run.h5", "--save-plan", "plan.json")
-    printed = programs.json("transformerbench", "--plan", "plan.json", "--steps", 4)
-    file = programs.folder / "run.h5"
-    step, memory, parts = panels(file, "predicted").values()
-    for side, prefix in enumerate(["", "predicted_"]):
-        assert step.texts[side].get_text().startswith(units.seconds(printed[f"{prefix}step_seconds"]))
-        assert memory.texts[side].get_text().startswith(units.size(printed[f"{prefix}peak_bytes"]))
-    assert "products" in row_names(parts)
-    sums = (
-        plumbline.load(file).predictions.groupby("quantity")[["predicted", "measured", "error_share"]].sum()
-    )
-    assert list(sums.loc["part"]) == pytest.approx(list(sums.loc["step"]), rel=1e-6, abs=1e-9)
+def heading(file, name):
+    return figures.draw(plumbline.load(file), name).figure.texts[0].get_text()
+
+
+def test_trained_steps_are_as_transformerbench_printed_them(programs, copied):
+    file = copied("model")
+    programs.run("planner", "--profiles", file, "--save-plan", "plan.json", "--pp", 2)
+    words = ["--plan", "plan.json", "--top", 2, "--steps", 3]
+    plans = programs.json("transformerbench", *words, ranks=2)["plans"]
+    step, memory, *parts = panels(file, "predicted").values()
+    rows = plumbline.load(file).predictions
+    assert len(plans) == len(parts) == 2 and "tiny, layers=2" in heading(file, "predicted")
+    for index, plan in enumerate(plans):
+        own = rows[rows["measurement"] == index]
+        for side, (name, prefix) in enumerate({"measured": "", "predicted": "predicted_"}.items()):
+            for axes, text in (
+                (step, units.seconds(plan[f"{prefix}step_seconds"])),
+                (memory, units.size(plan[f"{prefix}peak_bytes"])),
+            ):
+                assert axes.texts[2 * side + index].get_text().startswith(text)
+            read = {f"{row.part}_seconds": getattr(row, name) for row in own.itertuples() if row.part}
+            assert read == pytest.approx(plan[f"{prefix}breakdown"])
+        assert "pipeline idle" in row_names(parts[index])
+        errors = own.groupby("quantity")["error_share"].sum()
+        error = plan["predicted_step_seconds"] / plan["step_seconds"] - 1
+        assert [errors["part"], errors["step"]] == pytest.approx([error, error], abs=1e-6)
+
+    programs.run("transformerbench", *words, ranks=2)
+    assert len(set(row_names(panels(file, "predicted")["Step time"]))) == 4
+
+
+@pytest.mark.parametrize("is_shared", [0, 1])
+def test_a_prediction_says_if_its_measurement_shared_cpus(copied, is_shared):
+    with only_run(file := copied("layer")) as run:
+        run["measurements/oversubscribed"][:] = is_shared
+    assert ("shared CPUs" in heading(file, "predicted")) == is_shared
+
+
+def test_ways_of_timing_are_named_and_never_share_a_line_or_a_roof(programs, measured):
+    profile = plumbline.load(measured("model"), measured("collectives"), measured("products"))
+    (legend,) = figures.draw(profile, "latency").figure.legends
+    assert {"timed alone", "timed as in a step"} <= {text.get_text() for text in legend.texts}
+    assert "timed" not in heading(measured("collectives"), "latency")
+    titles = [axes.get_title("left") for axes in figures.draw(profile, "roofline").figure.axes]
+    assert sorted("timed as in a step" in " ".join(title.split()) for title in titles) == [False, True]
+
+
+def test_without_probes_the_roof_is_the_best_of_the_kernels(programs, measured):
+    rows = [row for row in shown(programs, measured("model")) if row.get("bytes_per_second")]
+    (intensity, rate), _, (_, peak) = panel(measured("model"), "roofline").lines[0].get_xydata()
+    assert peak == pytest.approx(max(row["flops_per_second"] for row in rows if row["flops"]))
+    assert rate / intensity == pytest.approx(max(row["bytes_per_second"] for row in rows if not row["flops"]))
 
 
 def test_steps_with_and_without_a_prediction_and_parts_that_one_side_lacks(copied):

@@ -46,7 +46,7 @@ def assert_same_as_shown(programs, file):
 
 
 @pytest.mark.parametrize(
-    "name", ["collectives", "overlap", "matrix", "products", "layer", "layers", "accept"]
+    "name", ["collectives", "overlap", "matrix", "products", "layer", "layers", "model", "accept"]
 )
 def test_every_figure_is_the_planners(programs, measured, name):
     assert_same_as_shown(programs, measured(name))

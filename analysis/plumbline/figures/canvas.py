@@ -107,12 +107,21 @@ def newest_panels(panels: Sequence[Item], most: int = MOST_PANELS) -> tuple[Sequ
     ) > most else ""
 
 
+def _heading(title: str, details: Iterable[str], width: int = 105) -> str:
+    """Lines break between the details, so that a long one cannot push out a caution."""
+    lines = [title]
+    for detail in filter(None, details):
+        joined = f"{lines[-1]} · {detail}"
+        lines[-1:] = [joined] if len(joined) <= width else [lines[-1], detail]
+    return "\n".join(literal(line, width, lines=2) for line in lines)
+
+
 class Sheet:
     """A titled page of panels, each with margins of its own."""
 
     def __init__(self, title: str, *details: str) -> None:
         self.title = title
-        self.heading = literal(" · ".join(filter(None, [title, *details])), 105, lines=3)
+        self.heading = _heading(title, details)
         self.figure = Figure()
         self.columns = 1
         self._panels: list[Axes] = []

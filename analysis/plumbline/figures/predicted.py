@@ -46,9 +46,9 @@ class Panel:
 
 def _step_panels(rows: pd.DataFrame) -> list[Panel]:
     steps = rows[rows["quantity"] == "step"]
-    # The same plan may have been run again.
-    is_repeated = rows["subject"].isin(steps.loc[steps["subject"].duplicated(), "subject"])
-    rows = rows.assign(label=rows["subject"].where(~is_repeated, rows["subject"] + ", run " + rows["run"]))
+    # The run goes first, since a long label loses its end.
+    runs = "run " + rows["run"].str.rpartition("-")[2] + ", " if steps["run"].nunique() > 1 else ""
+    rows = rows.assign(label=runs + rows["subject"])
     peaks = rows[rows["quantity"] == "peak"]
     fullest = peaks.groupby(["run", "measurement"], sort=False)[["predicted", "measured"]].transform("max")
     peaks = peaks.assign(predicted=fullest["predicted"], measured=fullest["measured"])
@@ -95,7 +95,7 @@ def _draw_pairs(axes: Axes, panel: Panel) -> None:
             if side == "predicted" and not math.isnan(row["error_share"]):
                 text += f" ({units.change(row['error_share'])}{' of the step' * (row['quantity'] == 'part')})"
             canvas.label_row(axes, float(np.nan_to_num(row[side])) / scale, position + offset, text)
-    canvas.name_rows(axes, list(rows["label"]), 45)
+    canvas.name_rows(axes, list(rows["label"]), 55)
     axes.set_xlim(0, 1.33 * most / scale)
     canvas.scaled_axis(axes.xaxis, "memory" if panel.is_memory else "time", (1, name))
 
@@ -115,12 +115,23 @@ def _draw_cloud(axes: Axes, panel: Panel) -> None:
     )
 
 
+def _sheet(profile: Profile) -> Sheet:
+    rows = selection.without_links(profile).merge(
+        profile.predictions[["run", "measurement"]].drop_duplicates()
+    )
+    steps = rows[rows["operation"] == "training_step"]
+    jobs = (steps["variant"].str.rpartition(": ")[0] + ", " + steps["shape"]).unique() if len(steps) else []
+    job = f"{len(jobs)} different jobs; choose with --run" if len(jobs) > 1 else "".join(jobs)
+    setting = selection.shared_words(rows, ["device", "threads", "data_type"])
+    return Sheet("Predicted against measured", setting, job, selection.caution(rows))
+
+
 def draw(profile: Profile) -> Chart | None:
     rows = profile.predictions
     if rows.empty:
         return None
     panels = [panel for panel in [*_step_panels(rows), _layer_panel(rows)] if not panel.rows.empty]
-    sheet = Sheet("Predicted against measured")
+    sheet = _sheet(profile)
     heights = [3.2 if panel.is_cloud else 1 + 0.46 * min(len(panel.rows), 2 * MOST_PAIRS) for panel in panels]
     for axes, panel in zip(sheet.strips(heights), panels, strict=True):
         (_draw_cloud if panel.is_cloud else _draw_pairs)(axes, panel)
@@ -130,5 +141,6 @@ def draw(profile: Profile) -> Chart | None:
     has_more_parts = (rows["quantity"] == "step").sum() > MOST_STEPS_IN_PARTS
     return sheet.chart(
         "A percentage is the prediction's error, as a share of the measured figure.",
+        "In a pipeline, the parts are the busiest stage's." * bool((rows["quantity"] == "part").any()),
         f"Parts are drawn for the last {MOST_STEPS_IN_PARTS} steps." * bool(has_more_parts),
     )
