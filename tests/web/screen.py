@@ -1,6 +1,6 @@
 """Reading the page as a user sees it."""
 
-MENUS = {"Model", "GPU", "GPUs", "How many", "Recompute", "Method", "Runtime", "Cache type"}
+MENUS = {"Model", "GPU", "GPUs", "How many", "Recompute", "Method", "Runtime", "Cache type", "Framework"}
 
 
 def expect(subject):

@@ -153,9 +153,12 @@ def test_the_history_keeps_restores_deletes_and_clears(page, server):
         expect(tries).to_have_count(count)
     page.reload()
     for row, tp in zip(rows(settle(page), "History"), [8, 4, 2], strict=True):
-        (rank,) = server.printed(f"planner memory --model llama-3.1-8b --gpus 16 --tp {tp}")["ranks"]
-        shown = [row[name] for name in ("Weights + gradients + optimizer", "Activations", "Total")]
-        expected = [rank[f"{key}_bytes"] / 2**30 for key in ("state", "activation", "total")]
+        answer = server.printed(f"planner memory --model llama-3.1-8b --gpus 16 --tp {tp}")
+        rank = answer | answer["ranks"][0]
+        shown = [
+            row[name] for name in ("Weights + gradients + optimizer", "Activations", "Total", "With margin")
+        ]
+        expected = [rank[f"{key}_bytes"] / 2**30 for key in ("state", "activation", "total", "needed")]
         assert [float(size.removesuffix(" GiB")) for size in shown] == pytest.approx(expected, rel=0.005)
 
     tries.nth(2).get_by_role("button", name="Restore").click()
@@ -227,6 +230,18 @@ def test_the_plan_starts_from_the_profile_whose_notes_stay_text(page, profiled_s
     for row, line in zip(rows(view, "Plans"), printed_rows(text, "# TP"), strict=True):
         assert joined(row, "Step", "Tokens/s").replace("µ", "u") in line
     expect(view.locator(".notes")).to_contain_text(MARKUP)
+    answer = profiled_server.printed("planner --profiles 'my run.h5'")
+    job = [answer["model"], answer["device"], str(answer["seq_length"]), str(answer["global_batch_size"])]
+    expect(view.locator(".plans dd")).to_contain_text(job)
+
+    view.get_by_text("More", exact=True).click()
+    fill(view, {"Framework": "megatron"})
+    expect(view.get_by_role("link", name="See its memory")).to_have_count(0)
+    fill(view, {"Framework": ""})
+    view.get_by_role("link", name="See its memory").click()
+    expect(page).to_have_title("Memory · Plumbline")
+    (rank,) = profiled_server.printed(command_of(settle(page)))["ranks"]
+    assert rank["peak_bytes"] == answer["plans"][0]["peak_bytes"]
 
 
 def pick(view, *files):
@@ -287,13 +302,16 @@ def test_fit_finds_the_end_of_every_kind_of_header_and_explains_other_files(page
     expect(view.locator(".message")).to_contain_text("zeros.gguf")
 
 
-@pytest.mark.parametrize("link", ["memory", SMALL_SEARCH])
+@pytest.mark.parametrize("link", ["memory", SMALL_SEARCH, "fit"])
 def test_a_narrow_dark_window_holds_the_page(page, server, link):
     def brightness():
         return page.evaluate("Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])")
 
     page.set_viewport_size({"width": 360, "height": 700})
     view = visit(page, server, link)
+    if link == "fit":
+        write_gguf(file := server.programs.folder / "narrow.gguf")
+        pick(view, file)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     expect(view.locator(".verdict")).to_be_in_viewport()
     assert brightness() > 200

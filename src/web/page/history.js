@@ -11,7 +11,7 @@ const isTry = (entry) =>
 const identity = (entry) => JSON.stringify(entry.settings);
 
 export class History {
-  /** A try is `{settings, model, layout, state, activations, total, fits}`. */
+  /** A try is `{settings, model, layout, state, activations, total, needed, fits}`. */
   constructor({ onAdd, onRestore }) {
     this.onRestore = onRestore;
     this.tries = [];
@@ -67,6 +67,7 @@ export class History {
       { title: "Weights + gradients + optimizer", cell: (entry) => bytes(entry.state) },
       { title: "Activations", cell: (entry) => bytes(entry.activations) },
       { title: "Total", cell: (entry) => bytes(entry.total) },
+      { title: "With margin", cell: (entry) => entry.needed >= 0 && bytes(entry.needed) },
       { title: "Fits",
         cell: (entry) => ({ true: "yes", false: el("span", { class: "over" }, "no") })[entry.fits] },
       { title: el("span", { class: "unseen" }, "Actions"), cell: actions },

@@ -13,10 +13,11 @@ export const degreeFields = (blank) =>
     isLinear: name === "vpp",
   }));
 
-export const batchFields = (blankBatch) => [
-  countField("seq-length", { label: "Sequence length", placeholder: "up to 4096" }),
-  countField("global-batch-size", { label: "Global batch", placeholder: blankBatch }),
-];
+/** A profile may set both, and the answer says what was taken. */
+export const batchFields = (site, blankBatch) =>
+  [["seq-length", "Sequence length", "up to 4096"], ["global-batch-size", "Global batch", blankBatch]]
+    .map(([name, label, blank]) =>
+      countField(name, { label, placeholder: site.runs.length > 0 ? "default" : blank }));
 
 export const settingFields = () => [
   selectField("dtype", { label: "Precision",

@@ -37,7 +37,7 @@ export const memoryForm = (site) => new Form("Memory settings", [
     profilesField(site),
     countField("gpus", { label: "Total GPUs", placeholder: "fewest" }),
     countField("micro-batch-size", { label: "Micro-batch", placeholder: "1" }),
-    batchFields("fills the pipeline"),
+    batchFields(site, "fills the pipeline"),
   ].flat() },
   { title: "Parallelism", fields: [
     ...degreeFields((name) => (name === "etp" ? "as TP" : "1")),

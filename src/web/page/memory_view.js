@@ -89,6 +89,7 @@ function tryOf(answer, settings) {
     state: rank.state_bytes,
     activations: rank.activation_bytes,
     total: rank.total_bytes,
+    needed: answer.needed_bytes,
     fits: answer.fits,
   };
 }
@@ -182,7 +183,9 @@ export class MemoryView extends View {
           ["Activations", bytes(fullest.activation_bytes)],
           ["Total", bytes(fullest.total_bytes)], ["With margin", bytes(answer.needed_bytes)]]),
         chart,
-        hint(`The figures on top are rank ${fullest.pp_rank}'s. Beside each rank are its layers `,
+        hint(`Sequence ${count(answer.seq_length)}, global batch ${count(answer.global_batch_size)}, `,
+          `${answer.data_type}. The figures on top are rank ${fullest.pp_rank}'s. `,
+          "Beside each rank are its layers ",
           "(E: embedding, L: loss). The margin is 5% of the tensors."),
         everyRank),
       answer.fits === false && this.remedyCard(answer.remedies, settings),

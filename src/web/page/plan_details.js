@@ -30,8 +30,10 @@ export function breakdown(plan) {
   ];
 }
 
+export const rangeText = (plan) => `${seconds(plan.step_low_seconds)} to ${seconds(plan.step_high_seconds)}`;
+
 export const trustFigures = (plan) => plan.step_low_seconds !== undefined && figures([
-  ["Likely range of the step", `${seconds(plan.step_low_seconds)} to ${seconds(plan.step_high_seconds)}`],
+  ["Likely range of the step", rangeText(plan)],
   ["Measured", percent(plan.measured_share)],
   ["Estimated from measurements", percent(plan.estimated_share)],
   ["Assumed from the catalogue", percent(plan.catalogue_share)],

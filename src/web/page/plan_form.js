@@ -14,7 +14,7 @@ const isMixed = (settings) => settings.gpu === "mixed";
 const isUniform = (settings) => !isMixed(settings);
 
 export const planForm = (site) => new Form("Plan settings", [
-  { title: "Job", fields: [modelField(site), ...batchFields("8 per GPU")] },
+  { title: "Job", fields: [modelField(site), ...batchFields(site, "8 per GPU")] },
   { title: "Cluster", fields: [
     gpuField(site, ["mixed", "Several types"]),
     clusterField(site, isMixed),

@@ -3,10 +3,11 @@
 import { linkTo } from "./address.js";
 import { post } from "./api.js";
 import { commandCard, copyable } from "./copy.js";
-import { card, el, fill, hint, notes, table } from "./dom.js";
+import { card, el, figures, fill, hint, notes, table } from "./dom.js";
 import { bytes, count, counted, number, percent, seconds } from "./format.js";
 import { degreesText } from "./job_fields.js";
-import { argumentCard, breakdown, stageCard, trustFigures } from "./plan_details.js";
+import { modelName } from "./model_field.js";
+import { argumentCard, breakdown, rangeText, stageCard, trustFigures } from "./plan_details.js";
 import { SEARCH_OPTIONS, planForm } from "./plan_form.js";
 import { scatter } from "./scatter.js";
 import { timeline } from "./timeline.js";
@@ -84,6 +85,14 @@ function searchNotes(answer, runs) {
   return notes([lacking, answer.warnings, answer.notes, used]);
 }
 
+/** What was planned, with whatever the defaults or a profile chose. */
+const jobFigures = (answer, settings) => figures([
+  ["Model", modelName(answer, settings)],
+  answer.device && ["Devices", answer.sizes ? answer.device : `${count(answer.gpus)} × ${answer.device}`],
+  ["Sequence", count(answer.seq_length)], ["Global batch", count(answer.global_batch_size)],
+  ["Precision", answer.data_type], ["Framework", answer.framework],
+]);
+
 /** What asks `planner predict` for this plan. */
 function predictionOptions(options, plan) {
   const job = Object.entries(options).filter(([name]) => !SEARCH_OPTIONS.includes(name));
@@ -136,7 +145,8 @@ export class PlanView extends View {
     const isUnmeasured = !options.profiles || best.measured_share + best.estimated_share === 0;
     this.say("good", `${seconds(best.step_seconds)} a step`,
       answer.sizes && `on ${counted(best.gpus, "GPU")} `, `with ${best.gpu_types ?? layoutText(best)}`,
-      `: ${count(best.tokens_per_second)} tokens/s.`, answer.cluster && mixingText(answer),
+      `: ${count(best.tokens_per_second)} tokens/s.`,
+      best.step_low_seconds && ` Likely ${rangeText(best)}.`, answer.cluster && mixingText(answer),
       !answer.optimal && doubt,
       isUnmeasured && " All times come from the catalogue; nothing was measured.");
   }
@@ -171,7 +181,10 @@ export class PlanView extends View {
       row.addEventListener("click", () => radios[index].click()));
     choose(this.chosen < plans.length ? this.chosen : 0);
     return [
-      card("plans", answer.sizes ? "The best plan for each size" : "Plans, fastest first", list),
+      card("plans", answer.sizes ? "The best plan for each size" : "Plans, fastest first",
+        jobFigures(answer, this.form.settings()), list,
+        !answer.cluster && hint("Memory is the fullest GPU's tensors. ",
+          "Headroom is what is left after those, the overhead and the margin.")),
       el("div", { class: "pair" }, card("chart", "Time against memory", chart.element), parts),
       details,
     ];
@@ -184,7 +197,8 @@ export class PlanView extends View {
     }
     const body = el("div", { class: "awaited" }, hint("Replaying the schedule…"));
     const memory = { ...this.form.settings(), "seq-length": answer.seq_length, dtype: answer.data_type };
-    const link = !options.cluster &&
+    // The Memory view has no choice of framework, and would show other figures.
+    const link = !options.cluster && !options.framework &&
       el("a", { href: linkTo("memory", predictionOptions(memory, plan)) }, "See its memory, rank by rank");
     this.prediction?.abort();
     this.prediction = new AbortController();
