@@ -1,26 +1,39 @@
 cmake_minimum_required(VERSION 3.22)
 project(plumbline VERSION 0.1.0 LANGUAGES C CXX)
 
+option(PLUMBLINE_PLANNER_ONLY "Build only the planner, without MPI, oneDNN, CUDA or the tests" OFF)
 option(PLUMBLINE_TESTS "Build the tests" ON)
 option(PLUMBLINE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(cmake/compiler.cmake)
+include(cmake/conda.cmake)
 include(cmake/cuda.cmake)
+include(cmake/install.cmake)
 include(cmake/layers.cmake)
 
 find_package(fmt REQUIRED)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  # Keeps fmt::format in <fmt/core.h>.
+  target_compile_definitions(fmt::fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
+endif()
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(Threads REQUIRED)
 
 # From the bottom up: a folder may depend only on those before it.
-set(PLUMBLINE_LAYERS core workload profile formats model acceptance planner web backend harness compute
-                     collectives transformer training clusterbench apps)
+set(PLUMBLINE_LAYERS core workload profile formats model acceptance planner web)
+if(NOT PLUMBLINE_PLANNER_ONLY)
+  list(APPEND PLUMBLINE_LAYERS backend harness compute collectives transformer training clusterbench)
+endif()
+list(APPEND PLUMBLINE_LAYERS apps)
 foreach(layer IN LISTS PLUMBLINE_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()
+include(cmake/packages.cmake)
 
+if(PLUMBLINE_PLANNER_ONLY)
+  return()
+endif()
 add_subdirectory(benchmarks)
-
 if(PLUMBLINE_TESTS)
   enable_testing()
   add_subdirectory(tests)

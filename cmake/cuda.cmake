@@ -2,7 +2,7 @@
 set(PLUMBLINE_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO if its libraries are found")
 add_custom_target(gpu_back_end)
 set(PLUMBLINE_HAS_CUDA OFF)
-if(NOT PLUMBLINE_CUDA)
+if(NOT PLUMBLINE_CUDA OR PLUMBLINE_PLANNER_ONLY)
   return()
 endif()
 

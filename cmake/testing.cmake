@@ -32,7 +32,11 @@ function(plumbline_rank_test name)
 endfunction()
 
 # The distribution's own Python is the one that has the packages of `scripts/install-packages test`.
-set(PLUMBLINE_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, h5py, pandas and matplotlib")
+set(python /usr/bin/python3)
+if(PLUMBLINE_CONDA_PREFIX)
+  set(python ${PLUMBLINE_CONDA_PREFIX}/bin/python3)
+endif()
+set(PLUMBLINE_TEST_PYTHON ${python} CACHE FILEPATH "A Python with pytest, h5py, pandas and matplotlib")
 
 # plumbline_python_tests([TOGETHER]): a test for each test_*.py of the calling folder, or one for all of them,
 # which then share their fixtures.

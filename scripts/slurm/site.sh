@@ -7,6 +7,10 @@
 : "${RANKS_PER_NODE:=$((GPUS_PER_NODE > 0 ? GPUS_PER_NODE : 1))}"
 # `srun --mpi=list` shows the choices: pmix for Open MPI, pmi2 for MPICH.
 : "${MPI_PLUGIN:=pmix}"
+# These scripts are installed in PREFIX/share/plumbline, or else in a checkout.
+if [[ -x $PLUMBLINE_ROOT/../../bin/clusterbench && ! -d $PLUMBLINE_ROOT/build ]]; then
+  : "${PLUMBLINE_BIN:=$PLUMBLINE_ROOT/../../bin}"
+fi
 : "${PLUMBLINE_BIN:=$PLUMBLINE_ROOT/build/bin}"
 # Every node should see this folder.
 : "${RESULTS:=$PWD}"

@@ -1,10 +1,7 @@
-function(plumbline_program name layer)
-  add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE plumbline_${layer})
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-endfunction()
-
 plumbline_program(planner web)
+if(PLUMBLINE_PLANNER_ONLY)
+  return()
+endif()
 plumbline_program(commsbench collectives)
 plumbline_program(gemmbench compute)
 plumbline_program(transformerbench training)

@@ -1,8 +1,12 @@
 #include "clusterbench/accept_command.hpp"
 #include "clusterbench/profile_command.hpp"
+#include "core/manual.hpp"
 
 int main(int argc, char** argv) {
   const std::string_view command = argc > 1 ? argv[1] : "";
+  if (command == plumbline::asks_for_commands) {
+    return plumbline::list_commands("clusterbench", {"accept", "profile"});
+  }
   if (command == "accept") {
     return plumbline::run_benchmark(plumbline::accept_command(), {argv + 2, argv + argc});
   }

@@ -6,25 +6,13 @@
 #include <cctype>
 
 #include "core/error.hpp"
+#include "core/manual.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
 namespace {
 
 namespace po = boost::program_options;
-
-std::vector<Option> all_options(const Command& command) {
-  std::vector<Option> options = command.options;
-  options.push_back({.name = "version", .help = "Print the version"});
-  options.push_back({.name = "help", .help = "Print this help", .aliases = {"h"}});
-  return options;
-}
-
-std::vector<std::string> names_of(const Option& option) {
-  std::vector<std::string> names{option.name};
-  names.insert(names.end(), option.aliases.begin(), option.aliases.end());
-  return names;
-}
 
 std::string with_hyphens(std::string name) {
   std::replace(name.begin(), name.end(), '_', '-');
@@ -95,14 +83,26 @@ std::vector<po::option> parse_with_boost(const Command& command, const std::vect
   }
 }
 
+std::string known_help_form(const std::string& form) {
+  return *Arguments({{"help", {form}}}, {}).choice("help", {"man", "options", "commands"});
+}
+
 }  // namespace
 
 Arguments parse_arguments(const Command& command, const std::vector<std::string>& words) {
   const std::vector<Option> options = all_options(command);
   Arguments::Values values;
   std::vector<std::string> positional;
-  for (const po::option& given :
-       parse_with_boost(command, options, canonical_words(command, options, words))) {
+  std::vector<std::string> rest = canonical_words(command, options, words);
+  // The one flag that may have a value, which Boost would take from the next word too.
+  constexpr std::string_view help_with_form = "--help=";
+  for (auto word = rest.begin(); word != rest.end() && *word != "--"; ++word) {
+    if (word->starts_with(help_with_form)) {
+      values["help"] = {known_help_form(word->substr(help_with_form.size()))};
+      *word = "--help";
+    }
+  }
+  for (const po::option& given : parse_with_boost(command, options, rest)) {
     if (given.string_key.empty()) {
       if (command.positional.empty()) {
         throw InputError("unexpected argument '{}'; see `{} --help`", given.value.at(0), command.name);
@@ -121,29 +121,6 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
     stored.insert(stored.end(), given.value.begin(), given.value.end());
   }
   return {std::move(values), std::move(positional)};
-}
-
-std::string help_text(const Command& command) {
-  constexpr size_t help_column = 32;
-  constexpr size_t width = 100;
-  std::string text = fmt::format("Usage: {} [OPTION...]{}{}\n\n{}\n\nOptions:\n", command.name,
-                                 command.positional.empty() ? "" : " ", command.positional,
-                                 wrapped(command.summary, 0, width));
-  for (const Option& option : all_options(command)) {
-    std::vector<std::string> names = names_of(option);
-    std::transform(names.begin(), names.end(), names.begin(), dashed);
-    std::string head = "  " + join(names, ", ");
-    if (option.kind != OptionKind::flag) {
-      head += " " + option.value_name + (option.kind == OptionKind::list ? "..." : "");
-    }
-    head += head.size() + 2 <= help_column ? std::string(help_column - head.size(), ' ')
-                                           : "\n" + std::string(help_column, ' ');
-    text += head + wrapped(option.help, help_column, width) + "\n";
-  }
-  if (!command.examples.empty()) {
-    text += "\nExamples:\n  " + join(command.examples, "\n  ") + "\n";
-  }
-  return text;
 }
 
 }  // namespace plumbline

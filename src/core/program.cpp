@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "core/files.hpp"
+#include "core/libraries.hpp"
+#include "core/manual.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
@@ -22,9 +24,11 @@ void print_note(std::string_view line) { write_all(STDERR_FILENO, printable(line
 
 bool answered_help_or_version(const Command& command, const Arguments& arguments) {
   if (arguments.has("help")) {
-    print_answer(help_text(command));
+    const std::vector<std::string> forms = arguments.texts("help");
+    print_answer(forms.empty() ? help_text(command) : help_in_form(command, forms.front()));
   } else if (arguments.has("version")) {
-    print_answer(fmt::format("{} (Plumbline) {}\n", split(command.name, ' ').front(), plumbline_version()));
+    print_answer(fmt::format("{} (Plumbline) {}\n{}", split(command.name, ' ').front(), plumbline_version(),
+                             describe_libraries()));
   }
   return arguments.has("help") || arguments.has("version");
 }

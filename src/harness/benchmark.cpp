@@ -6,6 +6,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "backend/gpu/gpu_libraries.hpp"
 #include "backend/gpu/gpu_presence.hpp"
 #include "backend/mpi/mpi_world.hpp"
 #include "core/files.hpp"
@@ -355,8 +356,13 @@ bool answered_without_mpi(const Command& command, const std::vector<std::string>
                           const Launcher& launcher) {
   try {
     const Arguments arguments = parse_arguments(command, words);
-    return launcher.rank == 0 ? answered_help_or_version(command, arguments)
-                              : arguments.has("help") || arguments.has("version");
+    if (launcher.rank != 0) {
+      return arguments.has("help") || arguments.has("version");
+    }
+    if (const auto failure = arguments.has("version") ? try_loading_gpu_libraries() : std::nullopt) {
+      print_note("note: " + *failure);
+    }
+    return answered_help_or_version(command, arguments);
   } catch (const InputError&) {
     return false;
   }

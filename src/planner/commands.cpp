@@ -1,5 +1,6 @@
 #include "planner/commands.hpp"
 
+#include "core/manual.hpp"
 #include "core/program.hpp"
 #include "core/text.hpp"
 #include "planner/command_options.hpp"
@@ -47,20 +48,23 @@ ExitStatus run_models(const std::vector<std::string>& words) {
 }  // namespace
 
 ExitStatus run_planner(const std::vector<std::string>& words, Subcommands commands) {
-  if (words.empty() || words.front().starts_with('-')) {
-    return run_search(words);
-  }
   const Subcommands own{{"fit", run_fit},         {"gpus", run_gpus},   {"import", run_import},
                         {"memory", run_memory},   {"metis", run_metis}, {"models", run_models},
                         {"predict", run_predict}, {"show", run_show}};
   commands.insert(own.begin(), own.end());
-  if (const auto command = commands.find(words.front()); command != commands.end()) {
-    return command->second({words.begin() + 1, words.end()});
-  }
   std::vector<std::string> names;
   names.reserve(commands.size());
   for (const auto& [name, run] : commands) {
     names.push_back(name);
+  }
+  if (!words.empty() && words.front() == asks_for_commands) {
+    return static_cast<ExitStatus>(list_commands("planner", names));
+  }
+  if (words.empty() || words.front().starts_with('-')) {
+    return run_search(words);
+  }
+  if (const auto command = commands.find(words.front()); command != commands.end()) {
+    return command->second({words.begin() + 1, words.end()});
   }
   throw InputError("unknown command '{}'; {}. To search, give only options", words.front(),
                    suggest_among(words.front(), names));

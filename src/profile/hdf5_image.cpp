@@ -67,8 +67,8 @@ Image::Image(std::string bytes, Access access) : turn_(take_turn()), bytes_(std:
   set_up(H5Pset_file_image_callbacks(settings.id(), &callbacks));
   set_up(H5Pset_fclose_degree(settings.id(), H5F_CLOSE_STRONG));
   // The 1.8 superblock has a checksum. The 1.10 one also has an "in use" flag, which an editor that was
-  // killed would leave set.
-  set_up(H5Pset_libver_bounds(settings.id(), H5F_LIBVER_V18, H5F_LIBVER_LATEST));
+  // killed would leave set. Nothing newer is written, so that every HDF5 from 1.10 on reads the file.
+  set_up(H5Pset_libver_bounds(settings.id(), H5F_LIBVER_V18, H5F_LIBVER_V110));
   if (bytes_.empty()) {
     file_ = Handle(H5Fcreate(unused_name().c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, settings.id()));
     checked(file_.id(), "create", "an HDF5 image");
@@ -82,7 +82,7 @@ Image::Image(std::string bytes, Access access) : turn_(take_turn()), bytes_(std:
   }
   if (access == Access::change) {
     // From 1.10 on, the index of a dataset's chunks has a checksum too.
-    set_up(H5Fset_libver_bounds(file_.id(), H5F_LIBVER_V110, H5F_LIBVER_LATEST));
+    set_up(H5Fset_libver_bounds(file_.id(), H5F_LIBVER_V110, H5F_LIBVER_V110));
   }
 }
 

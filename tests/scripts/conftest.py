@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).resolve().parents[2]
-BASIC_TOOLS = "awk bash cat cp dirname find grep mkdir nproc readlink realpath sed sort xargs"
+BASIC_TOOLS = "awk bash cat cp dirname find grep ln mkdir nproc readlink realpath rm sed sort xargs"
 
 
 class Machine:
@@ -18,12 +18,14 @@ class Machine:
         self.log = folder / "calls"
         for name in ("scripts", ".ci"):
             shutil.copytree(PROJECT / name, self.root / name, ignore=shutil.ignore_patterns("gpu?check"))
+        shutil.copy(PROJECT / "environment.yml", self.root)
         self.elsewhere.mkdir()
         self.tools.mkdir()
         for tool in BASIC_TOOLS.split():
             (self.tools / tool).symlink_to(shutil.which(tool))
-        for tool in ("apt-get", "cmake", "ctest", "mpirun", "clang-format-19", "shellcheck", "eslint"):
+        for tool in ("apt-get", "cmake", "ctest", "clang-format-19", "shellcheck", "eslint"):
             self.stand_in(tool)
+        self.set_mpirun()
         self.stand_in(self.root / "build/bin/planner")
         self.stand_in(self.root / "scripts/tidy-changed")
         self.stand_in("apt-cache", "echo '  Candidate: 1.0'")
@@ -42,6 +44,9 @@ class Machine:
         program.parent.mkdir(parents=True, exist_ok=True)
         program.write_text(f'#!/bin/sh\n(IFS="|"; echo "${{0##*/}}|$*" >> "{self.log}")\n{body}\n')
         program.chmod(0o755)
+
+    def set_mpirun(self, body="", version="mpirun (Open MPI) 5.0.1"):
+        self.stand_in("mpirun", f"[ $1 != --version ] || {{ echo '{version}'; exit; }}\n{body}")
 
     def set_user(self, number):
         self.stand_in("id", f"echo {number}")

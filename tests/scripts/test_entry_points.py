@@ -4,7 +4,12 @@ import pytest
 def launch_options(machine):
     profile, train = machine.calls("mpirun")[-2:]
     options = profile[: profile.index(str(machine.root / "build/bin/clusterbench"))]
-    assert train[: len(options) + 3] == [*options, str(machine.root / "build/bin/transformerbench"), "--plan", "plan.json"]
+    assert train[: len(options) + 3] == [
+        *options,
+        str(machine.root / "build/bin/transformerbench"),
+        "--plan",
+        "plan.json",
+    ]
     return " ".join(options)
 
 
@@ -38,9 +43,35 @@ def test_quickstart_launches_no_more_ranks_than_there_are_gpus(machine):
 
 
 def test_quickstart_works_as_root_where_binding_is_forbidden(machine):
-    machine.stand_in("mpirun", 'case "$*" in *"--bind-to core"*) exit 1;; esac')
+    machine.set_mpirun('case "$*" in *"--bind-to core"*) exit 1;; esac')
     assert machine.run("scripts/quickstart").returncode == 0
     assert launch_options(machine) == "-n 2 --allow-run-as-root --bind-to none --oversubscribe"
+
+
+def test_quickstart_gives_other_launchers_none_of_open_mpis_options(machine):
+    machine.set_mpirun(version="HYDRA build details:")
+    assert machine.run("scripts/quickstart").returncode == 0
+    assert launch_options(machine) == "-n 2"
+
+    (machine.tools / "mpirun").unlink()
+    machine.stand_in("srun")
+    assert machine.run("scripts/quickstart", SLURM_JOB_ID="7").returncode == 0
+    assert [call[:4] for call in machine.calls("srun")] == [["-N", "1", "-n", "2"]] * 2
+
+
+def test_quickstart_says_how_to_go_on_without_a_launcher(machine):
+    (machine.tools / "mpirun").unlink()
+    result = machine.run("scripts/quickstart")
+    assert result.returncode == 3
+    assert "salloc" in result.stderr
+
+
+def test_quickstart_of_the_planner_alone_needs_no_mpi(machine):
+    machine.set_missing(unknown="libopenmpi-dev|libdnnl-dev")
+    assert machine.run("scripts/quickstart", "--planner-only").returncode == 0
+    assert "-DPLUMBLINE_PLANNER_ONLY=ON" in machine.calls("cmake")[0]
+    assert machine.calls("apt-get") == machine.calls("mpirun") == []
+    assert len(machine.calls("planner")) == 1
 
 
 def test_quickstart_builds_in_the_checkout_and_plans_in_the_callers_folder(machine):
@@ -53,7 +84,7 @@ def test_quickstart_builds_in_the_checkout_and_plans_in_the_callers_folder(machi
 
 
 def test_quickstart_prints_no_plan_if_profiling_failed(machine):
-    machine.stand_in("mpirun", "exit 3")
+    machine.set_mpirun("exit 3")
     assert machine.run("scripts/quickstart").returncode == 3
     assert machine.calls("planner") == []
 
@@ -95,7 +126,9 @@ def test_lint_reaches_a_named_header_through_a_source_that_includes_it(machine):
 
 
 def test_ci_runs_every_stage_and_fails_if_one_did(machine):
+    machine.stand_in(machine.root / "scripts/check-install")
     assert machine.run(".ci/run").returncode == 0
+    assert len(machine.calls("check-install")) == 1
     assert "-DPLUMBLINE_WARNINGS_AS_ERRORS=ON" in machine.calls("cmake")[0]
 
     machine.stand_in("ctest", "[ $2 = sanitize ]")
@@ -106,7 +139,9 @@ def test_ci_runs_every_stage_and_fails_if_one_did(machine):
     assert len(machine.calls("shellcheck")) == 1
 
 
-@pytest.mark.parametrize("script", ["install-packages", "lint", "quickstart", "test"])
+@pytest.mark.parametrize(
+    "script", ["check-conda", "check-install", "install-packages", "lint", "quickstart", "test"]
+)
 def test_help_explains_and_does_nothing(machine, script):
     result = machine.run(f"scripts/{script}", "--help")
     assert result.stdout.startswith(f"Usage: scripts/{script}")

@@ -90,3 +90,72 @@ def test_an_unknown_group_is_bad_input(machine):
     result = machine.run(SCRIPT, "tests")
     assert result.returncode == 2
     assert "unknown group 'tests'" in result.stderr
+
+
+def add_conda(machine, name="micromamba"):
+    machine.stand_in(name, 'mkdir -p "$4/conda-meta"')
+    machine.stand_in("c++")
+    machine.stand_in("mpicxx")
+
+
+def test_without_root_the_libraries_come_from_conda_once_for_each_list(machine):
+    machine.set_user(1000)
+    machine.set_missing(unknown="libdnnl-dev")
+    add_conda(machine, "conda")
+    wanted = machine.root / "environment.yml"
+    where = ["--prefix", str(machine.root / "build-conda"), "--file", str(wanted)]
+    assert machine.run(SCRIPT).returncode == 0
+    assert (machine.calls("conda"), machine.calls("apt-get")) == ([["env", "create", *where]], [])
+    assert machine.run(SCRIPT, "test").returncode == 0
+    assert machine.calls("conda") == []
+    wanted.write_text("dependencies: [fmt]\n")
+    machine.run(SCRIPT)
+    assert machine.calls("conda") == [["env", "update", *where]]
+
+
+def test_conda_is_left_alone_where_apt_will_do(machine):
+    add_conda(machine)
+    machine.set_missing(unknown="cmake")
+    assert (machine.run(SCRIPT).returncode, machine.calls("micromamba")) == (0, [])
+    machine.set_user(1000)
+    machine.set_missing(unknown="libdnnl-dev|openmpi-bin")
+    assert (machine.run(SCRIPT, "planner").returncode, machine.calls("micromamba")) == (0, [])
+
+
+def test_a_named_prefix_is_remembered_and_its_tools_are_used(machine):
+    add_conda(machine)
+    prefix = machine.elsewhere / "my libraries"
+    assert machine.run(SCRIPT, PLUMBLINE_CONDA_PREFIX=prefix.name).returncode == 0
+    machine.stand_in(prefix / "bin/cmake", "echo from the prefix")
+    result = machine.run("scripts/quickstart")
+    assert result.stdout == "from the prefix\n" * 2
+    assert (machine.root / "build-conda").resolve() == prefix
+    assert machine.calls("micromamba") == []
+
+
+def test_a_folder_with_other_things_is_never_made_a_prefix(machine):
+    add_conda(machine)
+    (machine.elsewhere / "thesis.tex").touch()
+    result = machine.run(SCRIPT, PLUMBLINE_CONDA_PREFIX=".")
+    assert (result.returncode, machine.calls("micromamba")) == (2, [])
+    assert "holds something else" in result.stderr
+
+
+def test_the_sites_mpi_must_be_loaded_except_for_the_planner(machine):
+    add_conda(machine)
+    for tool in ("apt-get", "mpicxx"):
+        (machine.tools / tool).unlink()
+    result = machine.run(SCRIPT)
+    assert (result.returncode, machine.calls("micromamba")) == (3, [])
+    assert "module load openmpi" in result.stderr
+    assert machine.run(SCRIPT, "planner").returncode == 0
+    assert len(machine.calls("micromamba")) == 1
+
+
+def test_a_failed_conda_install_is_tried_again(machine):
+    add_conda(machine)
+    machine.stand_in("micromamba", 'mkdir -p "$4/conda-meta"; exit 1')
+    assert machine.run(SCRIPT, PLUMBLINE_CONDA_PREFIX="libraries").returncode == 3
+    add_conda(machine)
+    assert machine.run(SCRIPT, PLUMBLINE_CONDA_PREFIX="libraries").returncode == 0
+    assert len(machine.calls("micromamba")) == 1

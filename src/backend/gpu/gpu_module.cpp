@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "backend/gpu/gpu_libraries.hpp"
 #include "core/error.hpp"
 
 namespace plumbline {
@@ -18,10 +19,7 @@ std::filesystem::path module_path() {
          "libplumbline_cuda.so";
 }
 
-}  // namespace
-
-std::unique_ptr<Device> open_gpu_device(const GpuRequest& request) {
-  const std::string path = module_path();
+auto load_factory(const std::string& path) {
   if (!std::filesystem::exists(path)) {
     throw RunError("the GPU back end, {}, is missing; build it where CMake finds CUDA, cuDNN and NCCL", path);
   }
@@ -32,8 +30,23 @@ std::unique_ptr<Device> open_gpu_device(const GpuRequest& request) {
         "the GPU back end does not load ({}); put CUDA, cuDNN and NCCL on LD_LIBRARY_PATH, or build again",
         dlerror());
   }
-  std::unique_ptr<Device> device(
-      reinterpret_cast<decltype(&plumbline_open_gpu)>(factory)(PLUMBLINE_BUILD_ID, request));
+  return reinterpret_cast<decltype(&plumbline_open_gpu)>(factory);
+}
+
+}  // namespace
+
+std::optional<std::string> try_loading_gpu_libraries() {
+  try {
+    load_factory(module_path());
+    return std::nullopt;
+  } catch (const RunError& error) {
+    return error.what();
+  }
+}
+
+std::unique_ptr<Device> open_gpu_device(const GpuRequest& request) {
+  const std::string path = module_path();
+  std::unique_ptr<Device> device(load_factory(path)(PLUMBLINE_BUILD_ID, request));
   if (!device) {
     throw RunError("the GPU back end, {}, is of another build than this program; build both again", path);
   }

@@ -9,6 +9,7 @@
 #include "backend/mpi/mpi_support.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"
+#include "core/libraries.hpp"
 
 #if __has_include(<mpi-ext.h>)
 #include <mpi-ext.h>
@@ -190,8 +191,7 @@ std::string mpi_library_version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
   MPI_Get_library_version(text.data(), &length);
-  const std::string version = text.data();
-  return version.substr(0, version.find_first_of(",\n"));
+  return short_mpi_version(text.data());
 }
 
 }  // namespace plumbline

@@ -1,0 +1,37 @@
+# The folders are fixed, since the programs look for the GPU module in ../lib.
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME programs)
+# Installed programs keep the libraries that they were built against, with no module loaded.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+if(PLUMBLINE_CONDA_PREFIX)
+  # CMake leaves out link folders inside the checkout, where the prefix may be.
+  list(PREPEND CMAKE_INSTALL_RPATH ${PLUMBLINE_CONDA_PREFIX}/lib)
+endif()
+
+# All that is installed.
+add_custom_target(programs ALL)
+add_dependencies(programs gpu_back_end)
+
+# plumbline_program(NAME LAYER): builds NAME.cpp, and installs it with its manual pages and its completion.
+function(plumbline_program name layer)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE plumbline_${layer})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+  set(pages ${PROJECT_BINARY_DIR}/man/${name})
+  set(writer ${PROJECT_SOURCE_DIR}/cmake/manual_pages.cmake)
+  add_custom_command(OUTPUT ${pages}/${name}.1 DEPENDS ${name} ${writer} VERBATIM
+                     COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${name}> -DFOLDER=${pages} -P ${writer})
+  add_custom_target(${name}_manual DEPENDS ${pages}/${name}.1)
+  add_dependencies(programs ${name}_manual)
+
+  install(TARGETS ${name} DESTINATION bin)
+  install(DIRECTORY ${pages}/ DESTINATION share/man/man1)
+  install(FILES ${PROJECT_SOURCE_DIR}/scripts/completion.sh DESTINATION share/bash-completion/completions
+          RENAME ${name})
+endfunction()
+
+install(FILES README.md DESTINATION share/doc/plumbline)
+install(DIRECTORY docs DESTINATION share/doc/plumbline)
+if(NOT PLUMBLINE_PLANNER_ONLY)
+  install(DIRECTORY scripts/slurm DESTINATION share/plumbline/scripts)
+endif()

@@ -1,0 +1,43 @@
+# `cpack` in the build folder makes a tarball and, from a Debian system's own libraries, .deb packages.
+if(TARGET plumbline_cuda)
+  install(TARGETS plumbline_cuda DESTINATION lib COMPONENT cuda)
+endif()
+
+set(CPACK_PACKAGE_NAME plumbline)
+set(CPACK_PACKAGE_CONTACT "Plumbline's maintainers")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Measure a GPU cluster, then plan the training run")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_SOURCE_GENERATOR "")
+# Debian's `planner`, a project manager, has a program of the same name.
+set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONFLICTS planner)
+if(PLUMBLINE_PLANNER_ONLY)
+  set(CPACK_PACKAGE_NAME plumbline-planner)
+  string(APPEND CPACK_DEBIAN_PROGRAMS_PACKAGE_CONFLICTS ", plumbline")
+  set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION "The planner alone, without the benchmarks.")
+else()
+  set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION "Benchmarks of networks and accelerators, and the planner.")
+endif()
+set(CPACK_PACKAGE_FILE_NAME ${CPACK_PACKAGE_NAME}-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+
+set(CPACK_GENERATOR TGZ)
+find_program(DPKG_SHLIBDEPS dpkg-shlibdeps)
+if(DPKG_SHLIBDEPS AND NOT PLUMBLINE_CONDA_PREFIX)
+  list(APPEND CPACK_GENERATOR DEB)
+endif()
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PROGRAMS_PACKAGE_NAME ${CPACK_PACKAGE_NAME})
+set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SHLIBDEPS ON)
+# No library depends on the launcher, so its package is looked up.
+if(DPKG_SHLIBDEPS AND MPIEXEC_EXECUTABLE AND NOT PLUMBLINE_PLANNER_ONLY)
+  file(REAL_PATH ${MPIEXEC_EXECUTABLE} launcher)
+  execute_process(COMMAND dpkg-query --search ${launcher} OUTPUT_VARIABLE owner ERROR_QUIET)
+  string(REGEX REPLACE ":.*" "" CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS "${owner}")
+endif()
+# NVIDIA's libraries are the site's own, and seldom come from a package.
+set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS "${CPACK_PACKAGE_NAME} (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_CUDA_DESCRIPTION "The GPU back end. It needs CUDA ${CUDAToolkit_VERSION_MAJOR}, cuDNN 9 and NCCL 2.")
+
+include(CPack)
