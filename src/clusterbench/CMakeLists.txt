@@ -1,5 +1,5 @@
 plumbline_layer(clusterbench
-  SOURCES in_step.cpp needs.cpp prospects.cpp profile_command.cpp rounds.cpp
+  SOURCES cold_operands.cpp in_step.cpp needs.cpp prospects.cpp profile_command.cpp rounds.cpp
   USES collectives compute model)
 target_sources(plumbline_clusterbench PRIVATE
   accept/device_cases.cpp
@@ -11,4 +11,4 @@ target_sources(plumbline_clusterbench PRIVATE
   accept/survey.cpp
   accept_command.cpp)
 target_link_libraries(plumbline_clusterbench PUBLIC plumbline_acceptance
-                                             PRIVATE plumbline_backend_gpu plumbline_backend_mpi)
+                                             PRIVATE plumbline_backend_cpu plumbline_backend_gpu plumbline_backend_mpi)

@@ -1,5 +1,6 @@
 #include "clusterbench/in_step.hpp"
 
+#include "backend/cpu/host_caches.hpp"
 #include "core/units.hpp"
 #include "profile/keys.hpp"
 
@@ -16,9 +17,11 @@ constexpr double network_pause_seconds = 500e-6;
 
 class InStepWork : public TimedWork {
  public:
-  InStepWork(std::unique_ptr<TimedWork> work, const CaseContext& context, bool sweeps, bool pauses)
+  InStepWork(std::unique_ptr<TimedWork> work, const CaseContext& context, ColdOperands cold, bool sweeps,
+             bool pauses)
       : work_(std::move(work)),
         context_(context),
+        cold_(cold),
         pauses_(pauses),
         half_bytes_(sweeps ? sweep_bytes * context.device.info().threads : 0),
         scratch_(context.device.memory().allocate(2 * half_bytes_)) {
@@ -29,6 +32,14 @@ class InStepWork : public TimedWork {
   void set_up() override {
     if (half_bytes_ > 0) {
       work_->refill(0);
+    }
+    const std::vector<const Buffer*> buffers = work_->buffers();
+    for (size_t index = 0; index < buffers.size(); ++index) {
+      if (cold_[index]) {
+        cpu::evict_from_caches(buffers[index]->data(), buffers[index]->bytes());
+      }
+    }
+    if (half_bytes_ > 0) {
       context_.device.copy(context_.stream, scratch_.data(), scratch_.at(half_bytes_), half_bytes_);
     }
   }
@@ -43,6 +54,7 @@ class InStepWork : public TimedWork {
  private:
   std::unique_ptr<TimedWork> work_;
   CaseContext context_;
+  ColdOperands cold_;
   bool pauses_;
   int64_t half_bytes_;
   Buffer scratch_;
@@ -50,13 +62,17 @@ class InStepWork : public TimedWork {
 
 }  // namespace
 
-Case as_in_step(Case planned) {
+Case as_in_step(Case planned, ColdOperands cold) {
   planned.record.key.timing_mode = in_step_timing;
   // Larger work sweeps the caches itself.
   const bool sweeps = planned.memory_bytes <= 16 * sweep_bytes;
   const bool pauses = planned.record.key.group.nodes > 1;
-  planned.prepare = [=, prepare = planned.prepare](const CaseContext& context) {
-    return std::make_unique<InStepWork>(prepare(context), context, sweeps, pauses);
+  planned.prepare = [=, prepare = planned.prepare,
+                     memory_bytes = planned.memory_bytes](const CaseContext& context) {
+    // Such work evicts itself, and then also pays for writing back what the last call left.
+    const bool is_large = memory_bytes > 2 * context.device.info().cache_bytes;
+    return std::make_unique<InStepWork>(prepare(context), context, is_large ? ColdOperands() : cold, sweeps,
+                                        pauses);
   };
   return planned;
 }

@@ -15,6 +15,17 @@
 namespace plumbline {
 namespace {
 
+/// What a micro-batch goes through on a CPU: weights, gradients and the activations that it keeps.
+int64_t working_bytes(const StageWork& work) {
+  int64_t bytes = 2 * work.parameters.all() * element_bytes(DataType::fp32);
+  for (const Chunk& chunk : work.chunks) {
+    for (const RepeatedBlock& repeated : chunk.blocks) {
+      bytes += repeated.repeats * repeated.block->memory.kept_bytes;
+    }
+  }
+  return bytes;
+}
+
 class NeedList {
  public:
   NeedList(const Cluster& target, const std::vector<RankRecord>& ranks, const DeviceInfo& device)
@@ -23,26 +34,35 @@ class NeedList {
   void add_stage(const Step& step, int64_t stage) {
     const StageWork& work = step.stages[stage];
     const Placements placements = placements_of(step.layout, stage, target_.devices_per_node);
-    const auto add_all = [&](const std::vector<Operation>& operations, const char* pass) {
-      for (const Operation& operation : operations) {
+    const bool outgrows_cache = !target_.is_gpu && working_bytes(work) > device_.cache_bytes;
+    // What is not a block's goes once through all of the parameters, and finds none in the cache.
+    const auto add_all = [&](const std::vector<Operation>& operations, const char* pass,
+                             const std::vector<ColdOperands>& in_block = {}) {
+      for (size_t index = 0; index < operations.size(); ++index) {
+        const Operation& operation = operations[index];
+        const ColdOperands cold = !outgrows_cache    ? ColdOperands()
+                                  : in_block.empty() ? ~ColdOperands()
+                                                     : in_block[index];
         if (const auto* kernel = std::get_if<Kernel>(&operation.work)) {
-          add_kernel(*kernel, operation.label, pass);
+          add_kernel(*kernel, operation.label, pass, cold);
         } else {
-          add_collective(std::get<GroupCollective>(operation.work), step.layout, stage);
+          add_collective(std::get<GroupCollective>(operation.work), step.layout, stage, cold);
         }
       }
     };
     for (const Chunk& chunk : work.chunks) {
       for (const RepeatedBlock& repeated : chunk.blocks) {
         if (listed_blocks_.insert({repeated.block->index, step.layout.sharding, placements}).second) {
-          add_all(repeated.block->forward, "forward");
-          add_all(repeated.block->backward, "backward");
+          const ColdBlock cold =
+              outgrows_cache ? cold_operands(*repeated.block, device_.cache_bytes) : ColdBlock();
+          add_all(repeated.block->forward, "forward", cold.forward);
+          add_all(repeated.block->backward, "backward", cold.backward);
           add_all(repeated.shard_traffic.gather_weights, "forward");
           add_all(repeated.shard_traffic.scatter_gradients, "backward");
         }
       }
       if (chunk.transfer) {
-        add_collective(*chunk.transfer, step.layout, stage);
+        add_collective(*chunk.transfer, step.layout, stage, {});
       }
     }
     add_all(work.update.reduce_gradients, "update");
@@ -59,20 +79,20 @@ class NeedList {
   Needs done() { return {std::move(cases_), std::ssize(approximated_)}; }
 
  private:
-  void add(Case planned) {
+  void add(Case planned, ColdOperands cold) {
     if (keys_.insert(planned.record.key).second) {
-      cases_.push_back(target_.is_gpu ? std::move(planned) : as_in_step(std::move(planned)));
+      cases_.push_back(target_.is_gpu ? std::move(planned) : as_in_step(std::move(planned), cold));
     }
   }
 
-  void add_kernel(const Kernel& kernel, const std::string& label, const char* pass) {
+  void add_kernel(const Kernel& kernel, const std::string& label, const char* pass, ColdOperands cold) {
     Case planned = kernel_case(kernel, device_);
     planned.record.name = label;
     planned.record.pass = pass;
-    add(std::move(planned));
+    add(std::move(planned), cold);
   }
 
-  void add_collective(const GroupCollective& work, const Layout& layout, int64_t stage) {
+  void add_collective(const GroupCollective& work, const Layout& layout, int64_t stage, ColdOperands cold) {
     const GroupPlacement wanted = placement_of(work.group, layout, stage, target_.devices_per_node);
     const auto [entry, is_new] = nearest_.try_emplace(wanted);
     const GroupPlacement group = is_new ? entry->second = nearest_placement(ranks_, wanted) : entry->second;
@@ -89,7 +109,7 @@ class NeedList {
                               work.group == Group::expert_data);
       Case planned = collective_case(collective, group, target_.device);
       planned.record.key = collective_record(collective, target_.device, group).key;
-      add(std::move(planned));
+      add(std::move(planned), cold);
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/cpu/host_memory.hpp"
 #include "backend/random.hpp"
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
@@ -14,7 +15,7 @@ constexpr int most_rounds = 7;
 /// A profile that is longer than this has calls that each span much of the drift.
 constexpr double most_seconds = 60;
 /// Shorter calls hardly count in a step that is long enough to plan.
-constexpr double shortest_repeated_seconds = 100e-6;
+constexpr double shortest_repeated_seconds = 5e-6;
 
 using Rounds = std::map<MeasurementKey, std::vector<Measurement>>;
 
@@ -46,6 +47,7 @@ void keep_middle_rounds(Rounds& rounds, Run& run) {
 }  // namespace
 
 void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
+  cpu::keep_freed_memory();
   const Stopwatch elapsed;
   const std::vector<double> medians = session.measure(plan.cases, plan.options);
   MeasureOptions options{.rule = {.fixed_samples = 3, .fixed_warm_up_calls = 1, .check = false},

@@ -24,6 +24,7 @@ class CollectiveWork : public TimedWork {
   void refill(int64_t round) override { exchange_.fill(round); }
   std::optional<std::string> find_error() override { return exchange_.find_error(); }
   std::string caveat() const override { return exchange_.caveat(); }
+  std::vector<const Buffer*> buffers() const override { return exchange_.buffers(); }
 
  private:
   Exchange exchange_;

@@ -26,6 +26,7 @@ class Exchange {
   std::optional<std::string> find_error() const;
 
   const std::string& caveat() const { return caveat_; }
+  std::vector<const Buffer*> buffers() const { return {&input_buffer_, &output_buffer_}; }
 
  private:
   void* at(void* base, int64_t element) const;

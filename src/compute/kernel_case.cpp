@@ -1,5 +1,7 @@
 #include "compute/kernel_case.hpp"
 
+#include <algorithm>
+
 #include "compute/output_checks.hpp"
 #include "profile/keys.hpp"
 
@@ -26,6 +28,12 @@ class KernelWork : public TimedWork {
   void run() override { prepared_->run(context_.stream, addresses_, {.host_offsets = offsets_.data()}); }
   bool is_recorded_in_batches() const override { return prepared_->may_be_recorded(); }
   std::string caveat() const override { return prepared_->caveat(); }
+
+  std::vector<const Buffer*> buffers() const override {
+    std::vector<const Buffer*> all(buffers_.size());
+    std::ranges::transform(buffers_, all.begin(), [](const Buffer& buffer) { return &buffer; });
+    return all;
+  }
 
   std::optional<std::string> find_error() override {
     if (const auto* gemm = std::get_if<Gemm>(&kernel_)) {

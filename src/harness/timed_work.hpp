@@ -7,6 +7,8 @@
 
 namespace plumbline {
 
+class Buffer;
+
 /// Outputs are filled with this first: all ones is a NaN in every floating-point type.
 constexpr uint8_t poison_byte = 0xFF;
 
@@ -36,6 +38,9 @@ class TimedWork {
 
   /// Gives the inputs this round's values and poisons the outputs, for another checked call.
   virtual void refill(int64_t /*round*/) {}
+
+  /// Where a kernel's operands lie, or a collective's input and output.
+  virtual std::vector<const Buffer*> buffers() const { return {}; }
 
   /// The times of the parts of the latest call, which has ended.
   virtual std::vector<double> phase_seconds() { return {}; }

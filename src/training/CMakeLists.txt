@@ -14,4 +14,5 @@ plumbline_layer(training
     trial.cpp
     trial_record.cpp
     trial_request.cpp
-  USES transformer planner)
+  USES transformer planner
+  LINKS plumbline_backend_cpu)

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "backend/cpu/host_memory.hpp"
 #include "harness/agreement.hpp"
 #include "harness/summary.hpp"
 #include "training/trial_record.hpp"
@@ -178,6 +179,9 @@ size_t end_of_turns(const TrialRequest& request, size_t first, const Machine& ma
 
 void run_trials(const TrialRequest& request, Session& session, Trace* trace) {
   const Session::Services& services = session.services();
+  if (services.machine.planned_device.kind != "gpu") {
+    cpu::keep_freed_memory();
+  }
   const std::vector<TrialOutlook>& outlooks = request.outlooks;
   const auto can_run = [](const TrialOutlook& outlook) { return outlook.refusal.empty(); };
   const int64_t all_steps = request.steps * std::ranges::count_if(outlooks, can_run);

@@ -5,13 +5,52 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <map>
 #include <string>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <immintrin.h>
+#endif
+
 #include "core/units.hpp"
 
 namespace plumbline::cpu {
+namespace {
+
+constexpr int64_t line_bytes = 64;
+
+#ifdef __x86_64__
+/// Intel's CPUs take the older instruction one line at a time, a hundred times slower.
+bool has_unordered_flush() {
+  std::array<unsigned, 4> words{};
+  return __get_cpuid_count(7, 0, words.data(), &words[1], &words[2], &words[3]) != 0 &&
+         (words[1] & bit_CLFLUSHOPT) != 0;
+}
+
+[[gnu::target("clflushopt")]] void evict_lines(std::byte* first, int64_t bytes) {
+  static const bool is_unordered = has_unordered_flush();
+  for (int64_t offset = 0; offset < bytes; offset += line_bytes) {
+    is_unordered ? _mm_clflushopt(first + offset) : _mm_clflush(first + offset);
+  }
+  _mm_mfence();
+}
+#elif defined(__aarch64__)
+void evict_lines(std::byte* first, int64_t bytes) {
+  for (int64_t offset = 0; offset < bytes; offset += line_bytes) {
+    asm volatile("dc civac, %0" : : "r"(first + offset) : "memory");
+  }
+  asm volatile("dsb ish" : : : "memory");
+}
+#else
+void evict_lines(std::byte* /*first*/, int64_t /*bytes*/) {}
+#endif
+
+}  // namespace
+
+void evict_from_caches(void* address, int64_t bytes) { evict_lines(static_cast<std::byte*>(address), bytes); }
 
 int64_t last_level_cache_bytes() {
   cpu_set_t bound{};

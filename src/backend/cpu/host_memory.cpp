@@ -1,5 +1,6 @@
 #include "backend/cpu/host_memory.hpp"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -51,6 +52,11 @@ void HostAllocator::release(void* address, int64_t bytes) {
   } else {
     std::free(address);
   }
+}
+
+void keep_freed_memory() {
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
 }
 
 Scratch::Scratch(int64_t floats_per_part, int64_t parts)

@@ -14,6 +14,10 @@ class HostAllocator : public Allocator {
   void release(void* address, int64_t bytes) override;
 };
 
+/// From here on the C library keeps the memory that is freed. MPI takes a reduction's working memory from it
+/// on every call, and whether that costs page faults otherwise depends on what the process has freed before.
+void keep_freed_memory();
+
 /// A prepared kernel's working memory, zeroed and aligned. It is not counted among the pool's tensors.
 /// Copies share the memory.
 class Scratch {
