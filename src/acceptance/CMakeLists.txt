@@ -1,5 +1,6 @@
 plumbline_layer(acceptance
   SOURCES
+    exclusions.cpp
     findings.cpp
     inventory.cpp
     link_faults.cpp

@@ -57,7 +57,7 @@ void find_unlike(const Witnesses& witnesses, std::vector<Finding>& failures) {
   }
 }
 
-std::vector<Finding> find_out_of_limits(const Witnesses& witnesses) {
+std::vector<Finding> find_out_of_limits(const Witnesses& witnesses, bool are_all_read) {
   std::vector<double> values;
   std::set<std::string> hosts;
   for (const Witness& witness : witnesses) {
@@ -84,7 +84,7 @@ std::vector<Finding> find_out_of_limits(const Witnesses& witnesses) {
       }
     }
   }
-  if (failures.size() == witnesses.size() && hosts.size() > 1) {
+  if (are_all_read && failures.size() == witnesses.size() && hosts.size() > 1) {
     failures = {{{.name = failures.front().check.name, .outcome = outcome::fail},
                  failures.front().remark + ", on every node"}};
   }
@@ -107,7 +107,7 @@ std::vector<Finding> judge_name(const std::string& name, Witnesses witnesses) {
       find_unlike(members, findings);
     }
   } else {
-    findings = find_out_of_limits(witnesses);
+    findings = find_out_of_limits(witnesses, unread == 0);
   }
   if (unread > 0) {
     findings.push_back(unmeasured(

@@ -30,8 +30,11 @@ void RateTrial::add_pass(const std::vector<Rate>& rates) {
     const double median = medians.contains(rate.kind) ? medians[rate.kind] : not_measured;
     const auto [entry, is_new] = subjects_.try_emplace(rate.rank);
     Subject& subject = entry->second;
+    // A retest that could not run clears no suspect, and leaves it unmeasured.
+    const bool is_undecided = subject.is_always_below_peers && std::isnan(rate.value);
     subject.is_always_below_peers &= rate.value < standard_.among_peers(median).least;
-    if (is_new || (!subject.best.is_wrong && (rate.is_wrong || rate.value > subject.best.value))) {
+    if (is_new ||
+        (!subject.best.is_wrong && (rate.is_wrong || is_undecided || rate.value > subject.best.value))) {
       subject.best = rate;
       subject.peers_median = median;
     }

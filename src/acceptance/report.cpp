@@ -6,8 +6,8 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <set>
 
+#include "acceptance/exclusions.hpp"
 #include "acceptance/findings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -27,52 +27,6 @@ std::vector<std::string> remarks_of(const Run& run) {
     }
   }
   return remarks;
-}
-
-/// A topology address ends in the node's name, which need not be its host's.
-std::map<std::string, std::string> slurm_names(const Run& run) {
-  std::map<std::string, std::string> names;
-  std::map<std::string, std::set<std::string>> hosts_by_name;
-  for (const RankRecord& rank : run.ranks) {
-    const std::string name = rank.topology.substr(rank.topology.rfind('.') + 1);
-    if (!name.empty() && !rank.topology.ends_with(rank.host)) {
-      names[rank.host] = name;
-    }
-    hosts_by_name[name].insert(rank.host);
-  }
-  // A launcher may have copied one node's address to the others.
-  std::erase_if(names, [&](const auto& entry) { return hosts_by_name[entry.second].size() > 1; });
-  return names;
-}
-
-struct Exclusion {
-  std::string node;
-  const SuspectRecord* suspect;
-};
-
-std::vector<Exclusion> exclusions(const Run& run) {
-  const std::map<std::string, std::string> names = slurm_names(run);
-  std::set<std::string> excluded;
-  std::vector<Exclusion> list;
-  for (const bool takes_links : {false, true}) {
-    for (const SuspectRecord& suspect : run.suspects) {
-      std::vector<std::string> hosts = split(suspect.hosts, ',');
-      if ((suspect.kind == "link") != takes_links) {
-        continue;
-      }
-      if (takes_links) {
-        const bool is_avoided =
-            std::ranges::any_of(hosts, [&](const auto& host) { return excluded.contains(host); });
-        hosts.resize(is_avoided || hosts.empty() ? 0 : 1);
-      }
-      for (const std::string& host : hosts) {
-        if (excluded.insert(host).second) {
-          list.push_back({names.contains(host) ? names.at(host) : host, &suspect});
-        }
-      }
-    }
-  }
-  return list;
 }
 
 std::string place_of(const std::string& hosts, const std::string& component) {

@@ -57,6 +57,12 @@ TEST(Rates, WrongDataStaysAndAGapIsNeitherPassNorFail) {
   EXPECT_THAT(rates_verdict(ranks_of(3), {{100, not_measured, 100}}), ElementsAre("incomplete"));
 }
 
+TEST(Rates, ARetestThatCannotRunClearsNoSuspect) {
+  EXPECT_THAT(rates_verdict(ranks_of(3), {{100, 50, 100}, {100, not_measured, 100}}),
+              ElementsAre("incomplete"));
+  EXPECT_THAT(rates_verdict(ranks_of(3), {{100, 50, 100}, {not_measured, 100, 100}}), ElementsAre("pass"));
+}
+
 TEST(Rates, AJobsCollectiveBlamesNobody) {
   EXPECT_THAT(rates_verdict(ranks_of(3), {{80}}, 90, RateScope::job), ElementsAre("fail"));
   EXPECT_THAT(rates_verdict(ranks_of(3), {{-1}}, 0, RateScope::job), ElementsAre("fail"));
@@ -84,6 +90,8 @@ TEST(Inventory, LimitsNameAComponentUnlessAllBreakThem) {
   };
   EXPECT_THAT(facts_verdict({lanes(16), lanes(8)}), ElementsAre("fail", "device n1 GPU-7"));
   EXPECT_THAT(facts_verdict({lanes(8), lanes(8)}), ElementsAre("fail"));
+  EXPECT_THAT(facts_verdict({lanes(8), lanes(not_measured), lanes(8)}),
+              ElementsAre("fail", "device n0 GPU-7", "device n2 GPU-7"));
   const auto time = [](double seconds) {
     return Fact{"time", Fact::Rule::near_median, "", "", 2e9 + seconds, 10};
   };
@@ -205,6 +213,22 @@ TEST(AcceptanceReport, ExcludesFewNodesUnderSlurmsNamesAndQuotesWhatItPrints) {
   EXPECT_THAT(drain_commands(run).back(),
               testing::StartsWith("scontrol update NodeName='c;x' State=DRAIN Reason='"));
   EXPECT_THAT(junit_xml(run), HasSubstr(R"(<failure message="&lt;slow&gt;"/>)"));
+}
+
+TEST(AcceptanceReport, ANodeWithManyDeadLinksIsExcludedAndNotItsPartners) {
+  // z reaches only rank 0.
+  const std::vector<std::string> hosts{"a", "b", "c", "d", "z"};
+  EXPECT_THAT(nodes_to_exclude(run_with(judge_roll_call({hosts, {{4, {1, 2, 3}}}, hosts}))),
+              ElementsAre("z"));
+}
+
+TEST(AcceptanceReport, SlurmsNameIsUsedEvenIfItEndsInTheHostsName) {
+  for (const auto& [host, address, node] : {std::tuple{"n1", "spine.gpu-n1", "gpu-n1"},
+                                            {"n1", "n1", "n1"},
+                                            {"n1.site", "spine.n1.site", "n1.site"}}) {
+    const plumbline::Run run{.ranks = {{.host = host, .topology = address}}, .suspects = {{"node", host}}};
+    EXPECT_THAT(nodes_to_exclude(run), ElementsAre(node));
+  }
 }
 
 }  // namespace
