@@ -8,19 +8,17 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "model/catalogue.hpp"
+#include "planner/command_options.hpp"
 
 namespace plumbline {
 namespace {
 
 Command gpus_command() {
-  std::vector<Option> options =
-      report_options("Also write the list to a .csv, .json or text file; may be repeated");
-  options.insert(options.begin(), catalogue_option());
   return {.name = "planner gpus",
           .summary =
               "Lists the GPUs that --gpu takes. Those that are named also get their other names and sources.",
           .positional = "[NAME...]",
-          .options = std::move(options),
+          .options = with_answer_options({catalogue_option()}),
           .examples = {"planner gpus", "planner gpus 'NVIDIA H100 80GB HBM3' --catalogue site.json"}};
 }
 
@@ -119,12 +117,7 @@ ExitStatus run_gpus(const std::vector<std::string>& words) {
   if (answered_help_or_version(command, arguments)) {
     return ExitStatus::done;
   }
-  const Destinations destinations = read_destinations(arguments);
-  if (!destinations.profiles.empty()) {
-    throw InputError("--output {} is a profile; use a .csv, .json or text name",
-                     destinations.profiles.front().string());
-  }
-  check_report_files(destinations);
+  const Destinations destinations = answer_destinations(arguments);
   read_catalogue_option(arguments);
 
   Catalogue devices = arguments.positional().empty() ? device_catalogue() : Catalogue{};

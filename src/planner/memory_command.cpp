@@ -36,6 +36,9 @@ Command memory_command() {
        {"gpu-memory", OptionKind::value, "SIZE", "Or one with this much, such as 80G"},
        {"profiles", OptionKind::list, "FILE.h5",
         "Or the device that a profile measured, by default with its model"},
+       run_option(),
+       {"framework", OptionKind::value, "NAME", "As in the search; memory does not depend on it"},
+       {"node-gbps", OptionKind::value, "N", "Likewise"},
        {"overhead", OptionKind::value, "SIZE",
         "What a GPU holds beside state and activations (default: the kernels' buffers, plus 4G for the CUDA "
         "context, NCCL and the libraries)"},
@@ -63,6 +66,11 @@ MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inp
                         .overhead_bytes = read_size(arguments, "overhead", true),
                         .detail = arguments.has("detail")};
   apply_cluster(arguments, inputs, request);
+  for (const char* name : {"framework", "node-gbps"}) {
+    if (arguments.has(name)) {
+      inputs.warn({fmt::format("--{} changes times only; this is the memory of a Megatron-LM run", name)});
+    }
+  }
   if (!request.job.model && request.runs.empty()) {
     request.job.model = example_model();
     inputs.note(fmt::format("there is no --model, so this is an example: {}", request.job.model->name));

@@ -4,17 +4,11 @@
 #include "core/json.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "planner/labelled.hpp"
 #include "planner/memory.hpp"
 
 namespace plumbline {
 namespace {
-
-constexpr size_t line_width = 110;
-
-std::string labelled(std::string_view name, const std::string& value) {
-  constexpr size_t indent = 10;
-  return fmt::format("{:<{}}{}\n", name, indent, wrapped(printable(value), indent, line_width));
-}
 
 std::string listed(const std::vector<int64_t>& counts, std::string_view separator) {
   std::vector<std::string> words;

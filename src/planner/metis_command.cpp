@@ -4,6 +4,7 @@
 #include "core/program.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "planner/command_options.hpp"
 #include "planner/metis.hpp"
 
 namespace plumbline {
@@ -43,15 +44,11 @@ Command metis_command() {
       {"attention_head_size", value, "N", no_effect},
       {"home_dir", value, "FOLDER", no_effect},
       {"log_path", value, "FOLDER", no_effect}};
-  for (Option& option :
-       report_options("Also write the answer to a .csv, .json or text file; may be repeated")) {
-    options.push_back(std::move(option));
-  }
   return {.name = "planner metis",
           .summary =
               "Plans for a cluster of several GPU types from Metis's flags and files. It prices by Metis's "
               "formulas, searches exactly, and warns if the winner would not run as priced.",
-          .options = std::move(options),
+          .options = with_answer_options(std::move(options)),
           .examples = {"planner metis --hostfile_path hostfile --clusterfile_path clusterfile.json "
                        "--profile_data_path profiles --gbs 128 --hidden_size 4096 --sequence_length 1024 "
                        "--vocab_size 51200"}};
@@ -77,12 +74,7 @@ void check_options(const Arguments& arguments) {
 }
 
 Destinations checked_destinations(const Arguments& arguments) {
-  Destinations destinations = read_destinations(arguments);
-  if (!destinations.profiles.empty()) {
-    throw InputError(
-        "--output {} is a profile, which `planner import` writes; use a .csv, .json or text name",
-        destinations.profiles.front().string());
-  }
+  Destinations destinations = answer_destinations(arguments);
   for (const std::filesystem::path& file : destinations.files) {
     const auto is_same = [&](const std::filesystem::path& input) {
       std::error_code absent;
@@ -95,7 +87,6 @@ Destinations checked_destinations(const Arguments& arguments) {
       throw InputError("--output {} would overwrite an input; choose another name", file.string());
     }
   }
-  check_report_files(destinations);
   return destinations;
 }
 
@@ -124,9 +115,7 @@ ExitStatus run_metis(const std::vector<std::string>& words) {
   const std::vector<MetisNode> nodes =
       read_metis_cluster(*arguments.text("hostfile_path"), *arguments.text("clusterfile_path"));
   MetisProfileFolder folder = read_metis_profiles(*arguments.text("profile_data_path"));
-  for (const std::string& warning : folder.warnings) {
-    print_note("planner: warning: " + warning);
-  }
+  print_warnings(folder.warnings);
   MetisRequest request{.problem = make_metis_problem(nodes, std::move(folder.profiles), settings),
                        .homogeneous = arguments.has("homogeneous"),
                        .explain = arguments.has("explain")};
@@ -138,9 +127,7 @@ ExitStatus run_metis(const std::vector<std::string>& words) {
   }
   const MetisAnswer answer = answer_metis(request);
   deliver(to_report(answer), destinations);
-  for (const std::string& warning : answer.warnings) {
-    print_note("planner: warning: " + warning);
-  }
+  print_warnings(answer.warnings);
   return answer.search.plans.empty() ? ExitStatus::answer_is_no : ExitStatus::done;
 }
 

@@ -10,17 +10,17 @@
 namespace plumbline {
 
 Report list_models() {
-  Table table{.columns = {{"name", "Name"},
-                          {"parameters", "Parameters", Unit::count},
-                          {"layers", "Layers"},
-                          {"hidden", "Hidden"},
-                          {"heads", "Heads"},
+  Table table{.columns = {{"name", "name"},
+                          {"parameters", "parameters", Unit::count},
+                          {"layers", "layers"},
+                          {"hidden", "hidden"},
+                          {"heads", "heads"},
                           {"kv_heads", "KV heads"},
                           {"head_size", ""},
-                          {"experts", "Experts"},
-                          {"top_k", "Top-k"},
-                          {"vocabulary", "Vocabulary"},
-                          {"max_positions", "Context"}}};
+                          {"experts", "experts"},
+                          {"top_k", "top-k"},
+                          {"vocabulary", "vocabulary"},
+                          {"max_positions", "context"}}};
   for (const auto& [name, config] : builtin_models()) {
     const Architecture model = parse_model_config(config, name);
     const auto if_sparse = [&](int64_t count) { return model.experts.layers.empty() ? Cell() : Cell(count); };

@@ -4,17 +4,11 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/megatron/arguments.hpp"
+#include "planner/labelled.hpp"
 #include "planner/plan_report.hpp"
 
 namespace plumbline {
 namespace {
-
-constexpr size_t text_width = 110;
-
-std::string field(std::string_view name, const std::string& value) {
-  constexpr size_t indent = 10;
-  return fmt::format("{:<{}}{}\n", name, indent, wrapped(printable(value), indent, text_width));
-}
 
 std::string name_of(size_t part) {
   std::string name(to_string(static_cast<Part>(part)));
@@ -72,24 +66,25 @@ std::string evidence_text(const PlanResult& result) {
     return format_percent(time.source_shares.at(static_cast<size_t>(source)));
   };
   std::string text =
-      field("Step", fmt::format("{}, and likely between {} and {}", format_seconds(time.seconds),
-                                format_seconds(time.low_seconds), format_seconds(time.high_seconds)));
-  text += field("Rests on", fmt::format("{} measured, {} estimated from other measurements, {} assumed from "
-                                        "the catalogue and the framework",
-                                        percent_from(Source::measured), percent_from(Source::estimated),
-                                        percent_from(Source::catalogue)));
+      labelled("Step", fmt::format("{}, and likely between {} and {}", format_seconds(time.seconds),
+                                   format_seconds(time.low_seconds), format_seconds(time.high_seconds)));
+  text +=
+      labelled("Rests on", fmt::format("{} measured, {} estimated from other measurements, {} assumed from "
+                                       "the catalogue and the framework",
+                                       percent_from(Source::measured), percent_from(Source::estimated),
+                                       percent_from(Source::catalogue)));
   int shown = 0;
   for (const auto& [key, price, share] : time.operations) {
     if (price.source == Source::estimated && share > 0.005 && shown++ < 3) {
-      text += field("", fmt::format("{} is {} {}, from {}", format_percent(share), key.operation, key.shape,
-                                    price.basis));
+      text += labelled("", fmt::format("{} is {} {}, from {}", format_percent(share), key.operation,
+                                       key.shape, price.basis));
     }
   }
   if (const auto advice = most_useful_measurement(time); advice && advice->share > 0.02) {
-    text += field("Measure",
-                  fmt::format("`{}`{} would help most: it times {} of the plan", advice->command,
-                              advice->command == profile_command_name ? ", with this job's options," : "",
-                              format_percent(advice->share)));
+    text += labelled("Measure",
+                     fmt::format("`{}`{} would help most: it times {} of the plan", advice->command,
+                                 advice->command == profile_command_name ? ", with this job's options," : "",
+                                 format_percent(advice->share)));
   }
   return text;
 }
@@ -97,18 +92,18 @@ std::string evidence_text(const PlanResult& result) {
 std::string resources_text(const PlanResult& result) {
   const Plan& best = result.search.plans.front();
   const StageMemory& memory = best.memory;
-  std::string text =
-      field("Memory", fmt::format("{} weights, gradients and optimizer + {} activations + {} workspace, on "
-                                  "the fullest device. Headroom is after {} for overhead.",
-                                  format_bytes(memory.state_bytes()), format_bytes(memory.activation_bytes),
-                                  format_bytes(memory.workspace_bytes + memory.buffer_bytes),
-                                  format_bytes(best.overhead_bytes)));
+  std::string text = labelled(
+      "Memory", fmt::format("{} weights, gradients and optimizer + {} activations + {} workspace, on "
+                            "the fullest device. Headroom is after {} for overhead.",
+                            format_bytes(memory.state_bytes()), format_bytes(memory.activation_bytes),
+                            format_bytes(memory.workspace_bytes + memory.buffer_bytes),
+                            format_bytes(best.overhead_bytes)));
   if (best.layout.split != LayerSplit()) {
-    text += field("Layers", fmt::format("split unevenly, as '{}'",
-                                        to_string(pattern_of(result.problem.job, best.layout))));
+    text += labelled("Layers", fmt::format("split unevenly, as '{}'",
+                                           to_string(pattern_of(result.problem.job, best.layout))));
   }
   if (result.peak_flops_per_second) {
-    text += field(
+    text += labelled(
         "MFU", fmt::format(
                    "against {} a device, {}", format_rate(*result.peak_flops_per_second, "FLOP/s"),
                    result.problem.cluster.catalogue ? "the data sheet's peak" : "the best measured product"));
@@ -126,7 +121,7 @@ std::string megatron_text(const std::string& subject, const Job& job, const Unif
     while (index + 1 < words.size() && !words[index + 1].starts_with("--")) {
       argument += " " + shell_quoted(words[++index]);
     }
-    if (column + argument.size() + 2 > text_width) {
+    if (column + argument.size() + 2 > report_width) {
       text += " \\\n ";
       column = 1;
     }
@@ -138,10 +133,11 @@ std::string megatron_text(const std::string& subject, const Job& job, const Unif
 
 std::string trial_text(const Trial& trial) {
   return "\n" +
-         field("Trial", fmt::format("{} on {}: {}, global batch {}", counted(trial.job.model.layers, "layer"),
-                                    counted(trial.layout.devices, "GPU"), layout_text(trial.layout),
-                                    trial.job.global_batch)) +
-         (trial.untested.empty() ? "" : field("Untested", join(trial.untested, "; "))) +
+         labelled("Trial",
+                  fmt::format("{} on {}: {}, global batch {}", counted(trial.job.model.layers, "layer"),
+                              counted(trial.layout.devices, "GPU"), layout_text(trial.layout),
+                              trial.job.global_batch)) +
+         (trial.untested.empty() ? "" : labelled("Untested", join(trial.untested, "; "))) +
          megatron_text("the trial", trial.job, trial.layout);
 }
 
@@ -159,7 +155,7 @@ std::string no_fit_text(const PlanResult& result) {
                      : larger             ? fmt::format("The fewest devices that would do are {} ({}).",
                                                         larger->layout.devices, layout_text(larger->layout))
                               : "No number of devices would do; fix fewer options, or shorten the sequence."),
-                 0, text_width) +
+                 0, report_width) +
          "\n";
 }
 
@@ -167,20 +163,20 @@ std::string no_fit_text(const PlanResult& result) {
 
 std::string heading_text(const PlanResult& result) {
   const Job& job = result.problem.job;
-  std::string text = field("Model", fmt::format("{}, {} parameters", summary(job.model),
-                                                format_count(parameter_count(job.model))));
-  text +=
-      field("Job", fmt::format("sequence {}, global batch {}, {}{}, under {}", job.sequence, job.global_batch,
+  std::string text = labelled("Model", fmt::format("{}, {} parameters", summary(job.model),
+                                                   format_count(parameter_count(job.model))));
+  text += labelled("Job",
+                   fmt::format("sequence {}, global batch {}, {}{}, under {}", job.sequence, job.global_batch,
                                to_string(job.precision), job.fused_attention ? "" : ", unfused attention",
                                result.problem.framework.name));
-  text += field("Cluster", summary(result.problem.cluster));
+  text += labelled("Cluster", summary(result.problem.cluster));
   if (!result.is_prediction) {
-    text +=
-        field("Searched",
-              fmt::format(
-                  "{} of the degrees and the micro-batch, each with its interleaving, recompute, sharding "
-                  "and split of the layers. Sequence parallelism, overlaps and --cp-comm-type are not varied",
-                  counted(result.search.degree_choices, "choice")));
+    text += labelled(
+        "Searched",
+        fmt::format(
+            "{} of the degrees and the micro-batch, each with its interleaving, recompute, sharding "
+            "and split of the layers. Sequence parallelism, overlaps and --cp-comm-type are not varied",
+            counted(result.search.degree_choices, "choice")));
   }
   std::vector<std::string> runs;
   runs.reserve(result.runs.size());
@@ -188,9 +184,9 @@ std::string heading_text(const PlanResult& result) {
     runs.push_back(
         fmt::format("{} from {}{}", run.id, run.source, run.state == "complete" ? "" : " (unfinished)"));
   }
-  text += runs.empty() ? "" : field("Runs", join(runs, "; "));
+  text += runs.empty() ? "" : labelled("Runs", join(runs, "; "));
   for (const std::string& note : result.problem.notes) {
-    text += field("Note", note);
+    text += labelled("Note", note);
   }
   return text;
 }

@@ -187,6 +187,7 @@ def test_a_config_that_is_none_is_named(programs):
     ("words", "reason"),
     [
         (["--layout", "t*999999999999"], "repeats too much"),
+        (["--run", "first"], "add --profiles"),
         (["--gpu-memory", 80], "with its unit"),
         (["--gpu", "A100-80GB", "--dtype", "fp8"], "no fp8"),
         (["--gpu", "V100-32GB", "--bf16"], "no bf16"),
@@ -208,6 +209,13 @@ def test_the_verdict_turns_at_the_total_with_its_margin(programs):
     needed = max(rank["total_bytes"] + rank["peak_bytes"] // 20 for rank in answer["ranks"])
     assert memory(programs, *words, "--gpu-memory", needed)["fits"] is True
     assert memory(programs, *words, "--gpu-memory", needed - 1, status=1)["fits"] is False
+
+
+def test_the_options_of_a_search_that_change_only_times_are_taken_with_a_warning(programs):
+    words = ["memory", "--model", "gpt2", "--gpu", "H100-80GB"]
+    result = programs.run("planner", *words, "--framework", "megatron", "--node-gbps", 400)
+    assert result.stdout == programs.run("planner", *words).stdout
+    assert re.findall(r"warning: (\S+) changes times only", result.stderr) == ["--framework", "--node-gbps"]
 
 
 def test_a_gpu_may_come_from_the_users_catalogue(programs):

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+
+#include "core/text.hpp"
+
+namespace plumbline {
+
+constexpr size_t report_width = 110;
+
+/// A report's paragraph with its name in the margin, such as "Model" or "Note".
+inline std::string labelled(std::string_view name, const std::string& value) {
+  constexpr size_t indent = 10;
+  return fmt::format("{:<{}}{}\n", name, indent, wrapped(printable(value), indent, report_width));
+}
+
+}  // namespace plumbline
