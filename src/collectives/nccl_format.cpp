@@ -335,12 +335,6 @@ std::string NcclLog::json(const Run& run) const {
 }
 
 void NcclLog::judge(const Run& run) const {
-  for (const Measurement& row : run.measurements) {
-    if (row.status == status::wrong_data) {
-      throw Error(ExitStatus::answer_is_no,
-                  fmt::format("{} {} gave wrong data ({})", row.name, row.key.shape, row.detail));
-    }
-  }
   for (const Kind kind : request.kinds) {
     if (std::none_of(run.measurements.begin(), run.measurements.end(),
                      [&](const Measurement& row) { return row.name == to_string(kind) && is_usable(row); })) {

@@ -76,7 +76,7 @@ Report report_of(const Run& run, const BenchmarkPlan& plan) {
 }
 
 /// Throws unless the run gave right answers, and at least one.
-void judge(const Run& run, bool has_resumed) {
+void check_results(const Run& run, bool has_resumed) {
   const std::vector<Measurement>& rows = run.measurements;
   const auto wrong = std::find_if(rows.begin(), rows.end(),
                                   [](const auto& row) { return row.status == status::wrong_data; });
@@ -258,7 +258,7 @@ class Launch {
     if (plan_.resume) {
       earlier_rows_ = rows_held_by_all(destinations.profiles);
     }
-    if (on_gpus && launcher_.present && !plan_.judge) {
+    if (on_gpus && launcher_.present) {
       warn_of_idle_gpus();
     }
     if (machine_.oversubscribed) {
@@ -337,7 +337,13 @@ class Launch {
     if (!launcher_.present) {
       print_closing_notes(resumed, passed_over);
     }
-    return plan_.judge ? plan_.judge(run) : judge(run, resumed > 0);
+    // A verdict has already weighed wrong data and gaps.
+    if (run.verdict.empty()) {
+      check_results(run, resumed > 0);
+    }
+    if (plan_.judge) {
+      plan_.judge(run);
+    }
   }
 
   const Benchmark& benchmark_;

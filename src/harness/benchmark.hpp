@@ -32,7 +32,7 @@ struct BenchmarkPlan {
   std::function<void(const Run&, Report&, Json&)> amend_report;
   /// Files in other programs' formats, each with the function that gives its text.
   std::map<std::filesystem::path, std::function<std::string(const Run&)>> extra_files;
-  /// Throws the error that the finished run ends with, if any. By default wrong data does, or no result.
+  /// May throw a further error for the finished run to end with. Wrong data, or no result, always is one.
   std::function<void(const Run&)> judge;
 };
 
