@@ -16,7 +16,7 @@ Exchange::Exchange(const Traffic& traffic, const CaseContext& context, int salt)
       salt_(salt),
       incoming_(incoming_blocks(traffic, communicator_.rank(), communicator_.size())) {
   allocate();
-  if (!is_library_call(traffic.collective.kind)) {
+  if (is_list_of_transfers(traffic.collective.kind)) {
     list_transfers();
   }
   fill(0);
@@ -81,7 +81,7 @@ void Exchange::copy_own_block() {
 }
 
 void Exchange::run() {
-  if (is_library_call(traffic_.collective.kind)) {
+  if (!is_list_of_transfers(traffic_.collective.kind)) {
     communicator_.run(context_.stream, traffic_.collective, input_, output_);
     return;
   }
@@ -90,7 +90,7 @@ void Exchange::run() {
 }
 
 std::unique_ptr<Request> Exchange::start() {
-  if (is_library_call(traffic_.collective.kind)) {
+  if (!is_list_of_transfers(traffic_.collective.kind)) {
     return communicator_.start(context_.stream, traffic_.collective, input_, output_);
   }
   copy_own_block();

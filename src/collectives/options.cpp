@@ -1,5 +1,8 @@
 #include "collectives/options.hpp"
 
+#include "core/text.hpp"
+#include "workload/collective.hpp"
+
 namespace plumbline {
 namespace {
 
@@ -7,15 +10,23 @@ constexpr OptionKind flag = OptionKind::flag;
 constexpr OptionKind value = OptionKind::value;
 constexpr OptionKind list = OptionKind::list;
 
+std::string kind_names() {
+  std::vector<std::string> names;
+  for (const CollectiveKind kind : all_collective_kinds()) {
+    // That one comes only from imported logs.
+    if (kind != CollectiveKind::hypercube) {
+      names.emplace_back(to_string(kind));
+    }
+  }
+  return join(names, ", ");
+}
+
 std::vector<Option> sweep_options() {
   return {
       {"collective",
        list,
        "NAME",
-       "all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_all, all_to_allv, gather, scatter, "
-       "sendrecv, barrier, incast, multicast, pt2pt or all (default: all_reduce; with no size either, the "
-       "four "
-       "that the planner uses)",
+       kind_names() + " or all (default: all_reduce; with no size either, the four that the planner uses)",
        {"collectives"}},
       {"b", value, "SIZE", "First size (default: 8)", {"minbytes", "begin-size"}},
       {"e", value, "SIZE", "Last size (default: 64M on CPUs, 8G on GPUs)", {"maxbytes", "end-size"}},

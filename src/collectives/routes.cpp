@@ -4,36 +4,77 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/communicator.hpp"
 #include "core/counts.hpp"
+#include "core/error.hpp"
 
 namespace plumbline {
 namespace {
 
+/// Two ranks of a group, of which one may send to the other.
+struct Hop {
+  int from;
+  int to;
+  int root;
+  int ranks;
+
+  /// A lone rank stands in for the others.
+  bool is_to_another() const { return from != to || ranks == 1; }
+};
+
+bool every_hop(Hop /*hop*/) { return true; }
+bool from_root(Hop hop) { return hop.from == hop.root; }
+bool to_root(Hop hop) { return hop.to == hop.root; }
+
+struct Route {
+  enum class Form { library_call, transfers };
+  /// What a receiver gets of a sender's input.
+  enum class Share { whole, own_part };
+
+  Form form;
+  bool (*carries)(Hop);
+  Share share = Share::whole;
+};
+
+/// Buffers, transfers and the check of the result all follow from this.
+Route route_of(CollectiveKind kind) {
+  using enum CollectiveKind;
+  using enum Route::Form;
+  using enum Route::Share;
+  switch (kind) {
+    case all_reduce:
+    case all_gather:
+    case barrier: return {library_call, every_hop};
+    case reduce_scatter:
+    case all_to_all: return {library_call, every_hop, own_part};
+    case reduce:
+    case gather: return {library_call, to_root};
+    case broadcast: return {library_call, from_root};
+    case scatter: return {library_call, from_root, own_part};
+    case pt2pt: return {library_call, [](Hop hop) { return hop.from == 0 && hop.to == 1; }};
+    case all_to_allv: return {transfers, every_hop, own_part};
+    case hypercube: return {transfers, every_hop};
+    case sendrecv: return {transfers, [](Hop hop) { return hop.to == (hop.from + 1) % hop.ranks; }};
+    case incast: return {transfers, [](Hop hop) { return to_root(hop) && hop.is_to_another(); }};
+    case multicast: return {transfers, [](Hop hop) { return from_root(hop) && hop.is_to_another(); }};
+  }
+  throw Unsupported("{} has no route", to_string(kind));
+}
+
 /// For the kinds that reduce nothing.
 int64_t elements_between(const Traffic& traffic, int from, int to, int ranks) {
   const Collective& collective = traffic.collective;
-  const int64_t elements = is_divided(collective.kind) ? collective.elements / ranks : collective.elements;
-  const bool is_to_another = from != to || ranks == 1;
-  switch (collective.kind) {
-    case CollectiveKind::all_to_allv:
-      return traffic.part_elements ? traffic.part_elements(from, to) : elements;
-    case CollectiveKind::broadcast:
-    case CollectiveKind::scatter: return from == collective.root ? elements : 0;
-    case CollectiveKind::gather: return to == collective.root ? elements : 0;
-    case CollectiveKind::sendrecv: return to == (from + 1) % ranks ? elements : 0;
-    case CollectiveKind::incast: return to == collective.root && is_to_another ? elements : 0;
-    case CollectiveKind::multicast: return from == collective.root && is_to_another ? elements : 0;
-    case CollectiveKind::pt2pt: return from == 0 && to == 1 ? elements : 0;
-    default: return elements;
+  if (traffic.part_elements) {
+    return traffic.part_elements(from, to);
   }
+  if (!route_of(collective.kind).carries({from, to, collective.root, ranks})) {
+    return 0;
+  }
+  return is_divided(collective.kind) ? collective.elements / ranks : collective.elements;
 }
 
 /// Where in the sender's input the elements for this receiver start.
 int64_t input_first(const Traffic& traffic, int from, int to, int ranks) {
-  const CollectiveKind kind = traffic.collective.kind;
-  if (kind != CollectiveKind::scatter && kind != CollectiveKind::all_to_all &&
-      kind != CollectiveKind::all_to_allv) {
+  if (route_of(traffic.collective.kind).share == Route::Share::whole) {
     return 0;
   }
   if (!traffic.part_elements) {
@@ -98,9 +139,11 @@ int64_t output_elements(const Traffic& traffic, int rank, int ranks) {
   return elements;
 }
 
+bool is_list_of_transfers(CollectiveKind kind) { return route_of(kind).form == Route::Form::transfers; }
+
 bool has_in_place_form(CollectiveKind kind) {
-  return is_library_call(kind) && kind != CollectiveKind::all_to_all && kind != CollectiveKind::barrier &&
-         kind != CollectiveKind::pt2pt;
+  return !is_list_of_transfers(kind) && kind != CollectiveKind::all_to_all &&
+         kind != CollectiveKind::barrier && kind != CollectiveKind::pt2pt;
 }
 
 int64_t traffic_memory_bytes(const Traffic& traffic, int ranks) {

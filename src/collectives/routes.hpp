@@ -35,6 +35,9 @@ std::vector<RoutedBlock> outgoing_blocks(const Traffic& traffic, int rank, int r
 int64_t input_elements(const Traffic& traffic, int rank, int ranks);
 int64_t output_elements(const Traffic& traffic, int rank, int ranks);
 
+/// Whether it is made of messages here. The other kinds are one call of a Communicator.
+bool is_list_of_transfers(CollectiveKind kind);
+
 /// Whether input and output can share a buffer.
 bool has_in_place_form(CollectiveKind kind);
 

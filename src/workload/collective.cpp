@@ -26,7 +26,7 @@ struct KindFacts {
 };
 
 // In the enumeration's order.
-constexpr std::array<KindFacts, 15> kind_facts{{
+constexpr auto kind_facts = std::to_array<KindFacts>({
     {"all_reduce", reducing, 2},
     {"all_gather", sends_part, 1},
     {"reduce_scatter", reducing | receives_part, 1},
@@ -42,7 +42,7 @@ constexpr std::array<KindFacts, 15> kind_facts{{
     {"incast", rooted, 0},
     {"multicast", rooted, 0},
     {"hypercube", sends_part, 1},
-}};
+});
 
 constexpr std::array<std::string_view, 6> reduction_names{"sum", "max", "prod", "min", "avg", "mulsum"};
 

@@ -20,9 +20,11 @@ namespace {
 using Kind = CollectiveKind;
 
 /// Every kind that moves data among a whole group.
-constexpr std::array group_kinds{Kind::all_reduce,     Kind::reduce,     Kind::broadcast,   Kind::all_gather,
-                                 Kind::reduce_scatter, Kind::all_to_all, Kind::all_to_allv, Kind::gather,
-                                 Kind::scatter,        Kind::sendrecv,   Kind::incast,      Kind::multicast};
+std::vector<Kind> group_kinds() {
+  std::vector<Kind> kinds = all_collective_kinds();
+  std::erase_if(kinds, [](Kind kind) { return kind == Kind::barrier || kind == Kind::pt2pt; });
+  return kinds;
+}
 
 CaseContext context_of(const TestRank& own, Communicator* communicator = nullptr) {
   return {.device = *own.device,
@@ -56,7 +58,7 @@ void expect_checked(const TestRank& own, const Traffic& traffic) {
 TEST(Exchanges, EveryCheckFailsBeforeTheCallAndPassesAfter) {
   const TestRank own;
   const int ranks = own.communicator->size();
-  for (const Kind kind : group_kinds) {
+  for (const Kind kind : group_kinds()) {
     for (const int64_t part : {3, 20011}) {
       expect_checked(own, {{kind, DataType::fp32, part * ranks, Reduction::sum, ranks / 2}});
       expect_checked(
@@ -161,10 +163,10 @@ void expect_caught(const TestRank& own, const Case& planned, int misrouting_rank
 TEST(Checks, AMisroutedBlockIsCaughtInEveryCollective) {
   const TestRank own;
   const int ranks = own.communicator->size();
-  for (const Kind kind : group_kinds) {
+  for (const Kind kind : group_kinds()) {
     // With two ranks, the halves of an all_gather are two ranks' whole blocks.
     const Collective collective{kind, DataType::fp32, 512 * ranks};
-    if (ranks > 1 || is_library_call(kind)) {
+    if (ranks > 1 || !is_list_of_transfers(kind)) {
       expect_caught(own, collective_case(collective, {ranks, 1}, ""), kind == Kind::multicast ? 1 : 0);
     }
   }
