@@ -7,17 +7,13 @@
 
 #include "core/error.hpp"
 #include "core/manual.hpp"
+#include "core/spelling.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
 namespace {
 
 namespace po = boost::program_options;
-
-std::string with_hyphens(std::string name) {
-  std::replace(name.begin(), name.end(), '_', '-');
-  return name;
-}
 
 const Option& find_option(const Command& command, const std::vector<Option>& options,
                           const std::string& typed) {

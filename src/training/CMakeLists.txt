@@ -3,6 +3,7 @@ plumbline_layer(training
     data_parallel.cpp
     exchange_plan.cpp
     flat_parameters.cpp
+    modes.cpp
     optimizer.cpp
     rank_groups.cpp
     stage_blocks.cpp

@@ -1,8 +1,6 @@
 #include "training/training_command.hpp"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "core/program.hpp"
 #include "core/text.hpp"
@@ -13,22 +11,6 @@
 
 namespace plumbline {
 namespace {
-
-std::string with_hyphens(std::string name) {
-  std::ranges::replace(name, '_', '-');
-  return name;
-}
-
-std::set<std::string> spellings_of(const std::vector<Option>& options) {
-  std::set<std::string> spellings;
-  for (const Option& option : options) {
-    spellings.insert("--" + with_hyphens(option.name));
-    for (const std::string& alias : option.aliases) {
-      spellings.insert("--" + with_hyphens(alias));
-    }
-  }
-  return spellings;
-}
 
 /// Each rank read its own copy of the files, and ranks that disagree would hang.
 void check_same_request(const TrialRequest& request, bool is_traced, HostGroup& world) {
@@ -96,22 +78,6 @@ Benchmark training_command() {
                     "mpirun -n 2 transformerbench --plan plan.json --top 3 --trace measured.json",
                     "mpirun -n 2 transformerbench --train --model gpt2 --layers 4 --seq-length 256 --pp 2"}},
       plan_training};
-}
-
-bool asks_for_training(const std::vector<std::string>& words, const Command& other) {
-  const std::set<std::string> own = spellings_of(trial_options());
-  const std::set<std::string> others = spellings_of(other.options);
-  bool has_own = false;
-  bool has_others = false;
-  for (const std::string& word : words) {
-    const std::string name = with_hyphens(word.substr(0, word.find('=')));
-    if (name == "--plan" || name == "--train") {
-      return true;
-    }
-    has_own = has_own || (own.contains(name) && !others.contains(name));
-    has_others = has_others || (others.contains(name) && !own.contains(name));
-  }
-  return has_own && !has_others;
 }
 
 }  // namespace plumbline

@@ -184,6 +184,17 @@ def test_the_layer_benchmark_keeps_its_own_options(programs):
     assert rows and all(row["operation"] != "training_step" for row in rows)
 
 
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("--train --use_flash", "--use_flash is for timing blocks, and --train for training"),
+        ("--hidden_size 64 128 --steps=3", "--hidden_size is for timing blocks, and --steps for training"),
+    ],
+)
+def test_options_for_blocks_and_for_training_together_are_both_named(programs, words, named):
+    assert named in programs.refusal("transformerbench", *words.split(), ranks=2)
+
+
 @pytest.mark.skipif(not SIMULATED_GPU.exists(), reason="the GPU back end is not built")
 @pytest.mark.parametrize(
     ("ranks", "layout", "tolerance"),

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+namespace plumbline {
+
+/// `-` and `_` are the same in option names, which are compared in this form.
+inline std::string with_hyphens(std::string name) {
+  std::replace(name.begin(), name.end(), '_', '-');
+  return name;
+}
+
+}  // namespace plumbline
