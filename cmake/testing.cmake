@@ -26,7 +26,7 @@ function(plumbline_rank_test name)
   foreach(ranks IN LISTS arg_RANKS)
     add_test(NAME ${name}.on_${ranks}_ranks
              COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${name}> --gtest_brief=1)
-    set_tests_properties(${name}.on_${ranks}_ranks PROPERTIES LABELS ranks TIMEOUT 300
+    set_tests_properties(${name}.on_${ranks}_ranks PROPERTIES LABELS ranks TIMEOUT 300 PROCESSORS ${ranks}
                          ENVIRONMENT "${PLUMBLINE_MPI_TEST_ENVIRONMENT}")
   endforeach()
 endfunction()
@@ -50,6 +50,7 @@ function(plumbline_python_tests)
     add_test(NAME ${name} COMMAND ${PLUMBLINE_TEST_PYTHON} -B -m pytest -q ${file})
     set(environment ${PLUMBLINE_MPI_TEST_ENVIRONMENT} PLUMBLINE_BIN=${PROJECT_BINARY_DIR}/bin
                     PLUMBLINE_MPIEXEC=${MPIEXEC_EXECUTABLE})
-    set_tests_properties(${name} PROPERTIES LABELS programs TIMEOUT 900 ENVIRONMENT "${environment}")
+    # These are the long ones; their cost starts them first.
+    set_tests_properties(${name} PROPERTIES LABELS programs TIMEOUT 900 COST 10 ENVIRONMENT "${environment}")
   endforeach()
 endfunction()
