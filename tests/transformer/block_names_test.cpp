@@ -1,0 +1,32 @@
+#include <gmock/gmock.h>
+
+#include "transformer/layer_cases.hpp"
+#include "workload/blocks.hpp"
+#include "workload/builtin_models.hpp"
+#include "workload/model_config.hpp"
+
+namespace plumbline {
+namespace {
+
+/// An operation under any other name would be missing from `--blocks all` and from the layer's total.
+TEST(BlockNames, CoverEveryKernelOfEveryBuiltInModel) {
+  const std::vector<std::string> names = block_names();
+  for (const auto& [name, config] : builtin_models()) {
+    const Architecture model = parse_model_config(config, name);
+    for (const bool is_fused : {false, true}) {
+      const BlockShape shape{
+          .sequence = 16, .fused_attention = is_fused, .layer = layer_kind(model, model.layers - 1)};
+      for (const Block& block :
+           {embedding_block(model, shape), layer_block(model, shape), head_block(model, shape)}) {
+        for (const auto* pass : {&block.forward, &block.backward}) {
+          for (const Operation& operation : *pass) {
+            EXPECT_THAT(names, testing::Contains(block_of({.name = operation.label}))) << name;
+          }
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace plumbline
