@@ -9,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/json_fields.hpp"
+#include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "model/timing/link_model.hpp"
 #include "profile/results.hpp"
@@ -53,7 +54,7 @@ RatesByName parse_expectations(std::string_view text, const std::string& source)
   std::vector<std::string> names;
   std::ranges::transform(local_checks, std::back_inserter(names), rate_name);
   std::ranges::transform(job_checks, std::back_inserter(names), rate_name);
-  const Json document = parse_json(text, source);
+  const Json document = parse_settings(text, source);
   if (!document.is_object() || document.empty()) {
     throw InputError("{} must be a JSON object of floors, such as {{\"link_bytes_per_second\": 40e9}}",
                      source);

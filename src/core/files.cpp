@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include "core/error.hpp"
+#include "core/input_text.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -40,11 +43,21 @@ std::string read_text_file(const fs::path& file, int64_t limit_bytes) {
   std::string bytes;
   std::array<char, 16384> block{};
   while (stream.read(block.data(), block.size()) || stream.gcount() > 0) {
-    bytes.append(block.data(), static_cast<size_t>(stream.gcount()));
-    if (std::ssize(bytes) > limit_bytes) {
+    const std::string_view more(block.data(), static_cast<size_t>(stream.gcount()));
+    size_t expected_bytes = bytes.size() + more.size();
+    if (bytes.empty()) {
+      check_starts_as_text(more, file.string());
+      // A pipe has no size.
+      std::error_code error;
+      const uintmax_t size = fs::file_size(file, error);
+      expected_bytes = error ? expected_bytes : std::max<size_t>(expected_bytes, size);
+    }
+    if (std::cmp_greater(expected_bytes, limit_bytes)) {
       throw InputError("{} is larger than {}, the limit for this kind of file; check the path", file.string(),
                        format_bytes(limit_bytes));
     }
+    bytes.reserve(bytes.empty() ? expected_bytes : bytes.capacity());
+    bytes += more;
   }
   if (!stream.eof()) {
     throw InputError("cannot read {}: {}; check the path", file.string(), std::strerror(errno));

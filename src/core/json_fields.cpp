@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "core/input_text.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
@@ -25,7 +26,8 @@ void JsonFields::refuse(const std::string& key, const char* expected) const {
   if (value == nullptr) {
     throw InputError("{} has no \"{}\"; add it, as {}", source_, key, expected);
   }
-  throw InputError("{}: \"{}\" is {:.60}; make it {}", source_, key, value->dump(-1, ' ', true), expected);
+  throw InputError("{}: \"{}\" is {:.60}; make it {}", source_, key,
+                   value->dump(-1, ' ', true, Json::error_handler_t::replace), expected);
 }
 
 std::optional<double> JsonFields::number(const std::string& key) const {
@@ -36,7 +38,7 @@ std::optional<double> JsonFields::number(const std::string& key) const {
   if (value->is_number()) {
     return value->get<double>();
   }
-  const auto quoted = value->is_string() ? to_number(value->get<std::string>()) : std::nullopt;
+  const auto quoted = value->is_string() ? to_number(trimmed(value->get<std::string>())) : std::nullopt;
   if (!quoted) {
     refuse(key, "a number");
   }
@@ -69,10 +71,14 @@ int64_t JsonFields::required_integer(const std::string& key) const {
 
 std::optional<bool> JsonFields::flag(const std::string& key) const {
   const Json* value = find(key);
-  if (value != nullptr && !value->is_boolean()) {
+  if (value == nullptr || value->is_boolean()) {
+    return value != nullptr ? std::optional(value->get<bool>()) : std::nullopt;
+  }
+  const std::string word = value->is_string() ? lower_case(trimmed(value->get<std::string>())) : "";
+  if (word != "true" && word != "false") {
     refuse(key, "true or false");
   }
-  return value != nullptr ? std::optional(value->get<bool>()) : std::nullopt;
+  return word == "true";
 }
 
 std::optional<std::string> JsonFields::text(const std::string& key) const {
@@ -83,7 +89,7 @@ std::optional<std::string> JsonFields::text(const std::string& key) const {
   if (value != nullptr && !value->is_string()) {
     refuse(key, "text in quotes");
   }
-  return value != nullptr ? std::optional(value->get<std::string>()) : std::nullopt;
+  return value != nullptr ? std::optional<std::string>(trimmed(value->get<std::string>())) : std::nullopt;
 }
 
 std::optional<std::vector<std::string>> JsonFields::list(const std::string& key) const {
@@ -96,7 +102,7 @@ std::optional<std::vector<std::string>> JsonFields::list(const std::string& key)
   }
   std::vector<std::string> items;
   for (const Json& item : *value) {
-    items.push_back(item.is_string() ? item.get<std::string>() : item.dump());
+    items.push_back(item.is_string() ? std::string(trimmed(item.get<std::string>())) : item.dump());
   }
   return items;
 }

@@ -1,12 +1,11 @@
 #include "core/text.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "core/error.hpp"
 
@@ -31,25 +30,6 @@ size_t edit_distance(std::string_view from, std::string_view to) {
     }
   }
   return row.back();
-}
-
-std::string utf16_to_utf8(std::string bytes, std::string_view source) {
-  std::string text(2 * bytes.size(), '\0');
-  char* input = bytes.data();
-  char* output = text.data();
-  size_t input_left = bytes.size();
-  size_t output_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  const bool opened = reinterpret_cast<intptr_t>(converter) != -1;
-  if (opened) {
-    iconv(converter, &input, &input_left, &output, &output_left);
-    iconv_close(converter);
-  }
-  if (input_left != 0) {
-    throw InputError("{} starts as UTF-16 text but cannot be decoded; save it as UTF-8", source);
-  }
-  text.resize(text.size() - output_left);
-  return text;
 }
 
 }  // namespace
@@ -109,11 +89,13 @@ std::string counted(int64_t count, std::string_view noun) {
 }
 
 std::optional<std::string> nearest_name(std::string_view name, const std::vector<std::string>& candidates) {
-  const std::string wanted = lower_case(name);
+  // Comparing costs the product of two lengths, and a file may hold a name of any.
+  constexpr size_t longest = 256;
+  const std::string wanted = lower_case(name.substr(0, longest));
   std::optional<std::string> nearest;
   size_t least = wanted.size() / 3 + 2;
   for (const std::string& candidate : candidates) {
-    const std::string lower = lower_case(candidate);
+    const std::string lower = lower_case(std::string_view(candidate).substr(0, longest));
     const bool abbreviates = wanted.size() > 2 && lower.starts_with(wanted);
     const size_t distance = abbreviates ? 1 : edit_distance(wanted, lower);
     if (distance < least && distance < wanted.size()) {
@@ -150,25 +132,6 @@ std::string shell_quoted(std::string_view word) {
     quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
   }
   return quoted + "'";
-}
-
-std::string decode_text(std::string bytes, std::string_view source) {
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    bytes = utf16_to_utf8(std::move(bytes), source);
-  }
-  if (bytes.find('\0') != std::string::npos) {
-    throw InputError("{} is not a text file; it should be UTF-8, or UTF-16 with a byte-order mark", source);
-  }
-  std::string text;
-  text.reserve(bytes.size());
-  for (size_t index = bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; index < bytes.size(); ++index) {
-    if (bytes[index] != '\r') {
-      text += bytes[index];
-    } else if (bytes[index + 1] != '\n') {
-      text += '\n';
-    }
-  }
-  return text;
 }
 
 }  // namespace plumbline

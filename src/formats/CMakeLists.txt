@@ -1,5 +1,6 @@
 plumbline_layer(formats
   SOURCES
+    cell_numbers.cpp
     cluster_file.cpp
     csv_rows.cpp
     layer_profiles.cpp

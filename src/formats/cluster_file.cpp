@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/json_fields.hpp"
+#include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/metis/metis_cluster.hpp"
@@ -17,7 +18,8 @@ namespace {
 
 constexpr double giga = 1e9;
 
-void add_group(GpuGroup group, std::vector<GpuGroup>& groups) {
+void add_group(GpuGroup group, std::vector<GpuGroup>& groups, const std::string& file) {
+  constexpr size_t most_kinds = 256;
   const int64_t devices = group.devices.value_or(0);
   for (GpuGroup& known : groups) {
     group.devices = known.devices;
@@ -25,6 +27,10 @@ void add_group(GpuGroup group, std::vector<GpuGroup>& groups) {
       known.devices = known.devices.value_or(0) + devices;
       return;
     }
+  }
+  if (groups.size() == most_kinds) {
+    throw InputError("{} has more than {} kinds of node, the limit; give like nodes the same figures", file,
+                     most_kinds);
   }
   group.devices = devices;
   groups.push_back(std::move(group));
@@ -36,7 +42,7 @@ GpuGroup read_group(const Json& object, const std::string& source) {
                                       "memory_gib", "node_gbps", "link_gb_per_second"};
   for (const auto& [key, value] : object.items()) {
     if (std::ranges::find(keys, key) == keys.end()) {
-      throw InputError("{} has the unknown key '{:.40}'{}", source, key, suggest_among(key, keys));
+      throw InputError("{} has the unknown key '{:.40}'; {}", source, key, suggest_among(key, keys));
     }
   }
   const auto within = [&](const char* key, auto value, double least, double most, const char* unit) {
@@ -77,7 +83,7 @@ void check_size(const std::vector<GpuGroup>& groups, const std::string& file) {
 }  // namespace
 
 std::vector<GpuGroup> parse_cluster_file(std::string_view text, const std::string& file) {
-  const Json document = parse_json(text, file);
+  const Json document = parse_settings(text, file);
   const auto list = document.find("groups");
   if (list == document.end() || !list->is_array() || list->empty() || document.size() > 1) {
     throw InputError(R"({} must hold one list, as in {{"groups": [{{"gpu": "H100-80GB", "gpus": 16}}]}}; )"
@@ -86,7 +92,7 @@ std::vector<GpuGroup> parse_cluster_file(std::string_view text, const std::strin
   }
   std::vector<GpuGroup> groups;
   for (size_t index = 0; index < list->size(); ++index) {
-    add_group(read_group(list->at(index), fmt::format("group {} of {}", index + 1, file)), groups);
+    add_group(read_group(list->at(index), fmt::format("group {} of {}", index + 1, file)), groups, file);
   }
   check_size(groups, file);
   return groups;
@@ -101,7 +107,7 @@ std::vector<GpuGroup> read_cluster_file(const std::string& file, const std::opti
     add_group({node.type, node.gpus, node.gpus, std::llround(node.memory_gib * gibibyte),
                node.inter_bandwidth ? std::optional(*node.inter_bandwidth * giga) : std::nullopt,
                node.intra_bandwidth * giga},
-              groups);
+              groups, file);
   }
   check_size(groups, file);
   return groups;

@@ -1,108 +1,265 @@
 #include "formats/csv_rows.hpp"
 
 #include <algorithm>
-#include <boost/algorithm/string/trim.hpp>
-#include <boost/tokenizer.hpp>
 #include <cmath>
+#include <set>
 
 #include "core/error.hpp"
+#include "core/input_text.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
+#include "formats/cell_numbers.hpp"
 #include "formats/logs/log_run.hpp"
 
 namespace plumbline {
 namespace {
 
-constexpr double largest_figure = 1e15;
+using Record = std::vector<std::string>;
 
-/// Without the empty cells at its end.
-std::vector<std::string> cells_of(const std::string& line, char separator) {
-  using Separator = boost::escaped_list_separator<char>;
-  std::vector<std::string> cells;
-  for (const std::string& cell : boost::tokenizer<Separator>(line, Separator("", {separator}, "\""))) {
-    cells.push_back(boost::trim_copy(cell));
-  }
-  while (!cells.empty() && cells.back().empty()) {
-    cells.pop_back();
+constexpr size_t npos = std::string_view::npos;
+constexpr double largest_figure = 1e15;
+constexpr int64_t largest_table_bytes = 16 * mebibyte;
+constexpr int64_t most_lines_above_header = 1000;
+constexpr int64_t most_rows = 100'000;
+constexpr int64_t most_filled_cells = 2'000'000;
+/// A spreadsheet's own limit, to which some pad their rows.
+constexpr size_t most_columns = 16384;
+constexpr size_t longest_name = 100;
+
+/// Takes one record off `text`, by RFC 4180: a quote counts only at the start of a cell. Nothing if one stays
+/// open, or if more follows it. Reading stops one cell past the limit.
+std::optional<Record> take_record(std::string_view& text, char separator) {
+  const std::string stops{separator, '\n'};
+  Record cells;
+  for (bool goes_on = true; goes_on && cells.size() <= most_columns;) {
+    text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+    const bool is_quoted = text.starts_with('"');
+    std::string quoted;
+    for (bool is_first = true; text.starts_with('"'); is_first = false) {
+      const size_t end = text.find('"', 1);
+      if (end == npos) {
+        return std::nullopt;
+      }
+      quoted.append(is_first ? "" : "\"").append(text.substr(1, end - 1));
+      text.remove_prefix(end + 1);
+    }
+    const size_t end = std::min(text.find_first_of(stops), text.size());
+    const std::string_view bare = trimmed(text.substr(0, end));
+    if (is_quoted && !bare.empty()) {
+      return std::nullopt;
+    }
+    cells.emplace_back(is_quoted ? trimmed(quoted) : bare);
+    goes_on = end < text.size() && text[end] == separator;
+    text.remove_prefix(std::min(end + 1, text.size()));
   }
   return cells;
 }
 
-std::vector<std::string> header_names(const std::string& line, char separator) {
-  std::vector<std::string> names = cells_of(lower_case(line), separator);
-  for (std::string& name : names) {
-    std::ranges::replace(name, ' ', '_');
-  }
-  return names;
+/// Up to the last cell that is not empty.
+size_t filled_width(const Record& cells) {
+  return static_cast<size_t>(cells.rend() - std::find_if(cells.rbegin(), cells.rend(),
+                                                         [](const auto& cell) { return !cell.empty(); }));
 }
+
+/// "Micro batch" and "micro-batch" are micro_batch.
+std::string column_name(std::string_view cell) {
+  std::string name = lower_case(cell.substr(0, longest_name));
+  std::ranges::replace_if(
+      name, [](char letter) { return letter == '-' || letter == '_' || letter == '\t'; }, ' ');
+  return join(split(name, ' '), "_");
+}
+
+/// How R, pandas and databases write an empty cell.
+bool is_blank(const std::string& cell) {
+  return cell.empty() || cell == "NA" || cell == "N/A" || cell == "n/a" || cell == "NaN" || cell == "nan" ||
+         cell == "NULL" || cell == "null";
+}
+
+struct Header {
+  Record names;
+  char separator = ',';
+};
+
+std::optional<Header> header_in(std::string_view line, const std::string& telltale) {
+  // NumPy writes its header as a comment.
+  line.remove_prefix(line.starts_with('#') ? 1 : 0);
+  for (const char separator : {',', ';', '\t'}) {
+    std::string_view rest = line;
+    Record names = line.find(separator) == npos ? Record() : take_record(rest, separator).value_or(Record());
+    std::ranges::transform(names, names.begin(), column_name);
+    if (filled_width(names) > 1 && std::ranges::count(names, telltale) > 0) {
+      return Header{std::move(names), separator};
+    }
+  }
+  return std::nullopt;
+}
+
+class TableReader {
+ public:
+  explicit TableReader(const std::string& file) : file_(file) {}
+
+  bool has_header() const { return !header_.names.empty(); }
+  bool has_rows() const { return !rows_.empty(); }
+
+  void start_table(Header header) {
+    header_ = std::move(header);
+    first_row_width_ = 0;
+  }
+
+  void take_row(std::string_view& text, int64_t line) {
+    const std::string place = place_in(file_, line);
+    const std::optional<Record> cells = take_record(text, header_.separator);
+    if (!cells) {
+      throw InputError("{}: a quoted cell is not closed at its end; write a quote inside one as two", place);
+    }
+    if (filled_width(*cells) == 0) {
+      return;
+    }
+    check_width(*cells, place);
+    CsvRow::Cells& filled = rows_.emplace_back(place, CsvRow::Cells()).second;
+    for (size_t column = 0; column < std::min(header_.names.size(), cells->size()); ++column) {
+      if (!header_.names[column].empty() && !is_blank((*cells)[column])) {
+        add_cell(header_.names[column], (*cells)[column], filled);
+      }
+    }
+    filled_cells_ += std::ssize(filled);
+    if (std::ssize(rows_) > most_rows || filled_cells_ > most_filled_cells) {
+      throw InputError("{}: a table may have {} rows and {} filled cells; split it", place,
+                       format_count(most_rows), format_count(most_filled_cells));
+    }
+  }
+
+  std::vector<CsvRow> finish() {
+    const char mark = decimal_mark();
+    std::vector<CsvRow> rows;
+    rows.reserve(rows_.size());
+    for (auto& [place, cells] : rows_) {
+      rows.emplace_back(std::move(place), std::move(cells), mark);
+    }
+    return rows;
+  }
+
+ private:
+  /// A cell too many or too few would put figures under other columns' names.
+  void check_width(const Record& cells, const std::string& place) {
+    if (std::max(cells.size(), header_.names.size()) > most_columns) {
+      throw InputError("{}: a table may have {} columns; check its line ends", place,
+                       format_count(most_columns));
+    }
+    const size_t named = filled_width(header_.names);
+    first_row_width_ = first_row_width_ > 0 ? first_row_width_ : cells.size();
+    const size_t widest = std::max(header_.names.size(), first_row_width_);
+    // Rows may all end in a separator that the header lacks. If only some do, those have a cell too many.
+    const bool is_narrower = first_row_width_ > header_.names.size() && cells.size() < first_row_width_;
+    if (cells.size() < named) {
+      throw InputError(
+          "{} has {} under a header of {}; it is cut short, or an empty cell lacks its separator", place,
+          counted(std::ssize(cells), "cell"), named);
+    }
+    if (filled_width(cells) > named || cells.size() > widest || is_narrower) {
+      throw InputError("{} has {} cells under a header of {}; check its separators{}",
+                       is_narrower ? rows_.back().first : place,
+                       is_narrower ? first_row_width_ : cells.size(), named,
+                       header_.separator == ',' ? ", and that no number has a comma" : "");
+    }
+  }
+
+  void add_cell(const std::string& name, const std::string& cell, CsvRow::Cells& filled) {
+    if (!filled.emplace(name, cell).second) {
+      throw InputError("{} has two columns named {}; keep one", file_, name);
+    }
+    if (const auto number = to_cell_number(cell);
+        number && number->decimal_mark != 0 && !number->is_doubtful) {
+      marks_seen_.insert(number->decimal_mark);
+    }
+  }
+
+  /// That of the numbers which leave no doubt. Spreadsheets use semicolons where the comma is taken.
+  char decimal_mark() const {
+    if (marks_seen_.size() == 1) {
+      return *marks_seen_.begin();
+    }
+    if (marks_seen_.empty() || header_.separator == ',') {
+      return header_.separator == ';' ? ',' : '.';
+    }
+    return 0;
+  }
+
+  const std::string& file_;
+  Header header_;
+  size_t first_row_width_ = 0;
+  std::vector<std::pair<std::string, CsvRow::Cells>> rows_;
+  int64_t filled_cells_ = 0;
+  std::set<char> marks_seen_;
+};
 
 }  // namespace
 
 const std::string& CsvRow::text(const std::string& column) const {
-  const auto found = cells_.find(column);
-  if (found == cells_.end() || found->second.empty()) {
+  if (!has(column)) {
     throw InputError("{} has nothing in the column {}; fill it in, or remove the row", place_, column);
   }
-  return found->second;
+  return cells_.at(column);
+}
+
+double CsvRow::read_number(const std::string& column, double least, bool is_count) const {
+  const std::string& cell = text(column);
+  std::optional<CellNumber> number = to_cell_number(cell);
+  if (number && number->is_doubtful) {
+    const bool is_decimal = number->decimal_mark == decimal_mark_;
+    // No count has decimals, unless they are zeros.
+    if (is_count && !is_decimal && decimal_mark_ != 0 && !cell.ends_with("000")) {
+      number->value = std::round(number->value * 1000);
+    } else if (is_count || !is_decimal) {
+      throw InputError("{}: {} is '{}', which may be {} or {:.0f}; write it without a thousands separator{}",
+                       place_, column, cell, number->value, number->value * 1000,
+                       is_count ? " or decimals" : ", or with a fourth decimal");
+    }
+  }
+  if (!number || number->value < least || std::abs(number->value) > largest_figure ||
+      (is_count && number->value != std::floor(number->value))) {
+    throw InputError("{}: {} is '{:.40}'; make it a {} number{}", place_, column, cell,
+                     is_count ? "whole" : "plain",
+                     std::isfinite(least) ? fmt::format(" of at least {}", least) : "");
+  }
+  return number->value;
 }
 
 double CsvRow::number(const std::string& column, double least) const {
-  std::string digits = text(column);
-  if (has_decimal_commas_) {
-    std::ranges::replace(digits, ',', '.');
-  }
-  const auto value = to_number(digits);
-  if (!value || *value < least || std::abs(*value) > largest_figure) {
-    throw InputError("{}: {} is '{:.40}'; make it a plain number{}", place_, column, text(column),
-                     std::isfinite(least) ? fmt::format(" of at least {}", least) : "");
-  }
-  return *value;
+  return read_number(column, least, false);
 }
 
 int64_t CsvRow::integer(const std::string& column, int64_t least) const {
-  const double value = number(column, static_cast<double>(least));
-  // 2,048 and 2.048 are both a thousands separator to some, and neither is a whole number here.
-  if (value != std::floor(value) || text(column).find(",000") != std::string::npos) {
-    throw InputError("{}: {} is '{:.40}'; make it a whole number without separators", place_, column,
-                     text(column));
-  }
-  return static_cast<int64_t>(value);
+  return static_cast<int64_t>(read_number(column, static_cast<double>(least), true));
 }
 
 std::optional<std::vector<CsvRow>> csv_rows(std::string_view text, const std::string& file,
                                             const std::string& telltale) {
-  std::vector<std::string> header;
-  char separator = ',';
-  std::vector<CsvRow> rows;
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const std::string line(text.substr(0, text.find('\n')));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (header.empty()) {
-      for (const char candidate : {',', ';', '\t'}) {
-        if (auto names = header_names(line, candidate);
-            names.size() > 1 && std::ranges::count(names, telltale) == 1) {
-          header = std::move(names);
-          separator = candidate;
-        }
-      }
-      continue;
+  const int64_t size_bytes = std::ssize(text);
+  TableReader reader(file);
+  for (int64_t number = 1; !text.empty() && (reader.has_header() || number <= most_lines_above_header + 1);) {
+    const std::string_view start = text;
+    const std::string_view line = text.substr(0, text.find('\n'));
+    const bool is_comment = trimmed(line).starts_with('#');
+    // Tables that were joined each bring a header.
+    std::optional<Header> header = is_comment && reader.has_rows()
+                                       ? std::nullopt
+                                       : header_in(line.substr(0, largest_table_bytes), telltale);
+    if (header && size_bytes > largest_table_bytes) {
+      throw InputError("{} is larger than {}, the limit for a table; split it", file,
+                       format_bytes(largest_table_bytes));
     }
-    const std::vector<std::string> cells = cells_of(line, separator);
-    if (cells.empty() || line.starts_with('#') || header_names(line, separator) == header) {
-      continue;
+    if (header || is_comment || line.empty() || !reader.has_header()) {
+      text.remove_prefix(std::min(line.size() + 1, text.size()));
+    } else {
+      reader.take_row(text, number);
     }
-    if (cells.size() > header.size()) {
-      throw InputError("{} has {} cells under a header of {}; check its separators", place_in(file, number),
-                       cells.size(), header.size());
+    if (header) {
+      reader.start_table(std::move(*header));
     }
-    std::map<std::string, std::string> by_name;
-    for (size_t column = 0; column < cells.size(); ++column) {
-      if (!by_name.emplace(header[column], cells[column]).second && !header[column].empty()) {
-        throw InputError("{} has two columns named {}; keep one", file, header[column]);
-      }
-    }
-    rows.emplace_back(place_in(file, number), std::move(by_name), separator != ',');
+    number += std::count(start.begin(), start.end() - std::ssize(text), '\n');
   }
-  return header.empty() ? std::nullopt : std::optional(std::move(rows));
+  return reader.has_header() ? std::optional(reader.finish()) : std::nullopt;
 }
 
 }  // namespace plumbline

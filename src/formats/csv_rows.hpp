@@ -13,23 +13,30 @@ namespace plumbline {
 /// column.
 class CsvRow {
  public:
-  CsvRow(std::string place, std::map<std::string, std::string> cells, bool has_decimal_commas)
-      : place_(std::move(place)), cells_(std::move(cells)), has_decimal_commas_(has_decimal_commas) {}
+  /// Only those that are filled in.
+  using Cells = std::map<std::string, std::string>;
+
+  /// `decimal_mark` is the table's: a point, a comma, or 0 where it has both.
+  CsvRow(std::string place, Cells cells, char decimal_mark)
+      : place_(std::move(place)), cells_(std::move(cells)), decimal_mark_(decimal_mark) {}
 
   const std::string& place() const { return place_; }
-  bool has(const std::string& column) const { return cells_.contains(column) && !cells_.at(column).empty(); }
+  const Cells& cells() const { return cells_; }
+  bool has(const std::string& column) const { return cells_.contains(column); }
   const std::string& text(const std::string& column) const;
   double number(const std::string& column, double least = 0) const;
   int64_t integer(const std::string& column, int64_t least) const;
 
  private:
+  double read_number(const std::string& column, double least, bool is_count) const;
+
   std::string place_;
-  std::map<std::string, std::string> cells_;
-  bool has_decimal_commas_;
+  Cells cells_;
+  char decimal_mark_;
 };
 
 /// The rows below the header that has `telltale` among its columns; nothing if there is no such header.
-/// Cells may be separated by commas, semicolons or tabs.
+/// docs/input-files.md gives the forms and the limits. Throws InputError.
 std::optional<std::vector<CsvRow>> csv_rows(std::string_view text, const std::string& file,
                                             const std::string& telltale);
 

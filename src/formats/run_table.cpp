@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "core/error.hpp"
+#include "core/input_text.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/csv_rows.hpp"
@@ -16,14 +18,17 @@ namespace {
 constexpr int64_t largest_size = int64_t{1} << 30;
 constexpr int64_t widest_group = 1024;
 
-/// A row whose cells may be empty.
+/// A row whose cells may be empty. It notes the columns that are asked for.
 class Cells {
  public:
-  explicit Cells(const CsvRow& row) : row_(row) {}
+  Cells(const CsvRow& row, std::set<std::string>& asked) : row_(row), asked_(asked) {}
 
-  std::string text(const std::string& column) const { return row_.has(column) ? row_.text(column) : ""; }
+  bool has(const std::string& column) const { return row_.has(*asked_.insert(column).first); }
+
+  std::string text(const std::string& column) const { return has(column) ? row_.text(column) : ""; }
 
   int64_t required(const std::string& column, int64_t most = largest_size, int64_t least = 1) const {
+    asked_.insert(column);
     const int64_t value = row_.integer(column, least);
     if (value > most) {
       throw InputError("{}: {} is {}; make it at most {}", row_.place(), column, value, most);
@@ -33,19 +38,19 @@ class Cells {
 
   std::optional<int64_t> integer(const std::string& column, int64_t most = largest_size,
                                  int64_t least = 1) const {
-    return row_.has(column) ? std::optional(required(column, most, least)) : std::nullopt;
+    return has(column) ? std::optional(required(column, most, least)) : std::nullopt;
   }
 
   int64_t count(const std::string& column) const { return integer(column, largest_size, 0).value_or(0); }
 
   /// Zero is how some mark a figure that they lack.
   std::optional<double> positive(const std::string& column) const {
-    return row_.has(column) && row_.number(column) > 0 ? std::optional(row_.number(column)) : std::nullopt;
+    return has(column) && row_.number(column) > 0 ? std::optional(row_.number(column)) : std::nullopt;
   }
 
   /// Its position among `words`.
   std::optional<size_t> choice(const std::string& column, const std::vector<std::string>& words) const {
-    if (!row_.has(column)) {
+    if (!has(column)) {
       return std::nullopt;
     }
     const auto found = std::find(words.begin(), words.end(), lower_case(text(column)));
@@ -65,6 +70,7 @@ class Cells {
 
  private:
   const CsvRow& row_;
+  std::set<std::string>& asked_;
 };
 
 void read_experts(const Cells& cells, Architecture& model) {
@@ -141,7 +147,7 @@ LayoutSpace read_layout(const Cells& cells) {
 std::vector<int64_t> read_stage_layers(const Cells& cells) {
   std::vector<int64_t> layers;
   for (const std::string& piece : split(cells.text("stage_layers"), '|')) {
-    const int64_t count = to_integer(piece).value_or(0);
+    const int64_t count = to_integer(trimmed(piece)).value_or(0);
     if (count < 1 || count > most_layers) {
       throw InputError("{}: stage_layers is '{:.40}'; give each stage's count, as in 12|14", cells.place(),
                        cells.text("stage_layers"));
@@ -183,18 +189,17 @@ JobRequest read_job(const Cells& cells) {
   return job;
 }
 
-TrainingRun read_run(const CsvRow& row, size_t number) {
-  const Cells cells(row);
+TrainingRun read_run(const Cells& cells, size_t number) {
   const std::vector<std::string> statuses{"ok", "oom", "failed"};
-  TrainingRun run{.id = row.has("id") ? row.text("id") : std::to_string(number),
-                  .place = row.place(),
+  TrainingRun run{.id = cells.has("id") ? cells.text("id") : std::to_string(number),
+                  .place = cells.place(),
                   .source = cells.text("source"),
                   .sweep = cells.text("sweep"),
                   .grade = cells.text("grade"),
                   .framework = cells.text("framework"),
-                  .gpu = row.has("gpu") ? std::optional(row.text("gpu")) : std::nullopt,
+                  .gpu = cells.has("gpu") ? std::optional(cells.text("gpu")) : std::nullopt,
                   .job = read_job(cells),
-                  .has_sizes_only = row.has("layers"),
+                  .has_sizes_only = cells.has("layers"),
                   .dp = cells.integer("dp", most_devices),
                   .stage_layers = read_stage_layers(cells),
                   .observed = {.step_seconds = cells.positive("step_seconds"),
@@ -214,18 +219,29 @@ TrainingRun read_run(const CsvRow& row, size_t number) {
 
 }  // namespace
 
-std::vector<TrainingRun> read_run_table(std::string_view text, const std::string& file) {
+std::vector<TrainingRun> read_run_table(std::string_view text, const std::string& file,
+                                        std::vector<std::string>& notes) {
   const auto rows = csv_rows(text, file, "global_batch");
   if (!rows || rows->empty()) {
     throw InputError(
         "{} has {}; a table of runs has a row for each, under columns such as model, gpu, gpus, seq, "
-        "global_batch, "
-        "micro_batch, tp and pp",
+        "global_batch, micro_batch, tp and pp",
         file, rows ? "no rows" : "no header with the column global_batch");
   }
   std::vector<TrainingRun> runs;
+  std::set<std::string> asked;
+  std::set<std::string> filled;
   for (const CsvRow& row : *rows) {
-    runs.push_back(read_run(row, runs.size() + 1));
+    runs.push_back(read_run(Cells(row, asked), runs.size() + 1));
+    for (const auto& [column, cell] : row.cells()) {
+      filled.insert(column);
+    }
+  }
+  // A misspelt column would otherwise take its default unseen.
+  std::vector<std::string> unused;
+  std::ranges::set_difference(filled, asked, std::back_inserter(unused));
+  if (!unused.empty()) {
+    notes.push_back(fmt::format("{}: these columns are not used: {}", file, join(unused, ", ")));
   }
   return runs;
 }

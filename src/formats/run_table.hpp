@@ -46,7 +46,9 @@ struct TrainingRun {
   std::optional<RankRecord> measured_on;
 };
 
-/// A table with the columns that docs/planner.md lists. Throws InputError, naming the line and the column.
-std::vector<TrainingRun> read_run_table(std::string_view text, const std::string& file);
+/// A table with the columns that docs/planner.md lists; `notes` gets any others. Throws InputError, naming
+/// the line and the column.
+std::vector<TrainingRun> read_run_table(std::string_view text, const std::string& file,
+                                        std::vector<std::string>& notes);
 
 }  // namespace plumbline

@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/json_fields.hpp"
+#include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "model/catalogue.hpp"
@@ -128,14 +129,15 @@ void read_figures(const JsonFields& fields, bool is_new, CatalogueDevice& device
   read_share(fields, "attention_tflops", device.half_flops_per_second * device.best_gemm_share,
              device.attention_share_of_best);
   read_share(fields, "best_fp8_gemm_tflops", device.fp8_flops_per_second, device.best_fp8_gemm_share);
-  if (const auto link = fields.text("link")) {
+  if (const auto given = fields.text("link")) {
+    const std::string link = lower_case(*given);
     const std::vector<std::string> kinds{"switch", "mesh", "pcie"};
-    if (std::find(kinds.begin(), kinds.end(), *link) == kinds.end()) {
-      throw InputError(R"({}: "link" is '{}'; {})", fields.source(), printable(*link),
-                       suggest_among(*link, kinds));
+    if (std::find(kinds.begin(), kinds.end(), link) == kinds.end()) {
+      throw InputError(R"({}: "link" is '{}'; {})", fields.source(), printable(*given),
+                       suggest_among(link, kinds));
     }
-    device.link_mesh = *link == "mesh";
-    device.link_pcie = *link == "pcie";
+    device.link_mesh = link == "mesh";
+    device.link_pcie = link == "pcie";
   }
 }
 
@@ -159,6 +161,19 @@ void add_aliases(const JsonFields& fields, Catalogue& catalogue, CatalogueDevice
       std::erase_if(other.aliases, [&](const std::string& had) { return folded_device_name(had) == folded; });
     }
     device.aliases.push_back(alias);
+  }
+}
+
+/// Each name is compared with every other.
+void check_name_count(const Json& devices, const std::string& source) {
+  constexpr size_t most_names = 2000;
+  size_t names = 0;
+  for (const Json& entry : devices) {
+    names += 1 + (entry.contains("aliases") ? entry["aliases"].size() : 0);
+  }
+  if (names > most_names) {
+    throw InputError("{} has more than {} names and aliases, the limit; keep the GPUs that you plan for",
+                     source, format_count(most_names));
   }
 }
 
@@ -196,11 +211,12 @@ std::string apply_entry(const Json& entry, const std::string& file, size_t posit
 }  // namespace
 
 Catalogue extended_catalogue(Catalogue catalogue, std::string_view json, const std::string& source) {
-  const Json document = parse_json(json, source);
+  const Json document = parse_settings(json, source);
   if (!document.is_object() || !document.contains("devices") || !document.at("devices").is_array()) {
     throw InputError(R"({} is no catalogue; write it as {{"devices": [{{"name": "...", ...}}]}})", source);
   }
   refuse_unknown_keys(document, {"about", "devices"}, source);
+  check_name_count(document.at("devices"), source);
   std::set<std::string> seen;
   for (const Json& entry : document.at("devices")) {
     const std::string name = apply_entry(entry, source, seen.size() + 1, catalogue);

@@ -47,6 +47,10 @@ class LayerGatherer {
     const std::set<fs::path> files(fs::directory_iterator(folder, error), fs::directory_iterator());
     bool found = false;
     for (const fs::path& file : files) {
+      // Such as the ._NAME files in an archive from macOS.
+      if (file.filename().string().starts_with('.')) {
+        continue;
+      }
       if (add_file(file)) {
         found = true;
       } else if (is_table_name(file)) {

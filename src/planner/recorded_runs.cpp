@@ -103,7 +103,7 @@ std::vector<TrainingRun> read_training_runs(const std::string& file, std::vector
   if (is_training_log(text)) {
     return {run_of_log(file, notes)};
   }
-  std::vector<TrainingRun> runs = read_run_table(text, file);
+  std::vector<TrainingRun> runs = read_run_table(text, file, notes);
   if (const auto count = std::ranges::count_if(runs, is_taken_not_to_overlap); count > 0) {
     notes.push_back(
         fmt::format("{}: {} of Megatron-LM are taken to run without --overlap-grad-reduce, its default; a "

@@ -12,7 +12,8 @@
 
 #include "core/error.hpp"
 #include "core/files.hpp"
-#include "profile/hdf5_image.hpp"
+#include "core/units.hpp"
+#include "profile/profile_image.hpp"
 
 namespace plumbline {
 namespace {
@@ -58,6 +59,20 @@ std::string read_first_bytes(const OpenFile& file, size_t count) {
   return bytes;
 }
 
+/// Another program's HDF5 file, such as a data set, may be larger than the memory.
+void check_before_loading(const fs::path& file, const OpenFile& opened, size_t size) {
+  constexpr size_t harmless_bytes = 64 * mebibyte;
+  try {
+    if (size > harmless_bytes) {
+      const ProfileImage checked(file);
+    }
+  } catch (const InputError&) {
+    // If the file has gone stale meanwhile, this says so, and reading starts again.
+    read_first_bytes(opened, mebibyte);
+    throw;
+  }
+}
+
 std::string read_once(const fs::path& file) {
   // Opening a named pipe would otherwise wait for a writer.
   const OpenFile opened(file, O_RDONLY | O_NONBLOCK);
@@ -72,7 +87,9 @@ std::string read_once(const fs::path& file) {
   if (!hdf5::signature.starts_with(read_first_bytes(opened, hdf5::signature.size()))) {
     throw InputError("{} is not a Plumbline profile (it is no HDF5 file); check the path", file.string());
   }
-  return read_first_bytes(opened, static_cast<size_t>(facts.st_size));
+  const auto size = static_cast<size_t>(facts.st_size);
+  check_before_loading(file, opened, size);
+  return read_first_bytes(opened, size);
 }
 
 /// Only root may give a file away, and some file systems have no owners or modes, so this may do less.

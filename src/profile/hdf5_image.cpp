@@ -56,6 +56,14 @@ std::string unused_name() {
 
 void set_up(herr_t result) { checked(result, "set up", "the HDF5 library"); }
 
+Handle open_file(const std::string& name, unsigned mode, const Handle& settings) {
+  Handle file(H5Fopen(name.c_str(), mode, settings.id()));
+  if (file.id() < 0) {
+    throw Fault("it is cut short, or its header is corrupt");
+  }
+  return file;
+}
+
 }  // namespace
 
 bool Handle::close() { return id_ < 0 || H5Idec_ref(std::exchange(id_, -1)) >= 0; }
@@ -74,16 +82,21 @@ Image::Image(std::string bytes, Access access) : turn_(take_turn()), bytes_(std:
     checked(file_.id(), "create", "an HDF5 image");
   } else {
     set_up(H5Pset_file_image(settings.id(), bytes_.data(), bytes_.size()));
-    const unsigned mode = access == Access::read ? H5F_ACC_RDONLY : H5F_ACC_RDWR;
-    file_ = Handle(H5Fopen(unused_name().c_str(), mode, settings.id()));
-    if (file_.id() < 0) {
-      throw Fault("it is cut short, or its header is corrupt");
-    }
+    file_ = open_file(unused_name(), access == Access::read ? H5F_ACC_RDONLY : H5F_ACC_RDWR, settings);
   }
   if (access == Access::change) {
     // From 1.10 on, the index of a dataset's chunks has a checksum too.
     set_up(H5Fset_libver_bounds(file_.id(), H5F_LIBVER_V110, H5F_LIBVER_V110));
   }
+}
+
+Image::Image(const std::filesystem::path& file) : turn_(take_turn()) {
+  const Handle settings(H5Pcreate(H5P_FILE_ACCESS));
+  set_up(H5Pset_fclose_degree(settings.id(), H5F_CLOSE_STRONG));
+#if H5_VERSION_GE(1, 10, 7) && !(H5_VERS_MINOR == 12 && H5_VERS_RELEASE == 0)
+  set_up(H5Pset_file_locking(settings.id(), false, true));
+#endif
+  file_ = open_file(file, H5F_ACC_RDONLY, settings);
 }
 
 Group Image::root() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -9,7 +10,7 @@
 
 #include "core/error.hpp"
 
-// The little of HDF5 that profiles need. The library only ever sees memory, so it takes no file lock
+// The little of HDF5 that profiles need. The library only ever writes to memory, so it takes no file lock
 // and never meets a failed write, from which it cannot recover.
 
 namespace plumbline::hdf5 {
@@ -80,6 +81,8 @@ class Image {
  public:
   /// No bytes make a new, empty file.
   Image(std::string bytes, Access access);
+  /// Reads only what is asked for, from the disk.
+  explicit Image(const std::filesystem::path& file);
   Image(const Image&) = delete;
   Image& operator=(const Image&) = delete;
 

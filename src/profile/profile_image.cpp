@@ -46,6 +46,13 @@ ProfileImage::ProfileImage(std::string bytes, std::string source, hdf5::Access a
   });
 }
 
+ProfileImage::ProfileImage(const std::filesystem::path& file) : source_(file) {
+  reporting_damage([&] {
+    image_ = std::make_unique<hdf5::Image>(file);
+    check_format();
+  });
+}
+
 void ProfileImage::check_format() const {
   const hdf5::Group root = image_->root();
   if (!root.has_attribute(format_attribute) || !names_our_format(root)) {

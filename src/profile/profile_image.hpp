@@ -16,6 +16,8 @@ class ProfileImage {
  public:
   /// `source` names the file in errors. No bytes make a profile with no runs.
   ProfileImage(std::string bytes, std::string source, hdf5::Access access);
+  /// Stays on the disk, to be read.
+  explicit ProfileImage(const std::filesystem::path& file);
 
   std::vector<std::string> run_ids() const;
   /// 0 for a run that is not here.

@@ -132,7 +132,7 @@ void read_window(const JsonFields& config, Architecture& model, int64_t usual_wi
   const int64_t window =
       config.integer("sliding_window").value_or(config.is_null("sliding_window") ? 0 : usual_window);
   model.window_layers = layers_where(model, [&](int64_t layer) {
-    return window != 0 && (types ? (*types)[layer] == "sliding_attention" : slides(layer));
+    return window != 0 && (types ? lower_case((*types)[layer]) == "sliding_attention" : slides(layer));
   });
   model.window = model.window_layers.empty() ? 0 : window;
 }

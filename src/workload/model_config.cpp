@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/json_fields.hpp"
+#include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "workload/builtin_models.hpp"
@@ -27,7 +28,7 @@ const ModelFamily& family_of(const JsonFields& config) {
     known.emplace_back(family.model_type);
   }
   for (const ModelFamily& family : model_families()) {
-    if (family.class_name == class_name) {
+    if (lower_case(family.class_name) == lower_case(class_name)) {
       return family;
     }
   }
@@ -41,7 +42,7 @@ const ModelFamily& family_of(const JsonFields& config) {
 /// Such models carry a supported family's keys, and sometimes its class name.
 void refuse_other_layers(const Json& document, const JsonFields& config) {
   for (const std::string& type : config.list("layer_types").value_or(std::vector<std::string>())) {
-    if (type != "full_attention" && type != "sliding_attention") {
+    if (lower_case(type) != "full_attention" && lower_case(type) != "sliding_attention") {
       throw InputError("{}: layers of type '{}' are not supported; only full and sliding attention are",
                        config.source(), type);
     }
@@ -84,10 +85,7 @@ Architecture read_nested_model(const Json& outer, const std::string& source) {
 
 Architecture parse_model_config(std::string_view text, const std::string& source,
                                 const std::vector<std::string>& edits) {
-  if (text.starts_with("version https://git-lfs")) {
-    throw InputError("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", source);
-  }
-  const Json document = parse_json(text, source);
+  const Json document = parse_python_settings(text, source);
   const bool is_nested = JsonFields(document, source).object("text_config").has_value();
   const std::string edited_source = edits.empty() ? source : source + " after --set";
   return read_edited_config(document, edits, [&](const Json& config) {

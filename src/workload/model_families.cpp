@@ -5,6 +5,7 @@
 
 #include "core/counts.hpp"
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "workload/config_keys.hpp"
 
 namespace plumbline {
@@ -179,7 +180,8 @@ Architecture read_qwen3_moe(const JsonFields& config) {
 }
 
 Balancing deepseek_balancing(const JsonFields& config, int generation) {
-  const std::string method = config.text("topk_method").value_or(generation == 3 ? "noaux_tc" : "greedy");
+  const std::string method =
+      lower_case(config.text("topk_method").value_or(generation == 3 ? "noaux_tc" : "greedy"));
   Balancing balancing{.load_bias = method == "noaux_tc",
                       .loss_weight = config.number("aux_loss_alpha").value_or(generation == 3 ? 0 : 0.001)};
   balancing.loss_per_sequence = balancing.loss_weight != 0 && config.flag("seq_aux").value_or(true);
@@ -212,7 +214,8 @@ Architecture read_deepseek(const JsonFields& config, int generation) {
       .value_size = config.integer("v_head_dim").value_or(128)};
   const int64_t width = config.required_integer("moe_intermediate_size");
   const int64_t dense_layers = config.integer("first_k_dense_replace").value_or(generation == 3 ? 3 : 0);
-  const std::string score = config.text("scoring_func").value_or(generation == 3 ? "sigmoid" : "softmax");
+  const std::string score =
+      lower_case(config.text("scoring_func").value_or(generation == 3 ? "sigmoid" : "softmax"));
   if (score != "sigmoid" && score != "softmax") {
     throw InputError("{}: the \"scoring_func\" '{}' is not supported; sigmoid and softmax are",
                      config.source(), score);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/json_settings.hpp"
 #include "core/program.hpp"
 #include "workload/job_options.hpp"
 #include "workload/stored_fields.hpp"
@@ -280,7 +281,7 @@ std::string to_document(const PlanFile& file) {
 }
 
 PlanFile parse_plan_file(std::string_view text, const std::string& source) {
-  const Json document = parse_json(text, source);
+  const Json document = parse_settings(text, source);
   const FieldReader read{document, "", source, remedy, true};
   check_format(read);
   PlanFile file;

@@ -184,7 +184,8 @@ TEST(SailorProfiles, NameWhatIsWrong) {
         {"toy,V100,1,4,0,0.3,0.5,0.125", "no time for layer 1"},
         {"toy,V100,2,4,2,-1,0.5,0.125", "line 4: forward_seconds is '-1'"},
         {"toy,V100,2,4,2,0,3,0,5,0.125", "line 4 has 10 cells"},
-        {"toy,V100,2,4,2,0.3", "line 4 has nothing in the column backward_seconds"}}) {
+        {"toy,V100,2,4,2,0.3", "line 4 has 6 cells"},
+        {"toy,V100,2,4,2,0.3,,", "line 4 has nothing in the column backward_seconds"}}) {
     const std::string table = times + row;
     EXPECT_THAT(error_message([&] { sailor_of({table}); }), HasSubstr(named));
   }

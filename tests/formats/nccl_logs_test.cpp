@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "core/text.hpp"
 #include "logs.hpp"
 #include "support/errors.hpp"
 
@@ -116,7 +117,7 @@ TEST(NcclLogs, PrefixesAndLostMarksChangeNothing) {
   for (const std::string& variant :
        {with_prefix(text, "[1,0]<stdout>:"), with_prefix(text, " 0: "), with_prefix(text, "[default0]:"),
         with_prefix(text, "2026-03-01 10:00:07 "), with_prefix(text, "\x1b[32mbox0\x1b[0m | "),
-        replaced(text, "#", ""), replaced(text, " ", "\xC2\xA0"),
+        replaced(text, "#", ""), decode_text(replaced(text, " ", "\xC2\xA0"), "job.out"),
         replaced(text, "\n", "\nbox1:5:6 [0] NCCL INFO 8 8 float Rank 0 on box device 0 [x]\n")}) {
     const LogRun log = read_first(variant);
     EXPECT_EQ(log.identity, plain.identity) << variant;

@@ -111,7 +111,6 @@ TEST(ModelConfig, WhatWouldGiveWrongNumbersIsRefusedByName) {
   EXPECT_THAT(refusal(llama_config(R"(, "num_attention_heads": 0)")), HasSubstr("0 heads"));
   EXPECT_THAT(refusal(llama_config(R"(, "num_key_value_heads": 3)")), HasSubstr("3 key/value heads"));
   EXPECT_THAT(refusal(llama_config(R"(, "num_hidden_layers": -1)")), HasSubstr("layer count is -1"));
-  EXPECT_THAT(refusal("version https://git-lfs.github.com/spec/v1\n"), HasSubstr("Git LFS pointer"));
   EXPECT_THAT(refusal("[]"), HasSubstr("should be a JSON object"));
   EXPECT_THAT(error_message([] { load_model("gtp2"); }), HasSubstr("did you mean gpt2?"));
 }

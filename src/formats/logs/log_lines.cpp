@@ -4,27 +4,26 @@
 #include <cmath>
 #include <limits>
 
+#include "core/error.hpp"
+#include "core/input_text.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
 
 namespace plumbline {
 namespace {
 
 constexpr size_t nowhere = std::string_view::npos;
 
-/// Web pages and Markdown tables bring the no-break spaces and the bars.
+/// What is kept of a log takes some ten times its size.
+constexpr int64_t most_lines = 1'000'000;
+constexpr int64_t most_words = 8'000'000;
+
+/// Markdown tables bring the bars.
 std::string with_plain_spaces(std::string_view line) {
-  std::string plain;
-  while (!line.empty()) {
-    size_t length = 1;
-    if (line.starts_with("\x1b[")) {
-      length = std::min(line.find_first_not_of("0123456789;", 2), line.size() - 1) + 1;
-    } else if (line.starts_with("\xC2\xA0")) {
-      length = 2;
-      plain += ' ';
-    } else {
-      plain += std::string_view("\t\f\v#|").find(line.front()) == nowhere ? line.front() : ' ';
-    }
-    line.remove_prefix(length);
+  std::string plain = without_colours(line);
+  for (char& letter : plain) {
+    letter =
+        letter == '\t' || letter == '\f' || letter == '\v' || letter == '#' || letter == '|' ? ' ' : letter;
   }
   return plain;
 }
@@ -64,21 +63,29 @@ std::string LogLine::after(std::string_view phrase, std::string_view stops) cons
   return start == nowhere ? "" : text.substr(start, text.find_first_of(stops, start) - start);
 }
 
-std::vector<LogLine> clean_lines(std::string_view text) {
+std::vector<LogLine> clean_lines(std::string_view text, const std::string& file) {
   std::vector<LogLine> lines;
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const size_t end = std::min(text.find('\n'), text.size());
-    std::string plain = with_plain_spaces(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
+  int64_t kept_words = 0;
+  for_each_line(text, file, [&](int64_t number, std::string_view line) {
+    std::string plain = with_plain_spaces(line);
     drop_launcher_tag(plain);
     const bool interrupted = drop_nccl_message(plain);
     std::vector<std::string> words = split(plain, ' ');
     // A message on a line of its own leaves only its host, and a large job writes millions.
-    if (words.size() > (interrupted ? 2 : 0)) {
-      std::string joined = join(words, " ");
-      lines.push_back({number, std::move(words), std::move(joined), interrupted});
+    if (words.size() <= (interrupted ? 2 : 0)) {
+      return;
     }
-  }
+    kept_words += std::ssize(words);
+    if (std::ssize(lines) == most_lines || kept_words > most_words) {
+      throw InputError(
+          "{} has more than {} lines or {} words besides NCCL's messages, the limit; cut out the benchmarks' "
+          "output",
+          file, format_count(most_lines), format_count(most_words));
+    }
+    words.shrink_to_fit();
+    std::string joined = join(words, " ");
+    lines.push_back({number, std::move(words), std::move(joined), interrupted});
+  });
   return lines;
 }
 
@@ -95,7 +102,8 @@ bool Printed::agrees_with(const Printed& other, double share) const {
 
 std::optional<Printed> to_printed(std::string_view word) {
   const auto value = to_number(word);
-  if (!value || *value < 0) {
+  // Beyond these, a time or a rate that is worked out from it could become 0 or infinite.
+  if (!value || (*value != 0 && (*value < 1e-18 || *value > 1e18))) {
     return std::nullopt;
   }
   const size_t mark = std::min(word.find_first_of("eE"), word.size());

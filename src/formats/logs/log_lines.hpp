@@ -24,8 +24,8 @@ struct LogLine {
   std::string after(std::string_view phrase, std::string_view stops = " ,") const;
 };
 
-/// Leaves out the lines that have no words.
-std::vector<LogLine> clean_lines(std::string_view text);
+/// Leaves out the lines that have no words. Throws InputError if too much is left.
+std::vector<LogLine> clean_lines(std::string_view text, const std::string& file);
 
 /// A number as a program printed it.
 struct Printed {

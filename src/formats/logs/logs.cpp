@@ -22,7 +22,7 @@ std::vector<LogRun> read_log(std::string_view text, const std::string& file, Bla
   if (is_json(text)) {
     return {read_nccl_json(text, file, blanks)};
   }
-  const std::vector<LogLine> lines = clean_lines(text);
+  const std::vector<LogLine> lines = clean_lines(text, file);
   std::vector<LogRun> runs = read_sizing(lines, file);
   for (const auto read : {read_nccl_text, read_osu, read_param}) {
     std::vector<LogRun> more = read(lines, file, blanks);

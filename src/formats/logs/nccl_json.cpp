@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "core/json_fields.hpp"
+#include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "formats/logs/nccl_table.hpp"
 #include "formats/logs/readers.hpp"
@@ -88,14 +89,14 @@ NcclRow read_result(const Json& entry, const std::string& source, NcclTable& tab
 }  // namespace
 
 LogRun read_nccl_json(std::string_view text, const std::string& file, Blanks& blanks) {
-  const Json document = parse_json(text, file);
+  const Json document = parse_settings(text, file);
   const JsonFields fields(document, file);
   NcclTable table;
   read_command(document, table);
   if (fields.object("config")) {
     read_config(document.at("config"), file, table);
   }
-  for (const LogLine& line : clean_lines(fields.text("commsbench_settings").value_or(""))) {
+  for (const LogLine& line : clean_lines(fields.text("commsbench_settings").value_or(""), file)) {
     read_commsbench_settings(line, table);
   }
   if (const auto version = fields.integer("nccl_version")) {

@@ -68,6 +68,20 @@ std::string as_one_command(std::string_view list) {
   return command + "\n";
 }
 
+/// Word processors and chat programs turn -- into a dash and curl the quotes, and such a flag would be lost.
+void refuse_typeset_flags(const ShellCommand& command, const std::string& source) {
+  for (const std::string& word : command.words) {
+    for (const std::string_view mark : {"–", "—", "−", "-–", "“-", "‘-"}) {
+      const char next = word.starts_with(mark) ? word[mark.size()] : '\0';
+      if (next == '-' || std::islower(static_cast<unsigned char>(next)) != 0) {
+        throw InputError(
+            "{}, line {}: the command's word {:.60} has a typeset dash or quote; type it as -- or \"", source,
+            command.line, word);
+      }
+    }
+  }
+}
+
 /// A line that starts with a flag was meant for the command before it.
 std::vector<ShellCommand> launches_of(ShellTrace& trace, const std::string& source) {
   std::vector<ShellCommand> commands;
@@ -83,6 +97,13 @@ std::vector<ShellCommand> launches_of(ShellTrace& trace, const std::string& sour
           source, command.line));
     }
     append(commands.back().words, command.words);
+  }
+  for (const ShellCommand& command : commands) {
+    // A list of arguments is the first command.
+    if (holds_megatron_flags(command.words) || std::ranges::any_of(command.words, is_python_program) ||
+        &command == &commands.front()) {
+      refuse_typeset_flags(command, source);
+    }
   }
   std::erase_if(commands, [](const ShellCommand& command) { return !holds_megatron_flags(command.words); });
   return commands;
@@ -159,6 +180,7 @@ void note_gaps(const ShellWords& arguments, MegatronSettings& settings) {
 
 MegatronSettings read_launch_script(std::string_view text, const std::filesystem::path& file,
                                     std::vector<std::string>& edits) {
+  check_script_size(text.size(), file);
   ShellPremises premises{.environment = slurm_environment(sbatch_directives(text))};
   for (const std::string& edit : edits) {
     auto [name, value] = split_edit(edit);

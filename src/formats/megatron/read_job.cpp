@@ -148,18 +148,7 @@ NotedJobRequest read_megatron_job(MegatronSettings settings, const Arguments& ov
   return {std::move(request), std::move(settings.notes())};
 }
 
-std::string read_megatron_text(const std::filesystem::path& file) {
-  // Text that was copied from a web page has no-break spaces.
-  constexpr std::string_view no_break_space = "\xC2\xA0";
-  const std::string text = read_text_file(file, gibibyte);
-  std::string plain;
-  size_t start = 0;
-  for (size_t at = 0; (at = text.find(no_break_space, start)) != std::string::npos;
-       start = at + no_break_space.size()) {
-    plain.append(text, start, at - start).push_back(' ');
-  }
-  return std::move(plain.append(text, start));
-}
+std::string read_megatron_text(const std::filesystem::path& file) { return read_text_file(file, gibibyte); }
 
 NotedJobRequest read_megatron_file(const std::filesystem::path& file, const Arguments& overrides) {
   const std::string text = read_megatron_text(file);

@@ -1,13 +1,15 @@
 #include "formats/megatron/training_log.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cctype>
 #include <map>
 #include <optional>
+#include <utility>
 
+#include "core/error.hpp"
+#include "core/input_text.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
 #include "formats/shell/gaps.hpp"
 
 namespace plumbline {
@@ -35,10 +37,8 @@ std::optional<std::pair<std::string, std::string>> table_row(std::string_view li
   if (start == dots || !stands_alone) {
     return std::nullopt;
   }
-  // A colour code may end the line.
-  const std::string_view rest = line.substr(value, line.find('\x1b', value) - value);
   return std::pair(std::string(line.substr(start, dots - start)),
-                   join(split(without_gap_marks(rest), ' '), " "));
+                   std::string(trimmed(without_gap_marks(line.substr(value)))));
 }
 
 std::optional<double> number_after(std::string_view line, std::string_view label) {
@@ -117,64 +117,77 @@ MegatronSettings settings_of(LoggedValues table, const std::string& source) {
   return settings;
 }
 
-template <typename Visit>
-void for_each_line(std::string_view text, const Visit& visit) {
-  while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    visit(line);
-  }
-}
-
-}  // namespace
-
-bool is_training_log(std::string_view text) {
-  bool found = false;
-  for_each_line(text, [&](std::string_view line) {
-    const auto row = found ? std::nullopt : table_row(line);
-    found = found || (row && !line.starts_with('#') &&
-                      (row->first == "hidden_size" || row->first == "micro_batch_size"));
-  });
-  return found;
-}
-
-TrainingLog read_training_log(std::string_view text, const std::string& source) {
-  struct Start {
-    LoggedValues table;
-    std::vector<IterationReport> iterations;
-    std::optional<double> last_iteration;
-  };
-  std::vector<Start> starts(1);
+/// One start of a job that may have been restarted.
+struct Start {
+  int64_t number = 0;
+  LoggedValues table;
   bool table_has_ended = false;
-  for_each_line(text, [&](std::string_view line) {
-    if (line.find("--- arguments ---") != npos) {
-      starts.emplace_back();
-      table_has_ended = false;
-    } else if (line.find("--- end of arguments ---") != npos) {
+  std::vector<IterationReport> iterations;
+  std::optional<double> last_iteration;
+
+  bool is_timed() const { return !iterations.empty() && table.contains("hidden_size"); }
+
+  void read(std::string_view line) {
+    if (line.find("--- end of arguments ---") != npos) {
       table_has_ended = true;
     } else if (const auto milliseconds = number_after(line, "elapsed time per iteration (ms):")) {
       // Some loggers print each line twice.
       const auto iteration = number_after(line, "iteration");
-      if (!iteration || iteration != starts.back().last_iteration) {
-        starts.back().iterations.push_back(
-            {*milliseconds / 1000,
-             static_cast<int64_t>(number_after(line, "global batch size:").value_or(0))});
+      if (!iteration || iteration != last_iteration) {
+        iterations.push_back({*milliseconds / 1000,
+                              static_cast<int64_t>(number_after(line, "global batch size:").value_or(0))});
       }
-      starts.back().last_iteration = iteration;
+      last_iteration = iteration;
     } else if (const auto vocabulary = number_after(line, "padded vocab (size:")) {
-      starts.back().table["vocab_size"] = std::to_string(static_cast<int64_t>(*vocabulary));
+      table["vocab_size"] = std::to_string(static_cast<int64_t>(*vocabulary));
     } else if (const auto row = table_has_ended ? std::nullopt : table_row(line)) {
-      starts.back().table[row->first] = row->second;
+      table[row->first] = row->second;
+    }
+  }
+};
+
+}  // namespace
+
+bool is_training_log(std::string_view text) {
+  // A longer line is none of these two rows.
+  constexpr size_t longest_row = 4096;
+  for (const std::string name : {"hidden_size", "micro_batch_size"}) {
+    for (size_t at = 0; (at = text.find(name, at)) != npos;) {
+      const size_t start = text.rfind('\n', at) + 1;
+      at = std::min(text.find('\n', at), text.size());
+      const std::string line =
+          at - start > longest_row ? "" : without_colours(text.substr(start, at - start));
+      if (const auto row = table_row(line); row && row->first == name && !line.starts_with('#')) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+TrainingLog read_training_log(std::string_view text, const std::string& source) {
+  constexpr int64_t most_arguments = 10'000;
+  Start last;
+  Start last_timed;
+  for_each_line(text, source, [&](int64_t number, std::string_view line) {
+    if (line.find("--- arguments ---") != npos) {
+      Start ended = std::exchange(last, {.number = last.number + 1});
+      if (ended.is_timed()) {
+        last_timed = std::move(ended);
+      }
+    }
+    last.read(without_colours(line));
+    if (std::ssize(last.table) > most_arguments) {
+      throw InputError(
+          "{}, line {}: its table has more than {} arguments, the limit; give Megatron-LM's own log", source,
+          number, format_count(most_arguments));
     }
   });
-  const auto timed = std::find_if(starts.rbegin(), starts.rend(), [](const Start& start) {
-    return !start.iterations.empty() && start.table.contains("hidden_size");
-  });
-  const Start& chosen = timed == starts.rend() ? starts.back() : *timed;
+  const Start& chosen = last.is_timed() || !last_timed.is_timed() ? last : last_timed;
   TrainingLog log{settings_of(chosen.table, source), chosen.iterations};
-  if (starts.size() > 2) {
-    log.settings.note(fmt::format("it holds {} starts of Megatron-LM; number {} is read", starts.size() - 1,
-                                  &chosen - starts.data()));
+  if (last.number > 1) {
+    log.settings.note(
+        fmt::format("it holds {} starts of Megatron-LM; number {} is read", last.number, chosen.number));
   }
   return log;
 }

@@ -6,7 +6,9 @@
 
 #include "core/error.hpp"
 #include "core/files.hpp"
+#include "core/input_text.hpp"
 #include "core/json_fields.hpp"
+#include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -17,14 +19,9 @@ constexpr int64_t most_cluster_gpus = 1 << 20;
 constexpr int64_t largest_file_bytes = 64 * mebibyte;
 
 /// Without the comment, and with `slots = 8` as one word.
-std::vector<std::string> hostfile_words(std::string line) {
-  line.resize(std::min(line.find('#'), line.size()));
-  constexpr std::string_view no_break_space = "\xC2\xA0";
-  for (size_t at = line.find(no_break_space); at != std::string::npos; at = line.find(no_break_space)) {
-    line.replace(at, no_break_space.size(), " ");
-  }
+std::vector<std::string> hostfile_words(std::string_view line) {
   std::vector<std::string> words;
-  for (const std::string& word : split(printable(line), ' ')) {
+  for (const std::string& word : split(printable(line.substr(0, line.find('#'))), ' ')) {
     if (!words.empty() && (word.starts_with('=') || words.back().ends_with('='))) {
       words.back() += word;
     } else {
@@ -69,12 +66,47 @@ double memory_of(const JsonFields& entry) {
   return gib;
 }
 
-JsonFields entry_of(const Json& document, const std::string& name, const std::string& source) {
-  return {document.at(name), fmt::format("{} (\"{}\")", source, name)};
-}
+/// A clusterfile may have an entry for each of thousands of nodes.
+class Entries {
+ public:
+  Entries(const Json& document, const std::string& source) : source_(JsonFields(document, source).source()) {
+    for (const auto& item : document.items()) {
+      by_name_[item.key()] = &item.value();
+      const auto type = item.value().find("instance_type");
+      if (type != item.value().end() && type->is_string()) {
+        first_of_type_.try_emplace(std::string(trimmed(type->get<std::string>())), item.key());
+      }
+    }
+  }
 
-MetisNode described_node(const Json& document, const std::string& name, const std::string& source) {
-  const JsonFields entry = entry_of(document, name, source);
+  /// As in DNS, letter case does not count.
+  std::optional<JsonFields> of_host(const std::string& name) const {
+    const auto found = by_name_.find(by_name_.contains(name) ? name : lower_case(name));
+    return found == by_name_.end() || found->second->is_null()
+               ? std::nullopt
+               : std::optional(JsonFields(*found->second, fmt::format("{} (\"{}\")", source_, name)));
+  }
+
+  std::optional<JsonFields> first_of(const std::string& type) const {
+    return first_of_type_.contains(type) ? of_host(first_of_type_.at(type)) : std::nullopt;
+  }
+
+  std::optional<std::string> nearest_to(const std::string& name) const {
+    std::vector<std::string> names;
+    names.reserve(by_name_.size());
+    for (const auto& [known, entry] : by_name_) {
+      names.push_back(known);
+    }
+    return nearest_name(name, names);
+  }
+
+ private:
+  std::string source_;
+  std::map<std::string, const Json*> by_name_;
+  std::map<std::string, std::string> first_of_type_;
+};
+
+MetisNode described_node(const JsonFields& entry, const std::string& name, const Entries& entries) {
   MetisNode node{.name = name, .type = entry.text("instance_type").value_or("")};
   if (node.type.empty()) {
     throw InputError("{} has no \"instance_type\"; add the GPU's type, as in the profiles' names",
@@ -85,12 +117,7 @@ MetisNode described_node(const Json& document, const std::string& name, const st
   if (entry.number("inter_bandwidth")) {
     node.inter_bandwidth = bandwidth_of(entry, "inter_bandwidth");
   }
-  for (const auto& [other, fields] : document.items()) {
-    if (fields.is_object() && entry_of(document, other, source).text("instance_type") == node.type) {
-      node.type_memory_gib = memory_of(entry_of(document, other, source));
-      break;
-    }
-  }
+  node.type_memory_gib = memory_of(entries.first_of(node.type).value_or(entry));
   return node;
 }
 
@@ -99,19 +126,16 @@ MetisNode described_node(const Json& document, const std::string& name, const st
 std::vector<HostfileNode> parse_hostfile(std::string_view text, const std::string& source) {
   std::vector<HostfileNode> nodes;
   int64_t gpus = 0;
-  for (int64_t line = 1; !text.empty(); ++line) {
-    const size_t end = std::min(text.find('\n'), text.size());
-    const std::vector<std::string> words = hostfile_words(std::string(text.substr(0, end)));
-    text.remove_prefix(std::min(end + 1, text.size()));
+  for_each_line(text, source, [&](int64_t line, std::string_view written) {
+    const std::vector<std::string> words = hostfile_words(written);
     if (words.empty()) {
-      continue;
+      return;
     }
     const int64_t slots = slots_among(words).value_or(0);
     if (slots < 1) {
       throw InputError(
           "{}, line {}: '{:.80}' does not give a node and its GPUs; write `NAME slots=8` or `NAME 8`, with "
-          "at "
-          "least one GPU",
+          "at least one GPU",
           source, line, join(words, " "));
     }
     if (slots > most_cluster_gpus - gpus) {
@@ -120,7 +144,7 @@ std::vector<HostfileNode> parse_hostfile(std::string_view text, const std::strin
     }
     gpus += slots;
     nodes.push_back({words[0], slots, line});
-  }
+  });
   if (nodes.empty()) {
     throw InputError("{} lists no node; give one on each line, as `NAME slots=8`", source);
   }
@@ -130,24 +154,17 @@ std::vector<HostfileNode> parse_hostfile(std::string_view text, const std::strin
 std::vector<MetisNode> parse_clusterfile(std::string_view text, const std::string& source,
                                          const std::vector<HostfileNode>& hosts,
                                          const std::string& hostfile) {
-  const Json document = parse_json(text, source);
-  const JsonFields entries(document, source);
-  std::map<std::string, MetisNode> described;
+  const Json document = parse_settings(text, source);
+  const Entries entries(document, source);
   std::vector<MetisNode> nodes;
   for (const HostfileNode& host : hosts) {
-    if (!described.contains(host.name)) {
-      if (!entries.object(host.name)) {
-        std::vector<std::string> names;
-        for (const auto& entry : document.items()) {
-          names.push_back(entry.key());
-        }
-        const auto nearest = nearest_name(host.name, names);
-        throw InputError("{}, line {}: the host '{}' has no entry in {}; add one{}", hostfile, host.line,
-                         host.name, source, nearest ? fmt::format(", or did you mean {}?", *nearest) : "");
-      }
-      described[host.name] = described_node(document, host.name, source);
+    const auto entry = entries.of_host(host.name);
+    if (!entry) {
+      const auto nearest = entries.nearest_to(host.name);
+      throw InputError("{}, line {}: the host '{:.80}' has no entry in {}; add one{}", hostfile, host.line,
+                       host.name, source, nearest ? fmt::format(", or did you mean {}?", *nearest) : "");
     }
-    nodes.push_back(described[host.name]);
+    nodes.push_back(described_node(*entry, host.name, entries));
     nodes.back().gpus = host.gpus;
   }
   return nodes;

@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/json_fields.hpp"
+#include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -91,7 +92,7 @@ std::optional<MetisProfileKey> metis_profile_key(std::string_view file_name) {
 }
 
 MetisProfile parse_metis_profile(std::string_view text, const std::string& source) {
-  const Json document = parse_json(text, source);
+  const Json document = parse_settings(text, source);
   const JsonFields file(document, source);
   const JsonFields time = section(file, "execution_time");
   MetisProfile profile{

@@ -12,7 +12,7 @@ namespace plumbline {
 namespace {
 
 using Path = std::vector<std::string>;
-using Cells = std::map<std::string, std::string>;
+using Cells = CsvRow::Cells;
 
 constexpr size_t intra_depth = 2;
 constexpr size_t sizes_depth = 3;
@@ -99,7 +99,7 @@ std::vector<CsvRow> sailor_json_rows(std::string_view text, const std::string& f
       throw InputError("{} is not of the same form as {}; mend it there", place, join(first, "/"));
     }
     if (path.size() != inter_depth || (path[0] == first[0] && path[3] == first[0])) {
-      rows.emplace_back(place, std::move(*cells), false);
+      rows.emplace_back(place, std::move(*cells), '.');
     }
   }
   return rows;

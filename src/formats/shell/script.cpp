@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -18,6 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using Kind = ShellStatement::Kind;
+
+constexpr int64_t largest_script_bytes = 2 * mebibyte;
 
 struct Outcome {
   /// Nothing where only running the script would tell.
@@ -67,12 +70,13 @@ class Tracer {
  private:
   void doubt(int64_t line, const std::string& what) {
     const std::string note = fmt::format("{}, line {}: {}", file_.string(), line, what);
-    if (std::find(trace_.doubts.begin(), trace_.doubts.end(), note) == trace_.doubts.end()) {
+    if (doubted_.insert(note).second) {
       trace_.doubts.push_back(note);
     }
   }
 
   void run_text(std::string_view text, int64_t line) {
+    check_script_size(parsed_bytes_ += text.size(), file_);
     run(scripts_.emplace_back(parse_shell(text, file_, line)));
   }
 
@@ -272,7 +276,7 @@ class Tracer {
     for (const fs::path& sourced : {file_.parent_path() / known, known}) {
       if (std::error_code ignored; fs::is_regular_file(sourced, ignored)) {
         const fs::path outer = std::exchange(file_, sourced);
-        run_text(without_gap_marks(read_text_file(sourced, mebibyte)), 1);
+        run_text(without_gap_marks(read_text_file(sourced, largest_script_bytes)), 1);
         file_ = outer;
         return;
       }
@@ -293,6 +297,7 @@ class Tracer {
     } else {
       ShellWords& whole = trace_.commands.emplace_back(ShellCommand{launcher_, command.line}).words;
       whole.insert(whole.end(), shell, words.end());
+      std::ranges::for_each(launcher_, [&](const std::string& word) { variables_.spend(word.size()); });
     }
     for (const ShellToken& document : command.documents) {
       if (shell != words.end() || words[0] == "sbatch" || document.text.starts_with("#!")) {
@@ -313,12 +318,24 @@ class Tracer {
   std::map<std::string, const ShellStatement*> functions_;
   /// The words of the commands that the current one runs inside.
   ShellWords launcher_;
+  std::set<std::string> doubted_;
+  size_t parsed_bytes_ = 0;
   int64_t steps_ = 0;
   int depth_ = 0;
   ShellTrace trace_;
 };
 
 }  // namespace
+
+void check_script_size(size_t bytes, const fs::path& file) {
+  if (std::cmp_greater(bytes, largest_script_bytes)) {
+    throw InputError(
+        "{} is more than {} of script, with what it sources and evaluates; give a file with just the "
+        "arguments, "
+        "or a log that has their table",
+        file.string(), format_bytes(largest_script_bytes));
+  }
+}
 
 ShellTrace trace_shell_script(std::string_view text, const fs::path& file, const ShellPremises& premises) {
   return Tracer(file, premises).trace(text);

@@ -44,4 +44,7 @@ struct ShellPremises {
 ShellTrace trace_shell_script(std::string_view text, const std::filesystem::path& file,
                               const ShellPremises& premises = {});
 
+/// Throws InputError for more text than a trace follows.
+void check_script_size(size_t bytes, const std::filesystem::path& file);
+
 }  // namespace plumbline

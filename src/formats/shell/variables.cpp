@@ -102,10 +102,15 @@ ShellWords ShellVariables::exchange_parameters(ShellWords parameters) {
 
 std::optional<ShellWords> ShellVariables::look_up(const std::string& name) {
   read_.insert(name);
-  if (name == "@" || name == "*" || name == "#") {
-    return name == "#" ? ShellWords{std::to_string(parameters_.size())} : parameters_;
+  if (name == "#") {
+    return ShellWords{std::to_string(parameters_.size())};
+  }
+  if (name == "@" || name == "*") {
+    std::ranges::for_each(parameters_, [&](const std::string& value) { spend(value.size()); });
+    return parameters_;
   }
   if (const auto place = to_integer(name); place && *place >= 1 && *place <= std::ssize(parameters_)) {
+    spend(parameters_[*place - 1].size());
     return ShellWords{parameters_[*place - 1]};
   }
   if (const auto pin = pinned_.find(name); pin != pinned_.end()) {

@@ -32,6 +32,8 @@ class ShellVariables {
   ShellWords values(const std::string& name) const;
   /// Sets $1 and the rest, and returns what they were.
   ShellWords exchange_parameters(ShellWords parameters);
+  /// Counts a copy of a word against the limit on expansion. Throws InputError past it.
+  void spend(size_t bytes);
 
   /// In the order of their first assignment.
   const std::vector<std::string>& assigned() const { return assigned_; }
@@ -50,7 +52,6 @@ class ShellVariables {
   void add_parameter(std::string_view inside, Quoting quoting, Fields& fields);
   std::string command_output(std::string_view command);
   std::string with_numbers_for_names(std::string_view expression);
-  void spend(size_t bytes);
 
   std::string source_;
   std::map<std::string, std::string> pinned_;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace plumbline {
+
+/// A number as a spreadsheet shows it in some country: 1234.5, 1,234.5, 1.234,5 or 1 234,5.
+struct CellNumber {
+  /// Of a doubtful cell, with its mark read as the decimal one.
+  double value = 0;
+  /// A point or a comma; 0 if the cell has no decimals.
+  char decimal_mark = 0;
+  /// As 1,024 is: its one mark may also separate thousands.
+  bool is_doubtful = false;
+};
+
+std::optional<CellNumber> to_cell_number(std::string_view cell);
+
+}  // namespace plumbline
