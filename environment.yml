@@ -25,3 +25,4 @@ dependencies:
   - pytest
   - python>=3.10
   - setuptools
+  - wheel

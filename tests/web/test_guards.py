@@ -90,10 +90,9 @@ def test_a_large_body_is_refused_however_it_is_sent(server):
     assert server.send("/api/memory", largest + b" ").status == 413
     assert server.send("/api/gguf", largest * 64 + b" ").status == 413
     assert server.send("/api/memory", iter([largest, b" "])).status == 413
-    assert (
-        server.send("/api/memory", gzip.compress(largest * 8), headers={"Content-Encoding": "gzip"}).status
-        == 413
-    )
+    # A cpp-httplib without zlib cannot read it at all.
+    packed = gzip.compress(largest.ljust(8 * MIB))
+    assert server.send("/api/memory", packed, headers={"Content-Encoding": "gzip"}).status in (400, 413)
     assert server.send("/api/memory", b"", headers={"Content-Length": str(2**40)}).status == 413
     assert server.send("/api/memory", b"x", headers={"Content-Type": "multipart/form-data"}).status == 415
 

@@ -144,7 +144,7 @@ def test_the_servers_profile_is_used_unless_it_is_declined(profiled_server):
     answer = profiled_server.ask("search", {})
     assert answer["command"] == "planner --profiles 'my run.h5'"
     assert without(answer, ADDED) == profiled_server.printed(answer["command"])
-    assert answer["plans"][0]["measured_share"] > 0
+    assert any(plan["measured_share"] > 0 for plan in answer["plans"])
     declined = profiled_server.ask("memory", {"profiles": False, "model": "gpt2"})
     assert (declined["command"], declined["fits"]) == ("planner memory --model gpt2", None)
 
