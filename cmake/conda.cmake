@@ -25,7 +25,10 @@ set(Iconv_IS_BUILT_IN OFF)
 # One process has one OpenMP runtime, and oneDNN needs the prefix's.
 set(OpenMP_gomp_LIBRARY ${PLUMBLINE_CONDA_PREFIX}/lib/libgomp.so CACHE FILEPATH "")
 
-# These libraries need the prefix's libstdc++, which is newer than most compilers'. The old kind of search path
-# keeps it first even where a compiler's module has put its own on LD_LIBRARY_PATH.
+# These libraries need the prefix's libstdc++, which is newer than most compilers'. So its folder comes before
+# those that MPI's flags name.
 link_directories(${PLUMBLINE_CONDA_PREFIX}/lib)
-string(APPEND CMAKE_EXE_LINKER_FLAGS " -Wl,--disable-new-dtags")
+add_link_options(LINKER:-rpath,${PLUMBLINE_CONDA_PREFIX}/lib)
+# In a program, the old kind of search path also outranks a compiler module's LD_LIBRARY_PATH. The GPU module has
+# the new kind, so that NVIDIA's libraries can be exchanged. As a library, this flag comes after MPI's own.
+link_libraries("-Wl,--$<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>,disable,enable>-new-dtags")

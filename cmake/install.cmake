@@ -2,10 +2,6 @@
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME programs)
 # Installed programs keep the libraries that they were built against, with no module loaded.
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
-if(PLUMBLINE_CONDA_PREFIX)
-  # CMake leaves out link folders inside the checkout, where the prefix may be.
-  list(PREPEND CMAKE_INSTALL_RPATH ${PLUMBLINE_CONDA_PREFIX}/lib)
-endif()
 
 # All that is installed.
 add_custom_target(programs ALL)

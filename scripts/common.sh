@@ -36,7 +36,7 @@ run_in_root() {
 
 # configure [CMAKE_ARGUMENT...]: sets up build/, and from then on uses the conda prefix's tools if there is one.
 configure() {
-  if [[ -d $conda_prefix/conda-meta ]]; then PATH=$conda_prefix/bin:$PATH; fi
+  if [[ -d $conda_prefix/conda-meta ]]; then PATH=$(realpath -- "$conda_prefix")/bin:$PATH; fi
   run_in_root cmake --preset default "$@" \
     ${PLUMBLINE_WARNINGS_AS_ERRORS:+"-DPLUMBLINE_WARNINGS_AS_ERRORS=$PLUMBLINE_WARNINGS_AS_ERRORS"}
 }

@@ -56,6 +56,15 @@ def test_the_version_follows_a_library_that_is_swapped_in(prefix, tmp_path):
     assert libraries(prefix / "bin/planner", env=environment)["HDF5"][1] == other
 
 
+def test_a_conda_build_keeps_its_runtime_whatever_a_module_has_set(prefix, tmp_path):
+    folder = libraries(prefix / "bin/commsbench")["oneDNN"][1].parent
+    if not (folder.parent / "conda-meta").is_dir():
+        pytest.skip("not built from a conda prefix")
+    (tmp_path / "libstdc++.so.6").write_text("too old to load")
+    found = libraries(prefix / "bin/commsbench", env={**os.environ, "LD_LIBRARY_PATH": str(tmp_path)})
+    assert found["C++"][1].parent == found["OpenMP"][1].parent == folder
+
+
 def test_the_gpu_module_moves_with_the_programs(prefix):
     module = prefix / "lib/libplumbline_cuda.so"
     if not (BIN.parent / "lib" / module.name).exists():
