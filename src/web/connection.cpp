@@ -28,7 +28,8 @@ ssize_t Connection::read(std::span<char> into) {
     if (bytes <= 0 || !await(POLLIN, seconds)) {
       return -1;
     }
-    const ssize_t count = recv(socket_, buffer_.data(), std::min<size_t>(bytes, buffer_.size()), MSG_DONTWAIT);
+    const ssize_t count =
+        recv(socket_, buffer_.data(), std::min<size_t>(bytes, buffer_.size()), MSG_DONTWAIT);
     if (count <= 0) {
       return count;
     }

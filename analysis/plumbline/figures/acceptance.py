@@ -65,7 +65,7 @@ def draw(profile: Profile) -> Chart | None:
     axes.set_xlabel("measured rate, as a share of the expected", loc="left")
     axes.grid(False)
     return sheet.chart(
-        "A check that passed shows its slowest device, node or link.",
+        "Each check has its own tolerance. One that passed shows its slowest device, node or link.",
         f"Passed too, with no rate: {units.counted(int(is_plain_pass.sum()), 'check')}."
         * bool(is_plain_pass.any()),
         "There were no floors, so a cluster that is slow throughout would pass too." * verdict.lacks_floors,
