@@ -58,6 +58,8 @@ class Worker {
       return false;
     }
     std::array<char, 1 << 16> buffer;
+    // The analyzer counts the locking of a unique_lock twice; no lock is held here.
+    // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection)
     const ssize_t count = read(pipe_, buffer.data(), buffer.size());
     received_.append(buffer.data(), std::max<ssize_t>(count, 0));
     return count == 0 || (count < 0 && errno != EINTR);
