@@ -20,7 +20,7 @@ RUNS = {
     "products": (2, f"gemmbench -m 16 32 64 -n 32 -k 32 48 {KERNELS}"),
     "layer": (None, f"transformerbench --pass both --hidden_size 64 {LAYER} {KERNELS}"),
     "layers": (None, f"transformerbench --use_flash --hidden_size 48 64 128 192 {LAYER} {KERNELS}"),
-    "model": (2, "clusterbench profile --model tiny.json --global-batch-size 4 --time-limit 20"),
+    "model": (2, "clusterbench profile --model tiny.json --global-batch-size 4"),
     "accept": (None, "clusterbench accept --quick --gemm-size 64 --expect floors.json"),
 }
 

@@ -17,7 +17,7 @@ def server(tmp_path_factory):
 def profiled_server(tmp_path_factory):
     programs = Programs(tmp_path_factory.mktemp("profiled"))
     words = ["--model", programs.write_config(), "--notes", MARKUP, "--output", "my run.h5"]
-    programs.run("clusterbench", "profile", *words, "--time-limit", 3)
+    programs.run("clusterbench", "profile", *words, "--global-batch-size", 2)
     with Server(programs.folder, "--profiles", "my run.h5") as running:
         yield running
 
