@@ -92,7 +92,9 @@ TEST(Step, ABlockIsEitherNamedAsBeyondTheExecutorOrExactForIt) {
         expect_tensors_fit_operands(*block, *pass);
         for (const Operation& operation : *pass) {
           const auto* collective = std::get_if<GroupCollective>(&operation.work);
-          EXPECT_TRUE(collective == nullptr || collective->group == Group::tensor) << operation.label;
+          const std::set executors_groups{Group::tensor, Group::expert, Group::expert_tensor};
+          EXPECT_TRUE(collective == nullptr || executors_groups.contains(collective->group))
+              << operation.label;
         }
       }
       ++exact;
