@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 #include "backend/cpu/host_memory.hpp"
 #include "backend/random.hpp"
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
+#include "profile/rounds.hpp"
 
 namespace plumbline {
 namespace {
@@ -31,20 +33,41 @@ Case repeat_of(Case planned, Rounds& rounds) {
   return planned;
 }
 
-void keep_middle_rounds(Rounds& rounds, Run& run) {
+void join_all(const Rounds& rounds, Run& run) {
   for (Measurement& row : run.measurements) {
     if (const auto found = rounds.find(row.key); found != rounds.end() && is_usable(row)) {
-      std::vector<Measurement>& rows = found->second;
-      rows.push_back(row);
-      std::ranges::sort(rows, {}, [](const Measurement& round) { return round.time.median_seconds; });
-      Measurement& middle = rows[(rows.size() - 1) / 2];
-      middle.check = row.check;
-      row = middle;
+      row = join_rounds(row, found->second);
     }
   }
 }
 
+/// Of the samples of the row's nth rank.
+double median_seconds_of(const Measurement& row, size_t nth) {
+  const std::span own = std::span(row.sample_seconds).subspan(nth * row.time.samples, row.time.samples);
+  return summarize({own.begin(), own.end()}).median_seconds;
+}
+
 }  // namespace
+
+Measurement join_rounds(const Measurement& first, std::vector<Measurement> later) {
+  std::erase_if(later, [&](const Measurement& round) {
+    return !is_usable(round) || round.ranks.size() != first.ranks.size();
+  });
+  later.insert(later.begin(), first);
+  Measurement joined = first;
+  joined.sample_seconds.clear();
+  std::vector<double> slowest_seconds(later.size());
+  for (size_t nth = 0; nth < first.ranks.size(); ++nth) {
+    for (size_t round = 0; round < later.size(); ++round) {
+      joined.sample_seconds.push_back(median_seconds_of(later[round], nth));
+      slowest_seconds[round] = std::max(slowest_seconds[round], joined.sample_seconds.back());
+    }
+  }
+  joined.statistic = "max_over_ranks";
+  joined.stop_reason = rounds_stop_reason;
+  joined.time = summarize(slowest_seconds);
+  return joined;
+}
 
 void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
   cpu::keep_freed_memory();
@@ -85,7 +108,7 @@ void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
     session.measure(repeats, options);
     round_seconds = round.seconds();
   }
-  session.record([&](Run& run) { keep_middle_rounds(rounds, run); });
+  session.record([&](Run& run) { join_all(rounds, run); });
 }
 
 }  // namespace plumbline
