@@ -43,6 +43,8 @@ void check_architecture(const Architecture& model, const std::string& source) {
                largest_size);
     check_size("the count of expert groups", experts.balancing.groups, experts.count);
     check_size("the groups for each token", experts.balancing.top_groups, experts.balancing.groups);
+  } else {
+    check_size("the count of expert groups", experts.balancing.groups, largest_size);
   }
   if (model.heads % model.kv_heads != 0) {
     throw InputError("{}: {} heads cannot share {} key/value heads equally; make one divide the other",

@@ -271,6 +271,12 @@ TEST_F(SavedForms, ThousandsAreReadOnlyWhereTheyLeaveNoDoubt) {
   }
 }
 
+TEST_F(SavedForms, AFigureThatGivesNoTimeIsLeftOut) {
+  EXPECT_EQ(outcome("OsuLog", swapping("12.50", "1.0e-320")), "all_gather 4096 1025.75;left out;");
+  EXPECT_EQ(outcome("SizingLog", swapping(": 0.000\n", ": -0.000\n")),
+            "attention_score 8000000000 100;left out;");
+}
+
 TEST_F(SavedForms, OnlyAConfigIsReadAsPythonWould) {
   EXPECT_THAT(outcome("Cluster", swapping("79.5", "NaN")), HasSubstr("\"memory_gib\" is \"NaN\""));
   EXPECT_THAT(outcome("Cluster", swapping("16,", "16, \"gpus\": 8,")), HasSubstr("gives \"gpus\" twice"));

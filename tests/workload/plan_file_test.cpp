@@ -106,6 +106,12 @@ TEST(PlanFile, ARefusalNamesTheCause) {
   EXPECT_THAT(with("/plans/0/stages/1/tp", 1), HasSubstr("differ in more than their layers"));
   EXPECT_THAT(with("/plans/1/stages/0/chunk_layers/0", 3), HasSubstr("plan 2 is not valid"));
   EXPECT_THAT(with("/plans/1/stages/0/dp", 2), HasSubstr("plan 2 takes 4 devices"));
+  EXPECT_THAT(with("/architecture/experts/layers", {1, 1}), HasSubstr("in order and once each"));
+  EXPECT_THAT(with("/architecture/experts/layers", {1, 99}), HasSubstr("in order and once each"));
+  Json dense = whole;
+  dense["architecture"]["experts"]["layers"] = Json::array();
+  dense["architecture"]["experts"]["balancing"]["groups"] = 0;
+  EXPECT_THAT(refusal_of(dense), HasSubstr("expert groups is 0"));
   Json lacking = whole;
   lacking["architecture"].erase("gated_mlp");
   EXPECT_THAT(refusal_of(lacking), HasSubstr("/architecture/gated_mlp is missing"));

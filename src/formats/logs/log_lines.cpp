@@ -103,7 +103,7 @@ bool Printed::agrees_with(const Printed& other, double share) const {
 std::optional<Printed> to_printed(std::string_view word) {
   const auto value = to_number(word);
   // Beyond these, a time or a rate that is worked out from it could become 0 or infinite.
-  if (!value || (*value != 0 && (*value < 1e-18 || *value > 1e18))) {
+  if (!value || std::signbit(*value) || (*value != 0 && (*value < 1e-18 || *value > 1e18))) {
     return std::nullopt;
   }
   const size_t mark = std::min(word.find_first_of("eE"), word.size());
