@@ -10,6 +10,7 @@
 #include "collectives/launch_options.hpp"
 #include "collectives/sizes.hpp"
 #include "core/error.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
@@ -17,11 +18,6 @@ namespace {
 
 using Kind = CollectiveKind;
 using Mode = CommsMode;
-
-template <typename Value>
-bool contains(const std::vector<Value>& values, const Value& value) {
-  return std::find(values.begin(), values.end(), value) != values.end();
-}
 
 /// Reads a list option's items, without repeats. "all" stands for `all`.
 template <typename Value, typename Read>

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "profile/store.hpp"
 
@@ -11,9 +12,6 @@ namespace plumbline {
 Profile load_runs(const std::vector<std::string>& files, const std::vector<std::string>& ids) {
   Profile all;
   std::vector<std::string> known;
-  const auto contains = [](const std::vector<std::string>& list, const std::string& id) {
-    return std::find(list.begin(), list.end(), id) != list.end();
-  };
   for (const std::string& file : files) {
     Profile profile = read_profile(file, Samples::leave_out);
     all.warnings.insert(all.warnings.end(), profile.warnings.begin(), profile.warnings.end());

@@ -7,6 +7,7 @@
 #include "compute/kernel_case.hpp"
 #include "core/counts.hpp"
 #include "core/error.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "profile/keys.hpp"
 #include "transformer/block_case.hpp"
@@ -22,10 +23,6 @@ struct NamedPart {
 
 constexpr std::array<NamedPart, 3> layer_parts{
     {{LayerPart::attention, "attention"}, {LayerPart::mlp, "mlp"}, {LayerPart::whole, "layer"}}};
-
-bool contains(const std::vector<std::string>& names, const std::string& name) {
-  return std::find(names.begin(), names.end(), name) != names.end();
-}
 
 std::string block_of(const Operation& operation) {
   return operation.label.substr(0, operation.label.find('.'));

@@ -9,14 +9,11 @@
 #include <cstring>
 
 #include "core/error.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
 namespace {
-
-bool contains(const std::vector<std::string>& names, const std::string& name) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 bool is_address(int family, const std::string& name) {
   in6_addr ignored{};

@@ -4,14 +4,11 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
 namespace {
-
-bool contains(const std::vector<std::string>& names, const std::string& name) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 const Option* find_option(const Command& command, const std::string& name) {
   const auto found = std::ranges::find_if(command.options, [&](const Option& option) {
