@@ -4,6 +4,8 @@ add_custom_target(unit_tests)
 function(plumbline_unit_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
   add_executable(${name} ${arg_SOURCES})
+  # Optimising a test's own code takes longer than it saves. What it tests is still optimised.
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-Og>)
   target_link_libraries(${name} PRIVATE ${arg_LINKS} test_support GTest::gtest_main)
   gtest_discover_tests(${name} DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS unit TIMEOUT 300)
   add_dependencies(unit_tests ${name})
