@@ -36,13 +36,6 @@ struct Transfer {
 /// What Reduction::mulsum multiplies this rank's input by.
 constexpr int mulsum_factor(int rank) { return 1 + rank % 2; }
 
-/// Whether a Communicator runs it as one call. The other kinds are lists of transfers, which callers make.
-constexpr bool is_library_call(CollectiveKind kind) {
-  return kind != CollectiveKind::all_to_allv && kind != CollectiveKind::sendrecv &&
-         kind != CollectiveKind::incast && kind != CollectiveKind::multicast &&
-         kind != CollectiveKind::hypercube;
-}
-
 /// Moves device memory among a group of ranks. All of them make the same collective calls in the same
 /// order, and messages between two of them match in order.
 class Communicator {

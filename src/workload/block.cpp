@@ -83,9 +83,4 @@ size_t first_backward_use(const Block& block, size_t first, size_t end) {
   return std::find_if(block.backward.begin(), block.backward.end(), uses_one) - block.backward.begin();
 }
 
-Block with_full_recompute(Block block) {
-  repeat_forward(block, 0, block.forward.size(), 0);
-  return block;
-}
-
 }  // namespace plumbline

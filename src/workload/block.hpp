@@ -135,7 +135,4 @@ void repeat_forward(Block& block, size_t first, size_t end, size_t position);
 /// The first backward operation that uses an activation made by those forward operations.
 size_t first_backward_use(const Block& block, size_t first, size_t end);
 
-/// The same block, keeping only its input and repeating its forward operations before the backward ones.
-Block with_full_recompute(Block block);
-
 }  // namespace plumbline

@@ -27,8 +27,9 @@ TEST(Memory, AGpt2LayerKeepsThePublishedBytes) {
   EXPECT_EQ(kept_bytes(4, true, false), (34 * sbh + scores) / 4);
   // Fused attention keeps one fp32 statistic for each query in place of the scores.
   EXPECT_EQ(kept_bytes(4, true, true), (34 * sbh + 4 * 3 * 1024 * 12) / 4);
-  EXPECT_EQ(block_memory(with_full_recompute(layer_block(model, {DataType::bf16, 3, 1024}))).kept_bytes,
-            2 * sbh);
+  Block recomputed = layer_block(model, {DataType::bf16, 3, 1024});
+  repeat_forward(recomputed, 0, recomputed.forward.size(), 0);
+  EXPECT_EQ(block_memory(recomputed).kept_bytes, 2 * sbh);
 }
 
 TEST(Memory, StateBytesFollowTheOptimizersSharding) {

@@ -126,10 +126,11 @@ TEST(Step, LayerFlopsFollowTheTextbookCount) {
   // 24 T h^2 + 4 T s h.
   constexpr int64_t forward = 3'573'412'790'272;
   for (const int64_t tp : {1, 4}) {
-    const Block layer = layer_block(model, {DataType::bf16, 4, 2048, tp, false, false});
+    Block layer = layer_block(model, {DataType::bf16, 4, 2048, tp, false, false});
     EXPECT_EQ(flops_of(layer.forward), forward / tp);
     EXPECT_EQ(flops_of(layer.backward), 2 * forward / tp);
-    EXPECT_EQ(flops_of(with_full_recompute(layer).backward), 3 * forward / tp);
+    repeat_forward(layer, 0, layer.forward.size(), 0);
+    EXPECT_EQ(flops_of(layer.backward), 3 * forward / tp);
   }
 }
 
