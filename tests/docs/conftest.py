@@ -1,0 +1,1 @@
+from apps.conftest import programs  # noqa: F401
