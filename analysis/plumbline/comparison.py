@@ -19,7 +19,10 @@ def _compared_rows(profile: Profile) -> pd.DataFrame:
     """Probes are too brief to judge, and a total only repeats its terms."""
     rows = profile.measurements
     is_judged = rows["median_seconds"].notna() | rows["status"].isin(FAULTS)
-    return rows[is_judged & (rows["family"] != "probe") & (rows["statistic"] != "sum_of_rows")]
+    rows = rows[is_judged & (rows["family"] != "probe") & (rows["statistic"] != "sum_of_rows")]
+    # A profile repeats a kernel in rounds only while time allows, and it stays the same measurement.
+    is_repeated = (rows["stop_reason"] == "rounds") & (rows["family"] != "collective")
+    return rows.assign(statistic=rows["statistic"].astype(str).mask(is_repeated, "slowest_rank"))
 
 
 def _without_old_runs(after: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:

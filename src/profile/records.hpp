@@ -81,7 +81,7 @@ struct Measurement {
   TimeSummary time;
   /// How ranks became one figure: "max_over_ranks", "slowest_rank", "mean_over_ranks" or "sum_of_rows".
   std::string statistic;
-  /// "converged", "time_limit", "sample_limit" or "fixed_count".
+  /// "converged", "time_limit", "sample_limit", "fixed_count" or "rounds".
   std::string stop_reason;
   int64_t calls_per_sample = 1;
 

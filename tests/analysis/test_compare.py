@@ -89,6 +89,16 @@ def test_a_cpus_kernels_get_more_room_until_they_are_repeated(simulated):
     assert outcomes(*files[:2]) == ["slower"] * ROWS
 
 
+def test_a_kernel_is_compared_whether_or_not_it_was_repeated_in_rounds(simulated):
+    files = [simulated("before.h5", 1), simulated("after.h5", 2)]
+    timings = [("slowest_rank", "converged"), ("max_over_ranks", "rounds")]
+    for file, (statistic, stop_reason) in zip(files, timings, strict=True):
+        with only_run(file) as run:
+            put(run, "measurements", family=["kernel"] * ROWS)
+            put(run, "measurements", statistic=[statistic] * ROWS, stop_reason=[stop_reason] * ROWS)
+    assert outcomes(*files) == ["slower"] * ROWS
+
+
 def test_runs_that_both_files_hold_do_not_dilute_the_new_one(simulated):
     before, after = simulated("before.h5", 1), simulated("after.h5", 1.15)
     add_copy(after, before, "b0", "2000-01-01")
