@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Holds the planner's predictions, from `clusterbench profile` alone, against the steps that they describe.
 
-For each model it profiles two ranks, and then trains a list of layouts and the planner's own best ones. Run it on
-a quiet machine, over shared memory or between two nodes:
+For each model it profiles two ranks, and then trains a list of layouts and the planner's own best ones.
+Run it on a quiet machine, over shared memory or between two nodes:
 
     benchmarks/plan_accuracy.py
     scripts/test-cluster --rate 200mbit -- benchmarks/plan_accuracy.py --launcher 'srun -N 2'
@@ -39,8 +39,18 @@ LAYOUTS = {
         "--micro-batch-size 2 --recompute-granularity full",
         "--overlap-grad-reduce --overlap-param-gather",
     ],
-    "qwen3": ["--tp 2", "--pp 2 --micro-batch-size 2", "--pp 2 --vpp 4", "--pp 2 --recompute-granularity full"],
-    "mixtral": ["--ep 2 --micro-batch-size 2", "--tp 2 --micro-batch-size 2", "--pp 2", "--micro-batch-size 2"],
+    "qwen3": [
+        "--tp 2",
+        "--pp 2 --micro-batch-size 2",
+        "--pp 2 --vpp 4",
+        "--pp 2 --recompute-granularity full",
+    ],
+    "mixtral": [
+        "--ep 2 --micro-batch-size 2",
+        "--tp 2 --micro-batch-size 2",
+        "--pp 2",
+        "--micro-batch-size 2",
+    ],
 }
 
 Result = dict[str, Any]
@@ -103,7 +113,9 @@ def row_of(model: str, layout: str, rounds: list[Result]) -> Row:
     memory_errors = [
         predicted / measured - 1
         for result in rounds
-        for predicted, measured in zip(result["predicted_rank_peak_bytes"], result["rank_peak_bytes"], strict=True)
+        for predicted, measured in zip(
+            result["predicted_rank_peak_bytes"], result["rank_peak_bytes"], strict=True
+        )
     ]
     measured = [result["step_seconds"] for result in rounds]
     halves = [statistics.mean(measured[first::2] or measured) for first in (0, 1)]
@@ -128,7 +140,7 @@ def rows_of(model: str, rounds: list[Round]) -> list[Row]:
 def regret_of(rounds: list[Round]) -> tuple[float, str]:
     """How much slower the rounds' first choices are than the fastest layout, and that layout.
 
-    The machine's speed differs between rounds, so a time is taken relative to the layouts that every round has.
+    The machine's speed differs between rounds, so a time is relative to the layouts that every round has.
     """
     common = set.intersection(*({plan["layout"] for plan in plans} for plans in rounds))
     ratios: dict[str, list[float]] = defaultdict(list)
@@ -173,7 +185,9 @@ def report(models: dict[str, list[Round]]) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
     parser.add_argument("--launcher", default="mpirun -n 2 --bind-to core", help="what starts two ranks")
     parser.add_argument("--models", nargs="+", choices=list(LAYOUTS), default=list(LAYOUTS))
@@ -185,7 +199,9 @@ def main() -> int:
 
     models: dict[str, list[Round]] = defaultdict(list)
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
-        bench = Bench((options.build / "bin").resolve(), shlex.split(options.launcher), Path(folder), options.steps)
+        bench = Bench(
+            (options.build / "bin").resolve(), shlex.split(options.launcher), Path(folder), options.steps
+        )
         for _ in range(options.rounds):
             for model in options.models:
                 models[model].append(bench.one_round(model, shlex.split(options.job)))

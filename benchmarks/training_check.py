@@ -1,7 +1,8 @@
 """Trains four models on one core with `transformerbench --train` and with Hugging Face's transformers.
 
-Both start from the same weights and tokens, which this script works out from the seed. It compares their losses and
-gradient norms step by step, and their step times in turn. Exits 1 if they disagree, or if Plumbline is slower.
+Both start from the same weights and tokens, which this script works out from the seed. It compares their
+losses and gradient norms step by step, and their step times in turn. Exits 1 if they disagree, or if
+Plumbline is slower.
 """
 
 import argparse
@@ -65,9 +66,16 @@ def layer_shapes(config: Config) -> dict[str, tuple[int, ...]]:
         rows = {"qkv": (3, 1), "projection": (1, 1), "mlp_up": (4, 1), "mlp_down": (1, 4)}
         shapes: dict[str, tuple[int, ...]] = {}
         for name, (outputs, inputs) in rows.items():
-            shapes |= {f"{name}.weight": (outputs * hidden, inputs * hidden), f"{name}.bias": (outputs * hidden,)}
-        return shapes | {f"{name}_norm.{kind}": (hidden,) for name in ("attention", "mlp") for kind in ("weight", "bias")}
-    hidden, heads, width = (config[key] for key in ("hidden_size", "num_attention_heads", "intermediate_size"))
+            shapes |= {
+                f"{name}.weight": (outputs * hidden, inputs * hidden),
+                f"{name}.bias": (outputs * hidden,),
+            }
+        return shapes | {
+            f"{name}_norm.{kind}": (hidden,) for name in ("attention", "mlp") for kind in ("weight", "bias")
+        }
+    hidden, heads, width = (
+        config[key] for key in ("hidden_size", "num_attention_heads", "intermediate_size")
+    )
     head = config.get("head_dim", hidden // heads)
     shapes = {
         "attention_norm": (hidden,),
@@ -102,13 +110,18 @@ def their_model(config: Config) -> Any:
     }
     values: Weights = {}
     for layer in range(settings.num_hidden_layers):
-        ours = {name: first_values(f"layers.{layer}.{name}", *shape) for name, shape in layer_shapes(config).items()}
+        ours = {
+            name: first_values(f"layers.{layer}.{name}", *shape)
+            for name, shape in layer_shapes(config).items()
+        }
         prefix = f"transformer.h.{layer}." if is_gpt2 else f"model.layers.{layer}."
         values |= {prefix + name: tensor for name, tensor in their_weights(ours, config).items()}
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             module, kind = name.rsplit(".", 1)
-            parameter.copy_(values[name] if name in values else first_values(f"{ends[module]}.{kind}", *parameter.shape))
+            parameter.copy_(
+                values[name] if name in values else first_values(f"{ends[module]}.{kind}", *parameter.shape)
+            )
     return model
 
 
@@ -135,12 +148,18 @@ def train_ours(program: Path, config: Config) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "config.json").write_text(json.dumps(config))
         words = (
-            f"--train --model config.json --seq-length {SEQUENCE} --global-batch-size {BATCH} --micro-batch-size "
-            f"{BATCH} --steps {STEPS} --learning-rate {LEARNING_RATE} --device cpu --threads 1 --json"
+            f"--train --model config.json --seq-length {SEQUENCE} --global-batch-size {BATCH} "
+            f"--micro-batch-size {BATCH} --steps {STEPS} --learning-rate {LEARNING_RATE} "
+            "--device cpu --threads 1 --json"
         )
         environment = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
         done = subprocess.run(
-            [program, *words.split()], cwd=folder, env=environment, capture_output=True, text=True, check=False
+            [program, *words.split()],
+            cwd=folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=False,
         )
     if done.returncode != 0:
         raise SystemExit(done.stderr)
@@ -162,17 +181,23 @@ def main() -> int:
     transformers.logging.set_verbosity_error()
 
     print(f"{cpu_name()}; PyTorch {torch.__version__}, transformers {transformers.__version__}.\n")
-    print("| Model | Loss | Losses differ by | Norms differ by | Plumbline | PyTorch | Ratio |\n|---|---|--:|--:|--:|--:|--:|")
+    print("| Model | Loss | Losses differ by | Norms differ by | Plumbline | PyTorch | Ratio |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     is_met = True
     for name, config in trial_models().items():
         program = (options.build / "bin/transformerbench").resolve()
         rounds = [(train_ours(program, config), train_theirs(config)) for _ in range(options.rounds)]
         ours, theirs = rounds[0]
-        loss_error, norm_error = (largest_difference(ours[key], theirs[key]) for key in ("losses", "gradient_norms"))
-        seconds = [statistics.median(run["step_seconds"] for run in side) for side in zip(*rounds, strict=True)]
+        loss_error, norm_error = (
+            largest_difference(ours[key], theirs[key]) for key in ("losses", "gradient_norms")
+        )
+        seconds = [
+            statistics.median(run["step_seconds"] for run in side) for side in zip(*rounds, strict=True)
+        ]
         is_met &= loss_error <= LOSS_TOLERANCE and norm_error <= NORM_TOLERANCE and seconds[0] <= seconds[1]
         print(
-            f"| {name} | {ours['losses'][0]:.3f} to {ours['losses'][-1]:.3f} | {loss_error:.0e} | {norm_error:.0e} "
+            f"| {name} | {ours['losses'][0]:.3f} to {ours['losses'][-1]:.3f} "
+            f"| {loss_error:.0e} | {norm_error:.0e} "
             f"| {seconds[0]:.3f} s | {seconds[1]:.3f} s | {seconds[1] / seconds[0]:.2f} |"
         )
     return 0 if is_met else 1

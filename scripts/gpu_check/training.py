@@ -30,7 +30,9 @@ def answer_of(run: Run) -> dict[str, Any]:
 def compared_losses(name: str, run: Run, expected: list[float]) -> Outcome:
     if run.status != 0:
         return outcome_of(name, run)
-    difference = max(abs(own / other - 1) for own, other in zip(answer_of(run)["losses"], expected, strict=True))
+    difference = max(
+        abs(own / other - 1) for own, other in zip(answer_of(run)["losses"], expected, strict=True)
+    )
     is_right = difference <= LOSS_TOLERANCE
     note = f"the losses are within {difference:.2%} of one CPU rank's"
     return Outcome(name, PASSED if is_right else FAILED, note, None if is_right else run)
@@ -38,7 +40,13 @@ def compared_losses(name: str, run: Run, expected: list[float]) -> Outcome:
 
 def losses(runner: Runner) -> Iterator[Outcome]:
     def command(device: str, layout: str = "") -> list[str]:
-        return [program("transformerbench"), "--device", device, "--json", *f"{TINY_MIXTRAL} {layout}".split()]
+        return [
+            program("transformerbench"),
+            "--device",
+            device,
+            "--json",
+            *f"{TINY_MIXTRAL} {layout}".split(),
+        ]
 
     reference = runner.run(command("cpu"), 30)
     if reference.status != 0:
@@ -57,7 +65,9 @@ def losses(runner: Runner) -> Iterator[Outcome]:
 
 def prediction(runner: Runner) -> Iterator[Outcome]:
     size = "--seq-length 1024 --global-batch-size 16" if runner.on_gpu else "--seq-length 16 --set n_layer=1"
-    job = f"--model gpt2 {size}{'' if runner.on_gpu else ' --set vocab_size=512'} --recompute-granularity none"
+    job = (
+        f"--model gpt2 {size}{'' if runner.on_gpu else ' --set vocab_size=512'} --recompute-granularity none"
+    )
     choice = ["--device", runner.device, "--output", "trial.h5"]
     for command in (
         [program("clusterbench"), "profile", *job.split(), "--time-limit", "25", *choice],

@@ -58,7 +58,17 @@ def test_the_bundle_runs_with_the_libraries_and_the_launcher_hidden(tmp_path):
     script = tmp_path / "another host/gpu-check/scripts/gpu-check"
     lines.append(
         shlex.join(
-            [sys.executable, str(script), "--device", "cpu", "--only", "device", "collectives", "commands", "training"]
+            [
+                sys.executable,
+                str(script),
+                "--device",
+                "cpu",
+                "--only",
+                "device",
+                "collectives",
+                "commands",
+                "training",
+            ]
         )
     )
     result = subprocess.run(

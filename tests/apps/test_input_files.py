@@ -145,7 +145,9 @@ def test_a_large_profile_is_still_read(programs):
     import_log(programs)
     with h5py.File(programs.folder / "run.h5", "a") as root:
         root.create_dataset("extra", (65 * MIB,), "u1")[-1] = 1
-    assert programs.json("planner", "show", "run.h5")["results"][0]["median_seconds"] == pytest.approx(12.5e-6)
+    assert programs.json("planner", "show", "run.h5")["results"][0]["median_seconds"] == pytest.approx(
+        12.5e-6
+    )
 
 
 def test_a_locale_with_decimal_commas_changes_no_number(programs):

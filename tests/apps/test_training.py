@@ -82,11 +82,15 @@ def test_the_top_plans_train_one_model_and_are_shown_and_calibrated_on(planned):
     assert text[text.index("Plan 1") :] in planned.run("planner", "show", "run.h5").stdout
 
     priced = planned.json("planner", "predict", "--runs", "run.h5")["runs"]
-    assert [run["step_seconds"] for run in priced] == pytest.approx([plan["predicted_step_seconds"] for plan in plans])
+    assert [run["step_seconds"] for run in priced] == pytest.approx(
+        [plan["predicted_step_seconds"] for plan in plans]
+    )
 
 
 def test_calibration_moves_the_prediction_towards_the_measured_steps(planned):
-    plans = planned.json("transformerbench", "--plan", "plan.json", "--top", 3, "--steps", 2, ranks=2)["plans"]
+    plans = planned.json("transformerbench", "--plan", "plan.json", "--top", 3, "--steps", 2, ranks=2)[
+        "plans"
+    ]
     with h5py.File(planned.folder / "run.h5", "r+") as profile:
         (run,) = (run for run in profile["runs"].values() if len(run["measurements/name"]) == 3)
         run["measurements/median_seconds"][:] = [1.3 * plan["predicted_step_seconds"] for plan in plans]
@@ -103,7 +107,9 @@ def test_the_trace_has_the_planners_passes_in_the_planners_order(planned):
 
     def passes(name):
         events = read_json(planned, name)["traceEvents"]
-        spans = sorted((e["tid"], e["ts"], e["name"]) for e in events if e.get("cat") in ("forward", "backward"))
+        spans = sorted(
+            (e["tid"], e["ts"], e["name"]) for e in events if e.get("cat") in ("forward", "backward")
+        )
         return [(track, name) for track, _, name in spans]
 
     assert len(passes("measured.json")) == 2 * 2 * 2 * 4
@@ -150,7 +156,9 @@ def test_bad_plans_are_refused_and_nothing_is_stored(planned):
     huge = ["--model", "llama-3.1-405b", "--gpus", 2, "--dtype", "fp32", "--save-plan", "huge.json"]
     planned.run("planner", "memory", *huge)
     planned.run("planner", "predict", "--profiles", "run.h5", "--zero", 3, "--save-plan", "zero.json")
-    (planned.folder / "mixed.json").write_text('{"groups": [{"gpu": "H100", "gpus": 1}, {"gpu": "A100-80GB", "gpus": 1}]}')
+    (planned.folder / "mixed.json").write_text(
+        '{"groups": [{"gpu": "H100", "gpus": 1}, {"gpu": "A100-80GB", "gpus": 1}]}'
+    )
     planned.run("planner", *JOB, "--cluster", "mixed.json", "--save-plan", "types.json")
     for words, ranks, reason in [
         (["--plan", "plan.json"], None, "a plan for 2 ranks, and 1 was launched"),
@@ -200,7 +208,11 @@ def test_options_for_blocks_and_for_training_together_are_both_named(programs, w
     ("ranks", "layout", "tolerance"),
     [
         (4, "--tp 2 --pp 2 --vpp 2 --dtype fp32", 1e-5),
-        (4, "--tp 2 --ep 2 --overlap-grad-reduce --overlap-param-gather --ddp-bucket-size 4096 --dtype fp32", 1e-5),
+        (
+            4,
+            "--tp 2 --ep 2 --overlap-grad-reduce --overlap-param-gather --ddp-bucket-size 4096 --dtype fp32",
+            1e-5,
+        ),
         (4, "--pp 2 --overlap-grad-reduce --ddp-bucket-size 4096 --dtype bf16", 3e-3),
         (None, "--dtype fp16", 1e-3),
     ],
@@ -210,7 +222,9 @@ def test_simulated_gpus_give_the_cpus_losses(programs, ranks, layout, tolerance)
     words = [*JOB, "--steps", 3, "--learning-rate", 1e-3]
     expected = programs.json("transformerbench", *words, "--device", "cpu")
     environment = os.environ | {"PLUMBLINE_CUDA_MODULE": str(SIMULATED_GPU)}
-    answer = programs.json("transformerbench", *words, *layout.split(), "--device", "cuda", ranks=ranks, env=environment)
+    answer = programs.json(
+        "transformerbench", *words, *layout.split(), "--device", "cuda", ranks=ranks, env=environment
+    )
     assert expected["losses"][-1] < 0.97 * expected["losses"][0]
     assert answer["losses"] == pytest.approx(expected["losses"], rel=tolerance)
     assert answer["gradient_norms"] == pytest.approx(expected["gradient_norms"], rel=10 * tolerance)
