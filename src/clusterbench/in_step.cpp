@@ -1,5 +1,7 @@
 #include "clusterbench/in_step.hpp"
 
+#include <algorithm>
+
 #include "backend/cpu/host_caches.hpp"
 #include "core/units.hpp"
 #include "profile/keys.hpp"
@@ -17,13 +19,13 @@ constexpr double network_pause_seconds = 500e-6;
 
 class InStepWork : public TimedWork {
  public:
-  InStepWork(std::unique_ptr<TimedWork> work, const CaseContext& context, ColdOperands cold, bool sweeps,
-             bool pauses)
+  InStepWork(std::unique_ptr<TimedWork> work, const CaseContext& context, ColdOperands cold,
+             int64_t half_bytes, bool pauses)
       : work_(std::move(work)),
         context_(context),
         cold_(cold),
         pauses_(pauses),
-        half_bytes_(sweeps ? sweep_bytes * context.device.info().threads : 0),
+        half_bytes_(half_bytes),
         scratch_(context.device.memory().allocate(2 * half_bytes_)) {
     context.device.fill_bytes(context.stream, scratch_.data(), 1, scratch_.bytes());
   }
@@ -31,6 +33,7 @@ class InStepWork : public TimedWork {
   bool needs_set_up() const override { return true; }
   void set_up() override {
     if (half_bytes_ > 0) {
+      context_.device.copy(context_.stream, scratch_.data(), scratch_.at(half_bytes_), half_bytes_);
       work_->refill(0);
     }
     const std::vector<const Buffer*> buffers = work_->buffers();
@@ -38,9 +41,6 @@ class InStepWork : public TimedWork {
       if (cold_[index]) {
         cpu::evict_from_caches(buffers[index]->data(), buffers[index]->bytes());
       }
-    }
-    if (half_bytes_ > 0) {
-      context_.device.copy(context_.stream, scratch_.data(), scratch_.at(half_bytes_), half_bytes_);
     }
   }
   double pause_seconds() const override { return pauses_ ? network_pause_seconds : 0; }
@@ -60,19 +60,29 @@ class InStepWork : public TimedWork {
   Buffer scratch_;
 };
 
+int64_t half_sweep_bytes(int64_t work_bytes, bool sweeps_last_cache, const DeviceInfo& device) {
+  // Larger work sweeps the caches itself.
+  if (work_bytes > 16 * sweep_bytes) {
+    return 0;
+  }
+  return std::max(sweep_bytes * device.threads, sweeps_last_cache ? device.cache_bytes / 2 : 0);
+}
+
 }  // namespace
 
-Case as_in_step(Case planned, ColdOperands cold) {
+Case as_in_step(Case planned, ColdOperands cold, bool step_outgrows_cache) {
   planned.record.key.timing_mode = in_step_timing;
-  // Larger work sweeps the caches itself.
-  const bool sweeps = planned.memory_bytes <= 16 * sweep_bytes;
+  // A collective also needs MPI's own buffers and the system's page tables, which cannot be evicted by
+  // address. With those in the cache, a small one takes two thirds of its time in a step.
+  const bool sweeps_last_cache = step_outgrows_cache && planned.runs_on_groups();
   const bool pauses = planned.record.key.group.nodes > 1;
   planned.prepare = [=, prepare = planned.prepare,
                      memory_bytes = planned.memory_bytes](const CaseContext& context) {
+    const DeviceInfo& device = context.device.info();
     // Such work evicts itself, and then also pays for writing back what the last call left.
-    const bool is_large = memory_bytes > 2 * context.device.info().cache_bytes;
-    return std::make_unique<InStepWork>(prepare(context), context, is_large ? ColdOperands() : cold, sweeps,
-                                        pauses);
+    const bool is_large = memory_bytes > 2 * device.cache_bytes;
+    return std::make_unique<InStepWork>(prepare(context), context, is_large ? ColdOperands() : cold,
+                                        half_sweep_bytes(memory_bytes, sweeps_last_cache, device), pauses);
   };
   return planned;
 }

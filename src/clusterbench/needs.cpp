@@ -34,13 +34,13 @@ class NeedList {
   void add_stage(const Step& step, int64_t stage) {
     const StageWork& work = step.stages[stage];
     const Placements placements = placements_of(step.layout, stage, target_.devices_per_node);
-    const bool outgrows_cache = !target_.is_gpu && working_bytes(work) > device_.cache_bytes;
+    outgrows_cache_ = !target_.is_gpu && working_bytes(work) > device_.cache_bytes;
     // What is not a block's goes once through all of the parameters, and finds none in the cache.
     const auto add_all = [&](const std::vector<Operation>& operations, const char* pass,
                              const std::vector<ColdOperands>& in_block = {}) {
       for (size_t index = 0; index < operations.size(); ++index) {
         const Operation& operation = operations[index];
-        const ColdOperands cold = !outgrows_cache    ? ColdOperands()
+        const ColdOperands cold = !outgrows_cache_   ? ColdOperands()
                                   : in_block.empty() ? ~ColdOperands()
                                                      : in_block[index];
         if (const auto* kernel = std::get_if<Kernel>(&operation.work)) {
@@ -54,7 +54,7 @@ class NeedList {
       for (const RepeatedBlock& repeated : chunk.blocks) {
         if (listed_blocks_.insert({repeated.block->index, step.layout.sharding, placements}).second) {
           const ColdBlock cold =
-              outgrows_cache ? cold_operands(*repeated.block, device_.cache_bytes) : ColdBlock();
+              outgrows_cache_ ? cold_operands(*repeated.block, device_.cache_bytes) : ColdBlock();
           add_all(repeated.block->forward, "forward", cold.forward);
           add_all(repeated.block->backward, "backward", cold.backward);
           add_all(repeated.shard_traffic.gather_weights, "forward");
@@ -81,7 +81,8 @@ class NeedList {
  private:
   void add(Case planned, ColdOperands cold) {
     if (keys_.insert(planned.record.key).second) {
-      cases_.push_back(target_.is_gpu ? std::move(planned) : as_in_step(std::move(planned), cold));
+      cases_.push_back(target_.is_gpu ? std::move(planned)
+                                      : as_in_step(std::move(planned), cold, outgrows_cache_));
     }
   }
 
@@ -118,6 +119,8 @@ class NeedList {
   const DeviceInfo& device_;
   std::vector<Case> cases_;
   int64_t finished_cases_ = 0;
+  /// Of the stage that is being added.
+  bool outgrows_cache_ = false;
   std::set<std::tuple<size_t, Sharding, Placements>> listed_blocks_;
   std::set<MeasurementKey> keys_;
   std::set<MeasurementKey> approximated_;
