@@ -20,9 +20,10 @@ def _compared_rows(profile: Profile) -> pd.DataFrame:
     rows = profile.measurements
     is_judged = rows["median_seconds"].notna() | rows["status"].isin(FAULTS)
     rows = rows[is_judged & (rows["family"] != "probe") & (rows["statistic"] != "sum_of_rows")]
-    # A profile repeats a kernel in rounds only while time allows, and it stays the same measurement.
-    is_repeated = (rows["stop_reason"] == "rounds") & (rows["family"] != "collective")
-    return rows.assign(statistic=rows["statistic"].astype(str).mask(is_repeated, "slowest_rank"))
+    # A profile repeats an operation in rounds only while time allows, and it stays the same measurement.
+    timed_once = np.where(rows["family"] == "collective", "max_over_ranks", "slowest_rank")
+    is_repeated = rows["statistic"] == "mean_over_rounds"
+    return rows.assign(statistic=np.where(is_repeated, timed_once, rows["statistic"]))
 
 
 def _without_old_runs(after: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:

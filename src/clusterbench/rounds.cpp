@@ -8,7 +8,6 @@
 #include "backend/random.hpp"
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
-#include "profile/rounds.hpp"
 
 namespace plumbline {
 namespace {
@@ -63,9 +62,10 @@ Measurement join_rounds(const Measurement& first, std::vector<Measurement> later
       slowest_seconds[round] = std::max(slowest_seconds[round], joined.sample_seconds.back());
     }
   }
-  joined.statistic = "max_over_ranks";
-  joined.stop_reason = rounds_stop_reason;
+  joined.statistic = "mean_over_rounds";
+  joined.stop_reason = "rounds";
   joined.time = summarize(slowest_seconds);
+  joined.time.median_seconds = joined.time.mean_seconds;
   return joined;
 }
 

@@ -9,7 +9,9 @@ namespace plumbline {
 /// several times, in changing order, and joins each one's rounds.
 void measure_in_rounds(Session& session, const BenchmarkPlan& plan);
 
-/// One row with a sample for each round and rank: that rank's median in the round.
+/// One row with a sample for each round and rank: that rank's median in the round. Its headline time is the
+/// mean of each round's slowest median, since a step sums so many calls that slow moments count by their
+/// share.
 Measurement join_rounds(const Measurement& first, std::vector<Measurement> later);
 
 }  // namespace plumbline

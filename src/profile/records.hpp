@@ -79,7 +79,8 @@ struct Measurement {
 
   /// The headline figures, which the planner prices from. An imported log may give only some.
   TimeSummary time;
-  /// How ranks became one figure: "max_over_ranks", "slowest_rank", "mean_over_ranks" or "sum_of_rows".
+  /// How ranks became one figure: "max_over_ranks", "slowest_rank", "mean_over_ranks", "mean_over_rounds" or
+  /// "sum_of_rows".
   std::string statistic;
   /// "converged", "time_limit", "sample_limit", "fixed_count" or "rounds".
   std::string stop_reason;

@@ -91,7 +91,7 @@ def test_a_cpus_kernels_get_more_room_until_they_are_repeated(simulated):
 
 def test_a_kernel_is_compared_whether_or_not_it_was_repeated_in_rounds(simulated):
     files = [simulated("before.h5", 1), simulated("after.h5", 2)]
-    timings = [("slowest_rank", "converged"), ("max_over_ranks", "rounds")]
+    timings = [("slowest_rank", "converged"), ("mean_over_rounds", "rounds")]
     for file, (statistic, stop_reason) in zip(files, timings, strict=True):
         with only_run(file) as run:
             put(run, "measurements", family=["kernel"] * ROWS)

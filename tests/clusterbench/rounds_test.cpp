@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include "profile/rounds.hpp"
-
 namespace plumbline {
 namespace {
 
@@ -24,8 +22,7 @@ TEST(Rounds, ThePriceIsTheMeanOfEachRoundsSlowestRank) {
   const Measurement joined = join_rounds(round_of({1, 2}), {round_of({3, 1}), round_of({2, 10})});
   EXPECT_THAT(joined.sample_seconds, ElementsAre(1, 3, 2, 2, 1, 10));
   EXPECT_EQ(joined.time.samples, 3);
-  EXPECT_EQ(joined.time.median_seconds, 3);
-  EXPECT_DOUBLE_EQ(expected_seconds(joined), (2 + 3 + 10) / 3.0);
+  EXPECT_DOUBLE_EQ(joined.time.median_seconds, (2 + 3 + 10) / 3.0);
   EXPECT_EQ(joined.check, "finite");
 }
 
@@ -34,13 +31,7 @@ TEST(Rounds, AFailedOrPartialRoundIsLeftOut) {
   failed.status = status::timed_out;
   const Measurement joined = join_rounds(round_of({1, 2}), {failed, round_of({70}), round_of({4, 1})});
   EXPECT_THAT(joined.sample_seconds, ElementsAre(1, 4, 2, 1));
-  EXPECT_DOUBLE_EQ(expected_seconds(joined), 3);
-}
-
-TEST(Rounds, ARowThatWasTimedOnceIsPricedByItsMedian) {
-  Measurement once = round_of({1, 2});
-  once.time.mean_seconds = 60;
-  EXPECT_EQ(expected_seconds(once), 2);
+  EXPECT_DOUBLE_EQ(joined.time.median_seconds, 3);
 }
 
 }  // namespace

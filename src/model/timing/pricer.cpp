@@ -8,7 +8,6 @@
 #include "model/timing/collective_times.hpp"
 #include "model/timing/kernel_times.hpp"
 #include "profile/keys.hpp"
-#include "profile/rounds.hpp"
 
 namespace plumbline {
 namespace {
@@ -46,7 +45,7 @@ void take_rows(const Run& run, const Cluster& cluster, bool shared_cpus, Measure
       MeasurementKey key = row.key;
       key.device = cluster.device;
       key.timing_mode = key.timing_mode == in_step_timing ? isolated_timing : key.timing_mode;
-      rows[std::move(key)] = {row.flops, row.bytes,          expected_seconds(row),
+      rows[std::move(key)] = {row.flops, row.bytes,          row.time.median_seconds,
                               run.id,    row.oversubscribed, busy_ranks_per_node(row, run)};
     }
   }
