@@ -14,16 +14,19 @@ set(CMAKE_CXX_FLAGS_SANITIZE
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM)
-  # Relative paths let checkouts in different folders share the cache.
+  # Relative paths let checkouts in different folders share the cache. Without the sloppiness, it keeps nothing
+  # that was built with precompiled headers.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-                                  CCACHE_NOHASHDIR=1 ${CCACHE_PROGRAM})
+                                  CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros
+                                  CCACHE_INODECACHE=1 ${CCACHE_PROGRAM})
 endif()
 
 # Designated initialisers leave members at their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC 12 reports both inside std::string and std::variant for correct code.
-  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # GCC 12 reports these inside std::string and std::variant for correct code.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow
+                      -Wno-stringop-overread)
 endif()
 if(PLUMBLINE_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)

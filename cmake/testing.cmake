@@ -1,11 +1,20 @@
 add_custom_target(unit_tests)
 
+# Optimising a test's own code takes longer than it saves. What it tests is still optimised.
+set(PLUMBLINE_TEST_OPTIONS $<$<CONFIG:Release>:-Og>)
+plumbline_precompile(test_headers HEADERS <random> <gmock/gmock.h> LINKS GTest::gmock
+                     OPTIONS ${PLUMBLINE_TEST_OPTIONS})
+
+function(plumbline_compile_as_test target)
+  target_compile_options(${target} PRIVATE ${PLUMBLINE_TEST_OPTIONS})
+  plumbline_use_precompiled(${target} test_headers)
+endfunction()
+
 # plumbline_unit_test(NAME SOURCES file... LINKS target...): one process, also run under the sanitizers.
 function(plumbline_unit_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
   add_executable(${name} ${arg_SOURCES})
-  # Optimising a test's own code takes longer than it saves. What it tests is still optimised.
-  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-Og>)
+  plumbline_compile_as_test(${name})
   target_link_libraries(${name} PRIVATE ${arg_LINKS} test_support GTest::gtest_main)
   gtest_discover_tests(${name} DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS unit TIMEOUT 300)
   add_dependencies(unit_tests ${name})

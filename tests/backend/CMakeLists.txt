@@ -9,6 +9,7 @@ target_link_libraries(kernel_reference PUBLIC plumbline_backend)
 add_library(back_end_suite OBJECT kernels/back_end.cpp kernels/device_test.cpp kernels/experts_test.cpp
                                   kernels/kernels_test.cpp kernels/shapes.cpp)
 target_link_libraries(back_end_suite PUBLIC kernel_reference test_support)
+plumbline_compile_as_test(back_end_suite)
 
 plumbline_unit_test(backend_test
   SOURCES arrangements_test.cpp memory_pool_test.cpp reference/reference_test.cpp

@@ -32,6 +32,7 @@ plumbline_rank_test(nccl_test SOURCES nccl_test.cpp LINKS plumbline_collectives 
 add_executable(cudnn_engines_test cudnn_engines_test.cpp $<FILTER:$<TARGET_OBJECTS:plumbline_cuda_host>,INCLUDE,_graph>)
 target_link_libraries(cudnn_engines_test PRIVATE plumbline_backend plumbline_cuda_headers ${CUDNN_LIBRARY}
                                                  test_support GTest::gtest_main)
+plumbline_compile_as_test(cudnn_engines_test)
 # cuDNN offers nothing unless some driver loads, and the toolkit's stub will do.
 find_file(PLUMBLINE_STUB_DRIVER libcuda.so HINTS ${CUDAToolkit_LIBRARY_DIR}/stubs NO_DEFAULT_PATH)
 if(NOT PLUMBLINE_STUB_DRIVER)
