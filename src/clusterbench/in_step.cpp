@@ -72,10 +72,11 @@ int64_t half_sweep_bytes(int64_t work_bytes, bool sweeps_last_cache, const Devic
 
 Case as_in_step(Case planned, ColdOperands cold, bool step_outgrows_cache) {
   planned.record.key.timing_mode = in_step_timing;
-  // A collective also needs MPI's own buffers and the system's page tables, which cannot be evicted by
-  // address. With those in the cache, a small one takes two thirds of its time in a step.
-  const bool sweeps_last_cache = step_outgrows_cache && planned.runs_on_groups();
   const bool pauses = planned.record.key.group.nodes > 1;
+  // A collective also needs MPI's own buffers and the system's page tables, which cannot be evicted by
+  // address. With those in the cache, a small one takes two thirds of its time in a step. A network sets
+  // its own pace, and a rate limiter would turn the long sweep into credit for the next message.
+  const bool sweeps_last_cache = step_outgrows_cache && planned.runs_on_groups() && !pauses;
   planned.prepare = [=, prepare = planned.prepare,
                      memory_bytes = planned.memory_bytes](const CaseContext& context) {
     const DeviceInfo& device = context.device.info();
