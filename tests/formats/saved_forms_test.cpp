@@ -134,7 +134,7 @@ std::vector<Form> text_forms() {
       {"a dash and a hyphen", script_file, swapping("--swiglu", "–-swiglu"), "typeset dash"},
       {"curly quotes", script_file, swapping("--swiglu", "“--swiglu”"), "typeset dash or quote"},
   };
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a std::function in a list.
 
 std::vector<Form> json_forms() {
   const auto repeating = [](Text first, Text second) {
@@ -159,7 +159,7 @@ std::vector<Form> json_forms() {
       {"a key twice", record_file | keyed_file, repeating("1", "2"), "gives \"a\" twice"},
       {"too deep", json_files, repeating(std::string(64, '['), ""), "more than 64 levels"},
   };
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
 
 std::vector<Form> table_forms() {
   return {
@@ -192,7 +192,7 @@ std::vector<Form> table_forms() {
       {"both marks", table_file, then(semicolons, swapping(".25", ",25")), ".125', which may be"},
       {"a unit", table_file, swapping(".125", ".125 s"), ".125 s'; make it a plain number"},
   };
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
 
 /// The folder's name has spaces and accents.
 class SavedForms : public testing::TestWithParam<Reader> {
