@@ -160,6 +160,7 @@ UniformLayout random_layout(const Job& job, std::mt19937& random) {
             among(std::vector{Recompute::none, Recompute::none, Recompute::full, Recompute::uniform(3),
                               Recompute::block(1), Recompute::selective({.core_attn = true, .moe_act = true}),
                               Recompute::selective({.mlp = true, .moe = true, .layernorm = true})}),
+        // NOLINTBEGIN(misc-redundant-expression): each coin is a new toss.
         .sequence_parallel = coin() || coin(),
         .sharding = coin() || coin() ? Sharding::optimizer : Sharding::none,
         .ep = among(degrees),
@@ -167,6 +168,7 @@ UniformLayout random_layout(const Job& job, std::mt19937& random) {
         .vpp = among(std::vector<int64_t>{1, 1, 2, 3}),
         .interleave_group = among(std::vector<int64_t>{0, 0, 3}),
         .overlaps = {false, coin(), coin(), coin() || coin()}};
+    // NOLINTEND(misc-redundant-expression)
     layout.split.pattern = {std::vector<int64_t>(layout.pp * layout.vpp)};
     for (int64_t layer = 0; layer < layers; ++layer) {
       ++layout.split.pattern->layers[random() % layout.split.pattern->layers.size()];
