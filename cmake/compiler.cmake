@@ -25,8 +25,7 @@ endif()
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these inside std::string and std::variant for correct code.
-  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow
-                      -Wno-stringop-overread)
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
 if(PLUMBLINE_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)

@@ -48,7 +48,7 @@ std::string shown(const Cell& cell, Unit unit) {
 
 std::string csv_text(std::string text) {
   if (text.find_first_of("=+-@\t\r") == 0) {
-    text.insert(0, "'");
+    text.insert(text.begin(), '\'');
   }
   if (text.find_first_of(",;\"\n\r") == std::string::npos) {
     return text;

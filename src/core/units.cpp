@@ -86,7 +86,7 @@ std::string format_count(int64_t count) {
   std::string text = std::to_string(count);
   const int64_t first_digit = count < 0 ? 1 : 0;
   for (int64_t position = std::ssize(text) - 3; position > first_digit; position -= 3) {
-    text.insert(static_cast<size_t>(position), ",");
+    text.insert(text.begin() + position, ',');
   }
   return text;
 }

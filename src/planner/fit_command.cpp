@@ -194,7 +194,7 @@ ExitStatus run_fit(const std::vector<std::string>& words) {
   FitResult result = fit_model(request);
   // CUDA's own order is the fastest first, and NVML's is that of the bus.
   if (is_local && !result.gpus.empty() && !result.ollama) {
-    result.environment.insert(result.environment.begin(), "CUDA_DEVICE_ORDER=PCI_BUS_ID");
+    result.environment.emplace(result.environment.begin(), "CUDA_DEVICE_ORDER=PCI_BUS_ID");
   }
   add_command_line_warnings(arguments, result);
   print_warnings(result.warnings);
