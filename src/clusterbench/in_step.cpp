@@ -70,20 +70,20 @@ int64_t half_sweep_bytes(int64_t work_bytes, bool sweeps_last_cache, const Devic
 
 }  // namespace
 
-Case as_in_step(Case planned, ColdOperands cold, bool step_outgrows_cache) {
+Case as_in_step(Case planned, const StepCaches& caches, const DeviceInfo& device) {
   planned.record.key.timing_mode = in_step_timing;
   const bool pauses = planned.record.key.group.nodes > 1;
   // A collective also needs MPI's own buffers and the system's page tables, which cannot be evicted by
   // address. With those in the cache, a small one takes two thirds of its time in a step. A network sets
   // its own pace, and a rate limiter would turn the long sweep into credit for the next message.
-  const bool sweeps_last_cache = step_outgrows_cache && planned.runs_on_groups() && !pauses;
-  planned.prepare = [=, prepare = planned.prepare,
-                     memory_bytes = planned.memory_bytes](const CaseContext& context) {
-    const DeviceInfo& device = context.device.info();
-    // Such work evicts itself, and then also pays for writing back what the last call left.
-    const bool is_large = memory_bytes > 2 * device.cache_bytes;
-    return std::make_unique<InStepWork>(prepare(context), context, is_large ? ColdOperands() : cold,
-                                        half_sweep_bytes(memory_bytes, sweeps_last_cache, device), pauses);
+  const bool sweeps_last_cache = caches.outgrown && planned.runs_on_groups() && !pauses;
+  const int64_t half_bytes = half_sweep_bytes(planned.memory_bytes, sweeps_last_cache, device);
+  // Such work evicts itself, and then also pays for writing back what the last call left.
+  const bool is_large = planned.memory_bytes > 2 * device.cache_bytes;
+  const ColdOperands cold = is_large ? ColdOperands() : caches.cold;
+  planned.memory_bytes += 2 * half_bytes;
+  planned.prepare = [=, prepare = planned.prepare](const CaseContext& context) {
+    return std::make_unique<InStepWork>(prepare(context), context, cold, half_bytes, pauses);
   };
   return planned;
 }

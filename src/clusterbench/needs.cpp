@@ -34,27 +34,26 @@ class NeedList {
   void add_stage(const Step& step, int64_t stage) {
     const StageWork& work = step.stages[stage];
     const Placements placements = placements_of(step.layout, stage, target_.devices_per_node);
-    outgrows_cache_ = !target_.is_gpu && working_bytes(work) > device_.cache_bytes;
+    const bool outgrown = !target_.is_gpu && working_bytes(work) > device_.cache_bytes;
     // What is not a block's goes once through all of the parameters, and finds none in the cache.
     const auto add_all = [&](const std::vector<Operation>& operations, const char* pass,
                              const std::vector<ColdOperands>& in_block = {}) {
       for (size_t index = 0; index < operations.size(); ++index) {
         const Operation& operation = operations[index];
-        const ColdOperands cold = !outgrows_cache_   ? ColdOperands()
-                                  : in_block.empty() ? ~ColdOperands()
-                                                     : in_block[index];
+        const StepCaches caches{outgrown, !outgrown          ? ColdOperands()
+                                          : in_block.empty() ? ~ColdOperands()
+                                                             : in_block[index]};
         if (const auto* kernel = std::get_if<Kernel>(&operation.work)) {
-          add_kernel(*kernel, operation.label, pass, cold);
+          add_kernel(*kernel, operation.label, pass, caches);
         } else {
-          add_collective(std::get<GroupCollective>(operation.work), step.layout, stage, cold);
+          add_collective(std::get<GroupCollective>(operation.work), step.layout, stage, caches);
         }
       }
     };
     for (const Chunk& chunk : work.chunks) {
       for (const RepeatedBlock& repeated : chunk.blocks) {
         if (listed_blocks_.insert({repeated.block->index, step.layout.sharding, placements}).second) {
-          const ColdBlock cold =
-              outgrows_cache_ ? cold_operands(*repeated.block, device_.cache_bytes) : ColdBlock();
+          const ColdBlock cold = outgrown ? cold_operands(*repeated.block, device_.cache_bytes) : ColdBlock();
           add_all(repeated.block->forward, "forward", cold.forward);
           add_all(repeated.block->backward, "backward", cold.backward);
           add_all(repeated.shard_traffic.gather_weights, "forward");
@@ -62,7 +61,7 @@ class NeedList {
         }
       }
       if (chunk.transfer) {
-        add_collective(*chunk.transfer, step.layout, stage, {});
+        add_collective(*chunk.transfer, step.layout, stage, {.outgrown = outgrown});
       }
     }
     add_all(work.update.reduce_gradients, "update");
@@ -79,21 +78,22 @@ class NeedList {
   Needs done() { return {std::move(cases_), std::ssize(approximated_)}; }
 
  private:
-  void add(Case planned, ColdOperands cold) {
+  void add(Case planned, const StepCaches& caches) {
     if (keys_.insert(planned.record.key).second) {
-      cases_.push_back(target_.is_gpu ? std::move(planned)
-                                      : as_in_step(std::move(planned), cold, outgrows_cache_));
+      cases_.push_back(target_.is_gpu ? std::move(planned) : as_in_step(std::move(planned), caches, device_));
     }
   }
 
-  void add_kernel(const Kernel& kernel, const std::string& label, const char* pass, ColdOperands cold) {
+  void add_kernel(const Kernel& kernel, const std::string& label, const char* pass,
+                  const StepCaches& caches) {
     Case planned = kernel_case(kernel, device_);
     planned.record.name = label;
     planned.record.pass = pass;
-    add(std::move(planned), cold);
+    add(std::move(planned), caches);
   }
 
-  void add_collective(const GroupCollective& work, const Layout& layout, int64_t stage, ColdOperands cold) {
+  void add_collective(const GroupCollective& work, const Layout& layout, int64_t stage,
+                      const StepCaches& caches) {
     const GroupPlacement wanted = placement_of(work.group, layout, stage, target_.devices_per_node);
     const auto [entry, is_new] = nearest_.try_emplace(wanted);
     const GroupPlacement group = is_new ? entry->second = nearest_placement(ranks_, wanted) : entry->second;
@@ -110,7 +110,7 @@ class NeedList {
                               work.group == Group::expert_data);
       Case planned = collective_case(collective, group, target_.device);
       planned.record.key = collective_record(collective, target_.device, group).key;
-      add(std::move(planned), cold);
+      add(std::move(planned), caches);
     }
   }
 
@@ -119,8 +119,6 @@ class NeedList {
   const DeviceInfo& device_;
   std::vector<Case> cases_;
   int64_t finished_cases_ = 0;
-  /// Of the stage that is being added.
-  bool outgrows_cache_ = false;
   std::set<std::tuple<size_t, Sharding, Placements>> listed_blocks_;
   std::set<MeasurementKey> keys_;
   std::set<MeasurementKey> approximated_;
