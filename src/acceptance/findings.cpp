@@ -34,13 +34,13 @@ Finding unmeasured(std::string name, std::string why, bool is_required) {
           .is_required = is_required};
 }
 
-Ledger::Ledger(const std::vector<std::string>& planned_checks) {
+FindingLedger::FindingLedger(const std::vector<std::string>& planned_checks) {
   for (const std::string& name : planned_checks) {
     findings_.push_back(unmeasured(name, "the run ended before it"));
   }
 }
 
-void Ledger::add(const std::vector<Finding>& findings) {
+void FindingLedger::add(const std::vector<Finding>& findings) {
   std::set<std::string> names;
   for (const Finding& finding : findings) {
     names.insert(finding.check.name);
@@ -66,7 +66,7 @@ void Ledger::add(const std::vector<Finding>& findings) {
   findings_.insert(findings_.begin() + place, news.begin(), news.end());
 }
 
-void Ledger::write_to(Run& run) const {
+void FindingLedger::write_to(Run& run) const {
   std::set<std::string> faulty_nodes;
   for (const Finding& finding : findings_) {
     if (finding.blames == "node") {

@@ -31,10 +31,10 @@ struct Finding {
 Finding unmeasured(std::string name, std::string why, bool is_required = true);
 
 /// The findings of a run so far, which may make a check many times.
-class Ledger {
+class FindingLedger {
  public:
   /// The run is incomplete until each of these checks has a finding.
-  explicit Ledger(const std::vector<std::string>& planned_checks);
+  explicit FindingLedger(const std::vector<std::string>& planned_checks);
 
   /// They replace what was known of their checks, except that a failure stays.
   void add(const std::vector<Finding>& findings);

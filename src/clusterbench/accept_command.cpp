@@ -49,7 +49,7 @@ std::optional<FalseStart> meet_ranks(const Arguments& arguments, HostGroup& worl
     return std::nullopt;
   }
   return FalseStart{plan_outputs(arguments), [failures](Run& run) {
-                      Ledger ledger({"devices", "links", "collectives"});
+                      FindingLedger ledger({"devices", "links", "collectives"});
                       ledger.add(failures);
                       ledger.write_to(run);
                     }};

@@ -37,8 +37,8 @@ std::vector<size_t> place_replicas(const TrainingRun& run, const GpuGroup& like,
 
 }  // namespace
 
-std::optional<Forecast> forecast_by_stages(const TrainingRun& run, const PlanRequest& defaults,
-                                           const LayerProfiles& layer_profiles) {
+std::optional<RunForecast> forecast_by_stages(const TrainingRun& run, const PlanRequest& defaults,
+                                              const LayerProfiles& layer_profiles) {
   const LayoutSpace& layouts = run.job.layouts;
   const GpuGroup own{run.gpu.value_or(defaults.gpu.value_or("")), run.job.devices,
                      run.job.devices_per_node ? run.job.devices_per_node : defaults.job.devices_per_node,
@@ -70,8 +70,8 @@ std::optional<Forecast> forecast_by_stages(const TrainingRun& run, const PlanReq
     setting.layouts.split.pattern = balanced_pattern(model.layers, pp);
   }
   const MixedCost cost = predict_placement(setting, replica_types).cost;
-  return Forecast{cost.seconds,    not_measured, not_measured,
-                  cost.peak_bytes, cost.fits,    setting.framework.name};
+  return RunForecast{cost.seconds,    not_measured, not_measured,
+                     cost.peak_bytes, cost.fits,    setting.framework.name};
 }
 
 }  // namespace plumbline

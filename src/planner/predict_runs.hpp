@@ -9,7 +9,7 @@
 
 namespace plumbline {
 
-struct Forecast {
+struct RunForecast {
   double step_seconds = 0;
   double low_seconds = 0;
   double high_seconds = 0;
@@ -21,7 +21,7 @@ struct Forecast {
 struct PredictedRun {
   TrainingRun run;
   /// Without one, `refusal` says why.
-  std::optional<Forecast> forecast;
+  std::optional<RunForecast> forecast;
   std::string refusal;
 
   /// Predicted over measured, less 1, where both are known and comparable.

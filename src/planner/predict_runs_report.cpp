@@ -40,14 +40,14 @@ Table run_table(const std::vector<PredictedRun>& runs) {
                {"refusal"},
                {"mixed"}}};
   for (const PredictedRun& entry : runs) {
-    const auto of = [&](auto Forecast::* field) {
+    const auto of = [&](auto RunForecast::* field) {
       return entry.forecast ? Cell(*entry.forecast.*field) : Cell();
     };
     table.rows.push_back(
-        {entry.run.id, text_cell(entry.run.source), text_cell(entry.run.grade), of(&Forecast::framework),
-         of(&Forecast::step_seconds), of(&Forecast::low_seconds), of(&Forecast::high_seconds),
-         cell_of(entry.run.observed.step_seconds), cell_of(entry.time_error()), of(&Forecast::peak_bytes),
-         cell_of(entry.memory_error()), of(&Forecast::fits), text_cell(entry.refusal), is_mixed(entry)});
+        {entry.run.id, text_cell(entry.run.source), text_cell(entry.run.grade), of(&RunForecast::framework),
+         of(&RunForecast::step_seconds), of(&RunForecast::low_seconds), of(&RunForecast::high_seconds),
+         cell_of(entry.run.observed.step_seconds), cell_of(entry.time_error()), of(&RunForecast::peak_bytes),
+         cell_of(entry.memory_error()), of(&RunForecast::fits), text_cell(entry.refusal), is_mixed(entry)});
   }
   return table;
 }

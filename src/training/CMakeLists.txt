@@ -5,7 +5,7 @@ plumbline_layer(training
     flat_parameters.cpp
     modes.cpp
     optimizer.cpp
-    rank_groups.cpp
+    layout_groups.cpp
     stage_blocks.cpp
     stage_link.cpp
     step_clock.cpp

@@ -7,7 +7,7 @@
 namespace plumbline {
 
 DataParallel::DataParallel(const FlatParameters& parameters, const Layout& layout, int64_t bucket_elements,
-                           const RankGroups& groups, Stream& stream, StepClock& clock)
+                           const LayoutGroups& groups, Stream& stream, StepClock& clock)
     : parameters_(parameters),
       groups_(groups),
       stream_(stream),

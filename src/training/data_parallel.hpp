@@ -23,7 +23,7 @@ class DataParallel {
  public:
   /// Without overlap, a pool is one bucket, as in Megatron-LM.
   DataParallel(const FlatParameters& parameters, const Layout& layout, int64_t bucket_elements,
-               const RankGroups& groups, Stream& stream, StepClock& clock);
+               const LayoutGroups& groups, Stream& stream, StepClock& clock);
 
   /// Each pool's in order.
   const std::vector<Bucket>& buckets() const { return buckets_; }
@@ -55,7 +55,7 @@ class DataParallel {
   void add_up(Range range, Group group);
 
   const FlatParameters& parameters_;
-  const RankGroups& groups_;
+  const LayoutGroups& groups_;
   Stream& stream_;
   StepClock& clock_;
   Overlaps overlaps_;

@@ -46,10 +46,10 @@ int64_t message_count(const Step& step) {
 // Plain 1F1B receives just before use, as Megatron-LM does. That would deadlock an interleaved schedule,
 // where a message is received in the first exchange that ends after it is sent, in a timeline without waiting
 // senders. A stage then only ever waits for one whose exchange ends earlier there.
-std::vector<Exchange> plan_exchanges(const Step& step, int64_t stage) {
+std::vector<StageExchange> plan_exchanges(const Step& step, int64_t stage) {
   const int64_t stages = step.layout.pp();
   const int64_t chunks = stages * step.layout.vpp();
-  std::vector<Exchange> exchanges(step.schedule(stage).size() + 1);
+  std::vector<StageExchange> exchanges(step.schedule(stage).size() + 1);
   if (stages == 1) {
     return exchanges;
   }

@@ -16,7 +16,7 @@ struct Message {
 };
 
 /// What a stage moves between two of its tasks, all at once.
-struct Exchange {
+struct StageExchange {
   /// The result of the task before.
   std::optional<Message> send;
   std::vector<Message> receives;
@@ -28,6 +28,6 @@ int64_t message_count(const Step& step);
 
 /// One before each of the stage's tasks, and one after the last. The stages never deadlock, even if each
 /// exchange waits for its peers to reach theirs.
-std::vector<Exchange> plan_exchanges(const Step& step, int64_t stage);
+std::vector<StageExchange> plan_exchanges(const Step& step, int64_t stage);
 
 }  // namespace plumbline

@@ -53,7 +53,7 @@ std::vector<BlockUse> block_uses(const Step& step, int64_t stage) {
 }
 
 FlatParameters::FlatParameters(const std::vector<BlockUse>& uses, DataType type, uint64_t seed,
-                               const RankGroups& groups, Device& device, Stream& stream)
+                               const LayoutGroups& groups, Device& device, Stream& stream)
     : type_(type) {
   pools_[1].group = Group::expert_data;
   lay_out(uses, groups);
@@ -76,7 +76,7 @@ FlatParameters::FlatParameters(const std::vector<BlockUse>& uses, DataType type,
   }
 }
 
-void FlatParameters::lay_out(const std::vector<BlockUse>& uses, const RankGroups& groups) {
+void FlatParameters::lay_out(const std::vector<BlockUse>& uses, const LayoutGroups& groups) {
   const auto add = [&](const BlockUse& use, Region region) {
     for (TensorId id = 0; id < use.block->tensors.size(); ++id) {
       const Tensor& tensor = use.block->tensors[id];

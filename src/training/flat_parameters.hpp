@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "training/rank_groups.hpp"
+#include "training/layout_groups.hpp"
 #include "transformer/executor.hpp"
 #include "workload/step.hpp"
 
@@ -57,7 +57,7 @@ class FlatParameters {
   };
 
   /// Weights follow from the seed and their names, so every layout starts from the same model.
-  FlatParameters(const std::vector<BlockUse>& uses, DataType type, uint64_t seed, const RankGroups& groups,
+  FlatParameters(const std::vector<BlockUse>& uses, DataType type, uint64_t seed, const LayoutGroups& groups,
                  Device& device, Stream& stream);
 
   DataType type() const { return type_; }
@@ -68,7 +68,7 @@ class FlatParameters {
   BlockInstance instantiate(const Block& block, const std::string& prefix) const;
 
  private:
-  void lay_out(const std::vector<BlockUse>& uses, const RankGroups& groups);
+  void lay_out(const std::vector<BlockUse>& uses, const LayoutGroups& groups);
 
   DataType type_;
   std::array<Pool, 2> pools_;

@@ -11,7 +11,7 @@ constexpr int64_t float_bytes = sizeof(float);
 }  // namespace
 
 Optimizer::Optimizer(const FlatParameters& parameters, const std::vector<Bucket>& buckets,
-                     const Layout& layout, float loss_scale, const RankGroups& groups, Device& device,
+                     const Layout& layout, float loss_scale, const LayoutGroups& groups, Device& device,
                      Stream& stream, StepClock& clock)
     : parameters_(parameters),
       groups_(groups),

@@ -13,7 +13,7 @@ class Optimizer {
  public:
   /// Gradients arrive multiplied by `loss_scale`.
   Optimizer(const FlatParameters& parameters, const std::vector<Bucket>& buckets, const Layout& layout,
-            float loss_scale, const RankGroups& groups, Device& device, Stream& stream, StepClock& clock);
+            float loss_scale, const LayoutGroups& groups, Device& device, Stream& stream, StepClock& clock);
 
   /// All ranks call it together, with `step` from 1. Returns the gradient's norm before clipping.
   double update(int64_t step, float learning_rate);
@@ -32,7 +32,7 @@ class Optimizer {
   Buffer widened(std::byte* weights, int64_t elements);
 
   const FlatParameters& parameters_;
-  const RankGroups& groups_;
+  const LayoutGroups& groups_;
   Device& device_;
   Stream& stream_;
   StepClock& clock_;

@@ -11,7 +11,7 @@ constexpr int64_t most_tasks_ahead = 2;
 
 }  // namespace
 
-StageLink::StageLink(const Step& step, const RankGroups& groups, Device& device, Stream& stream,
+StageLink::StageLink(const Step& step, const LayoutGroups& groups, Device& device, Stream& stream,
                      StepClock& clock)
     : exchanges_(plan_exchanges(step, groups.stage())),
       communicator_(groups.devices(Group::pipeline)),

@@ -15,7 +15,7 @@ namespace plumbline {
 /// overlaps its transfers goes on while they run; any other waits for them.
 class StageLink {
  public:
-  StageLink(const Step& step, const RankGroups& groups, Device& device, Stream& stream, StepClock& clock);
+  StageLink(const Step& step, const LayoutGroups& groups, Device& device, Stream& stream, StepClock& clock);
 
   /// Before the task at `position`, or after the last: takes the result of the one before, and returns the
   /// input, if there is one. The last leaves nothing running.
@@ -34,7 +34,7 @@ class StageLink {
   void start(std::span<const Transfer> transfers, const std::vector<int64_t>& messages, int64_t position,
              Buffer sent);
 
-  std::vector<Exchange> exchanges_;
+  std::vector<StageExchange> exchanges_;
   Communicator* communicator_;
   Device& device_;
   Stream& stream_;

@@ -21,7 +21,7 @@ void add(StepAccount& account, Part part, double start_seconds, double end_secon
 
 }  // namespace
 
-StepClock::StepClock(Stream& stream, const RankGroups& groups, int64_t messages)
+StepClock::StepClock(Stream& stream, const LayoutGroups& groups, int64_t messages)
     : stream_(stream), groups_(groups), messages_(messages) {}
 
 double StepClock::now_seconds() {

@@ -7,7 +7,7 @@
 #include "core/clock.hpp"
 #include "formats/trace.hpp"
 #include "model/timing/charges.hpp"
-#include "training/rank_groups.hpp"
+#include "training/layout_groups.hpp"
 
 namespace plumbline {
 
@@ -24,7 +24,7 @@ struct StepAccount {
 class StepClock {
  public:
   /// `messages` is the count of the pipeline's.
-  StepClock(Stream& stream, const RankGroups& groups, int64_t messages);
+  StepClock(Stream& stream, const LayoutGroups& groups, int64_t messages);
 
   /// The ranks have just left a barrier. If it is on, the stream is waited for at every change of part, which
   /// slows a GPU; otherwise the calls below do nothing.
@@ -59,7 +59,7 @@ class StepClock {
   std::vector<double>& arrivals(Group group) { return arrival_seconds_.at(static_cast<size_t>(group)); }
 
   Stream& stream_;
-  const RankGroups& groups_;
+  const LayoutGroups& groups_;
   int64_t messages_;
   bool is_on_ = false;
   Stopwatch since_start_;

@@ -4,12 +4,13 @@
 
 namespace plumbline {
 
-RankGroups open_groups(const Job& job, const Layout& layout, HostGroup& world, Device& device) {
+LayoutGroups open_groups(const Job& job, const Layout& layout, HostGroup& world, Device& device) {
   return {world, device, layout, job.model.tied_embeddings};
 }
 
 Trainer::Trainer(const Job& job, const Layout& layout, const TrainingSettings& settings,
-                 const RankGroups& groups, Device& device, Stream& stream, std::function<void()> on_progress)
+                 const LayoutGroups& groups, Device& device, Stream& stream,
+                 std::function<void()> on_progress)
     : settings_(settings),
       groups_(groups),
       is_on_gpu_(device.info().kind == "gpu"),

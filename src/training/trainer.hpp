@@ -26,7 +26,7 @@ class Trainer {
  public:
   /// For a job and a layout that can be trained, on the groups of that layout. It allocates and prepares
   /// everything, and does not communicate. `on_progress` is called after each pass.
-  Trainer(const Job& job, const Layout& layout, const TrainingSettings& settings, const RankGroups& groups,
+  Trainer(const Job& job, const Layout& layout, const TrainingSettings& settings, const LayoutGroups& groups,
           Device& device, Stream& stream, std::function<void()> on_progress = {});
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
@@ -50,7 +50,7 @@ class Trainer {
   Buffer run_task(const Task& task, Buffer input);
 
   TrainingSettings settings_;
-  const RankGroups& groups_;
+  const LayoutGroups& groups_;
   bool is_on_gpu_;
   double global_tokens_;
   /// Keeps fp16 gradients above that type's smallest values.
@@ -70,6 +70,6 @@ class Trainer {
 };
 
 /// All of the world's ranks call it together.
-RankGroups open_groups(const Job& job, const Layout& layout, HostGroup& world, Device& device);
+LayoutGroups open_groups(const Job& job, const Layout& layout, HostGroup& world, Device& device);
 
 }  // namespace plumbline

@@ -144,7 +144,7 @@ class Trial : private TimedWork {
   const Session::Services& services_;
   Device& device_;
   Layout layout_;
-  RankGroups groups_;
+  LayoutGroups groups_;
   std::unique_ptr<Stream> stream_;
   bool is_on_gpu_;
   bool is_traced_;

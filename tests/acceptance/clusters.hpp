@@ -27,7 +27,7 @@ inline std::vector<RankRecord> ranks_of(int nodes, int rails = 1, int leaf_nodes
 
 inline Run run_with(const std::vector<Finding>& findings) {
   Run run;
-  Ledger ledger({});
+  FindingLedger ledger({});
   ledger.add(findings);
   ledger.write_to(run);
   return run;

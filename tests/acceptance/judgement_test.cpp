@@ -98,8 +98,8 @@ TEST(Inventory, LimitsNameAComponentUnlessAllBreakThem) {
   EXPECT_THAT(facts_verdict({time(0), time(3), time(-60)}), ElementsAre("fail", "node n2"));
 }
 
-TEST(Ledger, APlannedCheckKeepsARunIncompleteAndAFailureOutlastsLaterCycles) {
-  Ledger ledger({"gemm", "link"});
+TEST(FindingLedger, APlannedCheckKeepsARunIncompleteAndAFailureOutlastsLaterCycles) {
+  FindingLedger ledger({"gemm", "link"});
   plumbline::Run run;
   const auto verdict_after = [&](const char* name, const char* result) {
     ledger.add({{{.name = name, .outcome = result}}});

@@ -11,9 +11,9 @@
 namespace plumbline {
 namespace {
 
-using Plans = std::vector<std::vector<Exchange>>;
+using Plans = std::vector<std::vector<StageExchange>>;
 
-std::vector<Message> messages_of(const Exchange& exchange) {
+std::vector<Message> messages_of(const StageExchange& exchange) {
   std::vector<Message> messages = exchange.receives;
   if (exchange.send) {
     messages.push_back(*exchange.send);
@@ -41,7 +41,7 @@ bool ends_when_all_wait(const Plans& plans) {
       moved = moved || is_done;
     }
   }
-  return std::ranges::equal(positions, plans, {}, {}, &std::vector<Exchange>::size);
+  return std::ranges::equal(positions, plans, {}, {}, &std::vector<StageExchange>::size);
 }
 
 void expect_inputs_in_time_and_in_order(const Plans& plans, size_t messages) {

@@ -79,7 +79,7 @@ struct Training {
   TestRank own;
   HostGroup& world;
   Layout stages;
-  RankGroups groups;
+  LayoutGroups groups;
   Trainer trainer;
 };
 
@@ -107,7 +107,7 @@ std::vector<ReferenceStep> train_alone(const Job& job) {
   return reference;
 }
 
-int64_t index_in_whole(const Tensor& tensor, int64_t local_index, const RankGroups& groups) {
+int64_t index_in_whole(const Tensor& tensor, int64_t local_index, const LayoutGroups& groups) {
   const bool is_expert = tensor.module == Module::experts;
   const int64_t part = groups.rank_in(is_expert ? Group::expert_tensor : Group::tensor);
   int64_t index = 0;
@@ -249,8 +249,8 @@ INSTANTIATE_TEST_SUITE_P(, TrainerTest,
 TEST(StepClock, TellsTheWaitForALateRankFromTheCommunication) {
   const int64_t ranks = test_world().size();
   const TestRank own;
-  const RankGroups groups(test_world(), *own.device, to_stages(job_of(tiny_llama()), {.devices = ranks}),
-                          false);
+  const LayoutGroups groups(test_world(), *own.device, to_stages(job_of(tiny_llama()), {.devices = ranks}),
+                            false);
   StepClock clock(*own.stream, groups, 0);
   constexpr double late_seconds = 0.2;
   const bool is_late = test_world().rank() == 0;

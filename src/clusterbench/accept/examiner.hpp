@@ -44,7 +44,7 @@ class Examiner {
   const AcceptRequest& request_;
   Session& session_;
   const Session::Services& services_;
-  Ledger ledger_;
+  FindingLedger ledger_;
   int64_t rounds_ = 0;
 };
 

@@ -13,11 +13,11 @@ constexpr size_t group_count = static_cast<size_t>(Group::world) + 1;
 
 /// One rank's place in a layout whose stages have equal degrees, and its groups. Here `pipeline` is the rank
 /// with its counterparts in all stages.
-class RankGroups {
+class LayoutGroups {
  public:
   /// All of the world's ranks make it together. The first and last stages meet only if they
   /// `share_embedding`.
-  RankGroups(HostGroup& world, Device& device, const Layout& layout, bool share_embedding);
+  LayoutGroups(HostGroup& world, Device& device, const Layout& layout, bool share_embedding);
 
   int64_t stage() const { return rank_in(Group::pipeline); }
   int64_t rank_in(Group group) const { return hosts(group) != nullptr ? hosts(group)->rank() : 0; }

@@ -1,4 +1,4 @@
-#include "training/rank_groups.hpp"
+#include "training/layout_groups.hpp"
 
 #include <algorithm>
 #include <map>
@@ -29,7 +29,7 @@ std::vector<int> colours_of(Group group, const Layout& layout, bool share_embedd
 
 }  // namespace
 
-RankGroups::RankGroups(HostGroup& world, Device& device, const Layout& layout, bool share_embedding) {
+LayoutGroups::LayoutGroups(HostGroup& world, Device& device, const Layout& layout, bool share_embedding) {
   // Groups of the same ranks share a communicator, which takes a GPU's memory and seconds to open.
   std::map<std::vector<int>, Members> opened;
   for (size_t index = 0; index < group_count; ++index) {

@@ -1,0 +1,1 @@
+plumbline_python_tests()
