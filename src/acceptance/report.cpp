@@ -17,8 +17,6 @@
 namespace plumbline {
 namespace {
 
-constexpr size_t text_width = 110;
-
 std::vector<std::string> remarks_of(const Run& run) {
   std::vector<std::string> remarks(run.checks.size());
   for (const MetricRecord& metric : run.metrics) {
@@ -47,9 +45,7 @@ std::string evidence_text(const CheckRecord& check, const std::string& remark) {
          remark;
 }
 
-std::string indented(const std::string& text) {
-  return "  " + wrapped(printable(text), 4, text_width) + "\n";
-}
+std::string indented(const std::string& text) { return "  " + wrapped(printable(text), 4) + "\n"; }
 
 /// The rates, and the other checks that did not pass. The rest take one paragraph.
 std::string checks_text(const Run& run, const std::vector<std::string>& remarks) {
@@ -73,7 +69,7 @@ std::string checks_text(const Run& run, const std::vector<std::string>& remarks)
       cells.push_back(text.empty() ? Cell() : Cell(printable(text)));
     }
   }
-  return (alike.empty() ? "" : wrapped(printable("Passed: " + join(alike, ", ")), 0, text_width) + "\n\n") +
+  return (alike.empty() ? "" : wrapped(printable("Passed: " + join(alike, ", ")), 0) + "\n\n") +
          to_text(table);
 }
 

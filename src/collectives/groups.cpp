@@ -27,7 +27,7 @@ std::optional<int> to_operand(std::string_view text) {
 
 std::function<int(int)> colour_arithmetic(std::string text) {
   std::erase(text, ' ');
-  const size_t digits = std::min(text.find_first_of("0123456789"), text.size());
+  const size_t digits = std::min(text.find_first_of(decimal_digits), text.size());
   const std::string word = text.substr(0, digits);
   const auto operand = to_operand(std::string_view(text).substr(digits));
   if (!operand) {

@@ -43,7 +43,7 @@ struct Line {
   std::string detail;
 };
 
-std::string type_name(DataType type) {
+std::string nccl_type_name(DataType type) {
   switch (type) {
     case DataType::fp64: return "double";
     case DataType::fp32: return "float";
@@ -83,7 +83,7 @@ std::vector<Line> lines_of(const Run& run, const CommsRequest& request, Kind kin
   for (Collective collective : sweep_of(request, kind, groups.common_parts(), false)) {
     Line& line = lines.emplace_back(Line{
         .count = collective.elements / (is_divided(kind) ? groups.largest().ranks : 1),
-        .type = type_name(collective.type),
+        .type = nccl_type_name(collective.type),
         // nccl-tests prints "sum" for sendrecv, which reduces nothing.
         .reduction =
             std::string(reduces(kind) || kind == Kind::sendrecv ? to_string(collective.reduction) : "none"),

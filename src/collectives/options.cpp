@@ -6,10 +6,6 @@
 namespace plumbline {
 namespace {
 
-constexpr OptionKind flag = OptionKind::flag;
-constexpr OptionKind value = OptionKind::value;
-constexpr OptionKind list = OptionKind::list;
-
 std::string kind_names() {
   std::vector<std::string> names;
   for (const CollectiveKind kind : all_collective_kinds()) {
@@ -22,6 +18,7 @@ std::string kind_names() {
 }
 
 std::vector<Option> sweep_options() {
+  using enum OptionKind;
   return {
       {"collective",
        list,
@@ -76,6 +73,7 @@ std::vector<Option> sweep_options() {
 }
 
 std::vector<Option> mode_options() {
+  using enum OptionKind;
   return {{"pt2pt", value, "one2one|pairwise", "Ping, ping-pong, one-way and two-way bandwidth"},
           {"matrix", flag, "", "The bandwidth of every directed pair of ranks, as a table of hosts"},
           {"window", value, "N", "Messages in flight (default: 100 for --pt2pt, 1 for --matrix)"},
@@ -97,6 +95,7 @@ std::vector<Option> mode_options() {
 }
 
 std::vector<Option> compatibility_options() {
+  using enum OptionKind;
   return {{"format", value, "NAME", "table (default), or the output and timing of nccl-tests or param"},
           {"a",
            value,
@@ -111,7 +110,7 @@ std::vector<Option> compatibility_options() {
           {"t", value, "1", "Likewise for threads", {"nthreads"}},
           {"G", value, "N", "Record a sample's calls as a CUDA graph, and replay it N times", {"cudagraph"}},
           {"master-ip",
-           OptionKind::repeated,
+           repeated,
            "X",
            "PyTorch's start-up settings, which have no effect",
            {"master-port", "nw-stack", "num-tpu-cores", "log"}}};

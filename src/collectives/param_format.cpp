@@ -26,7 +26,7 @@ class Percentiles {
   std::vector<double> sorted_;
 };
 
-std::string type_name(DataType type) {
+std::string param_type_name(DataType type) {
   switch (type) {
     case DataType::fp64: return "float64";
     case DataType::fp32: return "float32";
@@ -68,7 +68,7 @@ std::string preamble(const Run& run, const CommsRequest& request) {
   const std::vector<int> local_ranks = positions_on_host(run.ranks);
   std::vector<std::string> types(request.types.size());
   std::transform(request.types.begin(), request.types.end(), types.begin(),
-                 [](DataType type) { return "'" + type_name(type) + "'"; });
+                 [](DataType type) { return "'" + param_type_name(type) + "'"; });
   const char* mode = request.mode == CommsMode::compute   ? "compute"
                      : request.mode == CommsMode::overlap ? "comms-compute"
                      : request.mode == CommsMode::dlrm    ? "dlrm"

@@ -215,7 +215,7 @@ void read_arithmetic(const Arguments& arguments, CommsRequest& request) {
   if (request.types.empty()) {
     request.types = {fp32};
   }
-  if (has_element_splits(arguments) && join(arguments.texts("op"), ",").find_first_of("0123456789") == 0) {
+  if (has_element_splits(arguments) && join(arguments.texts("op"), ",").find_first_of(decimal_digits) == 0) {
     request.warnings.emplace_back("--o has no effect; what each rank receives follows from --i");
   } else {
     request.reductions = read_list(arguments, "op", all_reductions(), [](const std::string& word) {

@@ -25,7 +25,7 @@ bool every_hop(Hop /*hop*/) { return true; }
 bool from_root(Hop hop) { return hop.from == hop.root; }
 bool to_root(Hop hop) { return hop.to == hop.root; }
 
-struct Route {
+struct MessageRoute {
   enum class Form { library_call, transfers };
   /// What a receiver gets of a sender's input.
   enum class Share { whole, own_part };
@@ -36,10 +36,10 @@ struct Route {
 };
 
 /// Buffers, transfers and the check of the result all follow from this.
-Route route_of(CollectiveKind kind) {
+MessageRoute route_of(CollectiveKind kind) {
   using enum CollectiveKind;
-  using enum Route::Form;
-  using enum Route::Share;
+  using enum MessageRoute::Form;
+  using enum MessageRoute::Share;
   switch (kind) {
     case all_reduce:
     case all_gather:
@@ -74,7 +74,7 @@ int64_t elements_between(const Traffic& traffic, int from, int to, int ranks) {
 
 /// Where in the sender's input the elements for this receiver start.
 int64_t input_first(const Traffic& traffic, int from, int to, int ranks) {
-  if (route_of(traffic.collective.kind).share == Route::Share::whole) {
+  if (route_of(traffic.collective.kind).share == MessageRoute::Share::whole) {
     return 0;
   }
   if (!traffic.part_elements) {
@@ -139,7 +139,9 @@ int64_t output_elements(const Traffic& traffic, int rank, int ranks) {
   return elements;
 }
 
-bool is_list_of_transfers(CollectiveKind kind) { return route_of(kind).form == Route::Form::transfers; }
+bool is_list_of_transfers(CollectiveKind kind) {
+  return route_of(kind).form == MessageRoute::Form::transfers;
+}
 
 bool has_in_place_form(CollectiveKind kind) {
   return !is_list_of_transfers(kind) && kind != CollectiveKind::all_to_all &&

@@ -53,11 +53,10 @@ void check_alike(const std::vector<RankRecord>& ranks) {
 }  // namespace
 
 void add_compute_options(std::vector<Option>& options) {
-  constexpr OptionKind value = OptionKind::value;
+  using enum OptionKind;
   options.insert(
       options.end(),
-      {{"dtype", OptionKind::list, "TYPE",
-        "fp32, tf32, fp16, bf16 or fp8 (default: bf16 on a GPU, fp32 on a CPU)"},
+      {{"dtype", list, "TYPE", "fp32, tf32, fp16, bf16 or fp8 (default: bf16 on a GPU, fp32 on a CPU)"},
        {"cache", value, "warm|cold", "Cold empties the caches before each call, untimed (default: warm)"},
        {"num_iterations", value, "N", "Timed samples (default: until the median is known to 1%)"},
        {"num_warmup_iterations", value, "N", "Untimed calls first (default: 10 ms of them)"},

@@ -14,7 +14,6 @@
 namespace plumbline {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr size_t deepest_nesting = 64;
 constexpr int64_t most_values = 2'000'000;
 

@@ -8,13 +8,18 @@
 
 namespace plumbline {
 
+constexpr size_t npos = std::string_view::npos;
+constexpr std::string_view decimal_digits = "0123456789";
+
 std::string lower_case(std::string_view text);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 /// Empty pieces are dropped.
 std::vector<std::string> split(std::string_view text, char separator);
 
+constexpr size_t report_width = 110;
+
 /// Breaks lines between words, for text that starts at column `indent`.
-std::string wrapped(std::string_view text, size_t indent, size_t width);
+std::string wrapped(std::string_view text, size_t indent, size_t width = report_width);
 
 /// Both need the whole text to be the number, and ignore the locale.
 std::optional<int64_t> to_integer(std::string_view text);

@@ -10,6 +10,8 @@ namespace plumbline {
 constexpr int64_t kibibyte = 1024;
 constexpr int64_t mebibyte = 1024 * kibibyte;
 constexpr int64_t gibibyte = 1024 * mebibyte;
+constexpr double seconds_per_hour = 3600;
+constexpr double seconds_per_day = 24 * seconds_per_hour;
 
 /// "8", "64K", "1.5g", "24GiB". Every suffix is a power of 1024.
 std::optional<int64_t> to_size_bytes(std::string_view text);

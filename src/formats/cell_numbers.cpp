@@ -8,17 +8,14 @@
 namespace plumbline {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
-constexpr std::string_view digits = "0123456789";
-
 /// Whether it is 1 to 3 digits, and then groups of three that each follow the same mark.
 bool is_grouped(std::string_view text) {
-  const size_t first = text.find_first_not_of(digits);
+  const size_t first = text.find_first_not_of(decimal_digits);
   if (first == 0 || first > 3 || text.front() == '0' || (text.size() - first) % 4 != 0) {
     return false;
   }
   for (size_t at = first; at < text.size(); at += 4) {
-    if (text[at] != text[first] || text.substr(at + 1, 3).find_first_not_of(digits) != npos) {
+    if (text[at] != text[first] || text.substr(at + 1, 3).find_first_not_of(decimal_digits) != npos) {
       return false;
     }
   }
@@ -45,7 +42,7 @@ std::optional<CellNumber> to_cell_number(std::string_view cell) {
   }
   if (is_grouped(whole)) {
     std::ranges::copy_if(whole, std::back_inserter(plain),
-                         [](char letter) { return digits.find(letter) != npos; });
+                         [](char letter) { return decimal_digits.find(letter) != npos; });
   } else {
     plain += whole;
   }

@@ -5,6 +5,9 @@
 
 namespace plumbline {
 
+/// Far beyond any time or size, and small enough that no sum overflows.
+constexpr double largest_figure = 1e15;
+
 /// A number as a spreadsheet shows it in some country: 1234.5, 1,234.5, 1.234,5 or 1 234,5.
 struct CellNumber {
   /// Of a doubtful cell, with its mark read as the decimal one.

@@ -16,8 +16,6 @@ namespace {
 
 using Record = std::vector<std::string>;
 
-constexpr size_t npos = std::string_view::npos;
-constexpr double largest_figure = 1e15;
 constexpr int64_t largest_table_bytes = 16 * mebibyte;
 constexpr int64_t most_lines_above_header = 1000;
 constexpr int64_t most_rows = 100'000;

@@ -19,9 +19,9 @@ constexpr int64_t largest_size = int64_t{1} << 30;
 constexpr int64_t widest_group = 1024;
 
 /// A row whose cells may be empty. It notes the columns that are asked for.
-class Cells {
+class RunCells {
  public:
-  Cells(const CsvRow& row, std::set<std::string>& asked) : row_(row), asked_(asked) {}
+  RunCells(const CsvRow& row, std::set<std::string>& asked) : row_(row), asked_(asked) {}
 
   bool has(const std::string& column) const { return row_.has(*asked_.insert(column).first); }
 
@@ -73,7 +73,7 @@ class Cells {
   std::set<std::string>& asked_;
 };
 
-void read_experts(const Cells& cells, Architecture& model) {
+void read_experts(const RunCells& cells, Architecture& model) {
   if (cells.count("experts") == 0) {
     return;
   }
@@ -87,7 +87,7 @@ void read_experts(const Cells& cells, Architecture& model) {
 }
 
 /// A gated model is taken to be in Llama's style, and any other in GPT's.
-Architecture read_model(const Cells& cells) {
+Architecture read_model(const RunCells& cells) {
   const bool gated = cells.flag("gated").value_or(false);
   Architecture model{.name = cells.text("model").empty() ? "the model" : cells.text("model"),
                      .layers = cells.required("layers", most_layers),
@@ -117,7 +117,7 @@ Architecture read_model(const Cells& cells) {
   return model;
 }
 
-LayoutSpace read_layout(const Cells& cells) {
+LayoutSpace read_layout(const RunCells& cells) {
   LayoutSpace space{.tp = cells.integer("tp", most_devices).value_or(1),
                     .pp = cells.integer("pp", widest_group).value_or(1),
                     .micro_batch = cells.integer("micro_batch", largest_batch),
@@ -144,7 +144,7 @@ LayoutSpace read_layout(const Cells& cells) {
 }
 
 /// The table counts the embedding and the head as a layer each.
-std::vector<int64_t> read_stage_layers(const Cells& cells) {
+std::vector<int64_t> read_stage_layers(const RunCells& cells) {
   std::vector<int64_t> layers;
   for (const std::string& piece : split(cells.text("stage_layers"), '|')) {
     const int64_t count = to_integer(trimmed(piece)).value_or(0);
@@ -161,7 +161,7 @@ std::vector<int64_t> read_stage_layers(const Cells& cells) {
   return layers;
 }
 
-JobRequest read_job(const Cells& cells) {
+JobRequest read_job(const RunCells& cells) {
   JobRequest job{.sequence = cells.required("seq"),
                  .global_batch = cells.required("global_batch", largest_batch),
                  .fused_attention = cells.flag("flash"),
@@ -189,7 +189,7 @@ JobRequest read_job(const Cells& cells) {
   return job;
 }
 
-TrainingRun read_run(const Cells& cells, size_t number) {
+TrainingRun read_run(const RunCells& cells, size_t number) {
   const std::vector<std::string> statuses{"ok", "oom", "failed"};
   TrainingRun run{.id = cells.has("id") ? cells.text("id") : std::to_string(number),
                   .place = cells.place(),
@@ -232,7 +232,7 @@ std::vector<TrainingRun> read_run_table(std::string_view text, const std::string
   std::set<std::string> asked;
   std::set<std::string> filled;
   for (const CsvRow& row : *rows) {
-    runs.push_back(read_run(Cells(row, asked), runs.size() + 1));
+    runs.push_back(read_run(RunCells(row, asked), runs.size() + 1));
     for (const auto& [column, cell] : row.cells()) {
       filled.insert(column);
     }

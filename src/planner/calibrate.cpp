@@ -115,7 +115,7 @@ Report to_report(const std::vector<Calibration>& calibrations) {
                             shown(calibration.before), shown(calibration.after)});
       constants[constant.name] = calibration.after.*constant.value;
     }
-    text += (text.empty() ? "" : "\n") + wrapped(summary(calibration), 0, 110) + "\n\n" + to_text(table);
+    text += (text.empty() ? "" : "\n") + wrapped(summary(calibration), 0) + "\n\n" + to_text(table);
     tables.push_back(std::move(table));
     entries.push_back(
         {{"framework", calibration.framework},

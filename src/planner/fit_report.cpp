@@ -8,8 +8,6 @@
 namespace plumbline {
 namespace {
 
-constexpr size_t text_width = 110;
-
 const char* runtime_name(const FitResult& result) {
   return result.runtime == FitRuntime::ollama ? "ollama" : "llama.cpp";
 }
@@ -115,7 +113,7 @@ std::string notes(const FitResult& result) {
   }
   std::string text;
   for (const std::string& line : lines) {
-    text += wrapped(line, 0, text_width) + "\n";
+    text += wrapped(line, 0) + "\n";
   }
   return text.empty() ? "" : "\n" + text;
 }
@@ -184,7 +182,7 @@ Json fit_document(const FitResult& result) {
 
 Report to_report(const FitResult& result) {
   const Table table = device_table(result);
-  return {.text = heading(result) + "\n" + wrapped(verdict(result), 0, text_width) + "\n\n" +
+  return {.text = heading(result) + "\n" + wrapped(verdict(result), 0) + "\n\n" +
                   to_text(without_zeros(table)) + notes(result) +
                   (result.program.empty() ? "" : "\n" + fit_command_line(result) + "\n"),
           .json = json_text(fit_document(result)),

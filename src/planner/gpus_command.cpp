@@ -78,9 +78,8 @@ Table table_of(const Catalogue& devices) {
 }
 
 std::string details_of(const CatalogueDevice& device) {
-  constexpr size_t width = 110;
   const double best = device.half_flops_per_second * device.best_gemm_share;
-  const auto line = [](const std::string& text) { return "  " + wrapped(text, 2, width) + "\n"; };
+  const auto line = [](const std::string& text) { return "  " + wrapped(text, 2) + "\n"; };
   return "\n" + device.name + "\n" +
          (device.aliases.empty() ? "" : line("Also called: " + join(device.aliases, "; "))) +
          line(fmt::format(

@@ -70,7 +70,7 @@ ImportRequest read_request(const Arguments& arguments, const std::vector<std::st
   return request;
 }
 
-Destinations checked_destinations(const Arguments& arguments) {
+Destinations import_destinations(const Arguments& arguments) {
   Destinations destinations = read_destinations(arguments);
   if (!arguments.has("output")) {
     destinations.profiles.emplace_back(default_profile_name);
@@ -100,7 +100,7 @@ ExitStatus run_import(const std::vector<std::string>& words) {
   }
   read_catalogue_option(arguments);
   const ImportRequest request = read_request(arguments, words);
-  const Destinations destinations = checked_destinations(arguments);
+  const Destinations destinations = import_destinations(arguments);
   ImportResult result = read_logs(request);
 
   std::vector<std::string> outcome;

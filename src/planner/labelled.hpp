@@ -9,12 +9,10 @@
 
 namespace plumbline {
 
-constexpr size_t report_width = 110;
-
 /// A report's paragraph with its name in the margin, such as "Model" or "Note".
 inline std::string labelled(std::string_view name, const std::string& value) {
   constexpr size_t indent = 10;
-  return fmt::format("{:<{}}{}\n", name, indent, wrapped(printable(value), indent, report_width));
+  return fmt::format("{:<{}}{}\n", name, indent, wrapped(printable(value), indent));
 }
 
 }  // namespace plumbline

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t most_plans = 10000;
 
 Command metis_command() {
-  constexpr OptionKind value = OptionKind::value;
+  using enum OptionKind;
   const std::string no_effect = "Accepted, as in Metis, without effect";
   const std::string not_needed = "Metis's pruning; accepted and not needed, since the search is exact";
   std::vector<Option> options{
@@ -73,7 +73,7 @@ void check_options(const Arguments& arguments) {
   }
 }
 
-Destinations checked_destinations(const Arguments& arguments) {
+Destinations metis_destinations(const Arguments& arguments) {
   Destinations destinations = answer_destinations(arguments);
   for (const std::filesystem::path& file : destinations.files) {
     const auto is_same = [&](const std::filesystem::path& input) {
@@ -110,7 +110,7 @@ ExitStatus run_metis(const std::vector<std::string>& words) {
     return ExitStatus::done;
   }
   check_options(arguments);
-  const Destinations destinations = checked_destinations(arguments);
+  const Destinations destinations = metis_destinations(arguments);
   const MetisSettings settings = read_settings(arguments);
   const std::vector<MetisNode> nodes =
       read_metis_cluster(*arguments.text("hostfile_path"), *arguments.text("clusterfile_path"));

@@ -237,8 +237,7 @@ std::string proof_text(const MetisAnswer& answer) {
         " Stages that need a missing profile were left out: {}{}.", missing.front(),
         missing.size() > 1 ? fmt::format(" and {} more, which --json lists", missing.size() - 1) : "");
   }
-  constexpr size_t text_width = 110;
-  return wrapped(printable(text), 0, text_width) + "\n";
+  return wrapped(printable(text), 0) + "\n";
 }
 
 std::string answer_text(const MetisAnswer& answer) {

@@ -11,8 +11,6 @@
 namespace plumbline {
 namespace {
 
-constexpr double seconds_per_day = 86400;
-
 /// Groups of one GPU are told apart by their place in the cluster file.
 std::string name_of(const MixedSetting& setting, size_t type) {
   const std::string& name = setting.types[type].cluster.device;

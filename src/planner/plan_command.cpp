@@ -19,27 +19,27 @@
 namespace plumbline {
 namespace {
 
-constexpr OptionKind value = OptionKind::value;
-
 std::vector<Option> machine_options() {
+  using enum OptionKind;
   std::vector<std::string> names;
   for (const Framework& framework : frameworks()) {
     names.push_back(framework.name);
   }
-  return {{"profiles", OptionKind::list, "FILE.h5",
-           "Price from these measurements (default: run.h5, unless --gpu is given)"},
-          run_option(),
-          {"gpu", value, "NAME", "Plan for a GPU of the catalogue, such as H100-80GB"},
-          catalogue_option(),
-          {"node-gbps", value, "N", "Gbit/s that leave a node, where the catalogue prices the network"},
-          {"framework", value, "NAME",
-           "The training software: " + join(names, ", ") + " (default on GPUs: megatron)"},
-          {"calibrate", OptionKind::list, "FILE",
-           "Fit the framework's constants to these tables of runs, Megatron-LM logs, or profiles with "
-           "trained steps"}};
+  return {
+      {"profiles", list, "FILE.h5", "Price from these measurements (default: run.h5, unless --gpu is given)"},
+      run_option(),
+      {"gpu", value, "NAME", "Plan for a GPU of the catalogue, such as H100-80GB"},
+      catalogue_option(),
+      {"node-gbps", value, "N", "Gbit/s that leave a node, where the catalogue prices the network"},
+      {"framework", value, "NAME",
+       "The training software: " + join(names, ", ") + " (default on GPUs: megatron)"},
+      {"calibrate", list, "FILE",
+       "Fit the framework's constants to these tables of runs, Megatron-LM logs, or profiles with "
+       "trained steps"}};
 }
 
 std::vector<Option> outcome_options() {
+  using enum OptionKind;
   return {{"tokens", value, "N", "Tokens to train on, such as 15T or 2e12; adds the days"},
           {"price-per-gpu-hour", value, "PRICE", "With --tokens, adds the cost"},
           save_plan_option(),
@@ -231,6 +231,7 @@ bool only_calibrates(const Arguments& arguments) {
 }  // namespace
 
 Command search_command() {
+  using enum OptionKind;
   return command_with(
       {.name = "planner",
        .summary =
@@ -247,6 +248,7 @@ Command search_command() {
 }
 
 Command predict_command() {
+  using enum OptionKind;
   return command_with({.name = "planner predict",
                        .summary = "Predicts the step time and memory of one layout (exit status 1 if it does "
                                   "not fit), or of each run "

@@ -1,13 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/units.hpp"
 #include "planner/plan_report.hpp"
 
 namespace plumbline {
 namespace {
-
-constexpr double seconds_per_hour = 3600;
-constexpr double seconds_per_day = 24 * seconds_per_hour;
 
 std::vector<Column> plan_columns() {
   return {{"rank", "#"},

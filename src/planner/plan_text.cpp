@@ -155,7 +155,7 @@ std::string no_fit_text(const PlanResult& result) {
                      : larger             ? fmt::format("The fewest devices that would do are {} ({}).",
                                                         larger->layout.devices, layout_text(larger->layout))
                               : "No number of devices would do; fix fewer options, or shorten the sequence."),
-                 0, report_width) +
+                 0) +
          "\n";
 }
 

@@ -10,7 +10,7 @@
 namespace plumbline {
 namespace {
 
-using Runs = std::vector<const PredictedRun*>;
+using PredictedRuns = std::vector<const PredictedRun*>;
 
 template <typename Value>
 Cell cell_of(const std::optional<Value>& value) {
@@ -52,7 +52,7 @@ Table run_table(const std::vector<PredictedRun>& runs) {
   return table;
 }
 
-std::vector<Cell> score_row(const std::string& source, bool rough, const Runs& runs) {
+std::vector<Cell> score_row(const std::string& source, bool rough, const PredictedRuns& runs) {
   std::vector<double> sizes;
   std::vector<double> memory_sizes;
   double bias = 0;
@@ -94,8 +94,8 @@ Table score_table(const std::vector<PredictedRun>& runs) {
                {"range_held_share", "in range", Unit::share},
                {"mean_memory_error", "memory error", Unit::share}}};
   for (const bool rough : {false, true}) {
-    std::map<std::string, Runs> by_source;
-    Runs all;
+    std::map<std::string, PredictedRuns> by_source;
+    PredictedRuns all;
     for (const PredictedRun& entry : runs) {
       if (is_rough(entry) == rough && (entry.time_error() || entry.memory_error())) {
         const std::string& source = entry.run.source;
@@ -126,7 +126,7 @@ Table sweep_table(const std::vector<PredictedRun>& runs) {
                {"chosen", "chosen"},
                {"fastest", "fastest"},
                {"regret", "slower by", Unit::share}}};
-  std::map<std::string, Runs> sweeps;
+  std::map<std::string, PredictedRuns> sweeps;
   for (const PredictedRun& entry : runs) {
     if (!entry.run.sweep.empty() && entry.time_error()) {
       sweeps[entry.run.sweep].push_back(&entry);

@@ -61,9 +61,8 @@ std::string imported_rows_text(const Run& part) {
 }
 
 std::string imported_run_text(const Run& run) {
-  constexpr size_t text_width = 110;
   std::string text = printable(fmt::format("Run {}: imported from {}, {}", run.id, run.source, run.started)) +
-                     "\n" + wrapped(printable(run.notes), 0, text_width) + "\n";
+                     "\n" + wrapped(printable(run.notes), 0) + "\n";
   if (!run.ranks.empty() && !run.measurements.empty()) {
     text += imported_machine_text(run) + "\n";
   }

@@ -10,7 +10,6 @@ namespace {
 
 using hdf5::Compression;
 using hdf5::Fault;
-using hdf5::Group;
 
 constexpr const char* measurements_name = "measurements";
 constexpr const char* measurement_ranks_name = "measurement_ranks";
@@ -23,7 +22,7 @@ template <typename Field>
 using StoredAs = std::conditional_t<std::is_same_v<Field, bool>, int64_t, Field>;
 
 template <typename Row>
-void write_columns(Group& table, const std::vector<Row>& rows) {
+void write_columns(hdf5::Group& table, const std::vector<Row>& rows) {
   const Row blank;
   std::vector<Column> columns;
   for_each_column(blank, [&]<typename Field>(const char*, const Field&) {
@@ -43,7 +42,7 @@ void write_columns(Group& table, const std::vector<Row>& rows) {
 
 /// `length` is that of the table's other columns, or -1 if none has been read.
 template <typename Row>
-std::vector<Row> read_columns(const Group& table, int64_t length = -1) {
+std::vector<Row> read_columns(const hdf5::Group& table, int64_t length = -1) {
   const Row blank;
   std::vector<Column> columns;
   for_each_column(blank, [&]<typename Field>(const char* name, const Field&) {
@@ -66,14 +65,14 @@ std::vector<Row> read_columns(const Group& table, int64_t length = -1) {
 }
 
 template <typename Row>
-void write_table(Group& run, const char* name, const std::vector<Row>& rows) {
+void write_table(hdf5::Group& run, const char* name, const std::vector<Row>& rows) {
   if (!rows.empty()) {
-    Group table = run.create_group(name);
+    hdf5::Group table = run.create_group(name);
     write_columns(table, rows);
   }
 }
 
-void write_table(Group& run, const char* name, const TextMap& texts) {
+void write_table(hdf5::Group& run, const char* name, const TextMap& texts) {
   std::vector<NamedText> rows;
   for (const auto& [key, value] : texts) {
     rows.push_back({key, value});
@@ -82,13 +81,13 @@ void write_table(Group& run, const char* name, const TextMap& texts) {
 }
 
 template <typename Row>
-void read_table(const Group& run, const char* name, std::vector<Row>& rows) {
+void read_table(const hdf5::Group& run, const char* name, std::vector<Row>& rows) {
   if (run.has(name)) {
     rows = read_columns<Row>(run.open_group(name));
   }
 }
 
-void read_table(const Group& run, const char* name, TextMap& texts) {
+void read_table(const hdf5::Group& run, const char* name, TextMap& texts) {
   std::vector<NamedText> rows;
   read_table(run, name, rows);
   for (NamedText& row : rows) {
@@ -104,7 +103,7 @@ void check_sample_count(const Measurement& measurement, int64_t count, size_t ro
   }
 }
 
-void write_measurements(Group& run, const std::vector<Measurement>& measurements) {
+void write_measurements(hdf5::Group& run, const std::vector<Measurement>& measurements) {
   std::vector<MeasurementSlices> slices;
   std::vector<int64_t> ranks;
   int64_t sample_total = 0;
@@ -120,7 +119,7 @@ void write_measurements(Group& run, const std::vector<Measurement>& measurements
   for (const Measurement& measurement : measurements) {
     samples.insert(samples.end(), measurement.sample_seconds.begin(), measurement.sample_seconds.end());
   }
-  Group table = run.create_group(measurements_name);
+  hdf5::Group table = run.create_group(measurements_name);
   write_columns(table, measurements);
   write_columns(table, slices);
   run.write_array(measurement_ranks_name, ranks, Compression::deflate);
@@ -150,8 +149,8 @@ class SliceChecker {
   int64_t unclaimed_;
 };
 
-std::vector<Measurement> read_measurements(const Group& run, Samples wanted) {
-  const Group table = run.open_group(measurements_name);
+std::vector<Measurement> read_measurements(const hdf5::Group& run, Samples wanted) {
+  const hdf5::Group table = run.open_group(measurements_name);
   auto measurements = read_columns<Measurement>(table);
   const auto slices = read_columns<MeasurementSlices>(table, std::ssize(measurements));
   const auto ranks = run.read_array<int64_t>(measurement_ranks_name);
@@ -212,14 +211,14 @@ void check_references(const Run& run) {
 
 }  // namespace
 
-void write_run(Group& group, const Run& run) {
+void write_run(hdf5::Group& group, const Run& run) {
   check_references(run);
   for_each_attribute(run, [&](const char* name, const auto& field) { group.write_attribute(name, field); });
   for_each_plain_table(run, [&](const char* name, const auto& rows) { write_table(group, name, rows); });
   write_measurements(group, run.measurements);
 }
 
-Run read_run(const Group& group, const std::string& id, Samples samples) {
+Run read_run(const hdf5::Group& group, const std::string& id, Samples samples) {
   Run run{.id = id};
   for_each_attribute(run, [&]<typename Field>(const char* name, Field& field) {
     field = group.read_attribute<Field>(name);

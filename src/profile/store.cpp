@@ -20,7 +20,6 @@ namespace plumbline {
 namespace {
 
 namespace fs = std::filesystem;
-using hdf5::Access;
 
 constexpr auto longest_wait_for_lock = std::chrono::minutes(5);
 /// Of the usual 255, this leaves room for a side file's run id and revision.
@@ -41,7 +40,7 @@ std::string format_utc(int64_t microseconds, const char* pattern) {
 
 /// Uses up the side file's bytes. Throws InputError unless it holds what its name says.
 ProfileImage open_side_file(SideFile& side) {
-  ProfileImage image(std::move(side.bytes), side.path, Access::read);
+  ProfileImage image(std::move(side.bytes), side.path, hdf5::Access::read);
   if (image.revision(side.run_id) != side.revision) {
     throw InputError("{} does not hold the run that its name gives; delete it", side.path.string());
   }
@@ -71,11 +70,11 @@ bool merge_under(ProfileLock& lock, const fs::path& file, const SideFile* own) {
   std::string bytes = read_hdf5_file(file).value_or("");
   bool changed = bytes.empty();
   {
-    ProfileImage profile(std::move(bytes), file, Access::change);
+    ProfileImage profile(std::move(bytes), file, hdf5::Access::change);
     if (own != nullptr) {
       merged.push_back(own->path);
       if (profile.revision(own->run_id) < own->revision) {
-        profile.copy_run(ProfileImage(own->bytes, own->path, Access::read), own->run_id);
+        profile.copy_run(ProfileImage(own->bytes, own->path, hdf5::Access::read), own->run_id);
         changed = true;
       }
     }
@@ -150,7 +149,7 @@ Profile read_profile(const fs::path& file, Samples samples) {
     throw InputError("{} {}; check the path, or run a benchmark to make a profile", file.string(),
                      bytes ? "is empty" : "does not exist");
   }
-  const ProfileImage image(std::move(*bytes), file, Access::read);
+  const ProfileImage image(std::move(*bytes), file, hdf5::Access::read);
 
   std::set<std::string> taken;
   for (SideFile& side : sides) {
@@ -185,7 +184,7 @@ void check_appendable(const fs::path& file) {
                      file.string());
   }
   // All of it is read, since a run added to a damaged profile could not be read back.
-  const ProfileImage image(read_hdf5_file(file).value_or(""), file, Access::read);
+  const ProfileImage image(read_hdf5_file(file).value_or(""), file, hdf5::Access::read);
   for (const std::string& id : image.run_ids()) {
     image.read(id, Samples::load);
   }
@@ -212,7 +211,7 @@ SideFile ProfileWriter::save_side_file(const Run& run) {
   revision_ = std::max(revision_ + 1, microseconds_since_epoch());
   SideFile side{side_file_path(file_, run.id, revision_), run.id, revision_};
   {
-    ProfileImage image("", side.path, Access::change);
+    ProfileImage image("", side.path, hdf5::Access::change);
     image.add(run, revision_);
     side.bytes = image.take_bytes();
   }

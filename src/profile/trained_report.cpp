@@ -13,8 +13,6 @@
 namespace plumbline {
 namespace {
 
-constexpr size_t text_width = 110;
-
 double seconds_of(const TrainedStep& step) {
   return is_usable(step.row) ? step.row.time.median_seconds : not_measured;
 }
@@ -78,7 +76,7 @@ std::string step_text(const TrainedStep& step) {
   const Measurement& row = step.row;
   std::string text = fmt::format("\nPlan {}: {}\n", step.plan_number, printable(row.name));
   if (row.time.samples == 0) {
-    return text + "  Not run: " + wrapped(printable(row.detail), 2, text_width) + ".\n";
+    return text + "  Not run: " + wrapped(printable(row.detail), 2) + ".\n";
   }
   text += comparison_line("", "predicted", "measured", "error") + time_lines(step) + memory_lines(step);
   std::string remarks =
@@ -104,7 +102,7 @@ std::string step_text(const TrainedStep& step) {
   if (!row.detail.empty()) {
     remarks += " Beware: " + printable(row.detail) + ".";
   }
-  return text + "  " + wrapped(remarks, 2, text_width) + "\n";
+  return text + "  " + wrapped(remarks, 2) + "\n";
 }
 
 std::vector<const TrainedStep*> measured_among(const std::vector<TrainedStep>& steps) {
@@ -140,7 +138,7 @@ std::string verdict_text(const std::vector<const TrainedStep*>& measured) {
         fmt::format(" The steps of plan{} {} overlap plan {}'s, so noise may have decided; raise --steps.",
                     close.size() > 1 ? "s" : "", join(close, ", "), fastest.plan_number);
   }
-  return wrapped(text, 0, text_width) + "\n";
+  return wrapped(text, 0) + "\n";
 }
 
 std::vector<double> slowest_samples(const Measurement& row) {

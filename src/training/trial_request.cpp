@@ -19,8 +19,6 @@
 namespace plumbline {
 namespace {
 
-constexpr OptionKind value = OptionKind::value;
-
 /// The launch gives the devices.
 std::vector<Option> direct_options() {
   std::vector<Option> options = job_options();
@@ -180,16 +178,16 @@ std::vector<std::string> profiles_for(const Arguments& arguments, std::vector<st
 }  // namespace
 
 std::vector<Option> trial_options() {
+  using enum OptionKind;
   std::vector<Option> options{
       {"plan", value, "FILE", "Train the first plan of a file from `planner --save-plan`"},
       {"top", value, "N", "Train its first N plans in turn, and say which won"},
-      {"plan-number", OptionKind::list, "N", "Train these of its plans, counted from 1"},
+      {"plan-number", list, "N", "Train these of its plans, counted from 1"},
       {.name = "train",
        .help = "Train the layout that the options below give; a degree that is left out is 1"},
       {"layers", value, "N", "Keep only the model's first N layers"},
       {"steps", value, "N", "Steps to train; the first is not timed, nor on a GPU the second (default: 6)"},
-      {"profiles", OptionKind::list, "FILE.h5",
-       "Predict from these (default: the plan's stored times, or else run.h5)"},
+      {"profiles", list, "FILE.h5", "Predict from these (default: the plan's stored times, or else run.h5)"},
       {"trace", value, "FILE.json", "Write the median step's timeline, for Perfetto"},
       {"seed", value, "N", "Of the weights, the tokens and dropout (default: 0)"},
       {"learning-rate", value, "RATE", "Adam's (default: 1e-4)", {"lr"}},

@@ -47,7 +47,7 @@ void report_advice(const Run& run, Report& report, Json& document) {
   for (const MetricRecord& metric : run.metrics) {
     if (metric.name == advice_metric) {
       document["advice"].push_back({{"text", metric.text}, {"rate_ratio", metric.value}});
-      report.text += report.text.empty() ? "" : "\n" + wrapped("Advice: " + metric.text, 0, 110) + "\n";
+      report.text += report.text.empty() ? "" : "\n" + wrapped("Advice: " + metric.text, 0) + "\n";
     }
   }
 }

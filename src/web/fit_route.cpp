@@ -11,7 +11,7 @@
 namespace plumbline {
 namespace {
 
-std::vector<std::string> allowed_options() {
+std::vector<std::string> allowed_fit_options() {
   return {"gpu-memory", "gpu",      "runtime",    "library",    "context",
           "parallel",   "batch",    "cache-type", "flash-attn", "max-layers",
           "margin",     "overhead", "no-cpu-moe", "kv-unified", "swa-full"};
@@ -72,7 +72,7 @@ std::optional<GgufBytes> HeaderStore::find(const std::string& id) {
 Json answer_fit(const Command& command, Json body, HeaderStore& store) {
   std::vector<GgufBytes> model = stored_headers(take_key(body, "gguf"), "the GGUF file", store);
   std::vector<GgufBytes> projector = stored_headers(take_key(body, "mmproj"), "--mmproj", store);
-  RequestOptions options(command, allowed_options(), body);
+  RequestOptions options(command, allowed_fit_options(), body);
   if (model.empty()) {
     throw InputError(R"(the GGUF file is missing; send its header to /api/gguf, and give the id as "gguf")");
   }

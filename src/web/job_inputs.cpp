@@ -14,7 +14,7 @@ namespace {
 constexpr const char* config_file = "model.json";
 constexpr const char* cluster_file = "cluster.json";
 
-std::vector<std::string> allowed_options() {
+std::vector<std::string> allowed_job_options() {
   std::vector<std::string> names{"gpu",       "gpu-memory", "overhead",           "detail", "node-gbps",
                                  "framework", "tokens",     "price-per-gpu-hour", "top",    "time-limit"};
   for (const Option& option : job_options()) {
@@ -59,7 +59,7 @@ JobInputs::JobInputs(const Command& command, Json body, const ServedProfiles& pr
       config_(contents_of(take_key(body, "config"), config_file)),
       cluster_(contents_of(take_key(body, "cluster"), cluster_file)),
       uses_profiles_(wants_profiles(take_key(body, "profiles"), profiles)),
-      options_(command, allowed_options(), body) {
+      options_(command, allowed_job_options(), body) {
   if (uses_profiles_ && !profiles.run_ids.empty()) {
     options_.prepend("run", profiles.run_ids);
   }

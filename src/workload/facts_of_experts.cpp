@@ -9,8 +9,6 @@
 namespace plumbline {
 namespace {
 
-constexpr DataType fp32 = DataType::fp32;
-
 Operand choices(int64_t count, int64_t experts, Access access) {
   return {"choices", DataType::int32, count, access, Content::index, experts};
 }
@@ -37,11 +35,11 @@ KernelFacts facts_of(const Route& route) {
       .reads("logits", logits);
   if (route.pass == Pass::forward) {
     return facts.add(choices(chosen, route.experts, Access::write))
-        .add({"weights", fp32, chosen, Access::write})
+        .add({"weights", DataType::fp32, chosen, Access::write})
         .done();
   }
   return facts.add(choices(chosen, route.experts, Access::read))
-      .add({"d_weights", fp32, chosen})
+      .add({"d_weights", DataType::fp32, chosen})
       .writes("d_logits", logits)
       .done();
 }
@@ -73,13 +71,13 @@ KernelFacts facts_of(const Combine& combine) {
   const int64_t by_slot = checked_product({chosen, combine.columns});
   Facts facts("combine", combine.pass, combine.type,
               {{"rows", combine.rows}, {"columns", combine.columns}, {"top_k", combine.top_k}});
-  facts.reads("x", by_slot).add(slots(chosen, Access::read)).add({"weights", fp32, chosen});
+  facts.reads("x", by_slot).add(slots(chosen, Access::read)).add({"weights", DataType::fp32, chosen});
   if (combine.pass == Pass::forward) {
     return facts.writes("y", by_token).done();
   }
   return facts.reads("d_y", by_token)
       .writes("d_x", by_slot)
-      .add({"d_weights", fp32, chosen, Access::write})
+      .add({"d_weights", DataType::fp32, chosen, Access::write})
       .done();
 }
 
@@ -107,7 +105,7 @@ KernelFacts facts_of(const GroupedGemm& gemm) {
       break;
     case GroupedProduct::weight_gradient:
       facts.variant("weight_gradient").reads("d_y", outputs).reads("x", inputs).add(loads);
-      facts.add({"d_weight", fp32, weights, Access::update}, used_weights);
+      facts.add({"d_weight", DataType::fp32, weights, Access::update}, used_weights);
       break;
   }
   return facts.variant(fmt::format("imbalance={:g}", gemm.imbalance), gemm.imbalance != 1)

@@ -7,8 +7,6 @@
 namespace plumbline {
 namespace {
 
-constexpr DataType fp32 = DataType::fp32;
-
 std::vector<Dimension> shape_of(const Heads& heads) {
   std::vector<Dimension> shape{{"batch", heads.batch},
                                {"sequence", heads.sequence},
@@ -51,7 +49,7 @@ KernelFacts facts_of(const Attention& attention) {
       .flops(checked_product({heads.batch, heads.query_heads, twice_pairs, depth}))
       .reads("qkv", qkv_elements(heads))
       .add({"output", attention.type, per_query(heads, heads.value_size), saved})
-      .add({"log_sum_exp", fp32, per_query(heads, 1), saved, Content::positive});
+      .add({"log_sum_exp", DataType::fp32, per_query(heads, 1), saved, Content::positive});
   if (!forward) {
     facts.reads("d_output", per_query(heads, heads.value_size)).writes("d_qkv", qkv_elements(heads));
   }

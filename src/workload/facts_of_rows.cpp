@@ -7,11 +7,6 @@
 #include "workload/facts_builder.hpp"
 
 namespace plumbline {
-namespace {
-
-constexpr DataType fp32 = DataType::fp32;
-
-}  // namespace
 
 KernelFacts facts_of(const Gemm& gemm) {
   return Facts("gemm", Pass::forward, gemm.type,
@@ -124,7 +119,9 @@ KernelFacts facts_of(const Embedding& embedding) {
   if (embedding.pass == Pass::forward) {
     return facts.add({"table", embedding.type, table}, elements).writes("y", elements).done();
   }
-  return facts.reads("d_y", elements).add({"d_table", fp32, table, Access::update}, elements).done();
+  return facts.reads("d_y", elements)
+      .add({"d_table", DataType::fp32, table, Access::update}, elements)
+      .done();
 }
 
 KernelFacts facts_of(const AddPositions& add) {
@@ -136,7 +133,7 @@ KernelFacts facts_of(const AddPositions& add) {
   if (add.pass == Pass::forward) {
     return facts.add({"table", add.type, table}, used).add({"x", add.type, elements, Access::update}).done();
   }
-  return facts.reads("d_x", elements).add({"d_table", fp32, table, Access::update}, used).done();
+  return facts.reads("d_x", elements).add({"d_table", DataType::fp32, table, Access::update}, used).done();
 }
 
 KernelFacts facts_of(const CrossEntropy& loss) {
@@ -145,7 +142,7 @@ KernelFacts facts_of(const CrossEntropy& loss) {
   const Operand labels{"labels",     DataType::int32, loss.rows,
                        Access::read, Content::index,  std::min(loss.entries, loss.vocabulary)};
   const auto positive = [](std::string_view name, int64_t count, Access access) {
-    return Operand{name, fp32, count, access, Content::positive};
+    return Operand{name, DataType::fp32, count, access, Content::positive};
   };
   switch (loss.step) {
     case LossStep::row_max:
@@ -177,7 +174,7 @@ KernelFacts facts_of(const CrossEntropy& loss) {
 }
 
 KernelFacts facts_of(const SquareSum& sum) {
-  return Facts("square_sum", Pass::forward, fp32, {{"elements", sum.elements}})
+  return Facts("square_sum", Pass::forward, DataType::fp32, {{"elements", sum.elements}})
       .reads("gradient", sum.elements)
       .writes("square_sum", 1)
       .done();
@@ -185,17 +182,17 @@ KernelFacts facts_of(const SquareSum& sum) {
 
 KernelFacts facts_of(const Adam& adam) {
   return Facts("adam", Pass::forward, adam.type, {{"elements", adam.elements}})
-      .add({"gradient", fp32, adam.elements})
-      .add({"square_sum", fp32, 1, Access::read, Content::positive}, 0)
+      .add({"gradient", DataType::fp32, adam.elements})
+      .add({"square_sum", DataType::fp32, 1, Access::read, Content::positive}, 0)
       .accumulates("master", adam.elements)
       .accumulates("first_moment", adam.elements)
-      .add({"second_moment", fp32, adam.elements, Access::update, Content::positive})
-      .add_if(adam.type != fp32, {"weight", adam.type, adam.elements, Access::write})
+      .add({"second_moment", DataType::fp32, adam.elements, Access::update, Content::positive})
+      .add_if(adam.type != DataType::fp32, {"weight", adam.type, adam.elements, Access::write})
       .done();
 }
 
 KernelFacts facts_of(const Clear& clear) {
-  return Facts("clear", Pass::forward, fp32, {{"elements", clear.elements}})
+  return Facts("clear", Pass::forward, DataType::fp32, {{"elements", clear.elements}})
       .writes("gradient", clear.elements)
       .done();
 }

@@ -12,10 +12,8 @@
 namespace plumbline {
 namespace {
 
-constexpr OptionKind value = OptionKind::value;
-constexpr OptionKind flag = OptionKind::flag;
-
 std::vector<Option> setting_options() {
+  using enum OptionKind;
   return {
       {"dtype", value, "TYPE",
        "bf16, fp16, fp32, tf32, or fp8 linear products with bf16 elsewhere (default: the device's)"},
@@ -105,9 +103,10 @@ void read_model_changes(const Arguments& arguments, std::optional<Architecture>&
 }  // namespace
 
 std::vector<Option> job_options() {
+  using enum OptionKind;
   std::vector<Option> options{
       {"model", value, "MODEL", "A config.json, its folder, or a name from `planner models`"},
-      {"set", OptionKind::repeated, "KEY=VALUE", "Change a key of the model's config; may be repeated"},
+      {"set", repeated, "KEY=VALUE", "Change a key of the model's config; may be repeated"},
       {"seq-length", value, "N", "Tokens in a sample (default: the model's context, up to 4096)"},
       {"global-batch-size", value, "N", "Samples in a step"},
       {"gpus", value, "N", "Devices in the job"},

@@ -102,8 +102,7 @@ void read_split(const Arguments& arguments, LayoutSpace& space) {
 }  // namespace
 
 std::vector<Option> layout_options() {
-  constexpr OptionKind value = OptionKind::value;
-  constexpr OptionKind flag = OptionKind::flag;
+  using enum OptionKind;
   return {
       {"micro-batch-size", value, "N", "Samples in one pass"},
       {"tp", value, "N", "Tensor parallelism", {"tensor-model-parallel-size"}},
@@ -137,7 +136,7 @@ std::vector<Option> layout_options() {
       {"recompute-granularity", value, "none|selective|full", "Activation recompute"},
       {"recompute-method", value, "uniform|block", "For full: groups of N layers, or each chunk's first N"},
       {"recompute-num-layers", value, "N", "That N"},
-      {"recompute-modules", OptionKind::list, "NAME",
+      {"recompute-modules", list, "NAME",
        "For selective: " + join(module_names(), ", ") + " (default: core_attn)"},
       {"recompute-activations", flag, "", "The same as --recompute-granularity selective"},
       {"sequence-parallel", flag, "", "Split norms and dropout by token (default with TP)"},

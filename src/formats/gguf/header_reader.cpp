@@ -19,7 +19,7 @@ constexpr int64_t most_tensor_name_bytes = 64;
 constexpr int64_t most_string_bytes = 64 * mebibyte;
 constexpr int64_t most_array_elements = int64_t{1} << 24;
 constexpr int most_nesting = 4;
-constexpr int64_t largest = std::numeric_limits<int64_t>::max();
+constexpr int64_t largest_count = std::numeric_limits<int64_t>::max();
 
 // What is kept of a header is bounded too, whatever its size.
 constexpr int64_t kept_text_bytes = 200;
@@ -94,7 +94,7 @@ class HeaderReader {
     if (end > most_gguf_header_bytes) {
       refuse(fmt::format("takes the header past the limit of {}", format_bytes(most_gguf_header_bytes)));
     }
-    if (end > stream_.size().value_or(largest)) {
+    if (end > stream_.size().value_or(largest_count)) {
       refuse_truncated(end);
     }
   }
@@ -171,7 +171,7 @@ class HeaderReader {
       case GgufType::i16: return static_cast<int16_t>(bits);
       case GgufType::i32: return static_cast<int32_t>(bits);
       case GgufType::i64: return static_cast<int64_t>(bits);
-      default: return static_cast<int64_t>(std::min<uint64_t>(bits, largest));
+      default: return static_cast<int64_t>(std::min<uint64_t>(bits, largest_count));
     }
   }
 
@@ -298,7 +298,7 @@ class HeaderReader {
     }
     int64_t values = 1;
     for (uint64_t axis = 0; axis < dimensions; ++axis) {
-      tensor.shape.at(axis) = count("values along an axis", largest);
+      tensor.shape.at(axis) = count("values along an axis", largest_count);
       if (__builtin_mul_overflow(values, tensor.shape.at(axis), &values)) {
         refuse("has more than 2^63 values");
       }

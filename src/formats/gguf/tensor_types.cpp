@@ -8,7 +8,7 @@
 namespace plumbline {
 namespace {
 
-constexpr auto types = std::to_array<GgmlType>(
+constexpr auto ggml_types = std::to_array<GgmlType>(
     {{0, "f32", 1, 4},         {1, "f16", 1, 2},         {2, "q4_0", 32, 18},
      {3, "q4_1", 32, 20},      {6, "q5_0", 32, 22},      {7, "q5_1", 32, 24},
      {8, "q8_0", 32, 34},      {9, "q8_1", 32, 36},      {10, "q2_k", 256, 84},
@@ -29,13 +29,13 @@ int64_t GgmlType::bytes_of(int64_t values) const {
 }
 
 const GgmlType* find_ggml_type(uint32_t id) {
-  const auto* found = std::ranges::find(types, id, &GgmlType::id);
-  return found == types.end() ? nullptr : found;
+  const auto* found = std::ranges::find(ggml_types, id, &GgmlType::id);
+  return found == ggml_types.end() ? nullptr : found;
 }
 
 const GgmlType* find_ggml_type(std::string_view name) {
-  const auto* found = std::ranges::find(types, name, &GgmlType::name);
-  return found == types.end() ? nullptr : found;
+  const auto* found = std::ranges::find(ggml_types, name, &GgmlType::name);
+  return found == ggml_types.end() ? nullptr : found;
 }
 
 }  // namespace plumbline

@@ -46,7 +46,7 @@ std::optional<NcclTiming> read_timing(std::span<const std::string> cells, double
       cells[3] == "N/A" ? std::nullopt : std::optional(to_number(cells[3]).value_or(not_measured))};
 }
 
-class TableReader {
+class NcclTableReader {
  public:
   void read(const LogLine& line) {
     if (has_heading_ && read_row(line)) {
@@ -248,7 +248,7 @@ class TableReader {
 
 std::vector<LogRun> read_nccl_text(const std::vector<LogLine>& lines, const std::string& file,
                                    Blanks& blanks) {
-  TableReader reader;
+  NcclTableReader reader;
   for (const LogLine& line : lines) {
     reader.read(line);
   }

@@ -9,7 +9,7 @@
 namespace plumbline {
 namespace {
 
-class Words {
+class ArgumentWords {
  public:
   void flag(const char* name, bool present = true) {
     if (present) {
@@ -42,7 +42,7 @@ bool is_whole(double number) { return number == std::floor(number); }
 /// Megatron has one switch for the biases of all linear layers, routers too.
 bool has_linear_bias(const Architecture& model) { return model.mlp_bias || model.experts.bias; }
 
-void add_degrees(Words& words, const Job& job, const UniformLayout& layout) {
+void add_degrees(ArgumentWords& words, const Job& job, const UniformLayout& layout) {
   words.option("--tensor-model-parallel-size", layout.tp);
   words.flag("--sequence-parallel", layout.sequence_parallel && layout.tp > 1);
   words.option("--pipeline-model-parallel-size", layout.pp);
@@ -53,7 +53,7 @@ void add_degrees(Words& words, const Job& job, const UniformLayout& layout) {
   words.option("--expert-tensor-parallel-size", layout.expert_tp(), has_experts(job.model));
 }
 
-void add_pipeline(Words& words, const UniformLayout& layout) {
+void add_pipeline(ArgumentWords& words, const UniformLayout& layout) {
   const LayerSplit& split = layout.split;
   if (split.pattern) {
     words.option("--pipeline-model-parallel-layout", to_string(*split.pattern));
@@ -69,7 +69,7 @@ void add_pipeline(Words& words, const UniformLayout& layout) {
   words.flag("--account-for-loss-in-pipeline-split", split.counts_loss);
 }
 
-void add_recompute(Words& words, const Recompute& recompute) {
+void add_recompute(ArgumentWords& words, const Recompute& recompute) {
   words.option("--recompute-granularity", to_string(recompute.granularity), recompute != Recompute::none);
   if (recompute.granularity == RecomputeGranularity::full) {
     words.option("--recompute-method", to_string(recompute.method));
@@ -79,7 +79,7 @@ void add_recompute(Words& words, const Recompute& recompute) {
   }
 }
 
-void add_communication(Words& words, const UniformLayout& layout) {
+void add_communication(ArgumentWords& words, const UniformLayout& layout) {
   words.flag("--use-distributed-optimizer", layout.sharding != Sharding::none);
   if (layout.sharding > Sharding::optimizer) {
     words.flag("--use-megatron-fsdp");
@@ -94,7 +94,7 @@ void add_communication(Words& words, const UniformLayout& layout) {
   words.flag("--no-overlap-p2p-communication", !layout.overlaps.pipeline);
 }
 
-void add_numerics(Words& words, const Job& job) {
+void add_numerics(ArgumentWords& words, const Job& job) {
   const bool is_bf16 = job.tensor_type() == DataType::bf16;
   words.flag("--bf16", is_bf16);
   words.flag("--fp16", job.precision == DataType::fp16);
@@ -115,7 +115,7 @@ void add_numerics(Words& words, const Job& job) {
   words.option("--cross-entropy-fusion-impl", "te", job.loss == LossKernel::transformer_engine);
 }
 
-void add_attention(Words& words, const Architecture& model) {
+void add_attention(ArgumentWords& words, const Architecture& model) {
   words.option("--num-attention-heads", model.heads);
   words.flag("--group-query-attention", model.kv_heads != model.heads);
   words.option("--num-query-groups", model.kv_heads, model.kv_heads != model.heads);
@@ -138,7 +138,7 @@ void add_attention(Words& words, const Architecture& model) {
   }
 }
 
-void add_yarn(Words& words, const Architecture& model) {
+void add_yarn(ArgumentWords& words, const Architecture& model) {
   const Yarn& yarn = model.yarn;
   words.option("--rotary-scaling-factor", yarn.factor);
   words.option("--mscale", yarn.mscale);
@@ -151,7 +151,7 @@ void add_yarn(Words& words, const Architecture& model) {
   }
 }
 
-void add_rotary(Words& words, const Architecture& model) {
+void add_rotary(ArgumentWords& words, const Architecture& model) {
   const bool has_yarn = model.yarn.factor != 1;
   words.option("--position-embedding-type", has_yarn && !is_latent(model) ? "yarn" : "rope");
   words.option("--rotary-base", fmt::format("{:.0f}", model.rope_base));
@@ -177,7 +177,7 @@ void add_rotary(Words& words, const Architecture& model) {
                model.rope_interpolation != 1 && is_whole(model.rope_interpolation));
 }
 
-void add_experts(Words& words, const Architecture& model) {
+void add_experts(ArgumentWords& words, const Architecture& model) {
   const Experts& experts = model.experts;
   words.option("--num-experts", experts.count);
   words.option("--moe-router-topk", experts.top_k);
@@ -205,7 +205,7 @@ void add_experts(Words& words, const Architecture& model) {
 }
 
 /// Megatron's defaults are GPT-2's, so every departure from that style must be stated.
-void add_model(Words& words, const Architecture& model, int64_t tp) {
+void add_model(ArgumentWords& words, const Architecture& model, int64_t tp) {
   words.option("--num-layers", model.layers);
   words.option("--hidden-size", model.hidden);
   words.option("--ffn-hidden-size", model.mlp_width);
@@ -237,7 +237,7 @@ void add_model(Words& words, const Architecture& model, int64_t tp) {
 }  // namespace
 
 std::vector<std::string> megatron_arguments(const Job& job, const UniformLayout& layout) {
-  Words words;
+  ArgumentWords words;
   add_degrees(words, job, layout);
   add_pipeline(words, layout);
   words.option("--micro-batch-size", layout.micro_batch);

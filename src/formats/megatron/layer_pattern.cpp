@@ -29,7 +29,7 @@ class PatternReader {
   void require(bool holds) { is_sound_ = is_sound_ && holds; }
 
   int64_t count() {
-    const std::string_view digits = rest_.substr(0, rest_.find_first_not_of("0123456789"));
+    const std::string_view digits = rest_.substr(0, rest_.find_first_not_of(decimal_digits));
     rest_.remove_prefix(digits.size());
     const int64_t value = to_integer(digits).value_or(-1);
     require(value >= 0 && value <= layers_);

@@ -15,8 +15,6 @@
 namespace plumbline {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
-
 using LoggedValues = std::map<std::string, std::string>;
 
 /// Of a line such as "[rank0]:  num_layers ......... 32".

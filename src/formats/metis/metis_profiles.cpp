@@ -11,6 +11,7 @@
 #include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "formats/cell_numbers.hpp"
 
 namespace plumbline {
 namespace {
@@ -18,8 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t most_profile_layers = 1024;
-/// Far beyond any time or size, and small enough that no sum overflows.
-constexpr double largest_figure = 1e15;
 
 double checked_figure(std::optional<double> value, const JsonFields& fields, const std::string& key) {
   if (!value || *value < 0 || *value > largest_figure) {

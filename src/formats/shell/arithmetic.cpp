@@ -95,7 +95,7 @@ class Calculator {
       const Number value = operand();
       return value ? (negates ? difference(0, *value) : truth(*value == 0)) : value;
     }
-    const std::string_view digits = rest_.substr(0, rest_.find_first_not_of("0123456789"));
+    const std::string_view digits = rest_.substr(0, rest_.find_first_not_of(decimal_digits));
     rest_.remove_prefix(digits.size());
     // To the shell a leading zero means octal.
     return digits.size() > 1 && digits[0] == '0' ? Number() : to_integer(digits);

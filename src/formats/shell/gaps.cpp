@@ -1,5 +1,7 @@
 #include "formats/shell/gaps.hpp"
 
+#include "core/text.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -11,7 +13,6 @@ namespace {
 // A gap is: opening, [the variable that holds it, a colon,] [an @ if it is opaque,] its origin, closing.
 constexpr char opening = '\x01';
 constexpr char closing = '\x02';
-constexpr size_t npos = std::string_view::npos;
 
 std::vector<std::string_view> gaps_in(std::string_view text) {
   std::vector<std::string_view> gaps;

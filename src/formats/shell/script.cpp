@@ -18,7 +18,7 @@ namespace plumbline {
 namespace {
 
 namespace fs = std::filesystem;
-using Kind = ShellStatement::Kind;
+using StatementKind = ShellStatement::Kind;
 
 constexpr int64_t largest_script_bytes = 2 * mebibyte;
 
@@ -36,7 +36,7 @@ bool may_matter(const ShellStatement& statement) {
   const auto is_flag = [](const std::string& word) { return word.starts_with("--"); };
   return !statement.assignments.empty() ||
          std::any_of(statement.parts.begin(), statement.parts.end(), may_matter) ||
-         (statement.kind == Kind::command &&
+         (statement.kind == StatementKind::command &&
           std::any_of(statement.words.begin(), statement.words.end(), is_flag));
 }
 
@@ -108,23 +108,23 @@ class Tracer {
   Outcome run_by_kind(const ShellStatement& statement) {
     Outcome outcome{true};
     switch (statement.kind) {
-      case Kind::command: return run_command(statement);
-      case Kind::both:
-      case Kind::either: return run_chain(statement);
-      case Kind::sequence:
+      case StatementKind::command: return run_command(statement);
+      case StatementKind::both:
+      case StatementKind::either: return run_chain(statement);
+      case StatementKind::sequence:
         for (const ShellStatement& part : statement.parts) {
           outcome = run(part);
         }
         break;
-      case Kind::negation:
+      case StatementKind::negation:
         outcome = run(statement.parts[0]);
         outcome.succeeds = outcome.succeeds ? std::optional(!*outcome.succeeds) : std::nullopt;
         break;
-      case Kind::branches: run_branches(statement); break;
-      case Kind::selection: run_selection(statement); break;
-      case Kind::for_each: run_for_each(statement); break;
-      case Kind::loop: run_loop(statement); break;
-      case Kind::function: functions_[statement.words[0]] = statement.parts.data(); break;
+      case StatementKind::branches: run_branches(statement); break;
+      case StatementKind::selection: run_selection(statement); break;
+      case StatementKind::for_each: run_for_each(statement); break;
+      case StatementKind::loop: run_loop(statement); break;
+      case StatementKind::function: functions_[statement.words[0]] = statement.parts.data(); break;
     }
     return outcome;
   }
@@ -132,7 +132,7 @@ class Tracer {
   Outcome run_chain(const ShellStatement& chain) {
     Outcome first = run(chain.parts[0]);
     const bool holds = !first.is_test || decide(first, chain.line, may_matter(chain.parts[1]));
-    if (holds != (chain.kind == Kind::both)) {
+    if (holds != (chain.kind == StatementKind::both)) {
       return first;
     }
     Outcome second = run(chain.parts[1]);

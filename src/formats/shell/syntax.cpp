@@ -10,7 +10,7 @@
 namespace plumbline {
 namespace {
 
-using Kind = ShellStatement::Kind;
+using StatementKind = ShellStatement::Kind;
 
 std::optional<ShellAssignment> as_assignment(const std::string& word) {
   const size_t length = shell_name_length(word);
@@ -46,7 +46,7 @@ class Parser {
  private:
   const ShellToken& next() const { return tokens_[at_]; }
   bool at_word() const { return next().kind == ShellToken::Kind::word; }
-  ShellStatement start(Kind kind) const { return {.kind = kind, .line = next().line}; }
+  ShellStatement start(StatementKind kind) const { return {.kind = kind, .line = next().line}; }
 
   bool take(std::string_view text) {
     const bool is_next = next().is_word(text) || next().is_symbol(text);
@@ -95,7 +95,7 @@ class Parser {
   }
 
   ShellStatement sequence() {
-    ShellStatement all = start(Kind::sequence);
+    ShellStatement all = start(StatementKind::sequence);
     for (skip_separators(); !at_closer(); skip_separators()) {
       all.parts.push_back(chain());
     }
@@ -113,7 +113,7 @@ class Parser {
     ShellStatement left = statement();
     while (next().is_symbol("&&") || next().is_symbol("||")) {
       descend();
-      ShellStatement joined = start(next().is_symbol("&&") ? Kind::both : Kind::either);
+      ShellStatement joined = start(next().is_symbol("&&") ? StatementKind::both : StatementKind::either);
       ++at_;
       skip_separators();
       joined.parts.push_back(std::move(left));
@@ -125,7 +125,7 @@ class Parser {
   }
 
   static ShellStatement negated(ShellStatement inner) {
-    ShellStatement negation{.kind = Kind::negation, .line = inner.line};
+    ShellStatement negation{.kind = StatementKind::negation, .line = inner.line};
     negation.parts.push_back(std::move(inner));
     return negation;
   }
@@ -149,7 +149,7 @@ class Parser {
       return for_each(line);
     }
     if (const bool until = take("until"); until || take("while")) {
-      ShellStatement loop = start(Kind::loop);
+      ShellStatement loop = start(StatementKind::loop);
       ShellStatement condition = sequence_until("do", line);
       loop.parts.push_back(until ? negated(std::move(condition)) : std::move(condition));
       loop.parts.push_back(sequence_until("done", line));
@@ -163,7 +163,7 @@ class Parser {
   }
 
   ShellStatement branches(int64_t line) {
-    ShellStatement all = start(Kind::branches);
+    ShellStatement all = start(StatementKind::branches);
     for (bool more = true; more; more = take("elif")) {
       all.parts.push_back(sequence_until("then", line));
       all.parts.push_back(sequence());
@@ -176,7 +176,7 @@ class Parser {
   }
 
   ShellStatement selection(int64_t line) {
-    ShellStatement all = start(Kind::selection);
+    ShellStatement all = start(StatementKind::selection);
     all.words = {word(line)};
     skip_separators();
     expect("in", line);
@@ -195,7 +195,7 @@ class Parser {
   }
 
   ShellStatement for_each(int64_t line) {
-    ShellStatement loop = start(Kind::for_each);
+    ShellStatement loop = start(StatementKind::for_each);
     loop.words = {word(line)};
     if (take("in")) {
       while (at_word()) {
@@ -209,7 +209,7 @@ class Parser {
   }
 
   ShellStatement function(int64_t line) {
-    ShellStatement definition = start(Kind::function);
+    ShellStatement definition = start(StatementKind::function);
     definition.words = {word(line)};
     if (take("(")) {
       expect(")", line);
@@ -220,7 +220,7 @@ class Parser {
   }
 
   ShellStatement double_brackets(int64_t line) {
-    ShellStatement test = start(Kind::command);
+    ShellStatement test = start(StatementKind::command);
     for (; !next().is_word("]]") && !next().is_symbol(""); ++at_) {
       if (!next().is_symbol(";")) {
         test.words.push_back(next().text);
@@ -241,7 +241,7 @@ class Parser {
   }
 
   ShellStatement command(int64_t line) {
-    ShellStatement simple = start(Kind::command);
+    ShellStatement simple = start(StatementKind::command);
     while (next().kind != ShellToken::Kind::symbol) {
       const ShellToken& token = tokens_[at_++];
       if (token.kind != ShellToken::Kind::word) {

@@ -13,9 +13,7 @@
 namespace plumbline {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr std::string_view blanks = " \t\n";
-constexpr std::string_view digits = "0123456789";
 
 std::string_view without_ends(std::string_view text, size_t front, size_t back) {
   return text.size() < front + back ? std::string_view() : text.substr(front, text.size() - front - back);
@@ -30,7 +28,7 @@ size_t parameter_length(std::string_view text) {
   if (text.find_first_of("@*#?$!") == 0) {
     return 1;
   }
-  return std::max(shell_name_length(text), std::min(text.find_first_not_of(digits), text.size()));
+  return std::max(shell_name_length(text), std::min(text.find_first_not_of(decimal_digits), text.size()));
 }
 
 }  // namespace
@@ -202,7 +200,7 @@ size_t ShellVariables::add_dollar(std::string_view text, Quoting quoting, Fields
   } else if (piece.starts_with("${")) {
     add_parameter(without_ends(piece, 2, 1), quoting, fields);
   } else if (const size_t length = parameter_length(text.substr(1)); length > 0) {
-    const std::string_view name = text.substr(1, text.find_first_of(digits) == 1 ? 1 : length);
+    const std::string_view name = text.substr(1, text.find_first_of(decimal_digits) == 1 ? 1 : length);
     add_parameter(name, quoting, fields);
     return 1 + name.size();
   } else {

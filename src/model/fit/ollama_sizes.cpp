@@ -32,8 +32,8 @@ int64_t count_of_block(const std::vector<int64_t>& counts, size_t block) {
 }
 
 /// The terms of Ollama's formulas.
-struct Shape {
-  Shape(const ModelKeys& keys, const Serving& serving)
+struct FormulaTerms {
+  FormulaTerms(const ModelKeys& keys, const Serving& serving)
       : block_heads(head_counts(keys, "attention.head_count")),
         block_kv_heads(head_counts(keys, "attention.head_count_kv")),
         context(Count(serving.context) * serving.parallel),
@@ -67,7 +67,7 @@ struct Graphs {
 /// At 4.5 bits a weight.
 Count quantised(Count weights) { return weights * 9 / 16; }
 
-Graphs llama_graphs(const ModelKeys& keys, const Shape& s) {
+Graphs llama_graphs(const ModelKeys& keys, const FormulaTerms& s) {
   const Count e = s.embedding;
   const Count kv_width = s.head_length * s.kv_heads;
   const Count full = larger(s.batched(1 + 4 * e + s.scores()), s.logits());
@@ -91,7 +91,7 @@ Graphs llama_graphs(const ModelKeys& keys, const Shape& s) {
 }
 
 /// For the architectures whose graphs are the larger of a block's and the output's.
-std::optional<Graphs> block_graphs(const ModelKeys& keys, const Shape& s) {
+std::optional<Graphs> block_graphs(const ModelKeys& keys, const FormulaTerms& s) {
   const Count e = s.embedding;
   const Count queries = s.key_length * s.heads;
   const Count base = s.batched(1 + 2 * e + s.scores());
@@ -121,7 +121,7 @@ std::optional<Graphs> block_graphs(const ModelKeys& keys, const Shape& s) {
 }
 
 /// Zeros where Ollama has no formula.
-Graphs graphs_of(const ModelKeys& keys, const Shape& s) {
+Graphs graphs_of(const ModelKeys& keys, const FormulaTerms& s) {
   const Count e = s.embedding;
   if (keys.is("llama llama4")) {
     return llama_graphs(keys, s);
@@ -159,7 +159,7 @@ Count cached_bytes(Count values, const std::string& type) {
   return type == "q4_0" ? values / 2 : type == "q8_0" ? values : 2 * values;
 }
 
-std::vector<Count> plain_caches(const ModelKeys& keys, const Shape& s, const std::string& type) {
+std::vector<Count> plain_caches(const ModelKeys& keys, const FormulaTerms& s, const std::string& type) {
   const Count inner = number(keys, "ssm.inner_size");
   const Count state = number(keys, "ssm.state_size");
   const Count shift =
@@ -174,7 +174,7 @@ std::vector<Count> plain_caches(const ModelKeys& keys, const Shape& s, const std
   return caches;
 }
 
-void apply_windows(const ModelKeys& keys, const Shape& s, int64_t parallel, OllamaSizes& sizes) {
+void apply_windows(const ModelKeys& keys, const FormulaTerms& s, int64_t parallel, OllamaSizes& sizes) {
   constexpr int64_t gpt_oss_window = 4096;
   constexpr int64_t mllama_image_tokens = 4 * 1601;
   const Count token_values = (s.key_length + s.value_length) * s.kv_heads;
@@ -249,7 +249,7 @@ void add_weights(const ModelKeys& keys, OllamaSizes& sizes) {
 }  // namespace
 
 OllamaSizes ollama_sizes(const ModelKeys& keys, const Serving& serving) {
-  const Shape shape(keys, serving);
+  const FormulaTerms shape(keys, serving);
   OllamaSizes sizes;
   sizes.has_flash_attention =
       serving.flash_attention.value_or(keys.is("gemma3 gptoss gpt-oss qwen3 qwen3moe qwen3vl qwen3vlmoe")) &&

@@ -15,7 +15,7 @@ namespace plumbline {
 namespace {
 
 /// The pipelines with one size of micro-batch.
-struct Family {
+struct PoolFamily {
   int64_t micro_batches = 1;
   std::vector<Pool> pools;
   std::vector<Recompute> recomputes;
@@ -48,7 +48,7 @@ MixedStage with_layers(const MixedProblem& problem, MixedStage stage, int64_t pl
 
 class PoolSpace : public StageSpace {
  public:
-  PoolSpace(const MixedProblem& problem, const Family& family)
+  PoolSpace(const MixedProblem& problem, const PoolFamily& family)
       : problem_(problem), family_(family), rests_(*this) {
     layers = static_cast<int32_t>(problem.layers);
     deepest = static_cast<int32_t>(std::min(family.micro_batches - 1, problem.layers));
@@ -228,7 +228,7 @@ class PoolSpace : public StageSpace {
   }
 
   const MixedProblem& problem_;
-  const Family& family_;
+  const PoolFamily& family_;
   std::set<TypeSet> type_sets_;
   std::vector<Option> options_;
   /// Adding one moves none.
@@ -238,7 +238,7 @@ class PoolSpace : public StageSpace {
 };
 
 /// One micro-batch passes every layer, and each other takes at least what all GPUs need for its work.
-void add_floor(const MixedProblem& problem, Family& family) {
+void add_floor(const MixedProblem& problem, PoolFamily& family) {
   std::vector<double> samples_per_second(problem.types.size());
   for (const PoolStage* option : family.options()) {
     double slowest_seconds = 0;
@@ -266,8 +266,8 @@ void add_floor(const MixedProblem& problem, Family& family) {
       std::max(layers * family.least_layer_seconds, slowest_seconds) + (micro_batches - 1) * slowest_seconds;
 }
 
-std::vector<Family> families_of(const MixedProblem& problem, const MixedQuestion& question) {
-  std::vector<Family> families;
+std::vector<PoolFamily> families_of(const MixedProblem& problem, const MixedQuestion& question) {
+  std::vector<PoolFamily> families;
   for (const int64_t samples : divisors(problem.global_batch)) {
     const int64_t micro_batches = problem.global_batch / samples;
     if (!question.is_even) {
@@ -286,8 +286,8 @@ std::vector<Family> families_of(const MixedProblem& problem, const MixedQuestion
       }
     }
   }
-  std::erase_if(families, [](const Family& family) { return family.pools.empty(); });
-  for (Family& family : families) {
+  std::erase_if(families, [](const PoolFamily& family) { return family.pools.empty(); });
+  for (PoolFamily& family : families) {
     add_floor(problem, family);
   }
   return families;
@@ -297,10 +297,10 @@ std::vector<Family> families_of(const MixedProblem& problem, const MixedQuestion
 
 MixedAnswer search_mixed(const MixedProblem& problem, const MixedQuestion& question) {
   const Stopwatch watch;
-  const std::vector<Family> families = families_of(problem, question);
+  const std::vector<PoolFamily> families = families_of(problem, question);
   std::vector<StageBranch> branches;
   branches.reserve(families.size());
-  for (const Family& family : families) {
+  for (const PoolFamily& family : families) {
     branches.push_back({family.floor_seconds, [&] { return std::make_shared<PoolSpace>(problem, family); }});
   }
   const StageSearchResult result =
@@ -309,7 +309,7 @@ MixedAnswer search_mixed(const MixedProblem& problem, const MixedQuestion& quest
   if (result.paths.empty()) {
     return answer;
   }
-  const Family& family = families[result.paths.front().branch];
+  const PoolFamily& family = families[result.paths.front().branch];
   const std::vector<const PoolStage*> options = family.options();
   const size_t levels = family.recomputes.size();
   int64_t placed = 0;

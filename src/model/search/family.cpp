@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "model/memory/memory.hpp"
 
 namespace plumbline {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 BlockFloor dearest_block() { return {infinity, infinity, infinity, infinity, {}, infinity, infinity}; }
 

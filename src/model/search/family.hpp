@@ -1,10 +1,13 @@
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "model/search/floors.hpp"
 
 namespace plumbline {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The layouts that differ only in how their layers are cut into chunks, and perhaps in how many of each
 /// chunk's layers are recomputed. It bounds them without describing a step.

@@ -1,7 +1,6 @@
 #include "model/search/search.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/clock.hpp"
 #include "model/search/family.hpp"
@@ -10,9 +9,8 @@
 namespace plumbline {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 /// Bounds multiply where the replay adds. Of two plans this near, the first that is found is kept.
-constexpr double rounding = 1e-9;
+constexpr double rounding_share = 1e-9;
 constexpr double boundless_bytes = 1e15;
 
 /// The fastest layouts so far, one for each shape and PP.
@@ -31,7 +29,8 @@ class Leaders {
   /// What a layout with these degrees must beat to enter.
   double seconds_to_beat(const UniformLayout& layout) const {
     const auto rival = best_seconds_.find({shape_of(layout), layout.pp});
-    return std::min(rival == best_seconds_.end() ? infinity : rival->second, last_seconds()) * (1 - rounding);
+    return std::min(rival == best_seconds_.end() ? infinity : rival->second, last_seconds()) *
+           (1 - rounding_share);
   }
 
   void offer(const UniformLayout& layout, double seconds) {
@@ -44,7 +43,7 @@ class Leaders {
     });
     leaders_.insert(
         std::find_if(leaders_.begin(), leaders_.end(),
-                     [&](const Leader& other) { return seconds < other.seconds * (1 - rounding); }),
+                     [&](const Leader& other) { return seconds < other.seconds * (1 - rounding_share); }),
         {layout, seconds});
     leaders_.resize(std::min(std::ssize(leaders_), count_));
   }
