@@ -10,7 +10,6 @@ include(cmake/conda.cmake)
 include(cmake/cuda.cmake)
 include(cmake/install.cmake)
 include(cmake/layers.cmake)
-include(cmake/precompiled.cmake)
 
 find_package(fmt REQUIRED)
 if(fmt_VERSION VERSION_GREATER_EQUAL 12)
@@ -19,7 +18,6 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 12)
 endif()
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(Threads REQUIRED)
-plumbline_precompile(common_headers)
 
 # From the bottom up: a folder may depend only on those before it.
 set(PLUMBLINE_LAYERS core workload profile formats model acceptance planner web)

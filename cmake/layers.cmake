@@ -9,7 +9,6 @@ function(plumbline_layer name)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${name} SYMBOLIC)
 
   add_library(plumbline_${name} STATIC ${arg_SOURCES})
-  plumbline_use_precompiled(plumbline_${name} common_headers)
   target_include_directories(plumbline_${name} PUBLIC ${include_root})
   foreach(used IN LISTS arg_USES)
     if(NOT TARGET plumbline_${used})

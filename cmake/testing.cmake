@@ -1,13 +1,8 @@
 add_custom_target(unit_tests)
 
 # Optimising a test's own code takes longer than it saves. What it tests is still optimised.
-set(PLUMBLINE_TEST_OPTIONS $<$<CONFIG:Release>:-Og>)
-plumbline_precompile(test_headers HEADERS <random> <gmock/gmock.h> LINKS GTest::gmock
-                     OPTIONS ${PLUMBLINE_TEST_OPTIONS})
-
 function(plumbline_compile_as_test target)
-  target_compile_options(${target} PRIVATE ${PLUMBLINE_TEST_OPTIONS})
-  plumbline_use_precompiled(${target} test_headers)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
 endfunction()
 
 # plumbline_unit_test(NAME SOURCES file... LINKS target...): one process, also run under the sanitizers.

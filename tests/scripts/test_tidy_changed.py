@@ -7,9 +7,9 @@ from pathlib import Path
 
 def test_only_a_pass_on_unchanged_inputs_is_remembered(machine, tmp_path):
     root = machine.root
-    (root / "build").mkdir(exist_ok=True)
+    (root / "build-develop").mkdir(exist_ok=True)
     entry = {"directory": str(root), "command": "c++ -o a.o -c a.cpp", "file": str(root / "a.cpp")}
-    (root / "build/compile_commands.json").write_text(json.dumps([entry]))
+    (root / "build-develop/compile_commands.json").write_text(json.dumps([entry]))
     for name, text in {".clang-tidy": "", "a.cpp": '#include "a.hpp"\n', "a.hpp": "// good\n"}.items():
         (root / name).write_text(text)
     machine.stand_in("clang-tidy-19", "[ $1 = --version ] || grep -q good a.hpp")

@@ -10,6 +10,9 @@ target_link_libraries(plumbline_backend_cpu
   PUBLIC plumbline_backend
   PRIVATE OneDNN::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 
+# Highway has each file include itself once for every instruction set.
+set_target_properties(plumbline_backend_cpu PROPERTIES UNITY_BUILD OFF)
+
 # Only the multiply-adds that the source asks for are fused, so that random fills agree on every CPU and a
 # row's largest score cancels exactly.
 target_compile_options(plumbline_backend_cpu PRIVATE -ffp-contract=off)

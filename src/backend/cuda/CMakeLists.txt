@@ -17,6 +17,8 @@ add_library(plumbline_cuda_host OBJECT
   streams.cpp
   ../nccl/nccl_communicator.cpp)
 set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS PLUMBLINE_BUILD_ID="${PLUMBLINE_BUILD_ID}")
+# cudnn_engines_test links just these two.
+set_source_files_properties(attention_graph.cpp cudnn_graph.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(plumbline_cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # Only the headers of the layers below: their code is the program's, so that there is one copy of it.

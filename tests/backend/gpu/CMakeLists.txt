@@ -9,6 +9,8 @@ add_library(simulated_gpu MODULE
 target_include_directories(simulated_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(simulated_gpu PRIVATE plumbline_cuda_host CUDA::cublasLt)
 target_link_options(simulated_gpu PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/backend/cuda/exports.map)
+# NVIDIA's handle types hold private ones, which GCC accepts only in a file that is compiled by itself.
+set_target_properties(simulated_gpu PROPERTIES UNITY_BUILD OFF)
 # Its hundred kernels take long to optimise, and they read memory under several types, as GPU code does.
 set_source_files_properties(simulated/kernels.cpp PROPERTIES COMPILE_OPTIONS "-Og;-fno-strict-aliasing")
 
