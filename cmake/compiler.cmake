@@ -28,6 +28,10 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these inside std::string and std::variant for correct code.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    # It takes any lookup by a temporary key for a reference to that key.
+    add_compile_options(-Wno-dangling-reference)
+  endif()
 endif()
 if(PLUMBLINE_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
