@@ -1,6 +1,9 @@
 # `cpack` in the build folder makes a tarball and, from a Debian system's own libraries, .deb packages.
+# Unless it is listed, CPack takes a lone component for none, and drops its dependencies.
+set(CPACK_COMPONENTS_ALL programs)
 if(TARGET plumbline_cuda)
   install(TARGETS plumbline_cuda DESTINATION lib COMPONENT cuda)
+  list(APPEND CPACK_COMPONENTS_ALL cuda)
 endif()
 
 set(CPACK_PACKAGE_NAME plumbline)
