@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -30,11 +31,19 @@ class Programs:
         launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
         return [*launcher, str(BIN / program), *map(str, words)]
 
-    def start(self, program, *words, ranks=None, **options):
+    def unlike_command(self, program, words, second_words):
+        """Two ranks with their own options. Debian 13's mpirun crashes on `A : B`, so a shell chooses."""
+        first, second = (shlex.join(self.command(program, *own)) for own in (words, second_words))
+        script = f'[ "${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}" = 0 ] && exec {first} || exec {second}'
+        return [MPIEXEC, "-n", "2", "sh", "-c", script]
+
+    def start(self, program, *words, ranks=None, second_rank=None, **options):
+        if second_rank is None:
+            command = self.command(program, *words, ranks=ranks)
+        else:
+            command = self.unlike_command(program, words, second_rank)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(
-            self.command(program, *words, ranks=ranks), cwd=self.folder, text=True, **pipes, **options
-        )
+        return subprocess.Popen(command, cwd=self.folder, text=True, **pipes, **options)
 
     def run(self, program, *words, ranks=None, status=0, **options):
         """Waits for the program, and checks its exit status."""

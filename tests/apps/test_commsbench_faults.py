@@ -67,8 +67,7 @@ def test_separate_one_rank_jobs_are_refused_with_the_fix(programs):
 
 
 def test_ranks_with_different_options_are_refused(programs):
-    second = programs.command("commsbench", "-e", 16, ranks=1)[1:]
-    assert "different work" in programs.refusal("commsbench", "-e", 8, ":", *second, ranks=1)
+    assert "different work" in programs.refusal("commsbench", "-e", 8, second_rank=["-e", 16])
 
 
 def process_of_rank(launcher, rank):

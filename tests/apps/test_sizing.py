@@ -241,11 +241,9 @@ def test_a_sequence_beyond_the_model_is_skipped_like_any_invalid_combination(pro
 
 def test_unlike_ranks_run_the_same_cases_and_get_a_row_each(programs):
     words = ["-m", 8, "-n", 8, "-k", 8, "--num_iterations", 3, "--threads"]
-    second_rank = [":", "-n", 1, *programs.command("gemmbench", *words, 2)]
-    programs.run("gemmbench", *words, 1, *second_rank, ranks=1)
+    programs.run("gemmbench", *words, 1, second_rank=[*words, 2])
     assert [row["threads"] for row in programs.json("planner", "show", "run.h5")["results"]] == [1, 2]
-    other_size = [":", "-n", 1, *programs.command("gemmbench", *words, 1, "-m", 9)]
-    assert "rank" in programs.refusal("gemmbench", *words, 1, *other_size, ranks=1)
+    assert "rank" in programs.refusal("gemmbench", *words, 1, second_rank=[*words, 1, "-m", 9])
 
 
 def test_a_resumed_sweep_writes_whole_files_and_fills_a_new_profile(programs):

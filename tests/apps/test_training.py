@@ -4,11 +4,10 @@ import json
 import math
 import os
 import shutil
-import subprocess
 
 import h5py
 import pytest
-from conftest import BIN, MPIEXEC, TINY_GPT2, Programs
+from conftest import BIN, TINY_GPT2, Programs
 
 MIXTRAL = {
     "model_type": "mixtral",
@@ -180,10 +179,8 @@ def test_bad_plans_are_refused_and_nothing_is_stored(planned):
 
 
 def test_ranks_that_read_different_plans_do_not_hang(planned):
-    first, second = ([BIN / "transformerbench", "--plan", "plan.json", "--plan-number", n] for n in "12")
-    command = [MPIEXEC, "-n", "1", *first, ":", "-n", "1", *second]
-    result = subprocess.run(command, cwd=planned.folder, capture_output=True, text=True, timeout=60)
-    assert result.returncode == 2 and "different work" in result.stderr
+    first, second = (["--plan", "plan.json", "--plan-number", number] for number in (1, 2))
+    assert "different work" in planned.refusal("transformerbench", *first, second_rank=second)
 
 
 def test_the_layer_benchmark_keeps_its_own_options(programs):
