@@ -1,3 +1,9 @@
+# Many login nodes have an older one until a module is loaded.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(FATAL_ERROR "${CMAKE_CXX_COMPILER} is GCC ${CMAKE_CXX_COMPILER_VERSION}, and Plumbline needs 11 or later; "
+                      "load one, as in `module load gcc`, or name it in CXX, then remove ${PROJECT_BINARY_DIR}")
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
