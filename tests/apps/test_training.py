@@ -22,6 +22,7 @@ MIXTRAL = {
     "num_experts_per_tok": 2,
 }
 JOB = ["--model", "tiny.json", "--seq-length", 16, "--global-batch-size", 4]
+MESSAGE_PARTS = {"tp_communication", "pipeline_transfers", "gradient_reduction", "weight_gather"}
 SIMULATED_GPU = BIN.parent / "tests/backend/gpu/libsimulated_gpu.so"
 
 
@@ -66,6 +67,12 @@ def test_the_first_plan_runs_beside_the_planners_own_numbers_with_no_profile_at_
         assert list(values[names == "loss"]) == answer["losses"]
 
 
+def parts_in(breakdown):
+    """Those that took time, apart from waiting and the host's own work."""
+    names = {name.removesuffix("_seconds") for name, seconds in breakdown.items() if seconds > 0}
+    return names - {"host", "stragglers", "pipeline_idle"}
+
+
 def test_the_top_plans_train_one_model_and_are_shown_and_calibrated_on(planned):
     words = ["--plan", "plan.json", "--top", 9, "--output", "run.h5", "--output", "top.json", "--steps", 3]
     text = planned.run("transformerbench", *words, ranks=2).stdout
@@ -76,8 +83,11 @@ def test_the_top_plans_train_one_model_and_are_shown_and_calibrated_on(planned):
     assert f"Plan {answer['fastest_plan']} was the fastest" in text
     for plan in plans:
         assert plan["losses"] == pytest.approx(answer["losses"], rel=1e-5)
-        used = {name for name, seconds in plan["breakdown"].items() if seconds > 0}
-        assert {name for name, seconds in plan["predicted_breakdown"].items() if seconds > 0} <= used
+        used, predicted = parts_in(plan["breakdown"]), parts_in(plan["predicted_breakdown"])
+        # On a busy machine the ranks' clocks start apart, and a whole message may count as waiting.
+        assert used - MESSAGE_PARTS == predicted - MESSAGE_PARTS
+        assert used <= predicted
+    assert any(parts_in(plan["breakdown"]) & MESSAGE_PARTS for plan in plans)
     assert text[text.index("Plan 1") :] in planned.run("planner", "show", "run.h5").stdout
 
     priced = planned.json("planner", "predict", "--runs", "run.h5")["runs"]
