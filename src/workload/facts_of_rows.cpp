@@ -69,6 +69,9 @@ KernelFacts facts_of(const Dropout& dropout) {
   return Facts(dropout.residual ? "residual_add" : "dropout", Pass::forward, dropout.type, shape)
       .variant("bias", dropout.bias)
       .variant("dropout", dropout.residual && dropout.rate > 0)
+      // At a rate of 0 this is a copy, which must not share a key, and so a time, with one that writes a
+      // mask.
+      .variant("no_mask", !dropout.residual && dropout.rate == 0)
       .reads("x", elements)
       .reads("bias", dropout.columns, dropout.bias)
       .reads("residual", elements, dropout.residual)
