@@ -27,6 +27,8 @@ struct CatalogueDevice {
   double half_flops_per_second = 0;
   double fp8_flops_per_second = 0;
   bool has_bf16 = true;
+  /// NVIDIA's, which decides the fp8 recipes that run; 0 if it is not stated.
+  double compute_capability = 0;
   /// The best 16-bit product that has been measured on it, as a share of the peak. The defaults of the
   /// shares are about those of the A100 and the H100.
   double best_gemm_share = 0.8;

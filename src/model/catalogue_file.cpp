@@ -26,11 +26,12 @@ struct RateKey {
   bool required;
 };
 
-constexpr std::array<RateKey, 8> rate_keys{{
+constexpr std::array<RateKey, 9> rate_keys{{
     {"fp32_tflops", &CatalogueDevice::fp32_flops_per_second, 1e12, 0.01, 1e5, true},
     {"tf32_tflops", &CatalogueDevice::tf32_flops_per_second, 1e12, 0, 1e5, false},
     {"half_tflops", &CatalogueDevice::half_flops_per_second, 1e12, 0.01, 1e5, true},
     {"fp8_tflops", &CatalogueDevice::fp8_flops_per_second, 1e12, 0, 1e5, false},
+    {"compute_capability", &CatalogueDevice::compute_capability, 1, 0, 100, false},
     {"memory_gb_per_second", &CatalogueDevice::memory_bytes_per_second, 1e9, 30, 1e6, true},
     {"link_gb_per_second", &CatalogueDevice::link_bytes_per_second, 1e9, 0.1, 1e5, true},
     {"switch_reduction_gain", &CatalogueDevice::switch_reduction_gain, 1, 1, 2, false},

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/catalogue.hpp"
+#include "model/memory/margin.hpp"
 #include "profile/records.hpp"
 
 namespace plumbline {
@@ -23,6 +24,10 @@ struct Cluster {
   int64_t devices_per_node = 1;
   int64_t memory_bytes = 0;
   std::optional<CatalogueDevice> catalogue;
+  /// What a device holds beside state and activations, if the user knows it.
+  std::optional<int64_t> overhead_bytes;
+  /// What a layout must leave free to be said to fit.
+  Margin margin;
 };
 
 /// One node of a catalogue device.

@@ -1,5 +1,6 @@
 plumbline_layer(planner
   SOURCES
+    assumptions.cpp
     calibrate.cpp
     command_inputs.cpp
     command_options.cpp
@@ -13,6 +14,7 @@ plumbline_layer(planner
     import_command.cpp
     import_layers.cpp
     import_report.cpp
+    launch.cpp
     megatron_options.cpp
     memory.cpp
     memory_command.cpp
@@ -37,6 +39,7 @@ plumbline_layer(planner
     predict_runs_report.cpp
     problem.cpp
     recorded_runs.cpp
+    room_options.cpp
     runs.cpp
     saved_plans.cpp
     show.cpp

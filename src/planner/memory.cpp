@@ -5,6 +5,8 @@
 
 #include "core/counts.hpp"
 #include "core/text.hpp"
+#include "planner/assumptions.hpp"
+#include "planner/launch.hpp"
 #include "planner/problem.hpp"
 
 namespace plumbline {
@@ -21,12 +23,10 @@ Problem with_device(const MemoryRequest& request, std::vector<std::string>& note
                .fused_attention = wanted.fused_attention},
        .gpu = request.gpu,
        .runs = request.runs});
-  const auto& device = problem.cluster.catalogue;
-  if (wanted.precision == DataType::fp8 && device && !device->has_fp8()) {
-    throw InputError("{} has no fp8 arithmetic; use --dtype bf16", problem.cluster.device);
-  }
   notes = problem.notes;
   problem.job.precision = wanted.precision.value_or(problem.job.precision);
+  apply_settings(wanted, problem.job);
+  check_arithmetic(problem.job, problem.cluster);
   return problem;
 }
 
@@ -43,6 +43,7 @@ Job without_device(const JobRequest& wanted, std::vector<std::string>& notes) {
         "Attention is unfused, since Megatron-LM has no fused form in fp32; choose with "
         "--attention-backend.");
   }
+  apply_settings(wanted, job);
   return job;
 }
 
@@ -86,22 +87,30 @@ void note_doubts(MemoryResult& result) {
     note_if(job.routing_imbalance == 1 && result.layout.ep > 1,
             "Routing is taken as even, which it is not early in training; see --routing-imbalance.");
   }
-  note_if(
-      job.loss == LossKernel::transformer_engine,
-      "Megatron-LM has refused --cross-entropy-fusion-impl te since June 2026; its other losses need more.");
   note_if(job.precision == DataType::fp8 || result.layout.sharding >= Sharding::gradients ||
               job.optimizer.precision_aware,
           "fp8, ZeRO-2, ZeRO-3 and the precision-aware optimizer have not been held against measured runs.");
-  note_if(!job.model.unmodelled.empty(), fmt::format("Left out: {}.", join(job.model.unmodelled, "; ")));
 }
 
-void judge_fit(const JobRequest& wanted, MemoryResult& result, BlockCache& cache) {
-  const FitCheck check(cache, result.reserve, *result.device_memory_bytes);
-  result.fits = result.ranks[result.fullest_rank()].need.needed_bytes() <= check.capacity_bytes();
+void judge_fit(const MemoryRequest& request, MemoryResult& result, BlockCache& cache) {
+  const int64_t capacity_bytes = *result.device_memory_bytes;
+  const FitCheck check(cache, result.reserve, capacity_bytes, request.margin);
+  const FitCheck advised(cache, result.reserve, capacity_bytes, request.advised_margin);
+  result.kept_free_bytes = request.margin.free_bytes(capacity_bytes);
+  result.fits = check.fits(result.job, result.layout);
   if (!*result.fits) {
-    result.remedies = find_remedies(result.job, result.layout, check,
-                                    {.batch_follows_devices = !wanted.global_batch,
-                                     .counts_chunk_layers = wanted.layouts.layers_per_chunk.has_value()});
+    const Wording wording{.batch_follows_devices = !request.job.global_batch,
+                          .counts_chunk_layers = request.job.layouts.layers_per_chunk.has_value()};
+    result.remedies = find_remedies(result.job, result.layout, advised, wording);
+    if (result.remedies.empty() || !result.remedies.front().fits) {
+      result.remedies = find_remedies(result.job, result.layout, check, wording);
+      if (!result.remedies.empty() && result.remedies.front().fits) {
+        result.notes.emplace_back(
+            "No single change leaves the margin that the search would, so those below fit narrowly.");
+      }
+    }
+  } else if (const auto note = tight_fit_note(advised, result.job, result.layout)) {
+    result.notes.push_back(*note);
   }
   if (result.layout.ep > 1) {
     result.survived_imbalance = survived_imbalance(result.job, result.layout, check);
@@ -135,7 +144,11 @@ MemoryResult estimate_memory(const MemoryRequest& request) {
   } else {
     job = without_device(request.job, result.notes);
   }
-  apply_settings(request.job, job);
+  result.parameters = parameter_count(job.model, job.mtp_layers);
+  translate(job,
+            request.framework ? find_framework(*request.framework).value_or(general_framework())
+                              : default_framework(job.runtime),
+            std::nullopt, result.notes);
   result.layout = fixed_layout(job.model, request.job.layouts);
   fill_blanks(request.job, request.job.devices_per_node.value_or(node_devices), result);
   if (const auto violation = find_violation(job, result.layout)) {
@@ -145,7 +158,6 @@ MemoryResult estimate_memory(const MemoryRequest& request) {
   BlockCache cache(job.model);
   const Step step = outline_step(job, to_stages(job, result.layout), cache);
   result.micro_batches = step.micro_batches;
-  result.parameters = parameter_count(job.model, job.mtp_layers);
   for (const RankNeed& need : rank_needs(job, step, result.reserve)) {
     const int64_t stage = std::ssize(result.ranks);
     result.ranks.push_back(
@@ -153,7 +165,7 @@ MemoryResult estimate_memory(const MemoryRequest& request) {
   }
   note_doubts(result);
   if (result.device_memory_bytes) {
-    judge_fit(request.job, result, cache);
+    judge_fit(request, result, cache);
   }
   return result;
 }

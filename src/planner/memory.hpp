@@ -26,6 +26,10 @@ struct MemoryRequest {
   std::optional<int64_t> overhead_bytes;
   /// Whether the report lists modules.
   bool detail = false;
+  /// What the run must have to spare, and what a change to it should leave.
+  Margin margin;
+  Margin advised_margin;
+  std::optional<std::string> framework;
 };
 
 struct RankMemory {
@@ -52,6 +56,8 @@ struct MemoryResult {
   std::string device;
   std::optional<int64_t> device_memory_bytes;
   std::optional<bool> fits;
+  /// What it must leave free for that.
+  int64_t kept_free_bytes = 0;
   /// If it does not fit; see find_remedies.
   std::vector<Remedy> remedies;
   /// With expert parallelism, if even routing fits.

@@ -1,30 +1,13 @@
 #include "core/program.hpp"
-#include "core/units.hpp"
 #include "planner/command_options.hpp"
 #include "planner/gpus_command.hpp"
 #include "planner/megatron_options.hpp"
 #include "planner/memory.hpp"
 #include "planner/mixed_command.hpp"
+#include "planner/room_options.hpp"
 #include "planner/saved_plans.hpp"
 
 namespace plumbline {
-namespace {
-
-/// A bare 80 is far more likely to mean gigabytes than bytes, so it is refused.
-std::optional<int64_t> read_size(const Arguments& arguments, const char* name, bool may_be_zero) {
-  const auto text = arguments.text(name);
-  if (!text) {
-    return std::nullopt;
-  }
-  const std::optional<int64_t> bytes = to_size_bytes(*text);
-  if (!bytes || (*bytes == 0 ? !may_be_zero : *bytes < mebibyte)) {
-    throw InputError("--{} takes a size of at least 1M with its unit, such as {}, not '{}'", name,
-                     may_be_zero ? "6G, or 0" : "80G", *text);
-  }
-  return bytes;
-}
-
-}  // namespace
 
 Command memory_command() {
   std::vector<Option> options = planner_job_options();
@@ -33,18 +16,14 @@ Command memory_command() {
       {{"gpu", OptionKind::value, "NAME",
         "Say whether the run fits a GPU of the catalogue, such as H100-80GB"},
        catalogue_option(),
-       {"gpu-memory", OptionKind::value, "SIZE", "Or one with this much, such as 80G"},
        {"profiles", OptionKind::list, "FILE.h5",
         "Or the device that a profile measured, by default with its model"},
        run_option(),
-       {"framework", OptionKind::value, "NAME", "As in the search; memory does not depend on it"},
-       {"node-gbps", OptionKind::value, "N", "Likewise"},
-       {"overhead", OptionKind::value, "SIZE",
-        "What a GPU holds beside state and activations (default: the kernels' buffers, plus 4G for the CUDA "
-        "context, NCCL and the libraries)"},
+       {"framework", OptionKind::value, "NAME", "As in the search. Memory is Megatron-LM's under each"},
+       {"node-gbps", OptionKind::value, "N", "As in the search; memory does not depend on it"},
        {.name = "detail", .help = "Break each rank down by module"}});
-  for (Option& option : cluster_options()) {
-    options.push_back(std::move(option));
+  for (const std::vector<Option>& more : {room_options(), cluster_options()}) {
+    options.insert(options.end(), more.begin(), more.end());
   }
   options.push_back(save_plan_option());
   return {
@@ -59,12 +38,16 @@ Command memory_command() {
 }
 
 MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inputs) {
+  const Room room = read_room(arguments);
   MemoryRequest request{.job = inputs.job(arguments),
                         .gpu = arguments.text("gpu"),
-                        .device_memory_bytes = read_size(arguments, "gpu-memory", false),
+                        .device_memory_bytes = room.device_memory_bytes,
                         .runs = inputs.runs(arguments, false),
-                        .overhead_bytes = read_size(arguments, "overhead", true),
-                        .detail = arguments.has("detail")};
+                        .overhead_bytes = room.overhead_bytes,
+                        .detail = arguments.has("detail"),
+                        .margin = room.given_margin,
+                        .advised_margin = room.advised_margin,
+                        .framework = arguments.text("framework")};
   apply_cluster(arguments, inputs, request);
   for (const char* name : {"framework", "node-gbps"}) {
     if (arguments.has(name)) {

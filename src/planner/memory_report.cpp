@@ -69,7 +69,7 @@ Table rank_table(const MemoryResult& result) {
          memory.peak_bytes(),
          need.overhead_bytes,
          need.total_bytes(),
-         need.margin_bytes,
+         need.slack_bytes,
          result.device_memory_bytes ? Cell(*result.device_memory_bytes - need.needed_bytes()) : Cell()});
   }
   return table;
@@ -164,7 +164,7 @@ std::string change_text(const Remedy& remedy) {
 }
 
 bool has_remedy(const MemoryResult& result) {
-  return !result.remedies.empty() && result.remedies.front().needed_bytes <= result.device_memory_bytes;
+  return !result.remedies.empty() && result.remedies.front().fits;
 }
 
 std::string remedy_text(const MemoryResult& result) {
@@ -190,14 +190,19 @@ std::string verdict_text(const MemoryResult& result) {
           : fmt::format("the kernels' buffers, plus {} for {}; set yours with --overhead.",
                         format_bytes(context_bytes(result.reserve.is_gpu)),
                         result.reserve.is_gpu ? "the CUDA context, NCCL and the libraries" : "the process"));
-  const std::string needs = fmt::format("rank {} needs {} with a margin of {} (5% of its tensors)", fullest,
-                                        format_bytes(need.needed_bytes()), format_bytes(need.margin_bytes));
+  const std::string needs =
+      fmt::format("rank {} needs {} with {} for the allocator's slack (5% of its tensors)", fullest,
+                  format_bytes(need.needed_bytes()), format_bytes(need.slack_bytes));
   if (!result.fits) {
     return text + labelled("Fullest", needs + ". --gpu or --gpu-memory says whether that fits.");
   }
-  text += labelled("Fits", fmt::format("{}: {}, and {} has {}.", *result.fits ? "yes" : "no", needs,
-                                       result.device.empty() ? "a GPU" : result.device,
-                                       format_bytes(*result.device_memory_bytes)));
+  text += labelled(
+      "Fits",
+      fmt::format("{}: {}, and {} has {}{}.", *result.fits ? "yes" : "no", needs,
+                  result.device.empty() ? "a GPU" : result.device, format_bytes(*result.device_memory_bytes),
+                  result.kept_free_bytes > 0
+                      ? fmt::format(", of which --margin keeps {} free", format_bytes(result.kept_free_bytes))
+                      : ""));
   if (const auto imbalance = result.survived_imbalance) {
     const bool is_worst = *imbalance >= most_routing_imbalance(result.job.model.experts, result.layout.ep);
     text += labelled("Routing",
@@ -256,6 +261,7 @@ Json memory_json(const MemoryResult& result, const Table& table) {
           {"ranks", ranks_json(result, table)},
           {"needed_bytes", result.ranks[result.fullest_rank()].need.needed_bytes()},
           {"device_memory_bytes", or_null(result.device_memory_bytes)},
+          {"kept_free_bytes", result.kept_free_bytes},
           {"fits", or_null(result.fits)},
           {"survived_routing_imbalance", or_null(result.survived_imbalance)},
           {"remedies", remedies}};

@@ -8,9 +8,9 @@
 #include "core/counts.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "formats/megatron/arguments.hpp"
 #include "model/search/choices.hpp"
 #include "model/search/leanest.hpp"
+#include "planner/assumptions.hpp"
 #include "planner/calibrate.hpp"
 #include "workload/kernel_facts.hpp"
 
@@ -62,18 +62,10 @@ void note_caveats(const std::vector<Plan>& plans, std::vector<std::string>& note
   }
 }
 
-void note_catalogue(const Plan& best, const Cluster& cluster, bool is_network_given,
-                    std::vector<std::string>& notes) {
-  const auto is_assumed_network = [](const OperationShare& operation) {
-    return operation.price.source == Source::catalogue && operation.key.group.nodes > 1;
-  };
-  if (std::any_of(best.time.operations.begin(), best.time.operations.end(), is_assumed_network)) {
-    notes.push_back(
-        fmt::format("The network is taken as {:.0f} Gbit/s for each node; set yours with --node-gbps.",
-                    cluster.catalogue->node_network_bytes_per_second * 8 / 1e9));
-  } else if (is_network_given && cluster.devices > cluster.devices_per_node) {
-    notes.emplace_back(
-        "--node-gbps has no effect on this plan, whose traffic between nodes is priced from the profile.");
+void note_assumed_nodes(const PlanRequest& request, Problem& problem) {
+  if (!request.job.devices && request.runs.empty()) {
+    problem.notes.push_back(fmt::format("The job is taken to have {}; set yours with --gpus.",
+                                        counted(problem.cluster.devices, "GPU")));
   }
 }
 
@@ -81,19 +73,16 @@ PlanResult start_result(const PlanRequest& request) {
   PlanResult result{.problem = resolve_problem(request), .budget = request.budget};
   Problem& problem = result.problem;
   const Job& job = problem.job;
+  result.parameters = parameter_count(job.model);
+  result.translation = translate(problem.job, problem.framework, problem.cluster.catalogue, problem.notes);
   result.model_flops = model_flops(job);
+  note_assumed_nodes(request, problem);
   for (const Calibration& calibration : request.calibrations) {
     if (calibration.framework == problem.framework.name) {
       problem.notes.push_back(summary(calibration));
     }
   }
   const bool is_gpu = problem.cluster.is_gpu;
-  if (const auto settings = is_gpu ? untranslated_settings(job.model) : left_out_of_blocks(job.model);
-      !settings.empty()) {
-    problem.notes.push_back(
-        fmt::format("{}: {}.", is_gpu ? "The Megatron-LM arguments do not express" : "The plan leaves out",
-                    join(settings, "; ")));
-  }
   if (is_gpu && !problem.framework.name.starts_with("megatron") && problem.framework.name != "plumbline") {
     problem.notes.emplace_back(
         "Memory is Megatron-LM's. Other software may need far more: nanotron's published runs hold up to 1.9 "
@@ -101,7 +90,7 @@ PlanResult start_result(const PlanRequest& request) {
   }
   if (!job.model.experts.layers.empty() && job.routing_imbalance == 1) {
     problem.notes.emplace_back(
-        "Routing is taken as even, which it is not early in training; see --routing-imbalance.");
+        "Times are for even routing, which a run does not have at first; see --routing-imbalance.");
   }
   return result;
 }
@@ -120,8 +109,9 @@ void finish_result(PlanResult& result, StepModel& model, const PlanRequest& requ
     }
     note_shared_cpus(plans.front(), result.problem.notes);
     note_caveats(plans, result.problem.notes);
-    note_catalogue(plans.front(), result.problem.cluster, request.node_network_bytes_per_second.has_value(),
-                   result.problem.notes);
+    std::ranges::move(
+        assumed_links(plans, result.problem.cluster, request.node_network_bytes_per_second.has_value()),
+        std::back_inserter(result.problem.notes));
   }
 }
 
@@ -137,6 +127,7 @@ double PlanResult::tokens_per_second(const Plan& plan) const {
 PlanResult plan(const PlanRequest& request) {
   PlanResult result = start_result(request);
   Problem& problem = result.problem;
+  check_launchable(problem.job);
   Pricer pricer(problem.cluster, request.runs);
   StepModel model(problem.job, pricer, problem.framework);
   result.search = search_plans(model, problem.layouts, {request.plan_count, request.search_seconds});
@@ -150,7 +141,7 @@ PlanResult plan(const PlanRequest& request) {
     if (!result.leanest) {
       Choices(problem.job, problem.layouts, problem.framework).refuse();
     }
-    if (result.leanest->needed_bytes() <= problem.cluster.memory_bytes) {
+    if (result.leanest->required_bytes <= problem.cluster.memory_bytes) {
       throw InputError("no layout can be priced: {}", unpriced);
     }
     result.on_more_devices = fewest_devices(model, problem.layouts);
@@ -173,8 +164,13 @@ PlanResult predict(const PlanRequest& request) {
   StepModel model(problem.job, pricer, problem.framework);
   result.is_prediction = true;
   result.search.plans = {predict_layout(model, layout)};
-  if (result.search.plans.front().needed_bytes() > problem.cluster.memory_bytes) {
+  const Cluster& cluster = problem.cluster;
+  const FitCheck advised(model.blocks(), {cluster.is_gpu, cluster.overhead_bytes}, cluster.memory_bytes,
+                         request.advised_margin);
+  if (result.search.plans.front().required_bytes > cluster.memory_bytes) {
     result.leanest = result.search.plans.front();
+  } else if (const auto note = tight_fit_note(advised, problem.job, layout)) {
+    result.problem.notes.push_back(*note);
   }
   finish_result(result, model, request);
   return result;

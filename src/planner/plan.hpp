@@ -7,6 +7,7 @@
 #include "core/report.hpp"
 #include "formats/trace.hpp"
 #include "model/search/search.hpp"
+#include "planner/launch.hpp"
 #include "planner/problem.hpp"
 
 namespace plumbline {
@@ -20,6 +21,9 @@ struct UsedRun {
 
 struct PlanResult {
   Problem problem;
+  /// Of the model that was asked for, which may differ from the problem's.
+  int64_t parameters = 0;
+  Translation translation;
   /// A search has no plans if nothing fits. A prediction has one, which may not fit.
   SearchResult search;
   bool is_prediction = false;

@@ -14,6 +14,7 @@
 #include "planner/mixed_command.hpp"
 #include "planner/plan_report.hpp"
 #include "planner/predict_runs.hpp"
+#include "planner/room_options.hpp"
 #include "planner/saved_plans.hpp"
 
 namespace plumbline {
@@ -40,7 +41,8 @@ std::vector<Option> machine_options() {
 
 std::vector<Option> outcome_options() {
   using enum OptionKind;
-  return {{"tokens", value, "N", "Tokens to train on, such as 15T or 2e12; adds the days"},
+  return {{"tokens", value, "N",
+           "Tokens to train on, such as 15T or 2e12; adds the days, and sets the steps of --sbatch"},
           {"price-per-gpu-hour", value, "PRICE", "With --tokens, adds the cost"},
           save_plan_option(),
           {"trace", value, "FILE.json", "Write the first plan's timeline, for Perfetto"},
@@ -52,7 +54,7 @@ std::vector<Option> outcome_options() {
 Command command_with(Command command) {
   std::vector<Option> options = machine_options();
   for (const std::vector<Option>& more :
-       {cluster_options(), planner_job_options(), outcome_options(), command.options}) {
+       {room_options(), cluster_options(), planner_job_options(), outcome_options(), command.options}) {
     options.insert(options.end(), more.begin(), more.end());
   }
   command.options = with_answer_options(std::move(options));
@@ -125,7 +127,7 @@ Arguments with_devices(const Command& command, const Arguments& arguments, int64
   return {std::move(values), {}};
 }
 
-PlanRequest read_request(const Arguments& arguments, CommandInputs& inputs) {
+PlanRequest read_request(Question question, const Arguments& arguments, CommandInputs& inputs) {
   for (const char* name : {"trace", "sbatch"}) {
     if (const auto file = arguments.text(name)) {
       check_replaceable(*file);
@@ -136,17 +138,27 @@ PlanRequest read_request(const Arguments& arguments, CommandInputs& inputs) {
   JobRequest job = inputs.job(arguments);
   PlanRequest request = read_machine(arguments, inputs, !arguments.has("cluster"));
   request.job = std::move(job);
+  const Room room = read_room(arguments);
+  request.device_memory_bytes = room.device_memory_bytes;
+  request.overhead_bytes = room.overhead_bytes;
+  request.margin = question == Question::search ? room.advised_margin : room.given_margin;
+  request.advised_margin = room.advised_margin;
   if (!request.gpu && !arguments.has("profiles") && !arguments.has("cluster") && request.runs.empty()) {
     request.gpu = "H100-80GB";
     request.job.model = request.job.model ? request.job.model : example_model();
     inputs.note(fmt::format("there is no {}, --profiles or --gpu, so this is an example: {} on {}",
                             default_profile_name, printable(request.job.model->name), *request.gpu));
+    request.notes.push_back(
+        fmt::format("The GPU is taken to be {}; name yours with --gpu or --profiles.", *request.gpu));
   }
   return request;
 }
 
 /// Writes the files that the first plan is asked for, and returns its trial.
 std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arguments) {
+  if (arguments.has("sbatch")) {
+    check_scriptable(result.problem.job, result.translation);
+  }
   save_plans(arguments, result);
   if (!result.fits()) {
     for (const char* name : {"trace", "sbatch"}) {
@@ -165,8 +177,9 @@ std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arg
   }
   std::vector<std::pair<std::string, std::string>> files;
   if (const auto file = arguments.text("sbatch")) {
-    files.emplace_back(*file, sbatch_script(trial ? trial->job : job, trial ? trial->layout : layout,
-                                            cluster.devices_per_node));
+    files.emplace_back(*file,
+                       sbatch_script(trial ? trial->job : job, trial ? trial->layout : layout,
+                                     cluster.devices_per_node, trial ? std::nullopt : result.budget.tokens));
   }
   if (const auto file = arguments.text("trace")) {
     files.emplace_back(*file, to_trace_events(trace_of(result)));
@@ -190,7 +203,8 @@ ExitStatus deliver_answer(const PlanAnswer& answer, const Arguments& arguments,
 }
 
 void refuse_job_options(const Arguments& arguments, const char* occasion) {
-  for (const std::vector<Option>& options : {cluster_options(), planner_job_options(), outcome_options()}) {
+  for (const std::vector<Option>& options :
+       {room_options(), cluster_options(), planner_job_options(), outcome_options()}) {
     for (const Option& option : options) {
       if (arguments.has(option.name) && option.name != "gpus-per-node") {
         throw InputError("--{} has no effect {}; leave it out", option.name, occasion);
@@ -264,7 +278,8 @@ Command predict_command() {
 PlanAnswer answer_search(const Arguments& arguments, CommandInputs& inputs) {
   const std::vector<int64_t> sizes = arguments.integers("gpus", 1, most_devices);
   PlanRequest request = read_request(
-      sizes.empty() ? arguments : with_devices(search_command(), arguments, sizes.front()), inputs);
+      Question::search, sizes.empty() ? arguments : with_devices(search_command(), arguments, sizes.front()),
+      inputs);
   const int64_t plan_count = arguments.integer("top").value_or(request.plan_count);
   request.plan_count = plan_count;
   request.search_seconds = arguments.seconds("time-limit").value_or(request.search_seconds);
@@ -278,7 +293,7 @@ PlanAnswer answer_search(const Arguments& arguments, CommandInputs& inputs) {
 }
 
 PlanAnswer answer_prediction(const Arguments& arguments, CommandInputs& inputs) {
-  PlanRequest request = read_request(arguments, inputs);
+  PlanRequest request = read_request(Question::prediction, arguments, inputs);
   if (auto mixed = answer_for_cluster(Question::prediction, arguments, inputs, request)) {
     return {std::move(*mixed)};
   }

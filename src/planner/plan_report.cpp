@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/megatron/arguments.hpp"
@@ -27,8 +28,20 @@ Json evidence_json(const StepTime& time) {
   return operations;
 }
 
+Json launch_json(const PlanResult& result, const Job& job, const UniformLayout& layout) {
+  Json launch{{"megatron_args", Json::array()}, {"megatron_environment", Json::object()}};
+  if (!result.translation.obstacle) {
+    launch["megatron_args"] = megatron_arguments(job, layout);
+    for (const auto& [name, value] : megatron_environment(job, layout)) {
+      launch["megatron_environment"][name] = value ? Json(*value) : Json();
+    }
+  }
+  return launch;
+}
+
 /// To the plan's row of the table.
-void add_details(const Job& job, const Plan& plan, Json& entry) {
+void add_details(const PlanResult& result, const Plan& plan, Json& entry) {
+  const Job& job = result.problem.job;
   entry["state_bytes"] = plan.memory.state_bytes();
   entry["activation_bytes"] = plan.memory.activation_bytes;
   entry["workspace_bytes"] = plan.memory.workspace_bytes + plan.memory.buffer_bytes;
@@ -41,7 +54,7 @@ void add_details(const Job& job, const Plan& plan, Json& entry) {
       entry["total_communication"][key] = plan.time.whole_seconds.at(index);
     }
   }
-  entry["megatron_args"] = megatron_arguments(job, plan.layout);
+  entry.update(launch_json(result, job, plan.layout));
 }
 
 Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
@@ -49,25 +62,30 @@ Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
   const Cluster& cluster = result.problem.cluster;
   Json document{
       {"model", job.model.name},
-      {"parameters", parameter_count(job.model)},
+      {"parameters", result.parameters},
       {"seq_length", job.sequence},
       {"global_batch_size", job.global_batch},
       {"data_type", to_string(job.precision)},
+      {"fp8_recipe", job.precision == DataType::fp8 ? Json(to_string(job.fp8_recipe)) : Json()},
       {"framework", result.problem.framework.name},
       {"device", cluster.device},
       {"gpus", cluster.devices},
       {"gpus_per_node", cluster.devices_per_node},
       {"device_memory_bytes", cluster.memory_bytes},
+      {"kept_free_bytes", cluster.margin.free_bytes(cluster.memory_bytes)},
+      {"allowed_routing_imbalance",
+       job.model.experts.layers.empty() ? Json() : Json(cluster.margin.at_its_worst(job).routing_imbalance)},
       {"peak_flops_per_second", result.peak_flops_per_second ? Json(*result.peak_flops_per_second) : Json()},
       {"runs_used", Json::array()},
       {"notes", result.problem.notes},
-      {"untranslated", untranslated_settings(job.model)}};
+      {"megatron_obstacle", result.translation.obstacle ? Json(*result.translation.obstacle) : Json()},
+      {"untranslated", result.translation.untranslated}};
   for (const UsedRun& run : result.runs) {
     document["runs_used"].push_back(run.id);
   }
   if (result.leanest) {
-    document["least_needed_bytes"] = result.leanest->needed_bytes();
-    document["missing_bytes"] = result.leanest->needed_bytes() - cluster.memory_bytes;
+    document["least_needed_bytes"] = result.leanest->required_bytes;
+    document["missing_bytes"] = result.leanest->required_bytes - cluster.memory_bytes;
     document["fewest_gpus"] = result.on_more_devices ? Json(result.on_more_devices->layout.devices) : Json();
   }
   if (!result.search.plans.empty()) {
@@ -79,8 +97,8 @@ Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
     document["trial"] = {{"gpus", trial->layout.devices},
                          {"layers", trial->job.model.layers},
                          {"global_batch_size", trial->job.global_batch},
-                         {"untested", trial->untested},
-                         {"megatron_args", megatron_arguments(trial->job, trial->layout)}};
+                         {"untested", trial->untested}};
+    document["trial"].update(launch_json(result, trial->job, trial->layout));
   }
   return document;
 }
@@ -94,7 +112,7 @@ std::string why_no_plan(const SizedResult& size) {
     return size.refusal;
   }
   const int64_t missing_bytes =
-      size.result->leanest->needed_bytes() - size.result->problem.cluster.memory_bytes;
+      size.result->leanest->required_bytes - size.result->problem.cluster.memory_bytes;
   return fmt::format("nothing fits, by {} on each", format_bytes(missing_bytes));
 }
 
@@ -104,7 +122,7 @@ Report to_report(const PlanResult& result, const std::optional<Trial>& trial) {
   const Table table = plan_table(result);
   Json plans = json_rows({table});
   for (size_t index = 0; index < plans.size(); ++index) {
-    add_details(result.problem.job, result.search.plans[index], plans[index]);
+    add_details(result, result.search.plans[index], plans[index]);
   }
   Json document = result.is_prediction ? plans.front()
                                        : Json{{"optimal", is_optimal(result)},
@@ -136,13 +154,21 @@ Report to_report(const std::vector<SizedResult>& sizes, const std::optional<Tria
   const Table table = plan_table(bests);
   Json plans = json_rows({table});
   for (size_t index = 0; index < plans.size(); ++index) {
-    add_details(bests[index].first->problem.job, *bests[index].second, plans[index]);
+    add_details(*bests[index].first, *bests[index].second, plans[index]);
     std::find_if(entries.begin(), entries.end(), [&](const Json& entry) {
       return entry["gpus"] == plans[index]["gpus"];
     })->update(plans[index]);
   }
   PlanResult fastest = fastest_of(sizes);
   fastest.search.plans.resize(std::min<size_t>(fastest.search.plans.size(), 1));
+  std::vector<std::string>& notes = fastest.problem.notes;
+  for (const auto& [result, plan] : bests) {
+    for (const std::string& note : result->problem.notes) {
+      if (!contains(notes, note)) {
+        notes.push_back(fmt::format("On {}: {}", counted(plan->layout.devices, "GPU"), note));
+      }
+    }
+  }
   Json document{
       {"optimal", !bests.empty() &&
                       std::ranges::all_of(bests, [](const auto& best) { return is_optimal(*best.first); })},

@@ -77,7 +77,7 @@ std::vector<Cell> plan_row(int64_t rank, const PlanResult& result, const Plan& p
           plan.memory.peak_bytes(),
           plan.overhead_bytes,
           cluster.memory_bytes - plan.needed_bytes(),
-          plan.needed_bytes() <= cluster.memory_bytes,
+          plan.required_bytes <= cluster.memory_bytes,
           share_from(Source::measured),
           share_from(Source::estimated),
           share_from(Source::catalogue),

@@ -89,15 +89,34 @@ std::string evidence_text(const PlanResult& result) {
   return text;
 }
 
+/// Empty if there is none.
+std::string margin_text(const Problem& problem) {
+  const Cluster& cluster = problem.cluster;
+  const int64_t free_bytes = cluster.margin.free_bytes(cluster.memory_bytes);
+  const float imbalance = problem.job.model.experts.layers.empty() ? 1 : cluster.margin.routing_imbalance;
+  const std::string routing =
+      fmt::format("the busiest expert-parallel rank receives {:g} times the mean of tokens", imbalance);
+  if (free_bytes == 0) {
+    return imbalance > 1 ? "room for when " + routing : "";
+  }
+  return fmt::format("{} of each device free{}", format_bytes(free_bytes),
+                     imbalance > 1 ? ", even if " + routing : "");
+}
+
 std::string resources_text(const PlanResult& result) {
   const Plan& best = result.search.plans.front();
   const StageMemory& memory = best.memory;
-  std::string text = labelled(
-      "Memory", fmt::format("{} weights, gradients and optimizer + {} activations + {} workspace, on "
-                            "the fullest device. Headroom is after {} for overhead.",
-                            format_bytes(memory.state_bytes()), format_bytes(memory.activation_bytes),
-                            format_bytes(memory.workspace_bytes + memory.buffer_bytes),
-                            format_bytes(best.overhead_bytes)));
+  std::string text =
+      labelled("Memory",
+               fmt::format("{} weights, gradients and optimizer + {} activations + {} workspace, on "
+                           "the fullest device. Headroom is after {} for overhead and the allocator's slack.",
+                           format_bytes(memory.state_bytes()), format_bytes(memory.activation_bytes),
+                           format_bytes(memory.workspace_bytes + memory.buffer_bytes),
+                           format_bytes(best.overhead_bytes)));
+  if (const std::string margin = margin_text(result.problem); !margin.empty() && result.fits()) {
+    text += labelled("Margin", fmt::format("{} {}; --margin sets it.",
+                                           result.is_prediction ? "It keeps" : "Every plan keeps", margin));
+  }
   if (best.layout.split != LayerSplit()) {
     text += labelled("Layers", fmt::format("split unevenly, as '{}'",
                                            to_string(pattern_of(result.problem.job, best.layout))));
@@ -114,7 +133,12 @@ std::string resources_text(const PlanResult& result) {
 /// Lines end in backslashes, so that the block can be pasted into a script.
 std::string megatron_text(const std::string& subject, const Job& job, const UniformLayout& layout) {
   const std::vector<std::string> words = megatron_arguments(job, layout);
-  std::string text = fmt::format("\nMegatron-LM arguments for {}\n ", subject);
+  std::string text;
+  for (const EnvironmentSetting& setting : megatron_environment(job, layout)) {
+    text += fmt::format("{}  {}\n", text.empty() ? "\nEnvironment for " + subject + "\n" : "",
+                        to_command(setting));
+  }
+  text += fmt::format("\nMegatron-LM arguments for {}\n ", subject);
   size_t column = 1;
   for (size_t index = 0; index < words.size(); ++index) {
     std::string argument = " " + words[index];
@@ -131,26 +155,35 @@ std::string megatron_text(const std::string& subject, const Job& job, const Unif
   return text + "\n";
 }
 
-std::string trial_text(const Trial& trial) {
+std::string trial_text(const Trial& trial, const Translation& translation) {
   return "\n" +
          labelled("Trial",
                   fmt::format("{} on {}: {}, global batch {}", counted(trial.job.model.layers, "layer"),
                               counted(trial.layout.devices, "GPU"), layout_text(trial.layout),
                               trial.job.global_batch)) +
          (trial.untested.empty() ? "" : labelled("Untested", join(trial.untested, "; "))) +
-         megatron_text("the trial", trial.job, trial.layout);
+         (!translation.obstacle ? megatron_text("the trial", trial.job, trial.layout) : "");
 }
 
 std::string no_fit_text(const PlanResult& result) {
   const SizedLayout& leanest = result.leanest.value();
+  const int64_t capacity_bytes = result.problem.cluster.memory_bytes;
   const std::optional<SizedLayout>& larger = result.on_more_devices;
   return wrapped(fmt::format(
-                     "{} needs {} with its overhead, which is {} more than a device has. {}",
+                     "{} needs {} with its overhead{}, which is {} more than a device has. {}{}",
                      result.is_prediction
                          ? "It does not fit: it"
                          : fmt::format("Nothing fits. The leanest layout ({})", layout_text(leanest.layout)),
-                     format_bytes(leanest.needed_bytes()),
-                     format_bytes(leanest.needed_bytes() - result.problem.cluster.memory_bytes),
+                     format_bytes(leanest.required_bytes),
+                     leanest.required_bytes > leanest.needed_bytes() ? " and the margin" : "",
+                     format_bytes(leanest.required_bytes - capacity_bytes),
+                     leanest.needed_bytes() <= capacity_bytes
+                         ? fmt::format(
+                               "It would fit narrowly under --margin 0{}. ",
+                               leanest.layout.ep > 1 && result.problem.cluster.margin.routing_imbalance > 1
+                                   ? " --routing-imbalance 1"
+                                   : "")
+                         : "",
                      result.is_prediction ? "`planner memory` lists what would make such a layout fit."
                      : larger             ? fmt::format("The fewest devices that would do are {} ({}).",
                                                         larger->layout.devices, layout_text(larger->layout))
@@ -163,8 +196,8 @@ std::string no_fit_text(const PlanResult& result) {
 
 std::string heading_text(const PlanResult& result) {
   const Job& job = result.problem.job;
-  std::string text = labelled("Model", fmt::format("{}, {} parameters", summary(job.model),
-                                                   format_count(parameter_count(job.model))));
+  std::string text = labelled(
+      "Model", fmt::format("{}, {} parameters", summary(job.model), format_count(result.parameters)));
   text += labelled("Job",
                    fmt::format("sequence {}, global batch {}, {}{}, under {}", job.sequence, job.global_batch,
                                to_string(job.precision), job.fused_attention ? "" : ", unfused attention",
@@ -201,13 +234,10 @@ std::string details_text(const PlanResult& result, const std::optional<Trial>& t
   if (!result.fits()) {
     return text + "\n" + no_fit_text(result);
   }
-  if (result.problem.cluster.is_gpu) {
+  if (result.problem.cluster.is_gpu && !result.translation.obstacle) {
     text += megatron_text(subject_of(result), result.problem.job, best.layout);
-    text += best.layout.tp * best.layout.cp > 1 && best.layout.sharding < Sharding::gradients
-                ? "Before Blackwell, TP and CP also need CUDA_DEVICE_MAX_CONNECTIONS=1.\n"
-                : "";
   }
-  return text + (trial ? trial_text(*trial) : "");
+  return text + (trial ? trial_text(*trial, result.translation) : "");
 }
 
 }  // namespace plumbline

@@ -16,6 +16,8 @@ struct RunForecast {
   int64_t peak_bytes = 0;
   bool fits = false;
   std::string framework;
+  /// The GPU and the links that were assumed for it.
+  std::vector<std::string> notes;
 };
 
 struct PredictedRun {

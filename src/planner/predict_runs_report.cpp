@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/json.hpp"
 #include "core/statistics.hpp"
@@ -182,10 +183,20 @@ Report to_report(const std::vector<PredictedRun>& runs) {
     text += fmt::format("\nSaid to fit: {} of the {} that finished, and {} of the {} that failed.\n",
                         finished_fitting, finished, failed_fitting, failed);
   }
+  std::set<std::string> notes;
+  for (const PredictedRun& entry : runs) {
+    if (entry.forecast) {
+      notes.insert(entry.forecast->notes.begin(), entry.forecast->notes.end());
+    }
+  }
+  text += notes.empty()
+              ? ""
+              : "\nLinks that a run does not give are the catalogue's; `notes` in --json names each.\n";
   return {text,
           json_text({{"runs", json_rows({table})},
                      {"scores", json_rows({scores})},
                      {"sweeps", json_rows({sweeps})},
+                     {"notes", notes},
                      {"finished_but_said_not_to_fit", finished - finished_fitting},
                      {"failed_but_said_to_fit", failed_fitting}}),
           to_csv({table})};

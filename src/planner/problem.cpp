@@ -162,6 +162,11 @@ Cluster resolve_cluster(const PlanRequest& request, Runs runs, const std::option
   const auto gpu =
       request.gpu ? std::optional(required_device(device_catalogue(), *request.gpu, "--gpu")) : std::nullopt;
   if (gpu) {
+    if (folded_device_name(*request.gpu) != folded_device_name(gpu->name)) {
+      notes.push_back(
+          fmt::format("The GPU '{}' is taken to be the catalogue's {}; `planner gpus` lists them all.",
+                      printable(*request.gpu), gpu->name));
+    }
     std::erase_if(runs, [&](const Run* run) {
       const auto device = ran_on_gpus(run) ? find_catalogue_device(run->ranks.front().device) : std::nullopt;
       return !device || device->name != gpu->name;
@@ -204,6 +209,8 @@ Cluster resolve_cluster(const PlanRequest& request, Runs runs, const std::option
     cluster.catalogue->link_bytes_per_second = *request.link_bytes_per_second;
   }
   cluster.memory_bytes = request.device_memory_bytes.value_or(cluster.memory_bytes);
+  cluster.overhead_bytes = request.overhead_bytes;
+  cluster.margin = request.margin;
   return cluster;
 }
 
@@ -239,10 +246,31 @@ Framework resolve_framework(const PlanRequest& request, Runtime runtime, std::ve
 
 }  // namespace
 
+void check_arithmetic(const Job& job, const Cluster& cluster) {
+  if (!cluster.catalogue) {
+    return;
+  }
+  if (job.precision == DataType::fp8 && !cluster.catalogue->has_fp8()) {
+    throw InputError("{} has no fp8 arithmetic; leave fp8 out", cluster.device);
+  }
+  if (job.tensor_type() == DataType::bf16 && !cluster.catalogue->has_bf16) {
+    throw InputError("{} has no bf16 arithmetic; use --dtype fp16", cluster.device);
+  }
+  // Transformer Engine's own conditions.
+  const double capability = cluster.catalogue->compute_capability;
+  const bool needs_hopper = job.fp8_recipe == Fp8Recipe::blockwise && capability < 9;
+  const bool needs_blackwell = job.fp8_recipe == Fp8Recipe::mxfp8 && (capability < 10 || capability >= 12);
+  if (capability > 0 && (needs_hopper || needs_blackwell)) {
+    throw InputError("--fp8-recipe {} needs {}, and {} has {:.1f}; use tensorwise", to_string(job.fp8_recipe),
+                     needs_hopper ? "compute capability 9.0 or more" : "a B200's compute capability, 10",
+                     cluster.device, capability);
+  }
+}
+
 Problem resolve_problem(const PlanRequest& request) {
   const JobRequest& wanted = request.job;
 
-  Problem problem{.layouts = wanted.layouts};
+  Problem problem{.layouts = wanted.layouts, .notes = request.notes};
   const Runs runs = usable_runs(request, problem.notes);
   const auto measured = find_measured_job(runs, wanted.model);
 
@@ -280,14 +308,8 @@ Problem resolve_problem(const PlanRequest& request) {
     problem.notes.push_back(fmt::format(
         "A global batch of {} is assumed; set yours with --global-batch-size.", job.global_batch));
   }
-  if (job.tensor_type() == DataType::bf16 && problem.cluster.catalogue &&
-      !problem.cluster.catalogue->has_bf16) {
-    throw InputError("{} has no bf16 arithmetic; use --dtype fp16", problem.cluster.device);
-  }
-  if (job.precision == DataType::fp8 && problem.cluster.catalogue && !problem.cluster.catalogue->has_fp8()) {
-    throw InputError("{} has no fp8 arithmetic; leave fp8 out", problem.cluster.device);
-  }
   apply_settings(wanted, job);
+  check_arithmetic(job, problem.cluster);
   check_job(job);
   problem.framework = resolve_framework(request, job.runtime, problem.notes);
   return problem;

@@ -44,6 +44,12 @@ struct PlanRequest {
   std::optional<int64_t> device_memory_bytes;
   std::optional<double> link_bytes_per_second;
   double search_seconds = 10;
+  std::optional<int64_t> overhead_bytes;
+  /// What a layout must have to spare. A given one that lacks `advised_margin` is noted.
+  Margin margin;
+  Margin advised_margin;
+  /// What was assumed in making the request.
+  std::vector<std::string> notes;
 };
 
 /// A request with every blank filled, from the profile or from defaults.
@@ -55,6 +61,9 @@ struct Problem {
   /// What was assumed on the user's behalf.
   std::vector<std::string> notes;
 };
+
+/// Throws InputError if the GPU cannot run the job's number formats.
+void check_arithmetic(const Job& job, const Cluster& cluster);
 
 /// Throws InputError if the request names no model or no machine.
 Problem resolve_problem(const PlanRequest& request);

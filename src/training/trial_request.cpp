@@ -151,7 +151,7 @@ void judge_plan(const Job& job, SavedPlan& plan, const Machine& machine, TrialOu
     outlook.peak_bytes.push_back(stage.peak_bytes());
   }
   plan.peak_bytes = std::ranges::max(outlook.peak_bytes);
-  if (const int64_t needed = plan.peak_bytes + margin_bytes(plan.peak_bytes);
+  if (const int64_t needed = plan.peak_bytes + slack_bytes(plan.peak_bytes);
       needed > machine.usable_memory_bytes) {
     outlook.status = status::skipped;
     outlook.refusal = fmt::format(

@@ -15,8 +15,9 @@ constexpr const char* config_file = "model.json";
 constexpr const char* cluster_file = "cluster.json";
 
 std::vector<std::string> allowed_job_options() {
-  std::vector<std::string> names{"gpu",       "gpu-memory", "overhead",           "detail", "node-gbps",
-                                 "framework", "tokens",     "price-per-gpu-hour", "top",    "time-limit"};
+  std::vector<std::string> names{"gpu",       "gpu-memory", "overhead", "detail",
+                                 "node-gbps", "framework",  "tokens",   "price-per-gpu-hour",
+                                 "top",       "time-limit", "margin"};
   for (const Option& option : job_options()) {
     names.push_back(option.name);
   }

@@ -19,6 +19,7 @@ plumbline_layer(workload
     job_options.cpp
     kernel.cpp
     kernel_facts.cpp
+    kernel_rules.cpp
     layout.cpp
     layout_options.cpp
     layout_rules.cpp

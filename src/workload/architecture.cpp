@@ -1,6 +1,7 @@
 #include "workload/architecture.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "core/counts.hpp"
 #include "core/error.hpp"
@@ -67,6 +68,11 @@ void check_architecture(const Architecture& model, const std::string& source) {
       throw InputError("{}: a dropout rate of {} is not from 0 to below 1", source, rate);
     }
   }
+}
+
+std::string_view to_string(Fp8Recipe recipe) {
+  constexpr std::array names{"delayed", "tensorwise", "blockwise", "mxfp8"};
+  return names.at(static_cast<size_t>(recipe));
 }
 
 LayerKind layer_kind(const Architecture& model, int64_t layer) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "workload/kernel.hpp"
@@ -149,6 +150,13 @@ enum class Runtime {
 /// Megatron-LM's forms of cross-entropy. At their peak they hold 6, 10 and 2 bytes for each 16-bit logit.
 enum class LossKernel { unfused, native_fusion, transformer_engine };
 
+/// How Transformer Engine scales fp8 tensors: by earlier steps' maxima, by each tensor's own, or for each
+/// block of 128 or of 32 values.
+enum class Fp8Recipe { delayed, tensorwise, blockwise, mxfp8 };
+
+/// Megatron-LM's names, which are those above.
+std::string_view to_string(Fp8Recipe recipe);
+
 /// Adam's state. The types can be other than fp32 only if it is precision-aware.
 struct OptimizerPrecision {
   /// Reads 16-bit gradients as they are, and keeps of an fp32 master weight only what its bf16 copy lacks.
@@ -180,6 +188,8 @@ struct Job {
   int64_t mtp_layers = 0;
   /// The tokens that the busiest expert-parallel rank receives, over the mean.
   float routing_imbalance = 1;
+  /// Only fp8 has any other.
+  Fp8Recipe fp8_recipe = Fp8Recipe::delayed;
 
   DataType tensor_type() const { return product_type(precision); }
   DataType gradient_type() const { return half_gradients ? tensor_type() : DataType::fp32; }

@@ -20,6 +20,9 @@ std::vector<Option> setting_options() {
       {"bf16", flag, "", "The same as --dtype bf16"},
       {"fp16", flag, "", "The same as --dtype fp16"},
       {"fp8-format", value, "e4m3|hybrid", "The same as --dtype fp8"},
+      {"fp8-recipe", value, "NAME",
+       "How fp8 is scaled: delayed, tensorwise, blockwise or mxfp8 (default: delayed, or tensorwise where "
+       "moe_act or layernorm may be recomputed)"},
       {"fp8-param-gather", flag, "", "Keep no bf16 form of fp8 weights"},
       {"grad-reduce-in-bf16", flag, "", "Sum gradients in 16 bits (default in fp16)"},
       {"accumulate-allreduce-grads-in-fp32", flag, "", "Sum them in fp32 (default otherwise)"},
@@ -31,14 +34,16 @@ std::vector<Option> setting_options() {
       {"attention-backend", value, "fused|unfused",
        "Default: fused, on the devices and in the types that have it"},
       {"cross-entropy-loss-fusion", flag, "", "Use a fused loss"},
-      {"cross-entropy-fusion-impl", value, "native|te", "Which one (default: native)"},
+      {"cross-entropy-fusion-impl", value, "native|te",
+       "Which one (default: native). te is for estimating runs that used it"},
       {"hidden-dropout", value, "RATE", "After the embedding, attention and the MLP (default: the model's)"},
       {"attention-dropout", value, "RATE", "Of attention's probabilities (default: the model's)"},
       {"make-vocab-size-divisible-by", value, "N",
        "Pad each TP rank's vocabulary to a multiple (default: 128)"},
       {"mtp-num-layers", value, "N", "Layers of multi-token prediction (default: none)"},
       {"routing-imbalance", value, "FACTOR",
-       "Tokens on the busiest expert-parallel rank, over the mean (default: 1)"},
+       "Tokens on the busiest expert-parallel rank, over the mean (default: 1, and the search leaves memory "
+       "for 1.25)"},
   };
 }
 
@@ -64,6 +69,20 @@ std::optional<DataType> read_precision(const Arguments& arguments) {
   settle(arguments.has("bf16"), DataType::bf16);
   settle(arguments.has("fp16"), DataType::fp16);
   return precision;
+}
+
+std::optional<Fp8Recipe> read_fp8_recipe(const Arguments& arguments) {
+  const std::vector<std::string> names{"delayed", "tensorwise", "blockwise", "mxfp8"};
+  const auto name = arguments.choice("fp8-recipe", names);
+  return name ? std::optional(static_cast<Fp8Recipe>(std::ranges::find(names, *name) - names.begin()))
+              : std::nullopt;
+}
+
+/// Megatron-LM's own default, unless that would rule out the selective recompute that such a job relies on.
+Fp8Recipe default_fp8_recipe(const Architecture& model, const std::optional<Recompute>& recompute) {
+  const bool drops_outputs = !model.experts.layers.empty() || model.latent.kv_rank > 0 ||
+                             (recompute && (recompute->modules.moe_act || recompute->modules.layernorm));
+  return drops_outputs ? Fp8Recipe::tensorwise : Fp8Recipe::delayed;
 }
 
 void read_state_types(const Arguments& arguments, JobRequest& request) {
@@ -129,7 +148,8 @@ JobRequest read_job_request(const Arguments& arguments, const ModelLoader& load)
       .devices_per_node = arguments.integer("gpus-per-node", 1, most_devices),
       .layouts = read_layout_space(arguments),
       .mtp_layers = arguments.integer("mtp-num-layers", 0, most_mtp_layers).value_or(0),
-      .routing_imbalance = static_cast<float>(arguments.number("routing-imbalance", 1, 1 << 16).value_or(1))};
+      .routing_imbalance = static_cast<float>(arguments.number("routing-imbalance", 1, 1 << 16).value_or(1)),
+      .fp8_recipe = read_fp8_recipe(arguments)};
   if (const auto model = arguments.text("model")) {
     request.model = load(*model, arguments.texts("set"));
   } else if (arguments.has("set")) {
@@ -157,6 +177,11 @@ void apply_settings(const JobRequest& request, Job& job) {
   job.loss = request.loss;
   job.mtp_layers = request.mtp_layers;
   job.routing_imbalance = request.routing_imbalance;
+  if (job.precision == DataType::fp8) {
+    job.fp8_recipe = request.fp8_recipe.value_or(default_fp8_recipe(job.model, request.layouts.recompute));
+  } else if (request.fp8_recipe) {
+    throw InputError("--fp8-recipe needs fp8; add --dtype fp8, or leave it out");
+  }
 }
 
 int64_t default_sequence(const Architecture& model) { return std::min<int64_t>(model.max_positions, 4096); }

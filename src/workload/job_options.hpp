@@ -36,12 +36,14 @@ struct JobRequest {
   LossKernel loss = LossKernel::unfused;
   int64_t mtp_layers = 0;
   float routing_imbalance = 1;
+  std::optional<Fp8Recipe> fp8_recipe;
 };
 
 std::vector<Option> job_options();
 JobRequest read_job_request(const Arguments& arguments);
 
-/// Copies the request's settings from `half_gradients` on, to a job whose precision is settled.
+/// Copies the request's settings from `half_gradients` on, to a job whose model and precision are settled.
+/// Throws InputError.
 void apply_settings(const JobRequest& request, Job& job);
 
 /// The model's own context, up to 4096.

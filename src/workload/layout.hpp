@@ -116,7 +116,15 @@ struct UniformLayout {
 /// The one validator: the first rule that the layout breaks, in plain words and with values that would do.
 std::optional<std::string> find_violation(const Job& job, const UniformLayout& layout);
 
-/// The part of it that concerns one layer on `tp` ranks, with its experts split the same way.
+/// Its two halves. The first says whether a step can be described at all, which is all that is asked of a
+/// stored plan. The second, for a layout that passes the first, has what Transformer Engine's kernels refuse.
+std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout);
+std::optional<std::string> find_kernel_violation(const Job& job, const UniformLayout& layout);
+
+/// The ring, unless Transformer Engine cannot run the model's attention in one.
+ContextExchange default_context_exchange(const Architecture& model);
+
+/// The part of the validator that concerns one layer on `tp` ranks, with its experts split the same way.
 std::optional<std::string> find_tp_violation(const Architecture& model, int64_t tp);
 
 /// For a layout that breaks no rule, whichever way it gives its split.

@@ -340,6 +340,11 @@ std::optional<std::string> find_tp_violation(const Architecture& model, int64_t 
 }
 
 std::optional<std::string> find_violation(const Job& job, const UniformLayout& layout) {
+  const Violation violation = find_shape_violation(job, layout);
+  return violation ? violation : find_kernel_violation(job, layout);
+}
+
+std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout) {
   // Each may rely on those before it.
   for (const auto check : {check_widths, check_experts, check_split_kinds, check_split, check_devices,
                            check_sequence, check_context, check_batch, check_recompute, check_switches}) {

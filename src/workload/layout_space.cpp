@@ -43,7 +43,7 @@ UniformLayout fixed_layout(const Architecture& model, const LayoutSpace& space) 
           .vpp = chunks_per_rank(model, space, space.pp.value_or(1)),
           .interleave_group = space.interleave_group.value_or(0),
           .split = space.split,
-          .context_exchange = space.context_exchange.value_or(ContextExchange::ring),
+          .context_exchange = space.context_exchange.value_or(default_context_exchange(model)),
           .overlaps = {space.overlap_tensor_parallel.value_or(false),
                        space.overlap_gradient_reduction.value_or(false),
                        space.overlap_weight_gather.value_or(false), space.overlap_pipeline.value_or(true)}};

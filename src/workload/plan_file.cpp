@@ -19,6 +19,10 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Runtime, {{Runtime::megatron, "megatron"}, {Runtime
 NLOHMANN_JSON_SERIALIZE_ENUM(LossKernel, {{LossKernel::unfused, "unfused"},
                                           {LossKernel::native_fusion, "native"},
                                           {LossKernel::transformer_engine, "te"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Fp8Recipe, {{Fp8Recipe::delayed, "delayed"},
+                                         {Fp8Recipe::tensorwise, "tensorwise"},
+                                         {Fp8Recipe::blockwise, "blockwise"},
+                                         {Fp8Recipe::mxfp8, "mxfp8"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Sharding, {{Sharding::none, 0},
                                         {Sharding::optimizer, 1},
                                         {Sharding::gradients, 2},
@@ -63,6 +67,12 @@ void for_each_job_field(AnyJob& job, const Visit& root) {
   visit("/loss", job.loss);
   visit("/mtp_layers", job.mtp_layers);
   visit("/routing_imbalance", job.routing_imbalance);
+}
+
+/// A file may lack these, and they are no part of its fingerprints.
+template <typename AnyJob, typename Visit>
+void for_each_optional_job_field(AnyJob& job, const Visit& visit) {
+  visit("/job/fp8_recipe", job.fp8_recipe);
 }
 
 template <typename File, typename Visit>
@@ -228,7 +238,7 @@ SavedPlan read_plan(const FieldReader& read, const Job& job, const std::string& 
                      read.source, name, remedy);
   }
   check_range(read, "'s device count", uniform->devices, 1, most_devices);
-  if (const auto violation = find_violation(job, *uniform)) {
+  if (const auto violation = find_shape_violation(job, *uniform)) {
     throw InputError("{}: {} is not valid: {}", read.source, name, *violation);
   }
   SavedPlan plan{*uniform};
@@ -284,6 +294,7 @@ std::string to_document(const PlanFile& file) {
   Json document{
       {"format", format_name}, {"version", plan_format_version}, {"written_by", plumbline_version()}};
   for_each_job_field(file.job, FieldWriter{document});
+  for_each_optional_job_field(file.job, FieldWriter{document});
   document["cluster"]["devices"] = file.plans.empty() ? 0 : file.plans.front().layout.devices;
   for_each_origin_field(file, FieldWriter{document});
   document["plans"] = Json::array();
@@ -299,6 +310,7 @@ PlanFile parse_plan_file(std::string_view text, const std::string& source) {
   check_format(read);
   PlanFile file;
   for_each_job_field(file.job, read);
+  for_each_optional_job_field(file.job, FieldReader{document, "", source, remedy});
   for_each_origin_field(file, read);
   const Architecture& model = file.job.model;
   check_architecture(model, source);

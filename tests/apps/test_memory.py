@@ -239,7 +239,7 @@ def test_the_text_gives_each_rank_the_verdict_and_what_to_change(programs):
         r"rank +layers +parameters +weights +gradients +optimizer +activations +overhead +total", text
     )
     assert re.search(r"^ +0 +E 1\+2 .*^ +15 +2\+0 L ", text, re.MULTILINE | re.DOTALL)
-    for part in ("shared_expert", "Fits      no: rank 2", "margin", "--recompute-granularity selective"):
+    for part in ("shared_expert", "Fits      no: rank 2", "slack", "--recompute-granularity selective"):
         assert part in text
 
 

@@ -86,7 +86,7 @@ def test_a_prediction_holds_each_stage_against_its_own_gpu(programs):
 def test_metis_files_describe_the_same_cluster(programs):
     (programs.folder / "hosts").write_bytes(b"a slots=8\r\n\r\n# two more\r\nb 8\r\nb slots=8")
     node = {"memory": 40, "intra_bandwidth": 200, "inter_bandwidth": 25}
-    nodes = {"a": node | {"instance_type": "H100"}, "b": node | {"instance_type": "A100-40GB"}}
+    nodes = {"a": node | {"instance_type": "H100-80GB"}, "b": node | {"instance_type": "A100-40GB"}}
     (programs.folder / "metis.json").write_text(json.dumps(nodes))
     same = {"memory_gib": 40, "link_gb_per_second": 200, "node_gbps": 200}
     expected = programs.json("planner", *JOB, *cluster(programs, H100 | same, A100 | same))

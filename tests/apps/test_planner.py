@@ -43,7 +43,7 @@ def test_the_printed_arguments_and_the_job_script_read_back(programs):
     words = (*JOB, "--gpus", 16, "--pp", 4, "--layout", "Et*7|t*9|t*9|t*7L")
     best = programs.json("planner", *words, "--sbatch", "job.sh")["plans"][0]
     text = programs.run("planner", *words).stdout
-    printed = text.split("arguments for plan 1\n")[1].split("Before Blackwell")[0]
+    printed = text.split("arguments for plan 1\n")[1]
     assert shlex.split(printed.replace("\\\n", " ")) == best["megatron_args"]
     again = programs.json("planner", "predict", "--megatron-args", "job.sh", "--gpu", "H100")
     assert again["step_seconds"] == best["step_seconds"]

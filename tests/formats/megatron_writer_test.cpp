@@ -80,6 +80,7 @@ Architecture carried_part(Architecture model) {
     model.yarn.beta_fast = Yarn().beta_fast;
   }
   EXPECT_TRUE(model == original || !untranslated_settings(original).empty());
+  EXPECT_TRUE(model == as_megatron_trains(original));
   return model;
 }
 

@@ -61,7 +61,8 @@ class BruteForce {
                            .pp = pp,
                            .cp = cp,
                            .ep = ep,
-                           .etp = expert_devices > 1 ? std::optional(etp) : std::nullopt});
+                           .etp = expert_devices > 1 ? std::optional(etp) : std::nullopt,
+                           .context_exchange = default_context_exchange(job.model)});
             }
           }
         }
@@ -111,7 +112,7 @@ class BruteForce {
         layout.recompute = recompute;
         layouts.push_back({{shape_of(layout), layout.pp},
                            model_.price(model_.outline(layout)).seconds(),
-                           size_layout(model_, layout).needed_bytes()});
+                           size_layout(model_, layout).required_bytes});
       }
     }
   }
@@ -145,6 +146,11 @@ TEST_P(RandomCase, PruningFindsWhatBruteForceFinds) {
   cluster.devices = has_experts ? one_of({2, 4}) : one_of({4, 6, 8});
   cluster.devices_per_node = one_of({1, 2, 4});
   cluster.catalogue->node_network_bytes_per_second /= static_cast<double>(one_of({1, 1, 100}));
+  if (GetParam() % 2 == 1) {
+    cluster.margin = {.bytes = gibibyte, .routing_imbalance = 1.25F};
+    cluster.overhead_bytes = one_of({0, 1}) == 1 ? std::optional(gibibyte) : std::nullopt;
+  }
+  job.precision = GetParam() % 4 < 2 && cluster.catalogue->has_fp8() ? DataType::fp8 : job.precision;
   const Framework framework = default_framework(Runtime::megatron);
   Pricer any_memory(cluster, {});
   StepModel plain(job, any_memory, framework);
@@ -162,7 +168,7 @@ TEST_P(RandomCase, PruningFindsWhatBruteForceFinds) {
          search_plans(searched, {.devices = cluster.devices}, {4, forever_seconds}).plans) {
       found_seconds.push_back(plan.time.seconds);
       EXPECT_EQ(find_violation(job, plan.layout), std::nullopt);
-      EXPECT_LE(plan.needed_bytes(), cluster.memory_bytes);
+      EXPECT_LE(plan.required_bytes, cluster.memory_bytes);
       EXPECT_NEAR(std::accumulate(plan.time.part_seconds.begin(), plan.time.part_seconds.end(), 0.0),
                   plan.time.seconds, 1e-9);
     }

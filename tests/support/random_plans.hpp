@@ -43,7 +43,11 @@ class RandomPlans {
       job.optimizer = {true, pick({DataType::fp32, DataType::fp16}), pick({DataType::fp32, DataType::bf16}),
                        pick({DataType::fp32, DataType::fp8})};
     }
-    job.loss = pick({LossKernel::unfused, LossKernel::native_fusion, LossKernel::transformer_engine});
+    job.loss = pick({LossKernel::unfused, LossKernel::native_fusion});
+    if (job.precision == DataType::fp8) {
+      job.fp8_recipe =
+          pick({Fp8Recipe::delayed, Fp8Recipe::tensorwise, Fp8Recipe::blockwise, Fp8Recipe::mxfp8});
+    }
     job.mtp_layers = model.rotary ? pick({0, 0, 1, 2}) : 0;
     return job;
   }
@@ -63,6 +67,7 @@ class RandomPlans {
             pick({ContextExchange::ring, ContextExchange::all_gather, ContextExchange::all_to_all}),
         .overlaps = {sometimes(), sometimes(), sometimes(), !sometimes()}};
     layout.sequence_parallel = layout.tp > 1 && !sometimes();
+    layout.context_exchange = layout.cp > 1 ? layout.context_exchange : ContextExchange::ring;
     layout.interleave_group = layout.vpp > 1 && sometimes() ? 2 * layout.pp : 0;
     layout.devices = layout.tp * layout.cp * layout.pp * pick({1, 2, 8, 24});
     if (!job.model.experts.layers.empty()) {

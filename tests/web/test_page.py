@@ -19,7 +19,7 @@ def text_of(server, command, status=0):
 def check_memory(server, view, options, status=0):
     """Against a command line of the test's own, and against the one that the page offers."""
     command = f"planner memory {options} --detail"
-    shown = [joined(row, *(name for name in row if name != "Margin")) for row in rows(view, "Every rank")]
+    shown = [joined(row, *(name for name in row if name != "Slack")) for row in rows(view, "Every rank")]
     assert shown == printed_rows(text_of(server, command, status), "rank layers")
     answer = server.printed(command, status)
     assert server.printed(command_of(view), status) == answer
@@ -156,7 +156,7 @@ def test_the_history_keeps_restores_deletes_and_clears(page, server):
         answer = server.printed(f"planner memory --model llama-3.1-8b --gpus 16 --tp {tp}")
         rank = answer | answer["ranks"][0]
         shown = [
-            row[name] for name in ("Weights + gradients + optimizer", "Activations", "Total", "With margin")
+            row[name] for name in ("Weights + gradients + optimizer", "Activations", "Total", "With slack")
         ]
         expected = [rank[f"{key}_bytes"] / 2**30 for key in ("state", "activation", "total", "needed")]
         assert [float(size.removesuffix(" GiB")) for size in shown] == pytest.approx(expected, rel=0.005)

@@ -111,7 +111,7 @@ TEST(LayoutRules, AgreeWithAPlainConditionAndPlaceEveryLayer) {
   int valid = 0;
   for (int trial = 0; trial < 20'000; ++trial) {
     const auto [job, layout] = runs.any();
-    const auto found = find_violation(job, layout);
+    const auto found = find_shape_violation(job, layout);
     ASSERT_EQ(!found, is_plainly_valid(job, layout)) << trial << ": " << found.value_or("valid");
     if (!found) {
       const std::vector<int64_t> layers = pattern_of(job, layout).layers;

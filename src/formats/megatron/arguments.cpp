@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "formats/megatron/layer_pattern.hpp"
+#include "formats/megatron/read_model.hpp"
 
 namespace plumbline {
 namespace {
@@ -48,7 +49,7 @@ void add_degrees(ArgumentWords& words, const Job& job, const UniformLayout& layo
   words.option("--pipeline-model-parallel-size", layout.pp);
   words.option("--context-parallel-size", layout.cp, layout.cp > 1);
   words.option("--cp-comm-type", to_string(layout.context_exchange),
-               layout.context_exchange != ContextExchange::ring);
+               layout.cp > 1 && layout.context_exchange != ContextExchange::ring);
   words.option("--expert-model-parallel-size", layout.ep, has_experts(job.model));
   words.option("--expert-tensor-parallel-size", layout.expert_tp(), has_experts(job.model));
 }
@@ -94,12 +95,24 @@ void add_communication(ArgumentWords& words, const UniformLayout& layout) {
   words.flag("--no-overlap-p2p-communication", !layout.overlaps.pipeline);
 }
 
-void add_numerics(ArgumentWords& words, const Job& job) {
+void add_fp8(ArgumentWords& words, const Job& job, const UniformLayout& layout) {
+  // Small blocks need none of E5M2's range for gradients.
+  const bool has_blocks = job.fp8_recipe == Fp8Recipe::blockwise || job.fp8_recipe == Fp8Recipe::mxfp8;
+  words.option("--fp8-format", has_blocks ? "e4m3" : "hybrid");
+  words.option("--fp8-recipe", to_string(job.fp8_recipe));
+  words.flag("--fp8-param-gather", job.fp8_weights);
+  // Without it, releases before 0.21 keep a bf16 buffer of all weights.
+  words.flag("--reuse-grad-buf-for-mxfp8-param-ag",
+             job.fp8_weights && job.fp8_recipe == Fp8Recipe::mxfp8 && layout.sharding == Sharding::optimizer);
+}
+
+void add_numerics(ArgumentWords& words, const Job& job, const UniformLayout& layout) {
   const bool is_bf16 = job.tensor_type() == DataType::bf16;
   words.flag("--bf16", is_bf16);
   words.flag("--fp16", job.precision == DataType::fp16);
-  words.option("--fp8-format", "hybrid", job.precision == DataType::fp8);
-  words.flag("--fp8-param-gather", job.fp8_weights);
+  if (job.precision == DataType::fp8) {
+    add_fp8(words, job, layout);
+  }
   // Gradients are fp32 by default with --bf16, and fp16 with --fp16.
   words.flag("--grad-reduce-in-bf16", is_bf16 && job.half_gradients);
   words.flag("--accumulate-allreduce-grads-in-fp32", job.precision == DataType::fp16 && !job.half_gradients);
@@ -110,9 +123,16 @@ void add_numerics(ArgumentWords& words, const Job& job) {
     words.option("--exp-avg-dtype", to_string(state.first_moment), state.first_moment != DataType::fp32);
     words.option("--exp-avg-sq-dtype", to_string(state.second_moment), state.second_moment != DataType::fp32);
   }
+  if (layout.sharding > Sharding::optimizer) {
+    // Megatron-FSDP has types of its own, and would keep gradients in 16 bits or refuse the flags above.
+    words.option("--megatron-fsdp-main-grads-dtype", to_string(job.gradient_type()));
+    words.option("--megatron-fsdp-main-params-dtype", to_string(job.optimizer.master),
+                 job.optimizer.master != DataType::fp32);
+  }
   words.option("--attention-backend", "unfused", !job.fused_attention);
   words.flag("--cross-entropy-loss-fusion", job.loss != LossKernel::unfused);
-  words.option("--cross-entropy-fusion-impl", "te", job.loss == LossKernel::transformer_engine);
+  // The kernels make their own causal mask. The loader's has a value for every pair of tokens.
+  words.flag("--no-create-attention-mask-in-dataloader");
 }
 
 void add_attention(ArgumentWords& words, const Architecture& model) {
@@ -245,10 +265,41 @@ std::vector<std::string> megatron_arguments(const Job& job, const UniformLayout&
   words.option("--seq-length", job.sequence);
   add_recompute(words, layout.recompute);
   add_communication(words, layout);
-  add_numerics(words, job);
+  add_numerics(words, job, layout);
   add_model(words, job.model, layout.tp);
   words.option("--mtp-num-layers", job.mtp_layers, job.mtp_layers > 0);
   return words.done();
+}
+
+std::vector<EnvironmentSetting> megatron_environment(const Job& job, const UniformLayout& layout) {
+  std::vector<EnvironmentSetting> settings;
+  // Megatron-FSDP insists on the first, and TP and CP on the second before Blackwell.
+  if (layout.sharding > Sharding::optimizer) {
+    settings.push_back({"CUDA_DEVICE_MAX_CONNECTIONS", std::nullopt});
+  } else if (layout.tp > 1 || layout.cp > 1) {
+    settings.push_back({"CUDA_DEVICE_MAX_CONNECTIONS", "1"});
+  }
+  if (job.precision == DataType::tf32) {
+    settings.push_back({"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1"});
+  }
+  return settings;
+}
+
+std::string to_command(const EnvironmentSetting& setting) {
+  return setting.value ? fmt::format("export {}={}", setting.name, *setting.value) : "unset " + setting.name;
+}
+
+Architecture as_megatron_trains(const Architecture& model) {
+  if (untranslated_settings(model).empty()) {
+    return model;
+  }
+  ArgumentWords words;
+  add_model(words, model, 1);
+  MegatronSettings settings(model.name, MegatronSettings::Origin::script);
+  settings.add_words(words.done());
+  Architecture trained = read_megatron_model(settings);
+  trained.name = model.name;
+  return trained;
 }
 
 std::vector<std::string> untranslated_settings(const Architecture& model) {

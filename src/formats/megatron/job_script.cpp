@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
+#include <limits>
 
 #include "core/counts.hpp"
 #include "core/error.hpp"
@@ -17,7 +19,8 @@ constexpr const char* script_form = R"script(#!/bin/bash
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node={per_node}
 #SBATCH --exclusive
-{comments}set -euo pipefail
+# Trains {model} with Megatron-LM.
+set -euo pipefail
 
 # Fill in these three, here or in the environment.
 DATA_PATH=${{DATA_PATH:-}}
@@ -69,32 +72,30 @@ std::string job_name(std::string name) {
   return name.empty() || std::isalnum(static_cast<unsigned char>(name[0])) == 0 ? "model" + name : name;
 }
 
-std::string comments(const Architecture& model) {
-  std::string text = fmt::format("# Trains {} with Megatron-LM.\n", summary(model));
-  if (const auto settings = untranslated_settings(model); !settings.empty()) {
-    text += fmt::format("# These arguments leave out: {}.\n", printable(join(settings, "; ")));
-  }
-  return text;
-}
-
 std::string environment(const Job& job, const UniformLayout& layout) {
   std::string lines;
-  // Megatron insists on each of these two.
-  if (layout.sharding > Sharding::optimizer) {
-    lines += "unset CUDA_DEVICE_MAX_CONNECTIONS\n";
-  } else if (layout.tp > 1 || layout.cp > 1) {
-    lines += "export CUDA_DEVICE_MAX_CONNECTIONS=1\n";
-  }
-  if (job.precision == DataType::tf32) {
-    lines += "export TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1\n";
+  for (const EnvironmentSetting& setting : megatron_environment(job, layout)) {
+    lines += to_command(setting) + "\n";
   }
   return lines.empty() ? lines : "\n" + lines;
+}
+
+/// The last step is whole, so it may pass the count.
+int64_t steps_for(const Job& job, std::optional<double> tokens) {
+  constexpr int64_t steps_of_a_trial = 1000;
+  const double step_tokens = static_cast<double>(job.global_batch) * static_cast<double>(job.sequence);
+  const double steps = tokens ? std::ceil(*tokens / step_tokens) : steps_of_a_trial;
+  if (steps > std::numeric_limits<int32_t>::max()) {
+    throw InputError("--tokens {:g} is {:g} steps of this batch; use a larger --global-batch-size", *tokens,
+                     steps);
+  }
+  return static_cast<int64_t>(steps);
 }
 
 }  // namespace
 
 std::string sbatch_script(const Job& job, const UniformLayout& layout, int64_t devices_per_node,
-                          int64_t steps) {
+                          std::optional<double> tokens) {
   const int64_t per_node = std::min(devices_per_node, layout.devices);
   if (layout.devices % per_node != 0) {
     throw InputError(
@@ -109,7 +110,7 @@ std::string sbatch_script(const Job& job, const UniformLayout& layout, int64_t d
   }
   return fmt::format(fmt::runtime(script_form), fmt::arg("name", job_name(job.model.name)),
                      fmt::arg("nodes", layout.devices / per_node), fmt::arg("per_node", per_node),
-                     fmt::arg("comments", comments(job.model)), fmt::arg("steps", steps),
+                     fmt::arg("model", summary(job.model)), fmt::arg("steps", steps_for(job, tokens)),
                      fmt::arg("environment", environment(job, layout)), fmt::arg("plan", plan));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "workload/architecture.hpp"
@@ -9,9 +10,9 @@
 namespace plumbline {
 
 /// The text of an sbatch script that trains the job with Megatron-LM. It stops, before it starts anything,
-/// until its data, tokenizer and learning rate are filled in. Throws InputError if the nodes cannot all
-/// have the same number of GPUs.
+/// until its data, tokenizer and learning rate are filled in. It trains on `tokens`, or else for 1,000 steps.
+/// Throws InputError if the nodes cannot all have the same number of GPUs.
 std::string sbatch_script(const Job& job, const UniformLayout& layout, int64_t devices_per_node,
-                          int64_t steps = 1000);
+                          std::optional<double> tokens = std::nullopt);
 
 }  // namespace plumbline

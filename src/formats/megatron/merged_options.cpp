@@ -34,6 +34,7 @@ class Merger {
     add_recompute();
     add_sharding();
     add_precision();
+    add_state_types();
     add_kernels();
     return {std::move(values_), {}};
   }
@@ -199,6 +200,14 @@ class Merger {
     }
   }
 
+  void add_fp8_recipe() {
+    if (settings_.text("fp8-recipe") == "custom") {
+      settings_.note("its custom --fp8-recipe is not modelled, and is counted as tensorwise");
+      put("fp8-recipe", "tensorwise");
+    }
+    copy_text("fp8-recipe");
+  }
+
   void add_precision() {
     const bool is_bf16 = settings_.has("bf16");
     const bool is_fp16 = settings_.has("fp16");
@@ -216,16 +225,32 @@ class Merger {
         settings_.note("there is neither --bf16 nor --fp16, so Megatron-LM trains in fp32");
       }
     }
-    if (has_fp8_weights &&
-        (!is_overridden || is_given({"fp8-format"}) || overrides_.text("dtype") == "fp8")) {
+    const bool may_stay_fp8 = !is_overridden || is_given({"fp8-format"}) || overrides_.text("dtype") == "fp8";
+    if (has_fp8_weights && may_stay_fp8) {
       copy_switch("fp8-param-gather");
     }
+    if (is_wanted("fp8-recipe", "fp8-recipe") && is_fp8 && may_stay_fp8) {
+      add_fp8_recipe();
+    } else if (is_fp8 && may_stay_fp8) {
+      put("fp8-recipe", "delayed");
+    }
+  }
 
+  void add_state_types() {
+    constexpr const char* half = "grad-reduce-in-bf16";
     constexpr const char* wide = "accumulate-allreduce-grads-in-fp32";
-    has_any({"grad-reduce-in-bf16", "main-grads-dtype", wide});
-    if (!is_given({"grad-reduce-in-bf16", "main-grads-dtype", wide})) {
+    const bool is_fsdp = has_any({"use-megatron-fsdp", "use-custom-fsdp"});
+    const std::string fsdp_type = settings_.unresolved_text("megatron-fsdp-main-grads-dtype");
+    has_any({half, "main-grads-dtype", wide});
+    const bool is_overridden = is_given({half, "main-grads-dtype", wide});
+    if (!is_overridden && is_fsdp && !fsdp_type.empty() && fsdp_type != "auto") {
+      values_.try_emplace(settings_.text("megatron-fsdp-main-grads-dtype") == "fp32" ? wide : half);
+    } else if (!is_overridden) {
       copy_text("main-grads-dtype");
-      copy_switch(is_bf16 && settings_.has("grad-reduce-in-bf16") ? "grad-reduce-in-bf16" : wide);
+      copy_switch(settings_.has("bf16") && settings_.has(half) ? half : wide);
+    }
+    if (settings_.peek("megatron-fsdp-main-params-dtype") == settings_.peek("main-params-dtype")) {
+      settings_.has("megatron-fsdp-main-params-dtype");
     }
     copy_switch("use-precision-aware-optimizer");
     for (const char* flag : {"main-params-dtype", "exp-avg-dtype", "exp-avg-sq-dtype"}) {
@@ -246,8 +271,10 @@ class Merger {
       if (std::count(types.begin(), types.end(), types[0]) == std::ssize(types) && types[0] != "a2a+p2p") {
         put("cp-comm-type", types[0]);
       } else {
-        settings_.note("its mixed --cp-comm-type is not modelled, and is counted as p2p");
+        settings_.note("its mixed --cp-comm-type is not modelled, and is counted as the model's default");
       }
+    } else if (!is_given({"cp"})) {
+      put("cp-comm-type", "p2p");
     }
   }
 

@@ -52,7 +52,7 @@ std::optional<double> number_after(std::string_view line, std::string_view label
 
 /// Python's text for a value, as the words that its flag would take. Layer patterns and tuples stay whole.
 std::vector<std::string> value_words(std::string value) {
-  if (value.starts_with("AttnBackend.") || value.starts_with("torch.")) {
+  if (value.starts_with("AttnBackend.") || value.starts_with("Fp8Recipe.") || value.starts_with("torch.")) {
     value.erase(0, value.find('.') + 1);
   }
   const std::map<std::string, std::string> types{

@@ -29,7 +29,6 @@ constexpr auto costly_flags = std::to_array<CostlyFlag>({
     {"fsdp-double-buffer"},
     {"use-nccl-ub"},
     {"megatron-fsdp-main-params-dtype", "fp32"},
-    {"megatron-fsdp-main-grads-dtype", "auto"},
     {"megatron-fsdp-grad-comm-dtype", "auto"},
     {"torch-fsdp2-no-reshard-after-forward"},
     {"gtp-weight-remat-size", "1"},
@@ -41,7 +40,6 @@ constexpr auto costly_flags = std::to_array<CostlyFlag>({
     {"spec"},
     {"deterministic-mode"},
     {"fp4-format"},
-    {"fp8-recipe", "delayed"},
     {"first-last-layers-bf16"},
     {"keep-fp8-transpose-cache"},
     {"fp32-residual-connection"},
@@ -160,6 +158,7 @@ constexpr auto harmless_flags = std::to_array<const char*>({
     "fp8-amax-*",
     "fp8-margin",
     "fp8-interval",
+    "reuse-grad-buf-for-mxfp8-param-ag",
     "mtp-loss-scaling-factor",
     "moe-*-coeff",
     "moe-router-dtype",
@@ -209,8 +208,6 @@ void drop_idle_flags(MegatronSettings& settings, const JobRequest& request) {
        {std::pair("no-rope-fusion", model.latent.kv_rank > 0 && model.yarn.factor == 1),
         std::pair("no-masked-softmax-fusion",
                   request.fused_attention.value_or(request.precision != DataType::fp32)),
-        std::pair("fp8-recipe", request.precision != DataType::fp8),
-        std::pair("megatron-fsdp-main-grads-dtype", !has_fsdp),
         std::pair("megatron-fsdp-grad-comm-dtype", !has_fsdp)}) {
     if (is_idle) {
       settings.erase(flag);

@@ -7,18 +7,30 @@
 
 namespace plumbline {
 
+int64_t Margin::free_bytes(int64_t capacity_bytes) const {
+  return bytes + static_cast<int64_t>(std::ceil(share * static_cast<double>(capacity_bytes)));
+}
+
+Job Margin::at_its_worst(Job job) const {
+  job.routing_imbalance = std::max(job.routing_imbalance, routing_imbalance);
+  return job;
+}
+
 int64_t RankNeed::total_bytes() const {
   return checked_sum({memory.state_bytes(), activation_bytes(), overhead_bytes});
 }
 
-int64_t RankNeed::needed_bytes() const { return checked_sum({total_bytes(), margin_bytes}); }
+int64_t RankNeed::needed_bytes() const { return checked_sum({total_bytes(), slack_bytes}); }
+
+RankNeed rank_need(const StageMemory& memory, const Reserve& reserve) {
+  return {memory, reserve.overhead_bytes.value_or(memory.buffer_bytes + context_bytes(reserve.is_gpu)),
+          slack_bytes(memory.peak_bytes())};
+}
 
 std::vector<RankNeed> rank_needs(const Job& job, const Step& step, const Reserve& reserve) {
   std::vector<RankNeed> needs;
   for (const StageMemory& memory : step_memory(job, step)) {
-    needs.push_back({memory,
-                     reserve.overhead_bytes.value_or(memory.buffer_bytes + context_bytes(reserve.is_gpu)),
-                     margin_bytes(memory.peak_bytes())});
+    needs.push_back(rank_need(memory, reserve));
   }
   return needs;
 }
@@ -39,8 +51,12 @@ int64_t FitCheck::needed_bytes(const Job& job, const UniformLayout& layout) cons
   return most_bytes;
 }
 
+int64_t FitCheck::required_bytes(const Job& job, const UniformLayout& layout) const {
+  return checked_sum({needed_bytes(margin_.at_its_worst(job), layout), margin_.free_bytes(capacity_bytes_)});
+}
+
 bool FitCheck::fits(const Job& job, const UniformLayout& layout) const {
-  return !find_violation(job, layout) && needed_bytes(job, layout) <= capacity_bytes_;
+  return !find_violation(job, layout) && required_bytes(job, layout) <= capacity_bytes_;
 }
 
 std::optional<double> survived_imbalance(Job job, const UniformLayout& layout, const FitCheck& check) {

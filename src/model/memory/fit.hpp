@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "model/memory/margin.hpp"
 #include "model/memory/memory.hpp"
 
 namespace plumbline {
@@ -19,7 +20,7 @@ struct Reserve {
 struct RankNeed {
   StageMemory memory;
   int64_t overhead_bytes = 0;
-  int64_t margin_bytes = 0;
+  int64_t slack_bytes = 0;
 
   /// At their peak, with the workspace.
   int64_t activation_bytes() const { return memory.activation_bytes + memory.workspace_bytes; }
@@ -28,29 +29,33 @@ struct RankNeed {
   int64_t needed_bytes() const;
 };
 
+RankNeed rank_need(const StageMemory& memory, const Reserve& reserve);
 std::vector<RankNeed> rank_needs(const Job& job, const Step& step, const Reserve& reserve);
 
 /// Sizes variations of one model's run against one kind of device.
 class FitCheck {
  public:
-  FitCheck(BlockCache& cache, Reserve reserve, int64_t capacity_bytes)
-      : cache_(cache), reserve_(reserve), capacity_bytes_(capacity_bytes) {}
+  FitCheck(BlockCache& cache, Reserve reserve, int64_t capacity_bytes, Margin margin = {})
+      : cache_(cache), reserve_(reserve), capacity_bytes_(capacity_bytes), margin_(margin) {}
 
   int64_t capacity_bytes() const { return capacity_bytes_; }
 
-  /// All three are for a valid layout.
+  /// All four are for a valid layout.
   Step outline(const Job& job, const UniformLayout& layout) const;
   std::vector<RankNeed> needs(const Job& job, const UniformLayout& layout) const;
   /// By the fullest rank.
   int64_t needed_bytes(const Job& job, const UniformLayout& layout) const;
+  /// That, with the margin.
+  int64_t required_bytes(const Job& job, const UniformLayout& layout) const;
 
-  /// False too if the layout is not valid.
+  /// With the margin. False too if the layout is not valid.
   bool fits(const Job& job, const UniformLayout& layout) const;
 
  private:
   BlockCache& cache_;
   Reserve reserve_;
   int64_t capacity_bytes_;
+  Margin margin_;
 };
 
 /// The highest routing imbalance at which the run fits, in hundredths and never above what routing can give.

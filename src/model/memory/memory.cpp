@@ -234,10 +234,6 @@ StageMemory fullest_stage(const std::vector<StageMemory>& stages) {
 // Published Megatron-LM runs show 2 to 5 GB for the context and libraries, and 3% to 8% of allocator slack.
 int64_t context_bytes(bool is_gpu) { return is_gpu ? 4 * gibibyte : 256 * mebibyte; }
 
-int64_t margin_bytes(int64_t peak_bytes) { return peak_bytes / 20; }
-
-int64_t overhead_bytes(int64_t peak_bytes, bool is_gpu) {
-  return context_bytes(is_gpu) + margin_bytes(peak_bytes);
-}
+int64_t slack_bytes(int64_t peak_bytes) { return peak_bytes / 20; }
 
 }  // namespace plumbline

@@ -54,8 +54,6 @@ StageMemory fullest_stage(const std::vector<StageMemory>& stages);
 /// What a process takes beside tensors: the driver's context, and the libraries' code and channels.
 int64_t context_bytes(bool is_gpu);
 /// Room for the allocator's slack, and for an estimate that reads low.
-int64_t margin_bytes(int64_t peak_bytes);
-/// Both together.
-int64_t overhead_bytes(int64_t peak_bytes, bool is_gpu);
+int64_t slack_bytes(int64_t peak_bytes);
 
 }  // namespace plumbline

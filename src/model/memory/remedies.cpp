@@ -90,7 +90,8 @@ class Advisor {
       return false;
     }
     remedy.needed_bytes = check_.needed_bytes(job, layout);
-    const bool fits = remedy.needed_bytes <= check_.capacity_bytes();
+    const bool fits = remedy.needed_bytes <= check_.capacity_bytes() && check_.fits(job, layout);
+    remedy.fits = fits;
     if (fits) {
       found_.push_back(std::move(remedy));
     } else if (remedy.needed_bytes < nearest_.needed_bytes) {
@@ -182,7 +183,9 @@ class Advisor {
     RecomputeModules modules = layout_.recompute.modules;
     const auto names = recompute_module_names();
     for (const auto& [name, chosen] : names) {
-      modules.*chosen = modules.*chosen || has_module(job_.model, chosen);
+      RecomputeModules more = modules;
+      more.*chosen = true;
+      modules = has_module(job_.model, chosen) && !find_violation(job_, layout_of(more)) ? more : modules;
     }
     if (check_.fits(job_, layout_of(modules))) {
       for (const auto& [name, chosen] : std::vector(names.rbegin(), names.rend())) {

@@ -16,6 +16,7 @@ struct Remedy {
   /// What it costs, in words.
   std::string cost;
   int64_t needed_bytes = 0;
+  bool fits = false;
 };
 
 /// How the run was asked for, where that decides what a change of one option leads to.

@@ -39,6 +39,7 @@ std::vector<RecomputeModules> selective_ladder(const Job& job) {
   const Experts& experts = job.model.experts;
   const bool has_experts = !experts.layers.empty();
   const bool is_latent = job.model.latent.kv_rank > 0;
+  const bool scales_by_history = job.precision == DataType::fp8 && job.fp8_recipe == Fp8Recipe::delayed;
   const std::initializer_list<std::pair<bool Modules::*, bool>> rungs{
       {&Modules::moe_act, has_experts},
       {&Modules::layernorm, has_experts || is_latent},
@@ -49,7 +50,8 @@ std::vector<RecomputeModules> selective_ladder(const Job& job) {
   std::vector<Modules> ladder{{.core_attn = true}};
   Modules chosen;
   for (const auto& [module, applies] : rungs) {
-    if (applies) {
+    const bool drops_output = module == &Modules::moe_act || module == &Modules::layernorm;
+    if (applies && !(drops_output && scales_by_history)) {
       chosen.*module = true;
       // Recomputing all of the experts covers these.
       chosen.moe_act = chosen.moe_act && !chosen.moe;
@@ -164,7 +166,9 @@ bool Choices::is_valid_alone(const Shape& shape) const {
   alone.pp = alone.vpp = 1;
   alone.split = {};
   Job job = job_;
-  job.global_batch = alone.dp();
+  // Its tokens are a multiple of all that fp8 asks for, so only the degrees can be at fault.
+  alone.micro_batch = 32;
+  job.global_batch = alone.dp() * alone.micro_batch;
   return !find_violation(job, alone);
 }
 

@@ -46,6 +46,7 @@ size_t index_of(const LayerKind& kind) { return (kind.has_experts ? 2 : 0) + (ki
 
 Floors::Floors(StepModel& model, const Choices& choices)
     : model_(model),
+      worst_job_(model.cluster().margin.at_its_worst(model.job())),
       choices_(choices),
       without_experts_(model.job().model),
       without_shared_expert_(model.job().model) {
@@ -74,12 +75,16 @@ ModelFloor Floors::floor_of(const Layout& layout,
   const Recompute& recompute = layout.stages.front().recompute;
   ModelFloor floor;
   const auto block_floor = [&](BlockKind kind, const LayerKind& layer, bool is_recomputed) {
-    const auto& shared =
-        model_.blocks().block(block_key(kind, job, layout, layout.stages.front(), layer, is_recomputed));
+    const auto block_of = [&](const Job& any) {
+      return model_.blocks().block(block_key(kind, any, layout, layout.stages.front(), layer, is_recomputed));
+    };
+    const auto shared = block_of(worst_job_);
     const CountedBlock& block = *shared;
-    const int64_t buffer_bytes =
-        job.runtime == Runtime::megatron ? product_buffer_bytes(job, {{Chunk{{{shared}}}}}) : 0;
-    const PassTimes times = times_of(block);
+    // An overhead that the user gives takes the buffers' place.
+    const int64_t buffer_bytes = job.runtime == Runtime::megatron && !model_.cluster().overhead_bytes
+                                     ? product_buffer_bytes(job, {{Chunk{{{shared}}}}})
+                                     : 0;
+    const PassTimes times = times_of(*block_of(job));
     floor.running_bytes = std::max(floor.running_bytes, static_cast<double>(block.rebuilt_bytes));
     return BlockFloor{
         times.forward_seconds,

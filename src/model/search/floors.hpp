@@ -88,6 +88,8 @@ class Floors {
   BlockShape expert_block(const Shape& shape, int64_t tokens) const;
 
   StepModel& model_;
+  /// As memory must allow for it.
+  Job worst_job_;
   const Choices& choices_;
   std::array<int64_t, layer_kind_count> layer_counts_{};
   std::array<LayerKind, layer_kind_count> kinds_;

@@ -68,18 +68,18 @@ std::optional<SizedLayout> leanest_within(StepModel& model, const LayoutSpace& s
     layout.split = choices.is_split_open() ? plainest_split(job, layout.pp, chunks) : layout.split;
     if (!find_violation(job, layout)) {
       const SizedLayout sized = size_layout(model, layout);
-      best = !best || sized.needed_bytes() < best->needed_bytes() ? sized : *best;
+      best = !best || sized.required_bytes < best->required_bytes ? sized : *best;
     }
   };
   int tries = 0;
   for (const auto& [layout, bytes] : lean_layouts(job, choices, floors)) {
-    if (bytes > most_bytes || (best && (++tries > most_tries || best->needed_bytes() <= enough_bytes ||
+    if (bytes > most_bytes || (best && (++tries > most_tries || best->required_bytes <= enough_bytes ||
                                         bytes >= static_cast<double>(best->memory.peak_bytes())))) {
       break;
     }
     consider(layout, balanced_pattern(job.model.layers, layout.pp * layout.vpp).layers);
   }
-  if (best && best->needed_bytes() > enough_bytes && choices.is_split_open()) {
+  if (best && best->required_bytes > enough_bytes && choices.is_split_open()) {
     const UniformLayout layout = best->layout;
     for_each_split(
         job.model.layers, layout.pp, layout.vpp, [](const SplitOutline&) { return true; },
@@ -100,7 +100,7 @@ std::optional<SizedLayout> fewest_devices(StepModel& model, LayoutSpace space) {
     space.devices = devices;
     const auto lean =
         leanest_within(model, space, cluster.memory_bytes, static_cast<double>(most_peak_bytes(cluster)));
-    return lean && lean->needed_bytes() <= cluster.memory_bytes ? lean : std::nullopt;
+    return lean && lean->required_bytes <= cluster.memory_bytes ? lean : std::nullopt;
   };
   const int64_t given = space.devices;
   const int64_t fixed_devices = space.tp.value_or(1) * space.cp.value_or(1) * space.pp.value_or(1);

@@ -13,6 +13,8 @@ namespace {
 constexpr double rounding_share = 1e-9;
 constexpr double boundless_bytes = 1e15;
 
+Reserve reserve_of(const Cluster& cluster) { return {cluster.is_gpu, cluster.overhead_bytes}; }
+
 /// The fastest layouts so far, one for each shape and PP.
 class Leaders {
  public:
@@ -60,10 +62,12 @@ class Search {
  public:
   Search(StepModel& model, const LayoutSpace& space, const SearchLimits& limits)
       : model_(model),
+        worst_job_(model.cluster().margin.at_its_worst(model.job())),
         choices_(model.job(), space, model.framework()),
         floors_(model, choices_),
         leaders_(limits.plan_count),
         limit_seconds_(limits.seconds),
+        heeds_memory_(limits.heeds_memory),
         straggler_factor_(model.straggler_factor(space.devices)),
         room_bytes_(limits.heeds_memory ? static_cast<double>(most_peak_bytes(model.cluster()))
                                         : boundless_bytes),
@@ -326,9 +330,9 @@ class Search {
          bounds.least_seconds(candidate.chunks, recomputed) <= seconds_allowed(family);
          ++recomputed) {
       const UniformLayout layout = member_of(family, candidate.chunks, recomputed);
-      const Step step = model_.outline(layout);
-      if (fits(step)) {
-        const PricedStep priced = model_.price(step);
+      const Step worst = outline_step(worst_job_, to_stages(worst_job_, layout), model_.blocks());
+      if (!heeds_memory_ || fits(worst)) {
+        const PricedStep priced = layout.ep > 1 ? model_.price(model_.outline(layout)) : model_.price(worst);
         if (priced.lower_bound_seconds() < leaders_.seconds_to_beat(layout)) {
           ++result_.replayed_layouts;
           leaders_.offer(layout, priced.seconds());
@@ -339,8 +343,10 @@ class Search {
   }
 
   bool fits(const Step& step) const {
+    const Cluster& cluster = model_.cluster();
+    const int64_t most_bytes = cluster.memory_bytes - cluster.margin.free_bytes(cluster.memory_bytes);
     for (int64_t stage = 0; stage < step.layout.pp(); ++stage) {
-      if (static_cast<double>(stage_memory(model_.job(), step, stage).peak_bytes()) > room_bytes_) {
+      if (rank_need(stage_memory(worst_job_, step, stage), reserve_of(cluster)).needed_bytes() > most_bytes) {
         return false;
       }
     }
@@ -348,11 +354,14 @@ class Search {
   }
 
   StepModel& model_;
+  /// Memory is sized for this one, and times are the model's own job's.
+  Job worst_job_;
   Choices choices_;
   Floors floors_;
   Leaders leaders_;
   Stopwatch watch_;
   double limit_seconds_;
+  bool heeds_memory_;
   double straggler_factor_;
   double room_bytes_;
   SplitBounds::KindCounts kind_counts_;
@@ -366,17 +375,22 @@ class Search {
 }  // namespace
 
 int64_t most_peak_bytes(const Cluster& cluster) {
+  const int64_t room_bytes = cluster.memory_bytes - cluster.margin.free_bytes(cluster.memory_bytes) -
+                             cluster.overhead_bytes.value_or(context_bytes(cluster.is_gpu));
   int64_t fitting = -1;
   for (int64_t failing = cluster.memory_bytes + 1; failing - fitting > 1;) {
     const int64_t middle = fitting + (failing - fitting) / 2;
-    (middle + overhead_bytes(middle, cluster.is_gpu) <= cluster.memory_bytes ? fitting : failing) = middle;
+    (middle + slack_bytes(middle) <= room_bytes ? fitting : failing) = middle;
   }
   return fitting;
 }
 
 SizedLayout size_layout(StepModel& model, const UniformLayout& layout) {
-  const StageMemory memory = fullest_stage(step_memory(model.job(), model.outline(layout)));
-  return {layout, memory, overhead_bytes(memory.peak_bytes(), model.cluster().is_gpu)};
+  const Cluster& cluster = model.cluster();
+  const FitCheck check(model.blocks(), reserve_of(cluster), cluster.memory_bytes, cluster.margin);
+  const RankNeed fullest = std::ranges::max(check.needs(model.job(), layout), {}, &RankNeed::needed_bytes);
+  return {layout, fullest.memory, fullest.needed_bytes() - fullest.memory.peak_bytes(),
+          check.required_bytes(model.job(), layout)};
 }
 
 Plan predict_layout(StepModel& model, const UniformLayout& layout) {

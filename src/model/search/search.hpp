@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "model/memory/memory.hpp"
+#include "model/memory/fit.hpp"
 #include "model/timing/step_time.hpp"
 #include "workload/layout_space.hpp"
 
@@ -14,7 +14,10 @@ namespace plumbline {
 struct SizedLayout {
   UniformLayout layout;
   StageMemory memory;
+  /// With the allocator's slack.
   int64_t overhead_bytes = 0;
+  /// The memory that a device must have for it to fit with the cluster's margin.
+  int64_t required_bytes = 0;
 
   int64_t needed_bytes() const { return memory.peak_bytes() + overhead_bytes; }
 };
@@ -23,7 +26,7 @@ struct Plan : SizedLayout {
   StepTime time;
 };
 
-/// The most live tensors that leave a device room for its overhead.
+/// The most live tensors that leave a device room for its overhead and its margin.
 int64_t most_peak_bytes(const Cluster& cluster);
 
 /// Both are for a valid layout, whether or not it fits. The second throws MissingMeasurement.

@@ -67,7 +67,7 @@ export class History {
       { title: "Weights + gradients + optimizer", cell: (entry) => bytes(entry.state) },
       { title: "Activations", cell: (entry) => bytes(entry.activations) },
       { title: "Total", cell: (entry) => bytes(entry.total) },
-      { title: "With margin", cell: (entry) => entry.needed >= 0 && bytes(entry.needed) },
+      { title: "With slack", cell: (entry) => entry.needed >= 0 && bytes(entry.needed) },
       { title: "Fits",
         cell: (entry) => ({ true: "yes", false: el("span", { class: "over" }, "no") })[entry.fits] },
       { title: el("span", { class: "unseen" }, "Actions"), cell: actions },

@@ -22,6 +22,8 @@ export const batchFields = (site, blankBatch) =>
 export const settingFields = () => [
   selectField("dtype", { label: "Precision",
     choices: [["", "default"], "bf16", "fp16", "fp8", "tf32", "fp32"] }),
+  selectField("fp8-recipe", { label: "fp8 recipe", when: ({ dtype }) => dtype === "fp8",
+    choices: [["", "default"], "delayed", "tensorwise", "blockwise", "mxfp8"] }),
   selectField("attention-backend", { label: "Attention", choices: [["", "default"], "fused", "unfused"] }),
   countField("mtp-num-layers", { label: "MTP layers", placeholder: "0", isLinear: true }),
   textField("routing-imbalance", { label: "Routing imbalance", placeholder: "1",

@@ -13,7 +13,7 @@ import { View } from "./view.js";
 
 const TENSORS = [["weight_bytes", "blue", "Weights"], ["gradient_bytes", "sky", "Gradients"],
   ["optimizer_bytes", "green", "Optimizer"], ["activation_bytes", "orange", "Activations"]];
-const PARTS = [...TENSORS, ["overhead_bytes", "grey", "Overhead"], ["margin_bytes", "hatched", "Margin"]];
+const PARTS = [...TENSORS, ["overhead_bytes", "grey", "Overhead"], ["margin_bytes", "hatched", "Slack"]];
 /** Settings that are left alone for this long count as a try. */
 const PAUSE_MS = 1500;
 
@@ -181,12 +181,12 @@ export class MemoryView extends View {
           [counted(answer.gpus, "GPU"), degreesText(answer)],
           ["Weights + gradients + optimizer", bytes(fullest.state_bytes)],
           ["Activations", bytes(fullest.activation_bytes)],
-          ["Total", bytes(fullest.total_bytes)], ["With margin", bytes(answer.needed_bytes)]]),
+          ["Total", bytes(fullest.total_bytes)], ["With slack", bytes(answer.needed_bytes)]]),
         chart,
         hint(`Sequence ${count(answer.seq_length)}, global batch ${count(answer.global_batch_size)}, `,
           `${answer.data_type}. The figures on top are rank ${fullest.pp_rank}'s. `,
           "Beside each rank are its layers ",
-          "(E: embedding, L: loss). The margin is 5% of the tensors."),
+          "(E: embedding, L: loss). The allocator's slack is 5% of the tensors."),
         everyRank),
       answer.fits === false && this.remedyCard(answer.remedies, settings),
       modules,

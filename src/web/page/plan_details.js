@@ -56,12 +56,15 @@ export function stageCard(plan) {
 }
 
 export function argumentCard(plan, answer) {
-  const needsOneConnection = plan.tp * plan.cp > 1 && !(plan.zero_stage >= 2);
+  const obstacle = plan.megatron_obstacle ?? answer.megatron_obstacle;
+  const environment = Object.entries(plan.megatron_environment ?? {})
+    .map(([name, value]) => (value === null ? `${name} unset` : `${name}=${value}`));
   return card("arguments", `Megatron-LM arguments for plan ${plan.rank}`,
-    plan.megatron_obstacle ? el("p", {}, `Megatron-LM cannot express it: ${plan.megatron_obstacle}.`) : [
+    obstacle ? el("p", {}, `There are none: ${obstacle}.`) : [
       copyable("the arguments", plan.megatron_args.map(shellWord).join(" ")),
-      answer.untranslated.length > 0 && hint(`They do not express: ${answer.untranslated.join("; ")}.`),
+      answer.untranslated.length > 0 &&
+        hint(`They, and the estimate, leave out: ${answer.untranslated.join("; ")}.`),
       plan.stages && hint("Ranks go in the order of the stages' rows."),
-      needsOneConnection && hint("Before Blackwell, TP and CP also need CUDA_DEVICE_MAX_CONNECTIONS=1."),
+      environment.length > 0 && hint(`They need ${environment.join(" and ")}.`),
     ]);
 }

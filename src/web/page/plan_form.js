@@ -38,6 +38,8 @@ export const planForm = (site) => new Form("Plan settings", [
   ] },
   { title: "More", isFolded: true, fields: [
     ...settingFields(),
+    textField("margin", { label: "Keep free", placeholder: "3%", width: 6,
+      title: "A share of each GPU's memory, or a size such as 4G" }),
     selectField("framework", { label: "Framework", width: 6,
       choices: [["", "default"], ...site.frameworks] }),
     countField("top", { label: "Plans to list", placeholder: "10", isLinear: true }),

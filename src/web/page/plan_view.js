@@ -184,7 +184,10 @@ export class PlanView extends View {
       card("plans", answer.sizes ? "The best plan for each size" : "Plans, fastest first",
         jobFigures(answer, this.form.settings()), list,
         !answer.cluster && hint("Memory is the fullest GPU's tensors. ",
-          "Headroom is what is left after those, the overhead and the margin.")),
+          "Headroom is what is left after those, the overhead and the allocator's slack. ",
+          `Every plan keeps at least ${bytes(answer.kept_free_bytes)} of it`,
+          answer.allowed_routing_imbalance > 1
+            ? `, even under a routing imbalance of ${answer.allowed_routing_imbalance.toFixed(2)}.` : ".")),
       el("div", { class: "pair" }, card("chart", "Time against memory", chart.element), parts),
       details,
     ];

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/search/search.hpp"
+
+namespace plumbline {
+
+/// Notes on the links that these plans take from the catalogue, and not from a measurement or an option.
+std::vector<std::string> assumed_links(const std::vector<Plan>& plans, const Cluster& cluster,
+                                       bool is_network_given);
+
+/// A note if the layout fits the cluster, but not with the margin that the search would leave.
+std::optional<std::string> tight_fit_note(const FitCheck& advised, const Job& job,
+                                          const UniformLayout& layout);
+
+}  // namespace plumbline

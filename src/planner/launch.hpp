@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/catalogue.hpp"
+#include "model/timing/framework.hpp"
+#include "workload/layout.hpp"
+
+// The rule kept here: an answer's arguments train exactly what it estimated, and Megatron-LM takes them.
+
+namespace plumbline {
+
+/// How the job that is estimated stands to Megatron-LM's arguments.
+struct Translation {
+  /// The settings of the model that was asked for which have no argument.
+  std::vector<std::string> untranslated;
+  /// Why no arguments train the job that is estimated, if that is so. None are printed then.
+  std::optional<std::string> obstacle;
+};
+
+/// Under Megatron-LM itself, replaces the job's model with the one that its arguments train. Other software
+/// may have what they lack, so there the model stays. Adds what the user should know to `notes`.
+Translation translate(Job& job, const Framework& framework, const std::optional<CatalogueDevice>& gpu,
+                      std::vector<std::string>& notes);
+
+/// Throws InputError unless a job script would train the model that was asked for.
+void check_scriptable(const Job& job, const Translation& translation);
+
+/// Throws InputError if the job has a setting that must not be planned with.
+void check_launchable(const Job& job);
+
+}  // namespace plumbline

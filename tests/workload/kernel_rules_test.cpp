@@ -1,0 +1,107 @@
+#include <gmock/gmock.h>
+
+#include <map>
+#include <tuple>
+
+#include "support/random_plans.hpp"
+#include "workload/builtin_models.hpp"
+#include "workload/kernel_facts.hpp"
+#include "workload/model_config.hpp"
+#include "workload/plan_file.hpp"
+#include "workload/step.hpp"
+
+namespace plumbline {
+namespace {
+
+using testing::HasSubstr;
+using testing::Optional;
+
+Job job_in(const char* model, DataType precision) { return {load_model(model), 4096, 64, precision}; }
+
+TEST(KernelRules, DelayedScalingCannotRecomputeAnOutput) {
+  Job job = job_in("qwen3-30b-a3b", DataType::fp8);
+  for (const RecomputeModules& modules : {RecomputeModules{.moe_act = true}, {.layernorm = true}}) {
+    const UniformLayout layout{.devices = 8, .recompute = Recompute::selective(modules)};
+    job.fp8_recipe = Fp8Recipe::delayed;
+    EXPECT_THAT(find_violation(job, layout), Optional(HasSubstr("--fp8-recipe tensorwise")));
+    job.fp8_recipe = Fp8Recipe::tensorwise;
+    EXPECT_EQ(find_violation(job, layout), std::nullopt);
+  }
+}
+
+TEST(KernelRules, Fp8NeedsAlignedSizes) {
+  // Its MLP is 29,568 = 128 x 231 wide.
+  Job job = job_in("qwen2.5-72b", DataType::fp8);
+  EXPECT_EQ(find_violation(job, {.devices = 8, .tp = 8}), std::nullopt);
+  EXPECT_THAT(find_violation(job, {.devices = 16, .tp = 16}), Optional(HasSubstr("is 1848")));
+  job.fp8_recipe = Fp8Recipe::mxfp8;
+  EXPECT_THAT(find_violation(job, {.devices = 8, .tp = 8}), Optional(HasSubstr("multiples of 32")));
+  job.sequence = 1000;
+  EXPECT_THAT(find_violation(job, {}), Optional(HasSubstr("tokens")));
+  EXPECT_EQ(find_violation(job, {.micro_batch = 4}), std::nullopt);
+}
+
+TEST(KernelRules, WindowsAndSinksNeedTheirOwnContextExchange) {
+  using enum ContextExchange;
+  for (const auto& [model, exchange, runs] : {std::tuple("mistral-7b", ring, false),
+                                              {"mistral-7b", all_gather, true},
+                                              {"mistral-7b", all_to_all, true},
+                                              {"gpt-oss-20b", ring, false},
+                                              {"gpt-oss-20b", all_gather, false},
+                                              {"gpt-oss-20b", all_to_all, true}}) {
+    const Job job = job_in(model, DataType::bf16);
+    EXPECT_EQ(!find_violation(job, {.devices = 2, .cp = 2, .context_exchange = exchange}), runs) << model;
+    EXPECT_EQ(
+        find_violation(job, {.devices = 2, .cp = 2, .context_exchange = default_context_exchange(job.model)}),
+        std::nullopt);
+  }
+}
+
+TEST(KernelRules, MultiTokenPredictionTakesYarnOnlyInLatentAttention) {
+  for (const auto& [model, runs] : {std::pair("gpt-oss-20b", false), {"deepseek-v3", true}}) {
+    Job job = job_in(model, DataType::bf16);
+    job.mtp_layers = 1;
+    EXPECT_EQ(!find_violation(job, {}), runs) << model;
+  }
+}
+
+TEST(KernelRules, AStoredPlanThatBreaksOneStillOpens) {
+  const PlanFile stored{.job = job_in("mistral-7b", DataType::bf16),
+                        .plans = {{{.devices = 2, .cp = 2}, 1.5}}};
+  ASSERT_NE(find_violation(stored.job, stored.plans.front().layout), std::nullopt);
+  EXPECT_EQ(parse_plan_file(to_document(stored), "plan").plans.front().step_seconds, 1.5);
+}
+
+/// A time is measured and remembered under the key, so kernels that share one must do the same work.
+TEST(KernelKeys, DecideTheFlopsAndTheBytes) {
+  std::map<std::tuple<std::string, std::string, DataType, std::string>, std::pair<int64_t, int64_t>> costs;
+  const auto check = [&](const std::vector<Operation>& operations) {
+    for (const Operation& operation : operations) {
+      if (const auto* kernel = std::get_if<Kernel>(&operation.work)) {
+        const KernelFacts facts = describe(*kernel);
+        const std::pair cost(facts.flops, facts.bytes);
+        const std::string shape = to_string(facts.shape);
+        ASSERT_EQ(costs.try_emplace({facts.operation, shape, facts.type, facts.variant}, cost).first->second,
+                  cost)
+            << facts.operation << " " << shape << " " << facts.variant;
+      }
+    }
+  };
+  RandomPlans plans(3);
+  for (const std::string& name : builtin_model_names()) {
+    const Architecture model = load_model(name);
+    for (int trial = 0; trial < 6; ++trial) {
+      const auto [job, layout] = plans.next(model);
+      for (const StageWork& stage : describe_step(job, to_stages(job, layout)).stages) {
+        check(stage.update.optimize);
+        for (const RepeatedBlock& repeated : stage.chunks.front().blocks) {
+          check(repeated.block->forward);
+          check(repeated.block->backward);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace plumbline
