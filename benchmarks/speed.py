@@ -4,6 +4,7 @@ Prints a Markdown table, and exits 1 if a target is missed. Run it on a quiet ma
 """
 
 import argparse
+import json
 import os
 import platform
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy
 import threadpoolctl  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import torch
-from speed_groups import GROUPS
+from speed_groups import GROUPS, product_command
 from speed_timing import Bench
 
 # With these, glibc never returns memory to the system, so PyTorch's outputs land on pages that are already
@@ -23,12 +24,20 @@ PEER_ALLOCATOR = {
 }
 # Either would keep OpenBLAS from choosing its best kernel and blocks.
 PEER_HANDICAPS = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
+# The first holds all of Plumbline's kernels, and the last PyTorch's own.
+ONLY_AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
 
 
-def restart_for_the_peers(threads: int) -> None:
+def restart_for_the_peers(threads: int, only_avx2: bool) -> None:
     """The libraries read their settings as they load."""
     wanted = {name: value for name, value in os.environ.items() if name not in PEER_HANDICAPS}
     wanted |= PEER_ALLOCATOR | {f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "OPENBLAS")}
+    wanted |= ONLY_AVX2 if only_avx2 else {}
     if wanted != dict(os.environ):
         os.execve(sys.executable, [sys.executable, *sys.argv], wanted)
 
@@ -41,14 +50,29 @@ def cpu_name() -> str:
     return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
 
 
-def print_context(bench: Bench) -> None:
-    version = bench.run(["gemmbench", "--version"], bench.threads)[0].splitlines()[0]
-    print(f"{cpu_name()}; threads: {bench.threads}; load average {os.getloadavg()[0]:.2f}; {version}.")
+def instruction_sets(bench: Bench) -> dict[str, str]:
+    """What each library says that it runs. MKL does not say."""
+    command = [*product_command(1, 8, 8, 8), "--json", "--output", str(bench.scratch / "results.json")]
+    ours = json.loads(bench.run(command, bench.threads)[0])["versions"]
+    sets = {
+        f"{name} {ours[name.lower()]}": ours[f"{name.lower()}_instruction_set"]
+        for name in ("oneDNN", "Highway")
+    }
     for library in threadpoolctl.threadpool_info():
         if library["internal_api"] == "openblas":
-            print(f"OpenBLAS {library['version']} with its {library['architecture']} kernel.")
-    instructions = torch.backends.cpu.get_cpu_capability()
-    print(f"NumPy {numpy.__version__}; PyTorch {torch.__version__} ({instructions}), eager, fp32.")
+            sets[f"OpenBLAS {library['version']}"] = library["architecture"]
+    return sets | {f"PyTorch {torch.__version__}": torch.backends.cpu.get_cpu_capability()}
+
+
+def print_context(bench: Bench, only_avx2: bool) -> None:
+    version = bench.run(["gemmbench", "--version"], bench.threads)[0].splitlines()[0]
+    print(f"{cpu_name()}; threads: {bench.threads}; load average {os.getloadavg()[0]:.2f}; {version}.")
+    sets = instruction_sets(bench)
+    print("; ".join(f"{library} ({chosen})" for library, chosen in sets.items()), end="; ")
+    print(f"NumPy {numpy.__version__}. PyTorch is eager, and all is in fp32.")
+    unheld = [library for library, chosen in sets.items() if chosen.lower() not in ("avx2", "haswell")]
+    if only_avx2 and unheld:
+        raise SystemExit(f"--avx2 could not hold {', '.join(unheld)} to AVX2")
     print(f"Times are medians. A ratio is the other's time over ours, the median of {bench.rounds} rounds.\n")
 
 
@@ -58,6 +82,7 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--groups", nargs="+", choices=list(GROUPS), default=list(GROUPS))
     parser.add_argument("--threads", type=int, default=1, help="for both sides, each on a CPU of its own")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2, on a CPU that has more")
     options = parser.parse_args()
     cpus = len(os.sched_getaffinity(0))
     if not 1 <= options.threads <= cpus or options.rounds < 1:
@@ -71,7 +96,7 @@ def read_options() -> argparse.Namespace:
 
 def main() -> int:
     options = read_options()
-    restart_for_the_peers(options.threads)
+    restart_for_the_peers(options.threads, options.avx2)
     cpus = sorted(os.sched_getaffinity(0), reverse=True)
     for thread in Path("/proc/self/task").iterdir():
         os.sched_setaffinity(int(thread.name), cpus[: options.threads])
@@ -86,7 +111,7 @@ def main() -> int:
         bench = Bench(
             options.build / "bin", Path(scratch), cpus, options.threads, options.rounds, environment
         )
-        print_context(bench)
+        print_context(bench, options.avx2)
         print("| Case | Plumbline | Compared with | Ratio | Target | Met |\n|---|--:|--:|--:|---|---|")
         for group in options.groups:
             for row in GROUPS[group](bench):

@@ -1,16 +1,17 @@
-// Stands in front of oneDNN's product. On the host FAULTY_HOST, it has the fault that FAULT names.
+// Stands in front of the CPU's GEMMs, whichever kernel runs them. On the host FAULTY_HOST, they have the
+// fault that FAULT names.
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <array>
-#include <atomic>
 #include <cmath>
 #include <csignal>
-#include <cstdint>
 #include <cstdlib>
 #include <string>
 
+#include "backend/cpu/kernels.hpp"
+
+namespace plumbline::cpu {
 namespace {
 
 std::string own_fault() {
@@ -23,27 +24,32 @@ std::string own_fault() {
 
 }  // namespace
 
-extern "C" int dnnl_sgemm(char a_form, char b_form, int64_t m, int64_t n, int64_t k, float alpha,
-                          const float* a, int64_t a_stride, const float* b, int64_t b_stride, float beta,
-                          float* c, int64_t c_stride) {
-  static const auto real = reinterpret_cast<decltype(&dnnl_sgemm)>(dlsym(RTLD_NEXT, "dnnl_sgemm"));
-  static const std::string fault = own_fault();
-  static std::atomic<int> calls = 0;
-  if (fault == "stopped") {
-    std::raise(SIGSTOP);
-  }
-  while (fault == "stuck") {
-    pause();
-  }
-  int status = 0;
-  for (int time = 0; time < (fault == "slow" ? 4 : 1); ++time) {
-    status = real(a_form, b_form, m, n, k, alpha, a, a_stride, b, b_stride, beta, c, c_stride);
-  }
-  // One entry is off by its last bit: always, or only in the random products after the first few.
-  const bool is_late = a[0] != std::floor(a[0]) && ++calls > 2;
-  if (fault == "wrong" || (fault == "wrong_later" && is_late)) {
-    float& entry = c[m / 2 * c_stride + n / 3];
-    entry = std::nextafter(entry, INFINITY);
-  }
-  return status;
+// The linker's --wrap sends the calls of `prepare` to the second, and those of the first to `prepare`.
+Routine prepare_sound(const Gemm& gemm, Team team) asm("__real_" PREPARE_GEMM);
+Routine prepare_faulty(const Gemm& gemm, Team team) asm("__wrap_" PREPARE_GEMM);
+
+Routine prepare_faulty(const Gemm& gemm, Team team) {
+  return [gemm, sound = prepare_sound(gemm, team), fault = own_fault()](Operands operands,
+                                                                        const KernelScalars& scalars) {
+    static int calls = 0;
+    if (fault == "stopped") {
+      std::raise(SIGSTOP);
+    }
+    while (fault == "stuck") {
+      pause();
+    }
+    for (int time = 0; time < (fault == "slow" ? 4 : 1); ++time) {
+      sound(operands, scalars);
+    }
+    const float first = *operands.next();
+    operands.skip(gemm.bias ? 2 : 1);
+    // One entry is off by its last bit: always, or only in the random products after the first few.
+    const bool is_late = first != std::floor(first) && ++calls > 2;
+    if (fault == "wrong" || (fault == "wrong_later" && is_late)) {
+      float& entry = operands.next()[gemm.m / 2 * gemm.n + gemm.n / 3];
+      entry = std::nextafter(entry, INFINITY);
+    }
+  };
 }
+
+}  // namespace plumbline::cpu

@@ -1,6 +1,7 @@
 """gemmbench and transformerbench, as users of EleutherAI's sizing scripts call them."""
 
 import csv
+import os
 import re
 
 import pytest
@@ -254,3 +255,11 @@ def test_a_resumed_sweep_writes_whole_files_and_fills_a_new_profile(programs):
         assert [row["rows"] for row in csv.DictReader(file)] == ["1", "2", "3"]
     assert len(programs.json("planner", "show", "run.h5")["results"]) == 3
     assert len(programs.json("gemmbench", "-m", 1, 2, 3, *words, "--output", "new.h5")["results"]) == 3
+
+
+def test_one_setting_keeps_every_kernel_from_avx512(programs):
+    words = ["gemmbench", "-m", 70, "-n", 70, "-k", 70, *QUICK]
+    if programs.json(*words)["versions"]["highway_instruction_set"] != "AVX3":
+        pytest.skip("this CPU lacks AVX-512")
+    held = programs.json(*words, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})["versions"]
+    assert (held["onednn_instruction_set"], held["highway_instruction_set"]) == ("avx2", "AVX2")

@@ -15,7 +15,7 @@ from plumbline import figures
 PROJECT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("PLUMBLINE_BIN", PROJECT / "build/bin"))
 CLUSTER = PROJECT / "scripts/test-cluster"
-FAULTY_PRODUCTS = BIN.parent / "tests/acceptance/libfaulty_products.so"
+FAULTY_CLUSTERBENCH = BIN.parent / "tests/acceptance/faulty_clusterbench"
 ACCEPT = ["srun", "-N", "4", str(BIN / "clusterbench"), "accept", "--json"]
 QUICK = [*ACCEPT, "--quick"]
 # TCP's payload in full Ethernet frames.
@@ -57,12 +57,9 @@ def suspects(result):
     return [(suspect["kind"], *suspect["hosts"]) for suspect in answer["suspects"]]
 
 
-def on_host(host, fault):
-    return ["env", f"LD_PRELOAD={FAULTY_PRODUCTS}", f"FAULTY_HOST={host}", f"FAULT={fault}"]
-
-
 def with_fault(host, fault, *words):
-    return [*QUICK[:3], *on_host(host, fault), *QUICK[3:], *words]
+    program = ["env", f"FAULTY_HOST={host}", f"FAULT={fault}", FAULTY_CLUSTERBENCH]
+    return [*QUICK[:3], *program, *QUICK[4:], *words]
 
 
 def only_run(profile):

@@ -15,7 +15,7 @@ plumbline_unit_test(backend_test
   SOURCES arrangements_test.cpp memory_pool_test.cpp reference/reference_test.cpp
   LINKS kernel_reference)
 plumbline_unit_test(backend_cpu_test
-  SOURCES kernels/cpu_test.cpp
+  SOURCES kernels/cpu_gemm_test.cpp kernels/cpu_test.cpp
   LINKS back_end_suite plumbline_backend_cpu hwy::hwy)
 
 add_subdirectory(gpu)

@@ -4,7 +4,7 @@ find_package(hwy 1.0 REQUIRED CONFIG)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(plumbline_backend_cpu STATIC
-  attention.cpp attention_tiles.cpp copies.cpp cpu_device.cpp elementwise.cpp gathers.cpp
+  attention.cpp attention_tiles.cpp blocked_gemm.cpp copies.cpp cpu_device.cpp elementwise.cpp gathers.cpp gemm.cpp
   host_caches.cpp host_memory.cpp norms.cpp onednn_gemm.cpp random_fill.cpp router.cpp softmax.cpp team.cpp thin_gemm.cpp)
 target_link_libraries(plumbline_backend_cpu
   PUBLIC plumbline_backend
@@ -16,6 +16,10 @@ set_target_properties(plumbline_backend_cpu PROPERTIES UNITY_BUILD OFF)
 # Only the multiply-adds that the source asks for are fused, so that random fills agree on every CPU and a
 # row's largest score cancels exactly.
 target_compile_options(plumbline_backend_cpu PRIVATE -ffp-contract=off)
+
+# Under the sanitizers this kernel is 40 times slower, and so would be every test that runs a model. Its own
+# tests put guards and unmapped pages around the operands instead.
+set_source_files_properties(blocked_gemm.cpp PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Sanitize>:-O2;-fno-sanitize=all>")
 
 # Left out: vectors of no fixed size, which cannot be kept in arrays (Arm runs NEON), and the sets that add
 # nothing for fp32 but compile time. Highway's versions differ in the sets that they know.

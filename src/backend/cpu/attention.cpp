@@ -21,6 +21,29 @@ namespace {
 
 using PerQuery = std::array<float, block_queries>;
 
+/// The forward pass takes a block's queries in strips as wide as the registers allow. A strip's scores stay
+/// in the first-level cache, and it skips the keys that only later strips see.
+constexpr int strip_vectors = widest_block_vectors;
+constexpr int64_t strip_queries = strip_vectors * lanes;
+static_assert(block_queries % strip_queries == 0);
+
+/// Some keys, and some of a block's queries, counted from its first. Its scores are stored [keys, queries].
+struct Tile {
+  int64_t first_key;
+  int64_t keys;
+  int64_t first_query;
+  int64_t queries;
+};
+
+/// A matrix with a column for each of a block's queries.
+Rows by_query(float* data) { return {data, block_queries}; }
+
+/// The same GEMM, added to its c if `accumulates`.
+TileGemm onto_c(TileGemm gemm, bool accumulates = true) {
+  gemm.addend = accumulates ? ConstRows(gemm.c) : ConstRows{};
+  return gemm;
+}
+
 struct Tensors {
   float* qkv;
   float* output;
@@ -99,21 +122,23 @@ class Worker {
   }
 
   /// Hidden scores become minus infinity.
-  void score_tile(int64_t first_key, int64_t keys) const {
-    multiply_tiles({scratch_.group.keys + first_key * scratch_.key_width, scratch_.key_width, 1,
-                    scratch_.query_t, scratch_.scores, keys, block_queries, heads_.head_size});
+  void score_tile(const Tile& tile) const {
+    const Rows scores{scratch_.scores, tile.queries};
+    multiply_tiles({scratch_.group.keys + tile.first_key * scratch_.key_width, scratch_.key_width, 1,
+                    by_query(scratch_.query_t + tile.first_query), scores, tile.keys, tile.queries,
+                    heads_.head_size});
     const int64_t window =
         attention_.window > 0 ? std::min(attention_.window, heads_.sequence) : heads_.sequence;
-    for (int64_t key = 0; key < keys; ++key) {
-      // The key is seen by `window` queries, starting with its own.
-      const int64_t own = first_key + key - block_.first_query;
-      if (own <= 0 && own + window >= block_queries) {
-        continue;
-      }
-      float* row = scratch_.scores + key * block_queries;
-      const int64_t end = std::min(own + window, block_queries);
-      for_each_vector(own, [&](auto at) HWY_ATTR { at.put(all(minus_infinity), row); });
-      for_each_vector(block_queries - end, [&](auto at) HWY_ATTR { at.put(all(minus_infinity), row + end); });
+    // A key is seen by `window` queries, starting with its own.
+    const int64_t first_own = tile.first_key - block_.first_query - tile.first_query;
+    if (first_own + tile.keys <= 1 && first_own + window >= tile.queries) {
+      return;
+    }
+    for (int64_t key = 0; key < tile.keys; ++key) {
+      const int64_t end = std::clamp<int64_t>(first_own + key + window, 0, tile.queries);
+      float* row = scores[key];
+      for_each_vector(first_own + key, [&](auto at) HWY_ATTR { at.put(all(minus_infinity), row); });
+      for_each_vector(tile.queries - end, [&](auto at) HWY_ATTR { at.put(all(minus_infinity), row + end); });
     }
   }
 
@@ -122,31 +147,46 @@ class Worker {
                            hn::Set(words, static_cast<uint32_t>(key)), threshold);
   }
 
-  /// Turns a tile of scores into exp(score - largest so far), and rescales what was summed before.
-  void advance_softmax(int64_t first_key, int64_t keys, PerQuery& largest, PerQuery& sums) const {
+  /// Turns a strip's scores into exp(score - largest so far), and rescales what was summed before.
+  void advance_softmax(const Tile& tile, PerQuery& largest, PerQuery& sums) const {
     const uint32_t threshold = dropout_threshold(attention_.dropout);
-    const int64_t value_size = heads_.value_size;
-    for (int64_t query = 0; query < block_queries; query += lanes) {
-      float* scores = scratch_.scores + query;
-      float* output = scratch_.result_t + query;
-      Floats most = load(&largest[query]);
-      for (int64_t key = 0; key < keys; ++key) {
-        most = hn::Max(most, load(scores + key * block_queries));
+    const Rows scores{scratch_.scores, strip_queries};
+    const int64_t keys = tile.keys;
+    Floats most[strip_vectors];
+    Floats sum[strip_vectors];
+#pragma GCC unroll 4
+    for (int i = 0; i < strip_vectors; ++i) {
+      most[i] = load(&largest[tile.first_query + i * lanes]);
+      sum[i] = all(0);
+    }
+    for (int64_t key = 0; key < keys; ++key) {
+#pragma GCC unroll 4
+      for (int i = 0; i < strip_vectors; ++i) {
+        most[i] = hn::Max(most[i], load(scores[key] + i * lanes));
       }
-      Floats sum = all(0);
-      for (int64_t key = 0; key < keys; ++key) {
-        Floats weight = exponential(load(scores + key * block_queries) - most);
-        sum = sum + weight;
-        if (threshold > 0) {
-          weight = hn::IfThenElseZero(kept(first_key + key, query, threshold), weight);
-        }
-        store(weight, scores + key * block_queries);
+    }
+    for (int64_t key = 0; key < keys; ++key) {
+#pragma GCC unroll 4
+      for (int i = 0; i < strip_vectors; ++i) {
+        const Floats weight = decay(load(scores[key] + i * lanes) - most[i]);
+        sum[i] = sum[i] + weight;
+        store(weight, scores[key] + i * lanes);
       }
-      const Floats fade = exponential(load(&largest[query]) - most);
-      store(hn::MulAdd(load(&sums[query]), fade, sum), &sums[query]);
-      store(most, &largest[query]);
-      for (int64_t i = 0; first_key > block_.first_key && i < value_size; ++i) {
-        store(load(output + i * block_queries) * fade, output + i * block_queries);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < strip_vectors; ++i) {
+      const int64_t query = tile.first_query + i * lanes;
+      for (int64_t key = 0; threshold > 0 && key < keys; ++key) {
+        float* weights = scores[key] + i * lanes;
+        store(hn::IfThenElseZero(kept(tile.first_key + key, query, threshold), load(weights)), weights);
+      }
+      const Floats fade = decay(load(&largest[query]) - most[i]);
+      store(hn::MulAdd(load(&sums[query]), fade, sum[i]), &sums[query]);
+      store(most[i], &largest[query]);
+      const Rows output = by_query(scratch_.result_t + query);
+      const int64_t faded_rows = tile.first_key > block_.first_key ? heads_.value_size : 0;
+      for (int64_t row = 0; row < faded_rows; ++row) {
+        store(load(output[row]) * fade, output[row]);
       }
     }
   }
@@ -157,18 +197,31 @@ class Worker {
     largest.fill(lowest);
     PerQuery sums{};
     for (int64_t key = block_.first_key; key < block_.end_key; key += tile_keys) {
-      const int64_t keys = std::min(tile_keys, block_.end_key - key);
-      score_tile(key, keys);
-      advance_softmax(key, keys, largest, sums);
-      multiply_tiles({scratch_.group.values + key * scratch_.value_width, 1, scratch_.value_width,
-                      scratch_.scores, scratch_.result_t, heads_.value_size, block_queries, keys,
-                      key > block_.first_key});
+      for (int64_t query = 0; query < block_.queries; query += strip_queries) {
+        const int64_t end_key = std::min(block_.end_key, block_.first_query + query + strip_queries);
+        const Tile tile{key, std::min(tile_keys, end_key - key), query, strip_queries};
+        if (tile.keys <= 0) {
+          continue;
+        }
+        score_tile(tile);
+        advance_softmax(tile, largest, sums);
+        multiply_tiles(onto_c({scratch_.group.values + key * scratch_.value_width,
+                               1,
+                               scratch_.value_width,
+                               {scratch_.scores, strip_queries},
+                               by_query(scratch_.result_t + query),
+                               heads_.value_size,
+                               strip_queries,
+                               tile.keys},
+                              key > block_.first_key));
+      }
     }
     const Rows output{tensors_.output + block_.output_offset, heads_.output_width()};
     const Rows unscaled = result_rows(scratch_.value_width);
     for (int64_t query = 0; query < block_.queries; ++query) {
       tensors_.log_sum_exp[block_.statistics_offset + query] = largest[query] + std::log(sums[query]);
-      copy_rows({unscaled[query], 0}, 1, heads_.value_size, {output[query], 0}, kept_scale_ / sums[query]);
+      copy_rows(unscaled.from(query, 0), 1, heads_.value_size, output.from(query, 0),
+                kept_scale_ / sums[query]);
     }
   }
 
@@ -226,16 +279,29 @@ class Worker {
       const int64_t keys = std::min(tile_keys, block_.end_key - key);
       const int64_t key_start = key * tiles.key_width;
       const int64_t value_start = key * tiles.value_width;
-      score_tile(key, keys);
-      multiply_tiles({tiles.group.values + value_start, tiles.value_width, 1, tiles.d_output_t,
-                      tiles.d_scores, keys, block_queries, heads_.value_size});
+      score_tile({key, keys, 0, block_queries});
+      multiply_tiles({tiles.group.values + value_start, tiles.value_width, 1, by_query(tiles.d_output_t),
+                      by_query(tiles.d_scores), keys, block_queries, heads_.value_size});
       differentiate_softmax(key, keys, log_sum_exp, expected);
-      multiply_tiles({tiles.scores, block_queries, 1, tiles.d_output, gradients_.values + value_start, keys,
-                      tiles.value_width, queries, true});
-      multiply_tiles({tiles.d_scores, block_queries, 1, tiles.query, gradients_.keys + key_start, keys,
-                      tiles.key_width, queries, true});
-      multiply_tiles({tiles.group.keys + key_start, 1, tiles.key_width, tiles.d_scores, tiles.result_t,
-                      heads_.head_size, block_queries, keys, key > block_.first_key});
+      multiply_tiles(onto_c({tiles.scores,
+                             block_queries,
+                             1,
+                             {tiles.d_output, tiles.value_width},
+                             {gradients_.values + value_start, tiles.value_width},
+                             keys,
+                             tiles.value_width,
+                             queries}));
+      multiply_tiles(onto_c({tiles.d_scores,
+                             block_queries,
+                             1,
+                             {tiles.query, tiles.key_width},
+                             {gradients_.keys + key_start, tiles.key_width},
+                             keys,
+                             tiles.key_width,
+                             queries}));
+      multiply_tiles(onto_c({tiles.group.keys + key_start, 1, tiles.key_width, by_query(tiles.d_scores),
+                             by_query(tiles.result_t), heads_.head_size, block_queries, keys},
+                            key > block_.first_key));
     }
     copy_rows(result_rows(tiles.key_width), queries, heads_.head_size,
               {tensors_.d_qkv + block_.query_offset, heads_.qkv_width()}, score_scale_);

@@ -1,5 +1,6 @@
 #include "backend/cpu/cpu_device.hpp"
 
+#include <hwy/targets.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -107,6 +108,11 @@ class CpuDevice : public Device {
  public:
   explicit CpuDevice(const CpuShare& share)
       : team_(share.threads), memory_(std::make_unique<HostAllocator>(), share.free_memory_bytes) {
+    // One setting, ONEDNN_MAX_CPU_ISA, keeps every kernel from AVX-512. Highway's better sets have lower
+    // bits.
+    if (!onednn_has_avx512()) {
+      hwy::DisableTargets(HWY_AVX2 - 1);
+    }
     const Library onednn = onednn_library();
     const Library highway = highway_library();
     info_ = {.kind = "cpu",

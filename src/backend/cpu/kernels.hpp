@@ -57,9 +57,6 @@ Routine prepare(const Combine& combine, Team team);
 Routine prepare(const GroupedGemm& gemm, Team team);
 Routine prepare(const PooledLookup& lookup, Team team);
 
-/// Empty unless the result has so few rows or columns that this is faster than oneDNN. No size may be 0.
-Routine thin_fp32_product(const Gemm& gemm, Team team);
-
 void add_to(float* sums, const float* terms, int64_t count);
 
 void fill_random(void* destination, const RandomFill& fill, Team team);
@@ -70,6 +67,9 @@ struct Library {
   std::string version;
   std::string instruction_set;
 };
+
+/// False also where ONEDNN_MAX_CPU_ISA rules it out.
+bool onednn_has_avx512();
 
 Library onednn_library();
 Library highway_library();

@@ -1,12 +1,10 @@
 #include <oneapi/dnnl/dnnl_debug.h>
 
-#include <algorithm>
 #include <array>
-#include <atomic>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "backend/cpu/gemm.hpp"
 #include "backend/cpu/host_memory.hpp"
-#include "backend/cpu/kernels.hpp"
 #include "core/counts.hpp"
 #include "core/error.hpp"
 
@@ -36,6 +34,9 @@ Layout matrices(int64_t batch, int64_t rows, int64_t columns, DataType type, boo
           dnnl::memory::dims{rows * columns, transposed ? 1 : columns, transposed ? rows : 1}};
 }
 
+/// The value of an instruction set holds the bits of those that it includes.
+bool may_use(unsigned set) { return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & set) == set; }
+
 /// On other CPUs oneDNN widens 16-bit inputs and multiplies in fp32, which must not pass for the narrow type.
 bool multiplies_natively(DataType type, std::string_view implementation) {
   if (type == DataType::fp32) {
@@ -44,10 +45,7 @@ bool multiplies_natively(DataType type, std::string_view implementation) {
   if (type == DataType::fp16) {
     return implementation.find("amx_fp16") != std::string_view::npos;
   }
-  // The value of an instruction set holds the bits of those that it includes.
-  constexpr unsigned bf16_set = dnnl_cpu_isa_avx512_core_bf16;
-  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & bf16_set) == bf16_set &&
-         !implementation.starts_with("ref");
+  return may_use(dnnl_cpu_isa_avx512_core_bf16) && !implementation.starts_with("ref");
 }
 
 dnnl::matmul::primitive_desc plan(const Gemm& gemm, const dnnl::engine& engine) {
@@ -133,93 +131,16 @@ class MatmulPrimitive {
   dnnl::memory scratchpad_;
 };
 
-void start_from_bias(const Gemm& gemm, const float* bias, float* c, Part rows) {
-  for (int64_t row = rows.first; row < rows.end; ++row) {
-    if (gemm.accumulate) {
-      add_to(c + row * gemm.n, bias, gemm.n);
-    } else {
-      std::copy_n(bias, gemm.n, c + row * gemm.n);
-    }
-  }
-}
-
-/// Inside a team's work it stays on the calling thread.
-dnnl_status_t sgemm(const Gemm& gemm, const float* a, const float* b, float* c) {
-  return dnnl_sgemm(gemm.transpose_a ? 'T' : 'N', gemm.transpose_b ? 'T' : 'N', gemm.m, gemm.n, gemm.k, 1, a,
-                    gemm.transpose_a ? gemm.m : gemm.k, b, gemm.transpose_b ? gemm.k : gemm.n,
-                    gemm.accumulate || gemm.bias ? 1 : 0, c, gemm.n);
-}
-
-/// Calls `multiply(i)` for `count` products that have `all_rows` between them. The whole team works on each
-/// large one. The small ones go whole to whichever thread is free, which saves waiting at the end of each and
-/// changes no result.
-template <typename RowsOf, typename Multiply>
-void multiply_each(int64_t count, int64_t all_rows, int64_t work_per_row, Team team, const RowsOf& rows_of,
-                   const Multiply& multiply) {
-  const int64_t most_rows_for_a_thread = all_rows / (4 * team.threads());
-  const auto is_small = [&](int64_t i) { return rows_of(i) > 0 && rows_of(i) <= most_rows_for_a_thread; };
-  const DenormalsAsZero mode;
-  team.lend_to_libraries();
-  int64_t small_rows = all_rows;
-  for (int64_t i = 0; i < count; ++i) {
-    if (rows_of(i) > most_rows_for_a_thread) {
-      check_status(multiply(i));
-      small_rows -= rows_of(i);
-    }
-  }
-  std::atomic<int64_t> next = 0;
-  std::atomic<dnnl_status_t> failure = dnnl_success;
-  team.share(small_rows, work_per_row, [&](Part /*part*/) {
-    for (int64_t i = next++; i < count; i = next++) {
-      if (const dnnl_status_t status = is_small(i) ? multiply(i) : dnnl_success; status != dnnl_success) {
-        failure = status;
-      }
-    }
-  });
-  check_status(failure);
-}
-
-Routine fp32_products_one_by_one(const Gemm& gemm, Team team) {
-  return [gemm, team](Operands operands, const KernelScalars& /*scalars*/) {
-    const float* a = operands.next();
-    const float* b = operands.next();
-    const float* bias = operands.next(gemm.bias);
-    float* c = operands.next();
-    const int64_t all_rows = gemm.batch * gemm.m;
-    if (gemm.bias) {
-      team.share(all_rows, gemm.n, [&](Part rows) { start_from_bias(gemm, bias, c, rows); });
-    }
-    multiply_each(
-        gemm.batch, all_rows, gemm.n * gemm.k, team, [&](int64_t /*i*/) { return gemm.m; },
-        [&](int64_t i) {
-          return sgemm(gemm, a + i * gemm.m * gemm.k, b + i * gemm.k * gemm.n, c + i * gemm.m * gemm.n);
-        });
-  };
-}
-
-/// dnnl_sgemm keeps its rate on large and on skinny matrices, where the primitive loses some. The primitive
-/// is faster on batches whose b is small, narrow or transposed.
-bool suits_sgemm(const Gemm& gemm) {
-  return gemm.batch == 1 || (!gemm.transpose_b && gemm.n >= 128 && gemm.n * gemm.k >= int64_t{1} << 16);
-}
-
 }  // namespace
 
-Routine prepare(const Gemm& gemm, Team team) {
-  // oneDNN leaves c unwritten when there is nothing to add up, which is right only for accumulation.
-  if (gemm.k == 0 && (!gemm.accumulate || gemm.bias)) {
-    throw Unsupported("the CPU back end runs a product with k=0 only to accumulate, without a bias");
-  }
-  if (gemm.batch == 0 || gemm.m == 0 || gemm.n == 0 || gemm.k == 0) {
-    return [](Operands /*operands*/, const KernelScalars& /*scalars*/) {};
-  }
-  const bool is_fp32 = gemm.type == DataType::fp32 && gemm.output_type == DataType::fp32;
-  if (Routine thin = is_fp32 ? thin_fp32_product(gemm, team) : Routine()) {
-    return thin;
-  }
-  if (is_fp32 && suits_sgemm(gemm)) {
-    return fp32_products_one_by_one(gemm, team);
-  }
+bool run_sgemm(const Gemm& gemm, const GemmOperands& operands) {
+  return dnnl_sgemm(gemm.transpose_a ? 'T' : 'N', gemm.transpose_b ? 'T' : 'N', gemm.m, gemm.n, gemm.k, 1,
+                    operands.a, gemm.transpose_a ? gemm.m : gemm.k, operands.b,
+                    gemm.transpose_b ? gemm.k : gemm.n, gemm.accumulate ? 1 : 0, operands.c,
+                    gemm.n) == dnnl_success;
+}
+
+Routine prepare_matmul(const Gemm& gemm, Team team) {
   // A primitive divides its work for the thread count that it is made under.
   const DenormalsAsZero mode;
   team.lend_to_libraries();
@@ -231,19 +152,7 @@ Routine prepare(const Gemm& gemm, Team team) {
   }
 }
 
-Routine prepare(const GroupedGemm& gemm, Team team) {
-  return [gemm, team](Operands operands, const KernelScalars& /*scalars*/) {
-    const float* a = operands.next();
-    const float* b = operands.next();
-    const int32_t* offsets = operands.next<int32_t>();
-    float* c = operands.next();
-    const auto rows_of = [&](int64_t group) { return offsets[group + 1] - offsets[group]; };
-    multiply_each(gemm.groups, gemm.rows, gemm.inputs * gemm.outputs, team, rows_of, [&](int64_t group) {
-      const GroupProduct product = group_product(gemm, group, offsets[group], offsets[group + 1]);
-      return sgemm(product.gemm, a + product.a_start, b + product.b_start, c + product.c_start);
-    });
-  };
-}
+bool onednn_has_avx512() { return may_use(dnnl_cpu_isa_avx512_core); }
 
 Library onednn_library() {
   const dnnl_version_t* version = dnnl_version();

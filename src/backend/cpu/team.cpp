@@ -2,10 +2,13 @@
 
 #include <omp.h>
 
+#include <exception>
+
 #ifdef __SSE__
 #include <xmmintrin.h>
 #endif
 
+#include "backend/cpu/host_memory.hpp"
 #include "core/error.hpp"
 
 namespace plumbline::cpu {
@@ -36,10 +39,20 @@ Team::Team(int64_t threads) : threads_(threads) {
   omp_set_dynamic(0);
   const DenormalsAsZero caller_mode;
   int64_t started = 0;
+  std::exception_ptr failure;
 #pragma omp parallel num_threads(threads) reduction(+ : started)
   {
     treat_denormals_as_zero();
     ++started;
+    try {
+      thread_workspace();
+    } catch (const RunError&) {
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  }
+  if (failure) {
+    std::rethrow_exception(failure);
   }
   if (started != threads) {
     throw RunError("OpenMP started {} of {} threads; unset OMP_THREAD_LIMIT or use fewer threads", started,
@@ -49,6 +62,12 @@ Team::Team(int64_t threads) : threads_(threads) {
 
 int64_t Team::parts(int64_t items, int64_t elements_per_item) const {
   return items > 1 && items * elements_per_item >= fewest_shared_elements ? threads_ : 1;
+}
+
+Team Team::alone() const {
+  Team one = *this;
+  one.threads_ = 1;
+  return one;
 }
 
 void Team::lend_to_libraries() const { omp_set_num_threads(static_cast<int>(threads_)); }
@@ -64,6 +83,11 @@ void Team::run(int64_t items, int64_t parts, const void* work, void (*call)(cons
   for (int64_t index = 0; index < parts; ++index) {
     call(work, {index, items * index / parts, items * (index + 1) / parts});
   }
+}
+
+float* thread_workspace() {
+  thread_local const Scratch memory(workspace_floats);
+  return memory.data();
 }
 
 DenormalsAsZero::DenormalsAsZero() : saved_mode_(float_mode()) { treat_denormals_as_zero(); }

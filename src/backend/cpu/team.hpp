@@ -14,7 +14,7 @@ struct Part {
 /// The threads that run kernels. Work is divided by its size alone, so results repeat bit for bit.
 class Team {
  public:
-  /// Starts the threads. Throws RunError if OpenMP gives fewer.
+  /// Starts the threads. Throws RunError if OpenMP gives fewer, or their workspaces do not fit.
   explicit Team(int64_t threads);
 
   int64_t threads() const { return threads_; }
@@ -30,6 +30,9 @@ class Team {
         [](const void* erased, Part part) { (*static_cast<const Work*>(erased))(part); });
   }
 
+  /// A team of the calling thread alone, for use inside this one's work.
+  Team alone() const;
+
   /// Makes libraries that the calling thread enters use this many threads.
   void lend_to_libraries() const;
 
@@ -38,6 +41,13 @@ class Team {
 
   int64_t threads_;
 };
+
+/// One huge page, whose lines are spread evenly over the cache.
+inline constexpr int64_t workspace_floats = int64_t{1} << 19;
+
+/// The calling thread's working memory. All kernels share it, so nothing in it outlasts a call, and it does
+/// not grow with their number. Like a Scratch, it is not counted among the pool's tensors.
+float* thread_workspace();
 
 /// Treats denormal numbers as zero on this thread while it lives; a team's other threads always do. Many x86
 /// cores take a hundred cycles over each, which would make a kernel's time depend on its data.

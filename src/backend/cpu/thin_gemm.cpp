@@ -2,9 +2,10 @@
 // is read once, in the order in which it lies, and never repacked.
 
 #include <algorithm>
+#include <utility>
 
+#include "backend/cpu/gemm.hpp"
 #include "backend/cpu/host_memory.hpp"
-#include "backend/cpu/kernels.hpp"
 #include "core/counts.hpp"
 
 // Highway compiles the rest of this file once for each instruction set.
@@ -19,6 +20,8 @@ namespace plumbline::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int most_thin_lines = 4;
+/// With AVX2, one or two of these are left on the stack, which costs less than keeping all of them there.
+constexpr int most_register_vectors = lanes == 8 ? 16 : 8;
 /// The sums of a piece stay in the first-level cache.
 constexpr int64_t piece_lines = 1024;
 
@@ -70,6 +73,8 @@ template <int Thin, int Steps>
 HWY_API void add_steps(const Piece& piece, int64_t step) {
   const int64_t stride = piece.lines.depth_stride;
   const float* wide = piece.wide + step * stride;
+  // Whole steps ahead, and at least the 8 KiB that hide the latency of memory.
+  const int64_t ahead = std::max<int64_t>(Steps, ceil_div(2048, stride)) * stride;
   float* const results = piece.sums;
   Floats factors[Thin * Steps];
 #pragma GCC unroll 16
@@ -80,7 +85,7 @@ HWY_API void add_steps(const Piece& piece, int64_t step) {
     Floats values[Steps];
 #pragma GCC unroll 4
     for (int i = 0; i < Steps; ++i) {
-      fetch_ahead(wide + i * stride + at.offset, Steps * stride);
+      fetch_ahead(wide + i * stride + at.offset, ahead);
       values[i] = at.get(wide + i * stride);
     }
 #pragma GCC unroll 4
@@ -94,6 +99,39 @@ HWY_API void add_steps(const Piece& piece, int64_t step) {
       store(sum, sums);
     }
   });
+}
+
+/// For one thin line, and wide lines side by side that fill so few vectors that their sums fit the registers.
+template <int Vectors = most_register_vectors>
+void add_in_registers(const Piece& piece) {
+  if constexpr (Vectors > 1) {
+    if (piece.lines.count < Vectors * lanes) {
+      return add_in_registers<Vectors - 1>(piece);
+    }
+  }
+  Floats sums[Vectors];
+#pragma GCC unroll 16
+  for (Floats& sum : sums) {
+    sum = all(0);
+  }
+  // Four runs through memory at once are faster than one.
+  const int64_t apart = ceil_div(piece.depth, 4);
+  for (int64_t first = 0; first < apart; ++first) {
+    for (int64_t step = first; step < piece.depth; step += apart) {
+      const float* wide = piece.wide + step * piece.lines.depth_stride;
+#pragma GCC unroll 16
+      for (int i = 0; i < Vectors; ++i) {
+        if (i * lanes % line_floats == 0) {
+          fetch_ahead(wide + i * lanes);
+        }
+        sums[i] = hn::MulAdd(all(piece.thin[step]), load(wide + i * lanes), sums[i]);
+      }
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < Vectors; ++i) {
+    store(sums[i], piece.sums + i * lanes);
+  }
 }
 
 template <int Thin = most_thin_lines>
@@ -113,6 +151,9 @@ void multiply_piece(Piece piece, int64_t thin_lines) {
       dot_lines<Thin, 1>(piece, done);
     }
     return;
+  }
+  if (Thin == 1 && piece.lines.count % lanes == 0 && piece.lines.count <= most_register_vectors * lanes) {
+    return add_in_registers(piece);
   }
   for (; done + together <= piece.depth; done += together) {
     add_steps<Thin, together>(piece, done);
@@ -200,16 +241,22 @@ class ThinProduct {
   Scratch scratch_;
 };
 
-Routine prepare_thin(const Gemm& gemm, Team team) {
+/// The thin matrix's lines, and the wide one's.
+std::pair<Lines, Lines> lines_of(const Gemm& gemm) {
   const Lines rows = gemm.transpose_a ? Lines{gemm.m, 1, gemm.m, gemm.n} : Lines{gemm.m, gemm.k, 1, gemm.n};
   const Lines columns = gemm.transpose_b ? Lines{gemm.n, gemm.k, 1, 1} : Lines{gemm.n, 1, gemm.n, 1};
-  const Lines& thin = gemm.m <= gemm.n ? rows : columns;
-  const Lines& wide = gemm.m <= gemm.n ? columns : rows;
+  return gemm.m <= gemm.n ? std::pair(rows, columns) : std::pair(columns, rows);
+}
+
+bool suits_thin(const Gemm& gemm) {
+  const auto [thin, wide] = lines_of(gemm);
   // Shorter runs would leave the vectors partly empty, or spend their time on adding up lanes.
   const int64_t run = wide.depth_stride == 1 ? gemm.k : wide.count;
-  if (thin.count > most_thin_lines || run < 2 * lanes) {
-    return {};
-  }
+  return thin.count <= most_thin_lines && run >= 2 * lanes;
+}
+
+Routine prepare_thin(const Gemm& gemm, Team team) {
+  const auto [thin, wide] = lines_of(gemm);
   return ThinProduct(gemm, thin, wide, team);
 }
 
@@ -220,9 +267,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plumbline::cpu {
 
+HWY_EXPORT(suits_thin);
 HWY_EXPORT(prepare_thin);
 
-Routine thin_fp32_product(const Gemm& gemm, Team team) {
+bool suits_thin_gemm(const Gemm& gemm) { return HWY_DYNAMIC_DISPATCH(suits_thin)(gemm); }
+
+Routine prepare_thin_gemm(const Gemm& gemm, Team team) {
   return HWY_DYNAMIC_DISPATCH(prepare_thin)(gemm, team);
 }
 

@@ -29,6 +29,8 @@ using Mask = hn::Mask<hn::ScalableTag<float>>;
 
 /// The build leaves out the instruction sets whose vectors have no fixed size.
 inline constexpr int64_t lanes = hn::MaxLanes(floats);
+/// Of a cache line.
+inline constexpr int64_t line_floats = 16;
 inline constexpr float lowest = std::numeric_limits<float>::lowest();
 inline constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
@@ -131,6 +133,23 @@ HWY_API Floats exponential(Floats x) {
   series = hn::MulAdd(series, r, all(1.0F / 6));
   series = hn::MulAdd(series, r, all(0.5F));
   series = hn::MulAdd(series, r, all(1));
+  series = hn::MulAdd(series, r, all(1));
+  const Floats power = hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(words, shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, all(-87)), series * power);
+}
+
+/// e^x for an x of at most 0, in fewer instructions. Its error grows with -x, where the result
+/// no longer counts in a sum that includes e^0.
+HWY_API Floats decay(Floats x) {
+  const Floats shifter = all(0x1.8p23F + 127);
+  const Floats log2e = all(std::numbers::log2e_v<float>);
+  const Floats shifted = hn::MulAdd(x, log2e, shifter);
+  const Floats r = hn::MulSub(x, log2e, shifted - shifter);
+  // The minimax polynomial of 2^r from -1/2 to 1/2, whose error is 1e-7.
+  Floats series = hn::MulAdd(r, all(0.0013264727F), all(0.009671513F));
+  series = hn::MulAdd(series, r, all(0.055507336F));
+  series = hn::MulAdd(series, r, all(0.24022242F));
+  series = hn::MulAdd(series, r, all(0.693147F));
   series = hn::MulAdd(series, r, all(1));
   const Floats power = hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(words, shifted)));
   return hn::IfThenZeroElse(hn::Lt(x, all(-87)), series * power);

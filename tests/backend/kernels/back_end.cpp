@@ -79,13 +79,18 @@ std::vector<Bytes> BackEndTest::run_guarded(PreparedKernel& prepared, const Kern
 
 std::string BackEndTest::fault(const Kernel& kernel, const reference::Tensors& inputs,
                                const KernelScalars& scalars, double tolerance) {
+  return fault(*device->prepare(kernel), kernel, inputs, scalars, tolerance);
+}
+
+std::string BackEndTest::fault(PreparedKernel& prepared, const Kernel& kernel,
+                               const reference::Tensors& inputs, const KernelScalars& scalars,
+                               double tolerance) {
   const KernelFacts facts = describe(kernel);
   const std::string name = fmt::format("{} {} {}", facts.operation, to_string(facts.shape), facts.variant);
   reference::Tensors expected = inputs;
   reference::run(kernel, expected, scalars);
 
-  const std::unique_ptr<PreparedKernel> prepared = device->prepare(kernel);
-  const std::vector<Bytes> after = run_guarded(*prepared, facts, inputs, scalars);
+  const std::vector<Bytes> after = run_guarded(prepared, facts, inputs, scalars);
   for (size_t i = 0; i < after.size(); ++i) {
     const Operand& operand = facts.operands[i];
     const std::string found = operand_fault(operand, guarded_input(operand, inputs), after[i],
@@ -94,7 +99,7 @@ std::string BackEndTest::fault(const Kernel& kernel, const reference::Tensors& i
       return fmt::format("{}: {} {}", name, operand.name, found);
     }
   }
-  return run_guarded(*prepared, facts, inputs, scalars) == after ? "" : name + ": a second run differs";
+  return run_guarded(prepared, facts, inputs, scalars) == after ? "" : name + ": a second run differs";
 }
 
 std::string BackEndTest::fault(const Kernel& kernel, const KernelScalars& scalars) {

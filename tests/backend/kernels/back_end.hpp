@@ -41,12 +41,21 @@ class BackEndTest : public testing::TestWithParam<BackEnd> {
   std::string fault(const Kernel& kernel, const reference::Tensors& inputs,
                     const KernelScalars& scalars = usual_scalars, double tolerance = usual_tolerance);
 
+  /// The same, for a kernel that was prepared in another way.
+  std::string fault(PreparedKernel& prepared, const Kernel& kernel, const reference::Tensors& inputs,
+                    const KernelScalars& scalars = usual_scalars, double tolerance = usual_tolerance);
+
   /// The same, on random inputs.
   std::string fault(const Kernel& kernel, const KernelScalars& scalars = usual_scalars);
 
   /// The operands after one run.
   reference::Tensors results(const Kernel& kernel, const reference::Tensors& inputs,
                              const KernelScalars& scalars = usual_scalars);
+
+  /// Each operand's bytes after a run, with its guards.
+  std::vector<std::vector<std::byte>> run_guarded(PreparedKernel& prepared, const KernelFacts& facts,
+                                                  const reference::Tensors& inputs,
+                                                  const KernelScalars& scalars);
 
   /// A GPU has it only in 16 bits, and has tests of its own for that.
   bool has_fp32_attention() const { return device->info().kind != "gpu"; }
@@ -55,12 +64,6 @@ class BackEndTest : public testing::TestWithParam<BackEnd> {
 
   std::unique_ptr<Device> device;
   std::unique_ptr<Stream> stream;
-
- private:
-  /// Each operand's bytes after a run, with its guards.
-  std::vector<std::vector<std::byte>> run_guarded(PreparedKernel& prepared, const KernelFacts& facts,
-                                                  const reference::Tensors& inputs,
-                                                  const KernelScalars& scalars);
 };
 
 /// Random inputs, with the forward pass's results where the backward pass relies on them.

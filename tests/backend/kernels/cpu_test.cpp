@@ -7,8 +7,7 @@
 #include <deque>
 #include <limits>
 
-#include "backend/cpu/cpu_device.hpp"
-#include "backend/kernels/back_end.hpp"
+#include "backend/kernels/cpu_back_ends.hpp"
 #include "backend/kernels/shapes.hpp"
 #include "core/counts.hpp"
 #include "support/errors.hpp"
@@ -17,30 +16,6 @@ namespace plumbline {
 namespace {
 
 using testing::HasSubstr;
-
-constexpr int64_t gibibyte = int64_t{1} << 30;
-
-/// `instruction_sets` limits Highway's choice; 0 leaves it free.
-std::unique_ptr<Device> open_cpu(int64_t threads, int64_t instruction_sets = 0) {
-  hwy::SetSupportedTargetsForTest(0);
-  if (instruction_sets != 0 && (hwy::SupportedTargets() & instruction_sets) == 0) {
-    throw Unsupported("this CPU lacks {}", hwy::TargetName(instruction_sets));
-  }
-  hwy::SetSupportedTargetsForTest(instruction_sets);
-  return open_cpu_device({threads, 2 * gibibyte, gibibyte});
-}
-
-std::vector<BackEnd> cpu_back_ends() {
-  return {
-      {"one_thread", [] { return open_cpu(1); }},
-      {"three_threads", [] { return open_cpu(3); }},
-#if HWY_ARCH_X86
-      {"avx2", [] { return open_cpu(1, HWY_AVX2); }},
-      {"sse4", [] { return open_cpu(1, HWY_SSE4); }},
-      {"portable", [] { return open_cpu(1, HWY_EMU128 | HWY_SCALAR); }},
-#endif
-  };
-}
 
 INSTANTIATE_TEST_SUITE_P(Cpu, BackEndTest, testing::ValuesIn(cpu_back_ends()),
                          testing::PrintToStringParamName());
@@ -98,6 +73,7 @@ TEST_P(CpuTest, NoKernelReadsBeyondAnOperand) {
   const Heads heads{1, 67, 2, 1, 7, 5};
   for (const std::vector<Kernel>& kernels :
        {products(2, 7, 19, 13), products(2, 3, 37, 35), products(2, 37, 3, 35), products(1, 67, 83, 35),
+        products(1, 9, 531, 35), products(1, 101, 19, 5), products(2, 9, 32, 17), products(2, 1, 48, 9),
         row_kernels(3, 19), head_kernels(heads, 9), fused_attention(heads, 9, 0.1F),
         expert_kernels(5, 19, 7, 3)}) {
     for (const Kernel& kernel : kernels) {
