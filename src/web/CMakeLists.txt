@@ -22,6 +22,7 @@ file(CONFIGURE OUTPUT page_files.inc CONTENT "@entries@" @ONLY)
 plumbline_layer(web
   SOURCES
     connection.cpp
+    connection_pool.cpp
     fit_route.cpp
     guard.cpp
     http.cpp

@@ -3,7 +3,9 @@
 #include <sys/types.h>
 
 #include <array>
+#include <atomic>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -15,8 +17,9 @@ struct ConnectionLimits {
   /// Of a request's line and headers, which are read before the token can be checked.
   int64_t head_bytes = 64 * 1024;
   double head_seconds = 5;
-  /// The longest silence after them.
-  double pause_seconds = 30;
+  /// After them, the pace that a client must keep in both directions, and how far it may fall behind that.
+  double least_bytes_per_second = 16 * 1024;
+  double lag_seconds = 30;
 };
 
 /// A client's socket, for one request. It is closed with this object.
@@ -36,14 +39,33 @@ class Connection {
   /// Whether all were sent.
   bool write(std::string_view bytes);
 
+  /// Whether the client has closed its end.
+  bool is_abandoned() const;
+
+  struct Delay {
+    /// All the time that was spent waiting for the client.
+    double waited_seconds = 0;
+    /// The part of it that the client's bytes have not made up for.
+    double lag_seconds = 0;
+  };
+
+  /// Empty unless the client is being waited for. Any thread may call this, and `cut_off`.
+  std::optional<Delay> delay() const;
+  /// Makes reading and writing fail.
+  void cut_off() const;
+
  private:
-  bool await(short events, double seconds) const;
+  bool await(short events);
+  void count_progress(ssize_t bytes);
 
   int socket_;
   ConnectionLimits limits_;
-  Stopwatch age_;
   bool is_in_head_ = true;
   int64_t received_bytes_ = 0;
+  /// Both are without the wait that is going on.
+  std::atomic<double> waited_seconds_ = 0;
+  std::atomic<double> lag_seconds_ = 0;
+  std::atomic<double> waiting_since_ = forever_seconds;
   /// Headers are asked for a byte at a time.
   std::array<char, 16 * 1024> buffer_{};
   std::string_view unread_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -37,6 +38,8 @@ struct HttpRequest {
   std::optional<std::string> origin;
   std::string authorization;
   std::string body;
+  /// Whether the client has left, so that nobody would read the answer.
+  std::function<bool()> is_abandoned = [] { return false; };
 
   /// Empty if the query lacks it.
   std::string parameter(const std::string& name) const;

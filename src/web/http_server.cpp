@@ -1,18 +1,28 @@
 #include "web/http_server.hpp"
 
 #include <httplib.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+
+#include <atomic>
 
 #include "core/program.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "web/connection.hpp"
+#include "web/connection_pool.hpp"
 
 namespace plumbline {
 namespace {
 
 /// Closing a connection with unread bytes loses the refusal, so this much of a body is read and dropped.
 constexpr int64_t most_dropped_bytes = 128 * mebibyte;
+constexpr int64_t most_large_body_bytes = 512 * mebibyte;
+
+/// That of this thread's request. The library gives a handler no way to it.
+const Connection*& current_connection() {
+  thread_local const Connection* connection = nullptr;
+  return connection;
+}
 
 class ConnectionStream final : public httplib::Stream {
  public:
@@ -39,14 +49,41 @@ class ConnectionStream final : public httplib::Stream {
   Connection& connection_;
 };
 
-/// The library's own reading of a socket takes headers without end, from anybody.
+/// Leaves each new socket on the accepting thread, so that further clients wait in the system's queue.
+class DirectQueue final : public httplib::TaskQueue {
+ public:
+  /// It is void in earlier releases.
+  using Accepted = decltype(std::declval<httplib::TaskQueue&>().enqueue({}));
+
+  Accepted enqueue(std::function<void()> task) override {
+    task();
+    return static_cast<Accepted>(true);
+  }
+  void shutdown() override {}
+};
+
+/// Without a descriptor to spare, no new client could be accepted, and no search started.
+PoolLimits pool_limits() {
+  PoolLimits limits;
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    limits.connections = static_cast<int64_t>(std::min<rlim_t>(limits.connections, files.rlim_cur / 2));
+  }
+  return limits;
+}
+
+/// The library's own reading of a socket takes headers without end, from anybody, and its threads wait for
+/// a client for as long as bytes trickle in.
 class BoundedServer final : public httplib::Server {
-  /// One request only: an idle connection would hold a thread, and the body of a refused request would be
-  /// read as the next one.
   bool process_and_close_socket(socket_t socket) override {
-    Connection connection(socket);
+    pool_.add(socket);
+    return true;
+  }
+
+  /// One request only: the body of a refused request would be read as the next one.
+  void serve(Connection& connection) {
+    current_connection() = &connection;
     ConnectionStream stream(connection);
-    return process(*this, stream, [&](httplib::Request&) { connection.end_head(); });
+    process(*this, stream, [&](httplib::Request&) { connection.end_head(); });
   }
 
   /// Later releases also take the address and port of each end.
@@ -60,6 +97,31 @@ class BoundedServer final : public httplib::Server {
       return self.process_request(stream, "", 0, "", 0, true, is_closed, after_head);
     }
   }
+
+  ConnectionPool pool_{pool_limits(), [this](Connection& connection) { serve(connection); }};
+};
+
+/// One body's part of the memory that large bodies may take together. Small ones are never refused.
+class BodyAllowance {
+ public:
+  BodyAllowance() = default;
+  BodyAllowance(const BodyAllowance&) = delete;
+  BodyAllowance& operator=(const BodyAllowance&) = delete;
+  ~BodyAllowance() { all_bytes() -= bytes_; }
+
+  bool grow_to(int64_t body_bytes) {
+    const int64_t more = std::max<int64_t>(body_bytes - mebibyte, 0) - bytes_;
+    bytes_ += more;
+    return more == 0 || (all_bytes() += more) <= most_large_body_bytes;
+  }
+
+ private:
+  static std::atomic<int64_t>& all_bytes() {
+    static std::atomic<int64_t> bytes = 0;
+    return bytes;
+  }
+
+  int64_t bytes_ = 0;
 };
 
 httplib::Headers protective_headers() {
@@ -79,7 +141,8 @@ HttpRequest head_of(const httplib::Request& request) {
           .host = request.get_header_value("Host"),
           .origin =
               request.has_header("Origin") ? std::optional(request.get_header_value("Origin")) : std::nullopt,
-          .authorization = request.get_header_value("Authorization")};
+          .authorization = request.get_header_value("Authorization"),
+          .is_abandoned = std::bind_front(&Connection::is_abandoned, current_connection())};
 }
 
 void fill(httplib::Response& response, const HttpResponse& answer) {
@@ -108,18 +171,27 @@ HttpResponse answer_with_body(Site& site, const httplib::Request& source,
   const bool has_body = declared_bytes > 0 || source.has_header("Transfer-Encoding");
   // The bytes are counted as they come, since a chunked or compressed body declares nothing of use.
   int64_t bytes = 0;
-  const bool is_whole =
-      !has_body || (declared_bytes <= most_dropped_bytes && read([&](const char* data, size_t size) {
-                      bytes += static_cast<int64_t>(size);
-                      request.body.append(data, bytes <= most_bytes ? size : 0);
-                      return bytes <= most_dropped_bytes;
-                    }));
+  BodyAllowance allowance;
+  bool has_room = true;
+  const auto receive = [&](const char* data, size_t size) {
+    bytes += static_cast<int64_t>(size);
+    if (bytes <= most_bytes && has_room) {
+      request.body.append(data, size);
+      has_room = allowance.grow_to(bytes);
+    }
+    return bytes <= most_dropped_bytes;
+  };
+  const bool is_whole = !has_body || (declared_bytes <= most_dropped_bytes && read(receive));
   if (std::max(bytes, declared_bytes) > most_bytes) {
     return error_response(HttpStatus::too_large,
                           fmt::format("{} takes a body of up to {}", request.path, format_bytes(most_bytes)));
   }
+  if (!has_room) {
+    return error_response(HttpStatus::busy, "too many large files are being sent at once; try again soon");
+  }
   return is_whole ? site.answer(std::move(request))
-                  : error_response(HttpStatus::bad_request, "the body was cut short; send it again");
+                  : error_response(HttpStatus::bad_request,
+                                   "the body was cut short or came too slowly; send it again");
 }
 
 template <typename Answer>
@@ -135,7 +207,7 @@ HttpResponse or_failure(const Answer& answer) {
 
 HttpServer::HttpServer(Site& site) : server_(std::make_unique<BoundedServer>()) {
   using Handling = httplib::Server::HandlerResponse;
-  server_->new_task_queue = [] { return new httplib::ThreadPool(server_threads); };
+  server_->new_task_queue = [] { return new DirectQueue; };
   server_->set_default_headers(protective_headers());
   server_->set_tcp_nodelay(true);
   // The library's own choice, SO_REUSEPORT, would let two servers share a port unnoticed.

@@ -12,9 +12,6 @@ class Server;
 
 namespace plumbline {
 
-/// Requests that are served at once. Further ones wait their turn.
-constexpr int server_threads = 64;
-
 class HttpServer {
  public:
   /// The site must outlive the server.

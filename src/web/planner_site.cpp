@@ -9,7 +9,6 @@
 #include "planner/memory.hpp"
 #include "planner/models.hpp"
 #include "planner/plan_command.hpp"
-#include "web/http_server.hpp"
 #include "web/mentions.hpp"
 #include "web/page_files.hpp"
 #include "web/plan_views.hpp"
@@ -23,10 +22,10 @@ constexpr int64_t most_header_bytes = 64 * mebibyte;
 constexpr int64_t most_stored_bytes = 256 * mebibyte;
 constexpr int64_t most_listed_plans = 100;
 
-/// Some threads are left for the page and for quick answers. The deadline leaves a search time to find its
-/// first plan and to write its answer.
+/// Most connections are left for the page and for quick answers. The deadline leaves a search time to find
+/// its first plan and to write its answer.
 RunnerLimits runner_limits(double search_seconds) {
-  return {.running = 4, .admitted = server_threads - 8, .deadline_seconds = 2 * search_seconds + 2};
+  return {.running = 4, .admitted = 56, .deadline_seconds = 2 * search_seconds + 2};
 }
 
 template <typename Answer>
@@ -184,7 +183,7 @@ HttpResponse PlannerSite::search(const HttpRequest& request) {
   JobInputs inputs(search_command_, parse_body(request.body), settings_.profiles);
   const Arguments arguments = with_time_limit(inputs.options(), settings_.search_seconds);
   arguments.integer("top", 1, most_listed_plans);
-  return runner_.run(request.parameter("series"), [&] {
+  return runner_.run(request, [&] {
     return or_refusal(&search_command_,
                       [&] { return plan_response(answer_search(arguments, inputs), inputs); });
   });
@@ -193,7 +192,7 @@ HttpResponse PlannerSite::search(const HttpRequest& request) {
 HttpResponse PlannerSite::prediction(const HttpRequest& request) {
   JobInputs inputs(predict_command_, parse_body(request.body), settings_.profiles);
   const Arguments arguments = inputs.options().arguments();
-  return runner_.run(request.parameter("series"), [&] {
+  return runner_.run(request, [&] {
     return or_refusal(&predict_command_,
                       [&] { return plan_response(answer_prediction(arguments, inputs), inputs); });
   });

@@ -18,6 +18,9 @@
 namespace plumbline {
 namespace {
 
+/// How soon it is noticed that an answer is no longer wanted.
+constexpr std::chrono::milliseconds check_interval(20);
+
 /// A process that sends a response's three digits of status and its body, and is killed with this object.
 class Worker {
  public:
@@ -52,9 +55,8 @@ class Worker {
 
   /// Waits a moment for more, and says whether the process has ended.
   bool receive() {
-    constexpr int wait_milliseconds = 20;
     pollfd wanted{pipe_, POLLIN};
-    if (poll(&wanted, 1, wait_milliseconds) <= 0) {
+    if (poll(&wanted, 1, static_cast<int>(check_interval.count())) <= 0) {
       return false;
     }
     std::array<char, 1 << 16> buffer;
@@ -97,10 +99,6 @@ class Worker {
   std::string received_;
 };
 
-HttpResponse replaced_response() {
-  return error_response(HttpStatus::conflict, "a newer request of the same series took this one's place");
-}
-
 }  // namespace
 
 /// One call's place among those that wait and run.
@@ -112,7 +110,6 @@ class SearchRunner::Ticket {
     is_admitted_ = ++runner_.admitted_ <= runner_.limits_.admitted;
     if (is_admitted_ && !series_.empty()) {
       runner_.newest_[series_] = number_;
-      runner_.changed_.notify_all();
     }
   }
   Ticket(const Ticket&) = delete;
@@ -129,11 +126,11 @@ class SearchRunner::Ticket {
 
   bool is_admitted() const { return is_admitted_; }
 
-  /// False if it was replaced first.
+  /// Waits a moment for its turn, and says whether that has come.
   bool await_turn() {
     std::unique_lock lock(runner_.mutex_);
-    runner_.changed_.wait(lock, [&] { return !is_newest() || runner_.running_ < runner_.limits_.running; });
-    is_running_ = is_newest();
+    is_running_ = runner_.changed_.wait_for(lock, check_interval,
+                                            [&] { return runner_.running_ < runner_.limits_.running; });
     runner_.running_ += is_running_ ? 1 : 0;
     return is_running_;
   }
@@ -156,20 +153,33 @@ class SearchRunner::Ticket {
   bool is_running_ = false;
 };
 
-HttpResponse SearchRunner::run(const std::string& series, const std::function<HttpResponse()>& work) {
-  Ticket ticket(*this, series);
+HttpResponse SearchRunner::run(const HttpRequest& request, const std::function<HttpResponse()>& work) {
+  Ticket ticket(*this, request.parameter("series"));
   if (!ticket.is_admitted()) {
     return error_response(HttpStatus::busy, fmt::format("{} searches are running or waiting; try again soon",
                                                         limits_.admitted));
   }
-  if (!ticket.await_turn()) {
-    return replaced_response();
+  const auto reason_to_stop = [&]() -> std::optional<HttpResponse> {
+    if (ticket.is_replaced()) {
+      return error_response(HttpStatus::conflict, "a newer request of the same series took this one's place");
+    }
+    if (request.is_abandoned()) {
+      return error_response(HttpStatus::bad_request,
+                            "the client closed its end, which stops a search; keep it open for the answer");
+    }
+    return std::nullopt;
+  };
+  for (bool has_turn = false; !has_turn;) {
+    has_turn = ticket.await_turn();
+    if (auto response = reason_to_stop()) {
+      return *response;
+    }
   }
   const Stopwatch watch;
   Worker worker(work);
   while (!worker.receive()) {
-    if (ticket.is_replaced()) {
-      return replaced_response();
+    if (auto response = reason_to_stop()) {
+      return *response;
     }
     if (watch.seconds() > limits_.deadline_seconds) {
       return error_response(

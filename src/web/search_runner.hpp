@@ -24,9 +24,9 @@ class SearchRunner {
  public:
   explicit SearchRunner(const RunnerLimits& limits) : limits_(limits) {}
 
-  /// The JSON response of `work`, or a refusal. What `work` changes is lost. It is ended by a later call with
-  /// the same `series`, unless that is empty.
-  HttpResponse run(const std::string& series, const std::function<HttpResponse()>& work);
+  /// The JSON response of `work`, or a refusal. What `work` changes is lost. It is ended when the request's
+  /// client leaves, or by a later request with the same `series` parameter, unless that is empty.
+  HttpResponse run(const HttpRequest& request, const std::function<HttpResponse()>& work);
 
  private:
   class Ticket;

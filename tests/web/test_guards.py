@@ -4,6 +4,8 @@ import contextlib
 import gzip
 import json
 import re
+import select
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -113,11 +115,63 @@ def test_answers_forbid_other_sources_and_are_not_compressed(server):
     assert (response.status, response.body) == (200, server.send("/").body)
 
 
+def begin_request(server, path, body, kept_back=0):
+    """A socket that has sent a request, but for its last bytes."""
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {server.token}\r\n"
+    request = f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+    client = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+    client.sendall(request[: len(request) - kept_back])
+    return client
+
+
+def status_on(client):
+    with client.makefile("rb") as answer:
+        return int(answer.readline().split()[1])
+
+
+def is_open(client):
+    poll = select.poll()
+    poll.register(client, select.POLLIN)
+    return not poll.poll(0)
+
+
+@pytest.mark.parametrize(("count", "kept_back"), [(70, 1), (600, 1), (600, 20)], ids=str)
+def test_slow_bodies_and_headers_keep_nobody_out(tmp_path, count, kept_back):
+    with Server(tmp_path) as server, contextlib.ExitStack() as stack:
+        slow = [
+            stack.enter_context(begin_request(server, "/api/memory", b"{}", kept_back)) for _ in range(count)
+        ]
+        assert server.ask("memory", {"model": "gpt2"})["ranks"]
+        assert server.ask("search", {"model": "gpt2", "gpu": "H100"})["plans"]
+        # So the answers did not wait for them to time out.
+        assert min(count, 250) <= sum(map(is_open, slow)) <= 256
+        if kept_back == 1:
+            slow[-1].sendall(b"}")
+            assert status_on(slow[-1]) == 200
+
+
+def test_large_bodies_share_a_limit_that_small_ones_escape(tmp_path):
+    largest = bytes(64 * MIB)
+    with Server(tmp_path) as server, contextlib.ExitStack() as stack:
+        held = [stack.enter_context(begin_request(server, "/api/gguf", largest, 1)) for _ in range(8)]
+        assert server.send("/api/gguf", largest).status == 503
+        assert server.send("/api/memory", b"{}".ljust(MIB)).status == 200
+        for client in held[:2]:
+            client.shutdown(socket.SHUT_WR)
+            assert status_on(client) == 400
+        assert server.send("/api/gguf", largest).status == 200
+
+
 def searches_of(server):
     tasks = Path(f"/proc/{server.process.pid}/task")
     if not (tasks / str(server.process.pid) / "children").exists():
         pytest.skip("this kernel does not list a process's children")
-    return [child for file in tasks.glob("*/children") for child in file.read_text().split()]
+    children = []
+    for file in tasks.glob("*/children"):
+        # A thread ends with its connection.
+        with contextlib.suppress(OSError):
+            children += file.read_text().split()
+    return children
 
 
 def start_long_search(server, pool):
@@ -138,6 +192,24 @@ def test_a_long_search_blocks_nothing_and_gives_way_to_the_next_of_its_series(tm
         assert not long.done()
         assert server.ask("search?series=tab", {"model": "gpt2", "gpu": "H100"})["plans"]
         assert "newer request" in long.result()["error"]
+        assert searches_of(server) == []
+
+
+def test_searches_end_when_their_clients_leave(tmp_path):
+    def await_searches(count):
+        deadline = time.monotonic() + 20
+        while len(searches_of(server)) != count:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    with Server(tmp_path, "--time-limit", 100) as server:
+        # Four run, and the others wait.
+        clients = [begin_request(server, "/api/search", json.dumps(LONG_SEARCH).encode()) for _ in range(8)]
+        await_searches(4)
+        for client in clients:
+            client.close()
+        await_searches(0)
+        assert server.ask("search", {"model": "gpt2", "gpu": "H100"})["plans"]
         assert searches_of(server) == []
 
 

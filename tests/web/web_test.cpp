@@ -9,7 +9,7 @@
 #include "planner/memory.hpp"
 #include "planner/plan_command.hpp"
 #include "support/errors.hpp"
-#include "web/connection.hpp"
+#include "web/connection_pool.hpp"
 #include "web/fit_route.hpp"
 #include "web/guard.hpp"
 #include "web/job_inputs.hpp"
@@ -97,6 +97,83 @@ TEST(Connection, GivesUpOnAHeadThatKeepsTrickling) {
   EXPECT_LT(sent.get(), 2000);
 }
 
+/// How many of 200 pieces, one every 5 ms, a server takes before it gives up.
+int pieces_taken(size_t piece_bytes, const ConnectionLimits& limits) {
+  const auto [near, far] = socket_pair();
+  auto sent = std::async(std::launch::async, [socket = far, piece = std::string(piece_bytes, 'x')] {
+    Connection client(socket);
+    int count = 0;
+    for (; count < 200 && client.write(piece); ++count) {
+      sleep_seconds(0.005);
+    }
+    return count;
+  });
+  {
+    Connection server(near, limits);
+    server.end_head();
+    read_to_end(server);
+  }
+  return sent.get();
+}
+
+TEST(Connection, GivesUpOnABodyThatFallsBehindButNotOnOneThatOnlyTakesLong) {
+  const ConnectionLimits limits{.least_bytes_per_second = 2000, .lag_seconds = 0.1};
+  EXPECT_LT(pieces_taken(1, limits), 200);
+  EXPECT_EQ(pieces_taken(1000, limits), 200);
+}
+
+TEST(Connection, GivesUpOnAClientThatDoesNotRead) {
+  const auto [near, far] = socket_pair();
+  const Connection client(far);
+  Connection server(near, {.lag_seconds = 0.05});
+  server.end_head();
+  EXPECT_FALSE(server.write(std::string(16 << 20, 'x')));
+}
+
+/// Takes one byte for a head, and sends back the rest.
+void echo_body(Connection& connection) {
+  std::array<char, 1> head{};
+  if (connection.read(head) == 1) {
+    connection.end_head();
+    connection.write(read_to_end(connection));
+  }
+}
+
+TEST(ConnectionPool, SilentClientsGiveWayBeforeOneThatIsSending) {
+  ConnectionPool pool({.connections = 3, .grace_seconds = 0.01}, echo_body);
+  std::list<Connection> clients;
+  const auto connect = [&](const std::string& sent) {
+    const auto [near, far] = socket_pair();
+    EXPECT_TRUE(clients.emplace_back(far).write(sent));
+    pool.add(near);
+  };
+  const std::string body(32 * 1024, 'x');
+  connect("h" + body);
+  constexpr int silent_clients = 6;
+  for (int count = 0; count < silent_clients; ++count) {
+    connect("");
+  }
+  EXPECT_EQ(std::ranges::count_if(clients, &Connection::is_abandoned), silent_clients - 2);
+
+  Connection& sender = clients.front();
+  shutdown(sender.socket(), SHUT_WR);
+  EXPECT_TRUE(read_to_end(sender) == body);
+}
+
+TEST(ConnectionPool, AClientThatWaitsForItsAnswerKeepsItsPlace) {
+  ConnectionPool pool({.connections = 1, .grace_seconds = 0}, [](Connection& connection) {
+    sleep_seconds(0.05);
+    EXPECT_FALSE(connection.is_abandoned());
+  });
+  std::list<Connection> clients;
+  for (int count = 0; count < 2; ++count) {
+    const auto [near, far] = socket_pair();
+    clients.emplace_back(far);
+    pool.add(near);
+  }
+  read_to_end(clients.back());
+}
+
 TEST(JobInputs, RefusesEveryOptionThatTakesAPath) {
   const ServedProfiles none;
   int refused = 0;
@@ -126,6 +203,8 @@ TEST(HeaderStore, ForgetsWhatWasUsedLongestAgo) {
   EXPECT_EQ(store.find(third).value().name, "third");
 }
 
+HttpRequest in_series(const std::string& name) { return {.query = {{"series", name}}}; }
+
 HttpResponse endless() {
   while (true) {
     pause();
@@ -135,15 +214,16 @@ HttpResponse endless() {
 TEST(SearchRunner, ReturnsALongAnswerWhole) {
   SearchRunner runner({1, 1, 60});
   const std::string body(3'000'000, 'x');
-  const HttpResponse response = runner.run("", [&] { return HttpResponse{HttpStatus::bad_request, body}; });
+  const HttpResponse response =
+      runner.run(in_series(""), [&] { return HttpResponse{HttpStatus::bad_request, body}; });
   EXPECT_EQ(response.status, HttpStatus::bad_request);
   EXPECT_TRUE(response.body == body);
 }
 
 TEST(SearchRunner, EndsWorkThatNeverReturnsAndGoesOn) {
   SearchRunner runner({1, 1, 0.05});
-  EXPECT_EQ(runner.run("a", endless).status, HttpStatus::timed_out);
-  EXPECT_EQ(runner.run("a", endless).status, HttpStatus::timed_out);
+  EXPECT_EQ(runner.run(in_series("a"), endless).status, HttpStatus::timed_out);
+  EXPECT_EQ(runner.run(in_series("a"), endless).status, HttpStatus::timed_out);
 }
 
 struct EndlessWork {
@@ -156,7 +236,7 @@ EndlessWork start_endless(SearchRunner& runner, const std::string& series) {
   std::array<int, 2> ends{};
   EXPECT_EQ(pipe(ends.data()), 0);
   EndlessWork work{std::async(std::launch::async, [&runner, series, ends] {
-    return runner.run(series, [&] {
+    return runner.run(in_series(series), [&] {
       const pid_t own = getpid();
       return write(ends[1], &own, sizeof(own)) > 0 ? endless() : HttpResponse();
     });
@@ -172,20 +252,31 @@ HttpResponse at_once() { return {}; }
 TEST(SearchRunner, ANewerCallEndsOnlyItsOwnSeries) {
   SearchRunner runner({2, 3, 60});
   EndlessWork first = start_endless(runner, "a");
-  EXPECT_EQ(runner.run("b", at_once).status, HttpStatus::ok);
+  EXPECT_EQ(runner.run(in_series("b"), at_once).status, HttpStatus::ok);
   EXPECT_EQ(first.response.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
-  EXPECT_EQ(runner.run("a", at_once).status, HttpStatus::ok);
+  EXPECT_EQ(runner.run(in_series("a"), at_once).status, HttpStatus::ok);
   EXPECT_EQ(first.response.get().status, HttpStatus::conflict);
+}
+
+TEST(SearchRunner, GivesUpWorkWhoseClientLeavesWhileItWaitsOrRuns) {
+  SearchRunner runner({1, 2, 60});
+  const auto leaving = [] {
+    return HttpRequest{.is_abandoned = [checks = 0]() mutable { return ++checks > 2; }};
+  };
+  EndlessWork first = start_endless(runner, "a");
+  EXPECT_EQ(runner.run(leaving(), at_once).status, HttpStatus::bad_request);
+  EXPECT_EQ(runner.run(in_series("a"), at_once).status, HttpStatus::ok);
+  EXPECT_EQ(runner.run(leaving(), endless).status, HttpStatus::bad_request);
 }
 
 TEST(SearchRunner, IsBusyWhileFullAndOutlivesWorkThatIsKilled) {
   SearchRunner runner({1, 1, 60});
   EndlessWork first = start_endless(runner, "");
-  EXPECT_EQ(runner.run("", at_once).status, HttpStatus::busy);
+  EXPECT_EQ(runner.run(in_series(""), at_once).status, HttpStatus::busy);
   ASSERT_GT(first.process, 0);
   kill(first.process, SIGKILL);
   EXPECT_NE(error_message<RunError>([&] { first.response.get(); }).find("from outside"), std::string::npos);
-  EXPECT_EQ(runner.run("", at_once).status, HttpStatus::ok);
+  EXPECT_EQ(runner.run(in_series(""), at_once).status, HttpStatus::ok);
 }
 
 }  // namespace
