@@ -78,6 +78,13 @@ def test_experts_move_to_the_host_unless_told_not_to(programs):
     assert (whole["layers"], whole["n_cpu_moe"]) == (5, 0)
 
 
+@pytest.mark.parametrize(("library", "copies"), [("cuda", 1), ("metal", 0)])
+def test_a_quantised_cache_needs_room_for_one_block_of_it_in_f16(programs, library, copies):
+    words = small_model(programs), "--gpu-memory", "80G", "--context", 2**20, "--library", library
+    plain, quantised = (fit(programs, *words, "--cache-type", name) for name in ("f16", "q8_0"))
+    assert quantised["graph_bytes"] - plain["graph_bytes"] == copies * plain["kv_bytes"] // 8
+
+
 def test_the_text_has_each_gpu_and_a_command_to_paste(programs):
     name = small_model(programs, name="my model; 2.gguf")
     words = (

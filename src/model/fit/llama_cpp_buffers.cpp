@@ -84,6 +84,9 @@ void LlamaCppBuffers::add_blocks(const Serving& serving, const GgmlType& cache_t
   for (const LlamaCppBlock& block : model_.blocks) {
     widest_values = larger(widest_values, Count(block.kv_heads) * block.value_length);
   }
+  // To read a prompt, CUDA's flash attention first converts all of a block's cache to f16.
+  const bool converts_cache = has_flash_attention_ && serving.library == GpuLibrary::cuda &&
+                              &cache_type != &f32 && &cache_type != find_ggml_type("f16");
   Count whole_mask;
   Count window_mask;
   for (const LlamaCppBlock& block : model_.blocks) {
@@ -123,6 +126,10 @@ void LlamaCppBuffers::add_blocks(const Serving& serving, const GgmlType& cache_t
                          : model_.has_latent_cache ? cache.on_gpu
                                                    : 0;
       attention_bytes_ = larger(attention_bytes_, batch_bytes_ * (heads + scores) + copy);
+    }
+    if (block.has_cache && converts_cache) {
+      const Count width = block.key_length + (model_.has_latent_cache ? 0 : block.value_length);
+      scratch_bytes_ = larger(scratch_bytes_, 2 * rows * block.kv_heads * width);
     }
   }
   mask_bytes_ = whole_mask + window_mask;
@@ -185,7 +192,7 @@ Count LlamaCppBuffers::compute_bytes(const GpuShare& share) const {
     inputs = pipeline_copies * (inputs + batch_bytes_ * passed + shared_cache_bytes(share));
   }
   bytes += inputs + batch_bytes_ * slack_values + slack_bytes;
-  return model_.is_known ? bytes : bytes + bytes / 2;
+  return (model_.is_known ? bytes : bytes + bytes / 2) + (has_blocks ? scratch_bytes_ : 0);
 }
 
 DeviceLoad LlamaCppBuffers::gpu_load(const GpuShare& share) const {

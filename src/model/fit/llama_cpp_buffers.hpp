@@ -78,6 +78,8 @@ class LlamaCppBuffers {
   Count batch_bytes_;
   Count mask_bytes_;
   Count attention_bytes_;
+  /// Of CUDA's scratch pool, which lies outside the compute buffer and is counted with it here.
+  Count scratch_bytes_;
   std::vector<Totals> before_;
 };
 
