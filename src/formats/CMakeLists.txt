@@ -44,4 +44,5 @@ plumbline_layer(formats
     shell/syntax.cpp
     shell/tokens.cpp
     shell/variables.cpp
+    misspelt_columns.cpp
   USES profile)

@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/csv_rows.hpp"
+#include "formats/misspelt_columns.hpp"
 #include "workload/model_config.hpp"
 
 namespace plumbline {
@@ -237,9 +238,11 @@ std::vector<TrainingRun> read_run_table(std::string_view text, const std::string
       filled.insert(column);
     }
   }
-  // A misspelt column would otherwise take its default unseen.
   std::vector<std::string> unused;
   std::ranges::set_difference(filled, asked, std::back_inserter(unused));
+  std::vector<std::string> lacking;
+  std::ranges::set_difference(asked, filled, std::back_inserter(lacking));
+  refuse_misspelt_columns(unused, lacking, file);
   if (!unused.empty()) {
     notes.push_back(fmt::format("{}: these columns are not used: {}", file, join(unused, ", ")));
   }

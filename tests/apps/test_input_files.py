@@ -83,9 +83,32 @@ def test_a_huge_file_and_an_endless_one_are_not_read(programs, name):
 
 
 def test_a_column_that_is_not_used_is_named(programs):
-    (programs.folder / "runs.csv").write_text("TP size,empty," + RUNS + "2,,gpt2,T4,2,512,8,\n")
+    (programs.folder / "runs.csv").write_text("Job ID,empty," + RUNS + "2,,gpt2,T4,2,512,8,\n")
     warnings = programs.run("planner", "predict", "--runs", "runs.csv").stderr
-    assert "runs.csv: these columns are not used: tp_size\n" in warnings
+    assert "runs.csv: these columns are not used: job_id\n" in warnings
+
+
+def test_a_misspelt_column_is_refused_where_a_default_would_take_its_place(programs):
+    def write(columns, cells):
+        (programs.folder / "runs.csv").write_text(f"{columns},{RUNS}{cells},gpt2,T4,2,512,8,\n")
+        return "planner", "predict", "--runs", "runs.csv"
+
+    meant = {
+        "tp": ["TP size", "tensor-model-parallel-size"],
+        "pp": ["pipeline_parallel"],
+        "micro_batch": [
+            "micro_bacth",
+            "microbatch",
+            "micro_batcch",
+            "mikro_batch",
+            "Micro batch size",
+            "mbs",
+        ],
+    }
+    for column, spellings in meant.items():
+        for spelling in spellings:
+            assert f"rename it to {column}" in programs.refusal(*write(spelling, 2))
+    programs.run(*write("tp,tp_size,ep_overlap,logs,model_size", "2,2,1,a,124M"))
 
 
 def test_a_folder_from_macos_is_imported_without_its_hidden_files(programs):
