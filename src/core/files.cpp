@@ -1,6 +1,5 @@
 #include "core/files.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,34 +10,17 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/file_uses.hpp"
 #include "core/input_text.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
 namespace plumbline {
-namespace {
 
 namespace fs = std::filesystem;
 
-fs::path behind_links(const fs::path& file) {
-  std::error_code error;
-  const fs::path resolved = fs::weakly_canonical(fs::absolute(file, error), error);
-  return error ? file : resolved;
-}
-
-/// Returns errno, or 0.
-int write_file(const fs::path& file, std::string_view bytes, bool durable) {
-  const int descriptor = open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  if (descriptor < 0) {
-    return errno;
-  }
-  const int failure = write_all(descriptor, bytes) && (!durable || fsync(descriptor) == 0) ? 0 : errno;
-  return close(descriptor) != 0 && failure == 0 ? errno : failure;
-}
-
-}  // namespace
-
 std::string read_text_file(const fs::path& file, int64_t limit_bytes) {
+  record_use(file, FileUse::read);
   std::ifstream stream(file, std::ios::binary);
   std::string bytes;
   std::array<char, 16384> block{};
@@ -63,46 +45,6 @@ std::string read_text_file(const fs::path& file, int64_t limit_bytes) {
     throw InputError("cannot read {}: {}; check the path", file.string(), std::strerror(errno));
   }
   return decode_text(std::move(bytes), file.string());
-}
-
-bool is_stream(const fs::path& file) {
-  std::error_code ignored;
-  return fs::is_other(file, ignored);
-}
-
-void check_replaceable(const fs::path& file) {
-  std::error_code ignored;
-  const auto refuse = [&](std::string_view reason) {
-    throw InputError("cannot write {}: {}; choose another --output", file.string(), reason);
-  };
-  if (fs::is_directory(file, ignored)) {
-    refuse("it is a folder");
-  }
-  if (fs::exists(file, ignored) && access(file.c_str(), W_OK) != 0) {
-    refuse(std::strerror(errno));
-  }
-  if (!is_stream(file) && access((behind_links(file).parent_path() / ".").c_str(), W_OK | X_OK) != 0) {
-    refuse(errno == ENOENT ? "its folder does not exist" : std::strerror(errno));
-  }
-}
-
-void replace_file(const fs::path& file, std::string_view bytes) {
-  int failure = 0;
-  if (is_stream(file)) {
-    failure = write_file(file, bytes, false);
-  } else {
-    const fs::path target = behind_links(file);
-    const std::string draft = fmt::format("{}.{}.tmp", target.string(), getpid());
-    failure = write_file(draft, bytes, true);
-    if (failure == 0 && rename(draft.c_str(), target.c_str()) != 0) {
-      failure = errno;
-    }
-    unlink(draft.c_str());
-  }
-  if (failure != 0) {
-    throw RunError("cannot write {}: {}; free some space or choose another --output", file.string(),
-                   std::strerror(failure));
-  }
 }
 
 bool write_all(int descriptor, std::string_view bytes) {

@@ -13,10 +13,10 @@ std::string read_text_file(const std::filesystem::path& file, int64_t limit_byte
 /// Such as /dev/stdout or a named pipe, which must be written to once and not replaced.
 bool is_stream(const std::filesystem::path& file);
 
-/// Throws InputError unless `replace_file` could create or replace `file`. Changes nothing.
+/// Call it once for an output, before any work. Refuses an input, another output, HDF5 and the unwritable.
 void check_replaceable(const std::filesystem::path& file);
 
-/// Writes beside `file` and renames, so that a failure leaves the old contents. Throws RunError.
+/// Makes that check if nobody has. A failure leaves the old contents, and throws RunError.
 void replace_file(const std::filesystem::path& file, std::string_view bytes);
 
 /// Writes everything, or returns false with errno set.

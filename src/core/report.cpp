@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/file_system.hpp"
+#include "core/file_uses.hpp"
 #include "core/files.hpp"
 #include "core/program.hpp"
 #include "core/text.hpp"
@@ -25,10 +27,9 @@ Destinations read_destinations(const Arguments& arguments) {
     if (name.empty()) {
       throw InputError("--output needs a file name, and this one is empty");
     }
-    const std::filesystem::path file = std::filesystem::path(name).lexically_normal();
-    const bool is_profile = extension_of(file) == ".h5" || extension_of(file) == ".hdf5";
-    auto& files = is_profile ? destinations.profiles : destinations.files;
-    if (std::find(files.begin(), files.end(), file) == files.end()) {
+    const std::filesystem::path file = name;
+    auto& files = has_profile_ending(file) ? destinations.profiles : destinations.files;
+    if (std::ranges::count(files, file.lexically_normal(), &std::filesystem::path::lexically_normal) == 0) {
       files.push_back(file);
     }
   }
@@ -36,6 +37,9 @@ Destinations read_destinations(const Arguments& arguments) {
 }
 
 void check_report_files(const Destinations& destinations) {
+  for (const auto& profile : destinations.profiles) {
+    record_use(profile, FileUse::appended);
+  }
   for (const auto& file : destinations.files) {
     check_replaceable(file);
   }

@@ -9,6 +9,7 @@
 #include "backend/gpu/gpu_libraries.hpp"
 #include "backend/gpu/gpu_presence.hpp"
 #include "backend/mpi/mpi_world.hpp"
+#include "core/file_uses.hpp"
 #include "core/files.hpp"
 #include "core/json.hpp"
 #include "core/program.hpp"
@@ -111,6 +112,18 @@ std::map<MeasurementKey, Measurement> rows_held_by_all(const std::vector<std::fi
   return common;
 }
 
+/// A run that ends before it has read the files that its options name must not write over them either.
+void record_unread_inputs(const Command& command, const Arguments& arguments, const BenchmarkPlan& plan) {
+  auto outputs = plan.extra_files;
+  for (const Option& option : command.options) {
+    for (const std::string& value : arguments.texts(option.name)) {
+      if (option.value_name.starts_with("FILE") && outputs.erase(value) == 0) {
+        record_use(value, FileUse::read);
+      }
+    }
+  }
+}
+
 /// One rank's part in one launch of a benchmark.
 class Launch {
  public:
@@ -182,6 +195,7 @@ class Launch {
     auto false_start = benchmark_.call_roll(*arguments, world_, options_.timeout_seconds);
     if (false_start && world_.rank() == 0) {
       plan_ = std::move(false_start->plan);
+      record_unread_inputs(benchmark_.command, *arguments, plan_);
       start_recording(*arguments, words);
       recorder_->edit(false_start->record_findings);
       end_job();

@@ -75,14 +75,6 @@ Destinations import_destinations(const Arguments& arguments) {
   if (!arguments.has("output")) {
     destinations.profiles.emplace_back(default_profile_name);
   }
-  for (const std::string& log : arguments.positional()) {
-    for (const std::filesystem::path& file : destinations.files) {
-      if (std::error_code absent; std::filesystem::equivalent(log, file, absent) ||
-                                  std::filesystem::equivalent(log / file.filename(), file, absent)) {
-        throw InputError("--output {} would overwrite that log; choose another name", file.string());
-      }
-    }
-  }
   check_report_files(destinations);
   for (const std::filesystem::path& profile : destinations.profiles) {
     check_appendable(profile);

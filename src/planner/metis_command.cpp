@@ -73,23 +73,6 @@ void check_options(const Arguments& arguments) {
   }
 }
 
-Destinations metis_destinations(const Arguments& arguments) {
-  Destinations destinations = answer_destinations(arguments);
-  for (const std::filesystem::path& file : destinations.files) {
-    const auto is_same = [&](const std::filesystem::path& input) {
-      std::error_code absent;
-      return std::filesystem::equivalent(input, file, absent);
-    };
-    if (is_same(*arguments.text("hostfile_path")) || is_same(*arguments.text("clusterfile_path")) ||
-        is_same(arguments.text("plan").value_or("")) ||
-        (metis_profile_key(file.filename().string()) &&
-         is_same(*arguments.text("profile_data_path") / file.filename()))) {
-      throw InputError("--output {} would overwrite an input; choose another name", file.string());
-    }
-  }
-  return destinations;
-}
-
 MetisSettings read_settings(const Arguments& arguments) {
   return {.global_batch_size = *arguments.integer("gbs"),
           .hidden_size = *arguments.integer("hidden_size"),
@@ -110,7 +93,7 @@ ExitStatus run_metis(const std::vector<std::string>& words) {
     return ExitStatus::done;
   }
   check_options(arguments);
-  const Destinations destinations = metis_destinations(arguments);
+  const Destinations destinations = answer_destinations(arguments);
   const MetisSettings settings = read_settings(arguments);
   const std::vector<MetisNode> nodes =
       read_metis_cluster(*arguments.text("hostfile_path"), *arguments.text("clusterfile_path"));

@@ -9,7 +9,6 @@
 #include "core/text.hpp"
 #include "model/timing/trial_forecast.hpp"
 #include "planner/command_options.hpp"
-#include "planner/recorded_runs.hpp"
 #include "workload/trainable.hpp"
 
 namespace plumbline {
@@ -62,9 +61,6 @@ Option save_plan_option() {
 
 void check_plan_destination(const Arguments& arguments) {
   if (const auto file = arguments.text(option_name)) {
-    if (names_a_profile(*file)) {
-      throw InputError("--save-plan {} would replace a profile; use a .json name", *file);
-    }
     check_replaceable(*file);
   }
 }

@@ -8,7 +8,6 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
-#include <random>
 
 #include "core/error.hpp"
 #include "core/files.hpp"
@@ -25,8 +24,7 @@ constexpr auto abandoned_draft_age = std::chrono::minutes(10);
 
 class OpenFile {
  public:
-  OpenFile(const fs::path& file, int flags, mode_t mode = 0)
-      : descriptor_(open(file.c_str(), flags | O_CLOEXEC, mode)) {
+  OpenFile(const fs::path& file, int flags) : descriptor_(open(file.c_str(), flags | O_CLOEXEC)) {
     if (descriptor_ < 0) {
       throw_errno();
     }
@@ -84,7 +82,7 @@ std::string read_once(const fs::path& file) {
     throw InputError("{} is a {}, not a profile; name a file such as run.h5", file.string(),
                      S_ISDIR(facts.st_mode) ? "folder" : "pipe or device");
   }
-  if (!hdf5::signature.starts_with(read_first_bytes(opened, hdf5::signature.size()))) {
+  if (!hdf5_signature.starts_with(read_first_bytes(opened, hdf5_signature.size()))) {
     throw InputError("{} is not a Plumbline profile (it is no HDF5 file); check the path", file.string());
   }
   const auto size = static_cast<size_t>(facts.st_size);
@@ -92,29 +90,9 @@ std::string read_once(const fs::path& file) {
   return read_first_bytes(opened, size);
 }
 
-/// Only root may give a file away, and some file systems have no owners or modes, so this may do less.
-void imitate(const OpenFile& file, const struct stat& model, mode_t mode) {
-  for (const uid_t owner : {model.st_uid, static_cast<uid_t>(-1)}) {
-    if (fchown(file.descriptor(), owner, model.st_gid) == 0) {
-      break;
-    }
-  }
-  fchmod(file.descriptor(), mode);
-}
-
 }  // namespace
 
 void throw_errno() { throw std::system_error(errno, std::generic_category()); }
-
-fs::path behind_symbolic_links(const fs::path& file) {
-  constexpr int most_links = 40;
-  std::error_code error;
-  fs::path target = fs::absolute(file, error);
-  for (int links = 0; links < most_links && fs::is_symlink(target, error); ++links) {
-    target = target.parent_path() / fs::read_symlink(target, error);
-  }
-  return target;
-}
 
 std::optional<std::string> read_hdf5_file(const fs::path& file) {
   constexpr int most_attempts = 10;
@@ -135,20 +113,19 @@ std::optional<std::string> read_hdf5_file(const fs::path& file) {
 }
 
 void create_file_like(const fs::path& file, const fs::path& model) {
-  struct stat facts{};
-  const bool has_model = stat(model.c_str(), &facts) == 0;
-  const OpenFile created(file, O_WRONLY | O_CREAT | O_EXCL, has_model ? 0600 : 0666);
-  if (has_model) {
-    imitate(created, facts, facts.st_mode & 0777);
+  const int descriptor = open_new_file_like(file, model);
+  if (descriptor < 0) {
+    throw_errno();
   }
+  close(descriptor);
 }
 
 void create_shared_folder(const fs::path& folder) {
-  struct stat parent{};
-  if (stat(folder.parent_path().c_str(), &parent) != 0 || mkdir(folder.c_str(), 0777) != 0) {
+  if (mkdir(folder.c_str(), 0777) != 0) {
     throw_errno();
   }
-  imitate(OpenFile(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW), parent, (parent.st_mode & 07777) | S_IRWXU);
+  const OpenFile opened(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  copy_access(folder.parent_path(), opened.descriptor(), S_IRWXU);
 }
 
 void fill_file(const fs::path& file, std::string_view bytes) {
@@ -198,11 +175,6 @@ std::vector<std::string> list_companions(const fs::path& profile, std::string_vi
 
 fs::path companion_path(const fs::path& profile, std::string_view middle, std::string_view extension) {
   return fmt::format("{}.{}.{}", profile.string(), middle, extension);
-}
-
-std::string new_token() {
-  std::random_device entropy("/dev/urandom");
-  return fmt::format("{:08x}{:08x}", entropy(), entropy());
 }
 
 bool is_token(std::string_view name) {

@@ -7,15 +7,14 @@
 #include <system_error>
 #include <vector>
 
+#include "core/file_system.hpp"
+
 // The file operations under a profile, its side files and its lock. Those that write throw
 // std::system_error, which the writer turns into a message that says what was kept.
 
 namespace plumbline {
 
 [[noreturn]] void throw_errno();
-
-/// The absolute path of the file itself, even if the last link to it dangles.
-std::filesystem::path behind_symbolic_links(const std::filesystem::path& file);
 
 /// Empty if there is no such file. Throws InputError if it is unreadable, or neither HDF5 nor of length 0.
 std::optional<std::string> read_hdf5_file(const std::filesystem::path& file);
@@ -37,8 +36,7 @@ std::vector<std::string> list_companions(const std::filesystem::path& profile, s
 std::filesystem::path companion_path(const std::filesystem::path& profile, std::string_view middle,
                                      std::string_view extension);
 
-/// Sixteen random hexadecimal digits.
-std::string new_token();
+/// Whether `new_token` could have made it.
 bool is_token(std::string_view name);
 
 /// An unused name beside the profile. Whatever has that name in the end is deleted.

@@ -15,8 +15,6 @@
 
 namespace plumbline::hdf5 {
 
-constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
-
 /// Says what is wrong inside an image. The caller knows which file that is.
 class Fault : public RunError {
  public:

@@ -1,6 +1,5 @@
 #include "profile/store.hpp"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +9,7 @@
 #include <tuple>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
+#include "core/file_system.hpp"
 #include "profile/disk.hpp"
 #include "profile/lock.hpp"
 #include "profile/profile_image.hpp"
@@ -121,15 +120,6 @@ std::string current_failure() {
   }
 }
 
-/// In a sticky folder such as /tmp, a file can be writable and yet not ours to replace.
-bool is_protected_by_sticky_folder(const fs::path& file) {
-  struct stat own{};
-  struct stat folder{};
-  const uid_t user = geteuid();
-  return stat(file.c_str(), &own) == 0 && stat(file.parent_path().c_str(), &folder) == 0 &&
-         (folder.st_mode & S_ISVTX) != 0 && user != 0 && user != own.st_uid && user != folder.st_uid;
-}
-
 }  // namespace
 
 std::string utc_timestamp() {
@@ -177,11 +167,8 @@ void check_appendable(const fs::path& file) {
     throw InputError("cannot write {}: a profile needs a file name of 1 to {} bytes; choose another --output",
                      file.string(), longest_profile_name);
   }
-  std::error_code ignored;
-  check_replaceable(fs::is_symlink(file, ignored) ? target : file);
-  if (is_protected_by_sticky_folder(target)) {
-    throw InputError("cannot write {}: in that folder only its owner may replace it; choose another --output",
-                     file.string());
+  if (const std::string obstacle = obstacle_to_replacing(file); !obstacle.empty()) {
+    throw InputError("cannot write {}: {}; choose another --output", file.string(), obstacle);
   }
   // All of it is read, since a run added to a damaged profile could not be read back.
   const ProfileImage image(read_hdf5_file(file).value_or(""), file, hdf5::Access::read);

@@ -67,7 +67,7 @@ def test_wrong_rows_are_reported_and_the_rest_are_kept(programs):
         (["--gpu", "B200"], "--gpu contradicts"),
         (["--nodes", 4], "--nodes contradicts"),
         (["--collective", "allgater"], "did you mean all_gather"),
-        (["--output", "b.log"], "would overwrite that log"),
+        (["--output", "b.log"], "would overwrite an input"),
     ],
 )
 def test_a_failed_import_leaves_the_profile_untouched(programs, words, message):

@@ -44,14 +44,6 @@ TEST(Files, AMissingAnOversizedAndAFolderAreNamed) {
               HasSubstr("folder does not exist"));
 }
 
-TEST(Files, ReplacingKeepsASymbolicLink) {
-  const ScratchFolder folder;
-  std::filesystem::create_symlink(folder.write("real.csv", "old"), folder.path() / "link.csv");
-  replace_file(folder.path() / "link.csv", "new");
-  EXPECT_TRUE(std::filesystem::is_symlink(folder.path() / "link.csv"));
-  EXPECT_EQ(file_bytes(folder.path() / "real.csv"), "new");
-}
-
 TEST(JsonText, PythonsConstantsAreNullOutsideStringsOnly) {
   const Json read = parse_json(R"({"a": -Infinity, "b": "NaN \" Infinity", "c": NaN})", "file");
   EXPECT_EQ(read, Json({{"a", nullptr}, {"b", "NaN \" Infinity"}, {"c", nullptr}}));

@@ -9,11 +9,13 @@
 #include <cstring>
 
 #include "core/error.hpp"
+#include "core/file_uses.hpp"
 
 namespace plumbline {
 
 ByteStream::ByteStream(const std::filesystem::path& file)
     : name_(file.string()), buffer_(buffer_bytes, '\0') {
+  record_use(file, FileUse::read);
   descriptor_ = open(file.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor_ < 0) {
     throw InputError("cannot read {}: {}; check the path", name_, std::strerror(errno));
