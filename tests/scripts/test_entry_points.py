@@ -1,3 +1,6 @@
+import re
+import shutil
+
 import pytest
 
 
@@ -129,7 +132,8 @@ def test_ci_runs_every_stage_and_fails_if_one_did(machine):
     machine.stand_in(machine.root / "scripts/check-install")
     assert machine.run(".ci/run").returncode == 0
     assert len(machine.calls("check-install")) == 1
-    assert "-DPLUMBLINE_WARNINGS_AS_ERRORS=ON" in machine.calls("cmake")[0]
+    configured = [call for call in machine.calls("cmake") if "-DPLUMBLINE_TESTS=ON" in call]
+    assert [call[-1] for call in configured] == ["-DPLUMBLINE_WARNINGS_AS_ERRORS=ON"] * 2
 
     machine.stand_in("ctest", "[ $2 = sanitize ]")
     result = machine.run(".ci/run")
@@ -137,6 +141,28 @@ def test_ci_runs_every_stage_and_fails_if_one_did(machine):
     assert "these stages failed: tests\n" in result.stderr
     assert machine.calls("ctest")[1] == ["--preset", "sanitize"]
     assert len(machine.calls("shellcheck")) == 1
+
+
+def stage_seconds(result):
+    rows = re.findall(r"(?m)^  (\S+) +(\d+):(\d\d)$", result.stderr)
+    return {name: 60 * int(minutes) + int(seconds) for name, minutes, seconds in rows}
+
+
+def test_ci_ends_with_the_time_of_each_stage_even_a_failed_one(machine):
+    machine.stand_in(machine.root / "scripts/check-install", f"{shutil.which('sleep')} 1; exit 1")
+    result = machine.run(".ci/run")
+    seconds = stage_seconds(result)
+    assert " ".join(seconds) == "packages build tests install sanitizer-build sanitizer-tests lint total"
+    assert seconds.pop("total") >= sum(seconds.values()) >= seconds["install"] >= 1
+    assert result.stderr.endswith("these stages failed: install\n")
+
+
+def test_ci_stops_if_it_cannot_have_its_packages(machine):
+    machine.set_missing(unknown="cmake")
+    machine.stand_in("apt-get", "exit 100")
+    result = machine.run(".ci/run")
+    assert (result.returncode, machine.calls("cmake")) == (1, [])
+    assert list(stage_seconds(result)) == ["packages", "total"]
 
 
 @pytest.mark.parametrize(
