@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 
 namespace {
 
@@ -16,7 +17,7 @@ extern "C" {
 
 int nvmlInit_v2() {
   const char* status = std::getenv("NVML_START_STATUS");
-  return status != nullptr ? std::atoi(status) : 0;
+  return status != nullptr ? std::stoi(status) : 0;
 }
 
 int nvmlDeviceGetCount_v2(unsigned* count) {

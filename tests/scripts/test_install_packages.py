@@ -41,11 +41,11 @@ def test_the_check_can_be_skipped(machine):
 
 
 def test_a_package_that_apt_lacks_is_named_before_anything_is_installed(machine):
-    machine.set_missing(unknown="cmake|clang-tidy-19")
+    machine.set_missing(unknown="cmake|clang-tidy-22")
     machine.stand_in("apt-cache", "[ $2 != cmake ] || echo '  Candidate: 3.22'")
     result = machine.run(SCRIPT, "lint")
     assert result.returncode == 3
-    assert "apt does not offer clang-tidy-19;" in result.stderr
+    assert "apt does not offer clang-tidy-22;" in result.stderr
     assert machine.calls("apt-get") == [["update"]]
 
 

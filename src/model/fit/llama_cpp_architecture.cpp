@@ -69,7 +69,8 @@ void mark_periodic_windows(const ModelKeys& keys, const WindowRule& rule, LlamaC
   model.window = rule.fixed_window > 0 ? rule.fixed_window : model.window;
   constexpr std::string_view key = "attention.sliding_window_pattern";
   const GgufValue* pattern = keys.find(key);
-  const int64_t period = pattern != nullptr && !pattern->is_array ? *keys.count(key) : rule.period;
+  const bool is_list = pattern != nullptr && pattern->is_array;
+  const int64_t period = is_list ? rule.period : keys.count(key).value_or(rule.period);
   for (int64_t index = 0; index < keys.blocks(); ++index) {
     model.blocks[index].slides = period == 0 || (index + (rule.starts_whole ? 0 : 1)) % period != 0;
   }
