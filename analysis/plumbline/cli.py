@@ -10,10 +10,11 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from plumbline import comparison, comparison_text, files, options, tables
+from plumbline import comparison, comparison_text, files, options, outputs, tables
 from plumbline.errors import Error, ExitStatus, InputError
 from plumbline.files import Source
 from plumbline.kinds import FIGURES
+from plumbline.outputs import Output
 
 IMAGE_FORMATS = ("png", "svg", "pdf")
 
@@ -32,13 +33,14 @@ def _read(inputs: Sequence[Path], request: argparse.Namespace) -> Source:
 
 
 def _inputs(request: argparse.Namespace) -> list[Path]:
+    if request.command == "compare":
+        return [request.before, request.after]
     return request.files or [Path("run.h5")]
 
 
-def _checked(outputs: Sequence[str | Path], inputs: Sequence[Path]) -> list[Path]:
-    for output in outputs:
-        files.check_output(Path(output), inputs)
-    return [Path(output) for output in outputs]
+def _claim(name: str | Path, request: argparse.Namespace, *, makes_folder: bool = False) -> Output:
+    named = [Path(file) for file in (request.catalogue, request.planner) if file]
+    return outputs.claim(Path(name), [*_inputs(request), *named], makes_folder=makes_folder)
 
 
 def _status(source: Source) -> ExitStatus:
@@ -46,26 +48,25 @@ def _status(source: Source) -> ExitStatus:
     return ExitStatus.ANSWER_IS_NO if source.has_left_out_rows else ExitStatus.DONE
 
 
-def _announce(written: Sequence[Path], request: argparse.Namespace) -> None:
-    files.note("wrote " + ", ".join(map(str, written)))
+def _announce(written: Sequence[Output], request: argparse.Namespace) -> None:
+    names = [str(output.path) for output in written]
+    files.note("wrote " + ", ".join(names))
     if request.json:
-        _print([json.dumps({"files": [str(file) for file in written]}), "\n"])
+        _print([json.dumps({"files": names}), "\n"])
 
 
 def _csv(request: argparse.Namespace) -> ExitStatus:
-    outputs = _checked(request.output, _inputs(request))
+    exports = [_claim(name, request) for name in request.output]
     source = _read(_inputs(request), request)
     frame = getattr(source.profile, request.table)
     if frame.empty:
         files.note(f"warning: the table of {request.table} has no rows")
-    for output in outputs:
-        as_json = output.suffix.lower() == ".json"
-        files.write_file(
-            output, tables.json_pieces(frame, request.table) if as_json else tables.csv_pieces(frame)
-        )
+    for export in exports:
+        as_json = export.ending == "json"
+        export.write(tables.json_pieces(frame, request.table) if as_json else tables.csv_pieces(frame))
     if request.json:
         _print(tables.json_pieces(frame, request.table))
-    elif not outputs:
+    elif not exports:
         _print(tables.csv_pieces(frame))
     return _status(source)
 
@@ -74,33 +75,38 @@ def _report(request: argparse.Namespace) -> ExitStatus:
     from plumbline import report  # matplotlib takes a second to load, and only two commands need it.
 
     inputs = _inputs(request)
-    outputs = _checked(request.output or [inputs[0].stem + ".html"], inputs)
-    for output in outputs:
-        if output.suffix.lower()[1:] in (*IMAGE_FORMATS, "csv", "json"):
+    pages = [_claim(name, request) for name in request.output or [inputs[0].stem + ".html"]]
+    for page in pages:
+        if page.ending in (*IMAGE_FORMATS, "csv", "json"):
             raise InputError(
-                f"--output {output}: a report is HTML; `plumbline plot` and `csv` write the others"
+                f"--output {page.path}: a report is HTML; `plumbline plot` and `csv` write the others"
             )
     source = _read(inputs, request)
     names = [file.name for file in inputs[:3]] + ["others"] * (len(inputs) > 3)
-    page = report.html(source.profile, request.title or f"Plumbline report: {', '.join(names)}")
-    for output in outputs:
-        files.write_file(output, [page])
-    _announce(outputs, request)
+    text = report.html(source.profile, request.title or f"Plumbline report: {', '.join(names)}")
+    for page in pages:
+        page.write([text])
+    _announce(pages, request)
     return _status(source)
 
 
 def _plot(request: argparse.Namespace) -> ExitStatus:
     from plumbline import figures
 
-    inputs, outputs = _inputs(request), request.output or ["./"]
-    folders = [Path(output) for output in outputs if output.endswith("/") or Path(output).is_dir()]
-    images = _checked([output for output in outputs if Path(output) not in folders], inputs)
+    inputs, places = _inputs(request), request.output or ["./"]
     names = list(dict.fromkeys(request.figure or FIGURES))
+    folders = [Path(place) for place in places if place.endswith("/") or Path(place).is_dir()]
+    images = [_claim(place, request) for place in places if Path(place) not in folders]
+    in_folders = [
+        (name, _claim(folder / f"{inputs[0].stem}-{name}.png", request, makes_folder=True))
+        for folder in folders
+        for name in names
+    ]
     for image in images:
-        if image.suffix.lower()[1:] not in IMAGE_FORMATS:
-            raise InputError(f"--output {image} must end in .png, .svg or .pdf, or in / for a folder")
-        if image.suffix.lower() != ".pdf" and request.figure and len(names) > 1:
-            raise InputError(f"--output {image} holds one figure; for several, give a .pdf or a FOLDER/")
+        if image.ending not in IMAGE_FORMATS:
+            raise InputError(f"--output {image.path} must end in .png, .svg or .pdf, or in / for a folder")
+        if image.ending != "pdf" and request.figure and len(names) > 1:
+            raise InputError(f"--output {image.path} holds one figure; for several, give a .pdf or a FOLDER/")
     source = _read(inputs, request)
     charts = {name: chart for name in names if (chart := figures.draw(source.profile, name))}
     for name in request.figure or []:
@@ -112,36 +118,32 @@ def _plot(request: argparse.Namespace) -> ExitStatus:
         raise InputError("there is nothing to draw; `plumbline csv` shows what was measured")
     first, *others = charts
     for image in images:
-        if image.suffix.lower() == ".pdf":
-            files.write_file(image, figures.pdf(charts.values()))
+        if image.ending == "pdf":
+            image.write(figures.pdf(charts.values()))
             continue
-        files.write_file(image, charts[first].image(image.suffix.lower()[1:]))
+        image.write(charts[first].image(image.ending))
         if others:
-            files.note(f"{image} shows {first}; --figure chooses among the others: {', '.join(others)}")
-    for folder in folders:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make {folder}: {error.strerror}; choose another --output") from None
-        for name, chart in charts.items():
-            images += _checked([folder / f"{inputs[0].stem}-{name}.png"], inputs)
-            files.write_file(images[-1], chart.image("png"))
+            files.note(f"{image.path} shows {first}; --figure chooses among the others: {', '.join(others)}")
+    for name, image in in_folders:
+        if name in charts:
+            image.write(charts[name].image("png"))
+            images.append(image)
     _announce(images, request)
     return _status(source)
 
 
 def _compare(request: argparse.Namespace) -> ExitStatus:
-    outputs = _checked(request.output, [request.before, request.after])
-    before, after = (_read([file], request) for file in (request.before, request.after))
+    exports = [_claim(name, request) for name in request.output]
+    before, after = (_read([file], request) for file in _inputs(request))
     rows = comparison.compare(before.profile, after.profile, threshold=request.threshold)
     if after.has_left_out_rows:
         # The importer keeps no row that gave wrong data or was cut short.
         rows.loc[rows["outcome"] == "missing", ["outcome", "detail"]] = ["broken", "left out of the log"]
     summary = comparison_text.summary(rows, request.threshold)
     text = comparison_text.text(rows, request.threshold)
-    for output in outputs:
-        forms = {".json": tables.json_pieces(rows, "results", summary), ".csv": tables.csv_pieces(rows)}
-        files.write_file(output, forms.get(output.suffix.lower(), [text]))
+    for export in exports:
+        forms = {"json": tables.json_pieces(rows, "results", summary), "csv": tables.csv_pieces(rows)}
+        export.write(forms.get(export.ending, [text]))
     _print(tables.json_pieces(rows, "results", summary) if request.json else [text])
     return ExitStatus.ANSWER_IS_NO if summary["regressions"] else ExitStatus.DONE
 

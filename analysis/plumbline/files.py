@@ -1,12 +1,10 @@
-"""The command line's inputs and outputs."""
+"""The command line's inputs: profiles, and text logs through `planner import`."""
 
-import os
-import secrets
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,50 +90,3 @@ def read_source(files: Sequence[Path], planner: str | None, import_options: Sequ
     for notice in notices:
         note(f"warning: {notice}")
     return Source(Profile(runs, notices), has_left_out_rows)
-
-
-def check_output(output: Path, inputs: Sequence[Path]) -> None:
-    """Before any work is done."""
-    try:
-        is_file = output.is_file()
-        if is_file and any(file.exists() and output.samefile(file) for file in inputs):
-            raise InputError(f"--output {output} would overwrite that input; choose another name")
-        if output.suffix.lower() == ".h5" or (is_file and _starts_as_hdf5(output)):
-            raise InputError(f"--output {output} names a profile, which plumbline only reads; choose another")
-        if output.is_dir():
-            raise InputError(f"--output {output} is a folder; name a file")
-        folder = Path(os.path.realpath(output)).parent
-        if output.exists() and not os.access(output, os.W_OK):
-            raise InputError(f"cannot write {output}: it is read-only; choose another --output")
-        if (is_file or not output.exists()) and not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InputError(
-                f"cannot write {output}: its folder is missing or read-only; choose another --output"
-            )
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}; choose another --output") from None
-
-
-def write_file(output: Path, pieces: Iterable[str] | bytes) -> None:
-    """Replaces a file whole or not at all. A pipe or a device is simply written to."""
-    chunks = [pieces] if isinstance(pieces, bytes) else (piece.encode(errors="replace") for piece in pieces)
-    target = Path(os.path.realpath(output))
-    draft = target.with_name(f".{secrets.token_hex(8)}.draft")
-    try:
-        if output.exists() and (not output.is_file() or output.parent in (Path("/dev"), Path("/dev/fd"))):
-            with output.open("ab") as stream:
-                stream.writelines(chunks)
-            return
-        try:
-            with draft.open("xb") as stream:
-                stream.writelines(chunks)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise Error(
-            f"cannot write {output}: {error.strerror}; free some space, or choose another --output"
-        ) from None

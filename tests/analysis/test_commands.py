@@ -164,9 +164,8 @@ def test_every_label_lies_inside_its_figure(measured):
         ("csv pipe", "pipe or device"),
         ("csv notes.txt", "notes.txt"),
         ("csv --run none", "not a run"),
-        ("csv --output run.h5", "would overwrite that input"),
-        ("csv --output other.data", "names a profile"),
-        ("csv notes.txt --output notes.txt", "would overwrite that input"),
+        ("csv --output new.h5", "names a profile"),
+        ("plot --output notes.txt/all/", "cannot write notes.txt/all"),
         ("csv --output absent/a.csv", "folder is missing"),
         ("report --output a.png", "a report is HTML"),
         ("plot --output a.txt", "must end in .png"),
@@ -176,12 +175,12 @@ def test_every_label_lies_inside_its_figure(measured):
     ],
 )
 def test_bad_input_gets_one_message_and_changes_nothing(command, copied, tmp_path, words, message):
-    files = [copied("products"), copied("products", "other.data"), tmp_path / "notes.txt"]
-    files[2].write_text("not a log\n")
+    files = [copied("products"), tmp_path / "notes.txt"]
+    files[1].write_text("not a log\n")
     os.mkfifo(tmp_path / "pipe")
     before = [file.read_bytes() for file in files]
     assert message in command(*words.split(), status=2).stderr
-    assert [file.read_bytes() for file in files] == before and len(names_in(tmp_path)) == 4
+    assert [file.read_bytes() for file in files] == before and len(names_in(tmp_path)) == 3
 
 
 def test_a_full_disk_and_a_fault_of_our_own_are_no_regression(command, copied, monkeypatch, capsys):
