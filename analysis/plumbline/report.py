@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from importlib import resources
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+import pandas as pd
+
 from plumbline import __version__, figures, report_tables, selection, units
 from plumbline.kinds import FIGURES
 from plumbline.profile import Profile
@@ -13,6 +15,7 @@ from plumbline.verdict import Verdict, newest_verdict, place
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 MOST_LISTED = 10
+MOST_NAMED = 4
 HEADINGS = {"busbw": "Bus bandwidth", "gemm": "Matrix products", "predicted": "Predictions"}
 
 
@@ -72,10 +75,23 @@ def _verdict_items(verdict: Verdict) -> Iterator[str]:
         yield "There were no floors, so a cluster that is slow throughout would pass too."
 
 
+def _named(rows: pd.DataFrame) -> str:
+    names = [selection.subject(row) for row in selection.records(rows.head(MOST_NAMED))]
+    listed = ", ".join(names + ["others"] * (len(rows) > MOST_NAMED))
+    return f"{units.counted(len(rows), 'measurement')}: {listed}"
+
+
 def _cautions(profile: Profile) -> Iterator[str]:
     rows, runs = profile.measurements, profile.runs
-    if wrong := int((rows["status"] == "wrong_data").sum()):
-        yield f"Wrong data came from {units.counted(wrong, 'measurement')}, listed under Runs."
+    if len(wrong := rows[rows["status"] == "wrong_data"]):
+        yield f"Wrong data came from {_named(wrong)}. The list is under Runs."
+    if len(conflicts := report_tables.conflicts_table(profile).rows):
+        ratio = units.number(conflicts["conflict_ratio"].max())
+        yield f"Runs disagree by up to {ratio}× on {_named(conflicts)}. The list is under Runs."
+    verdicts = runs[runs["verdict"] != ""]
+    failed = list(verdicts.loc[verdicts["verdict"] == "fail", "run"])
+    if failed and verdicts["verdict"].iloc[-1] != "fail":
+        yield f"Acceptance failed in {units.counted(len(failed), 'earlier run')}, last in {failed[-1]}."
     if unfinished := int((runs["state"] != "complete").sum()):
         yield f"{units.counted(unfinished, 'run')} did not finish, so results may be missing."
     if shared := int((rows["oversubscribed"] & rows["median_seconds"].notna()).sum()):
@@ -142,9 +158,17 @@ def html(profile: Profile, title: str = "Plumbline report") -> str:
             for table in tables:
                 _add_table(section, table)
     section = _add_section(body, contents, "runs")
-    for table_of in (report_tables.runs_table, report_tables.untimed_table, report_tables.versions_table):
+    for table_of in (
+        report_tables.runs_table,
+        report_tables.untimed_table,
+        report_tables.conflicts_table,
+        report_tables.versions_table,
+    ):
         _add_table(section, table_of(profile))
-    repeats = "Where a measurement was repeated, the newest that did not share its CPUs is shown."
+    repeats = (
+        "Where a measurement was repeated, the newest of a complete run that did not share its CPUs is "
+        "shown; among logs, the median."
+    )
     _add(
         body,
         "footer",

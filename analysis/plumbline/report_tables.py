@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from plumbline import selection, units
+from plumbline import repeats, selection, units
 from plumbline.figures import gemm, layer, overlap
 from plumbline.link_matrix import FAILED, link_matrices
 from plumbline.profile import Profile
@@ -93,10 +93,11 @@ def _collective_words(rows: pd.DataFrame) -> dict[str, Cell]:
 def _busbw(profile: Profile) -> Iterator[Table]:
     rows = selection.collectives(profile)
     sweep = [column for column in KEY if column != "shape"]
-    peaks = rows.sort_values("busbw_bytes_per_second", kind="stable").drop_duplicates(sweep, keep="last")
-    peaks = peaks[peaks["bus_factor"] > 0].sort_values(["operation", "group_ranks"], kind="stable")
-    numbers = {"peak busbw": _shown("busbw_bytes_per_second", units.rate), "at": _shown("bytes", units.size)}
-    yield Table("The peak of each sweep", peaks, _collective_words(rows), numbers, {}, len(peaks) <= 12)
+    # The best rate may be a burst that a cache or a buffer took, so the largest size speaks for a sweep.
+    ends = rows.sort_values("bytes", kind="stable").drop_duplicates(sweep, keep="last")
+    ends = ends[ends["bus_factor"] > 0].sort_values(["operation", "group_ranks"], kind="stable")
+    numbers = {"busbw": _shown("busbw_bytes_per_second", units.rate), "at": _shown("bytes", units.size)}
+    yield Table("Each sweep at its largest size", ends, _collective_words(rows), numbers, {}, len(ends) <= 12)
 
 
 def _latency(profile: Profile) -> Iterator[Table]:
@@ -152,7 +153,7 @@ def _gemm(profile: Profile) -> Iterator[Table]:
 def _roofline(profile: Profile) -> Iterator[Table]:
     rows = selection.without_links(profile)
     rows = rows[(rows["family"] == "kernel") & (rows["operation"] != "gemm")]
-    yield _kernels("The other kernels", selection.newest(rows, "name"))
+    yield _kernels("The other kernels", repeats.preferred(profile, rows, [*KEY, "name"]))
 
 
 def _layer(profile: Profile) -> Iterator[Table]:
@@ -201,6 +202,18 @@ def untimed_table(profile: Profile) -> Table:
     rows = rows.sort_values("status", key=lambda status: status != "wrong_data", kind="stable")
     words = {name: _plain(name) for name in names}
     return Table("Measurements without a time", rows, words, {}, {}, is_open=len(rows) <= 12)
+
+
+@selection.once_per_profile
+def conflicts_table(profile: Profile) -> Table:
+    rows = selection.without_links(profile)
+    rows = repeats.conflicts(profile, rows[rows["family"] != "probe"])
+    words = {"measurement": selection.subject, "group": selection.placement, **_setting(rows)}
+    ends = ("fastest", "slowest")
+    numbers = {"shown": _shown("median_seconds", units.seconds)}
+    numbers |= {end: _shown(f"{end}_seconds", units.seconds) for end in ends}
+    remarks = {f"{end} run": _plain(f"{end}_run") for end in ends}
+    return Table("Measurements on which runs disagree", rows, words, numbers, remarks, len(rows) <= 12)
 
 
 def runs_table(profile: Profile) -> Table:

@@ -8,9 +8,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from plumbline import units
+from plumbline import repeats, units
 from plumbline.profile import Profile
-from plumbline.records import KEY
 
 Result = TypeVar("Result")
 
@@ -47,12 +46,6 @@ def timed(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["median_seconds"].notna()]
 
 
-def newest(rows: pd.DataFrame, *also: str) -> pd.DataFrame:
-    """One row for each key, chosen as the planner does: the newest that did not share its CPUs."""
-    preferred = timed(rows).sort_values("oversubscribed", ascending=False, kind="stable")
-    return preferred.drop_duplicates([*KEY, *also], keep="last").sort_index()
-
-
 def records(rows: pd.DataFrame) -> list[dict[Any, Any]]:
     return rows.to_dict("records")
 
@@ -70,7 +63,7 @@ def collectives(profile: Profile) -> pd.DataFrame:
     rows = without_links(profile)
     rows = rows[rows["algbw_bytes_per_second"].notna() & (rows["flops"] == 0)]
     is_part = rows["operation"].str.contains("_started$|_overlapped$|repeated_")
-    return newest(rows[~(is_part | rows["variant"].str.contains(r"\bgroup=\d"))])
+    return repeats.preferred(profile, rows[~(is_part | rows["variant"].str.contains(r"\bgroup=\d"))])
 
 
 def placement(row: dict[Any, Any]) -> str:
@@ -126,7 +119,10 @@ def labelled_series(rows: pd.DataFrame, columns: Sequence[str]) -> list[tuple[st
 
 
 def caution(rows: pd.DataFrame) -> str:
-    return "some times include waiting for shared CPUs" * bool(rows["oversubscribed"].any())
+    cautions = ["some times include waiting for shared CPUs"] * bool(rows["oversubscribed"].any())
+    if "conflict_ratio" in rows and rows["conflict_ratio"].notna().any():
+        cautions.append(f"runs disagree by up to {units.number(rows['conflict_ratio'].max())}×")
+    return "; ".join(cautions)
 
 
 def short_shape(shape: str) -> str:
@@ -138,3 +134,7 @@ def short_shape(shape: str) -> str:
         return shape
     batch = "" if sizes["batch"] == "1" else f"{sizes['batch']} of "
     return f"{batch}{sizes['rows']}×{sizes['inner']}×{sizes['columns']}"
+
+
+def subject(row: dict[Any, Any]) -> str:
+    return " ".join(filter(None, [row["name"], short_shape(row["shape"]), row["variant"]]))

@@ -18,10 +18,10 @@ import pytest
 from apps.conftest import PROJECT
 from apps.test_import import nccl_log
 from apps.test_nothing_lost import names_in
-from edits import only_run, put, put_cell
+from edits import add_copy, only_run, put, put_cell
 
 import plumbline
-from plumbline import figures
+from plumbline import figures, report, report_tables
 from plumbline.kinds import FIGURES
 
 MARKUP = '</td><script>alert("$x_{$")</script>&amp;\x1b\u4e2d'
@@ -108,6 +108,46 @@ def test_the_report_has_every_figure_and_needs_nothing_else(command, programs, m
         r"^all_\w+ .*? fp32 +([\d.]+ [num]?s)", programs.run("planner", "show", files[0]).stdout, re.M
     )
     assert len(times) >= 12 and {time.replace("us", "µs") for time in times} <= set(page.texts)
+
+
+@pytest.mark.parametrize("order", ["abc", "cba"])
+def test_logs_that_disagree_are_named_and_their_order_does_not_matter(command, programs, tmp_path, order):
+    for name in order:
+        (tmp_path / f"{name}.log").write_text(nccl_log(busbw={"a": 90e9, "b": 80e9, "c": 3e9}[name]))
+        programs.run("planner", "import", tmp_path / f"{name}.log", "--output", tmp_path / "run.h5")
+    command("report")
+    page = Page(tmp_path / "run.html")
+    assert "80.0 GB/s" in page.texts and not {"90.0 GB/s", "3.00 GB/s"} & set(page.texts)
+    assert any(text.startswith("Runs disagree by up to 30.0× on 6 measurements") for text in page.texts)
+    assert all("runs disagree by up to 30.0×" in text for text in page.picture_texts())
+
+
+def test_the_report_names_an_earlier_failure_that_a_cancelled_run_follows(copied):
+    with only_run(cancelled := copied("accept", "cancelled.h5")) as run:
+        run.attrs.update(verdict="incomplete", state="interrupted")
+    add_copy(file := copied("accept"), cancelled, "cancelled", "2100-01-01")
+    assert "Acceptance failed in 1 earlier run" in report.html(plumbline.load(file))
+
+
+def test_a_burst_is_not_a_sweeps_bandwidth(copied):
+    with only_run(file := copied("collectives")) as run:
+        run["measurements/median_seconds"][3] = 1e-12
+    (table,) = report_tables.TABLES_OF_FIGURES["busbw"](plumbline.load(file))
+    assert list(table.rows["bytes"]) == [65536] * 2
+
+
+@pytest.mark.parametrize(("rows", "named"), [([1], "1 measurement: all_gather 32"), (range(6), "6 measur")])
+def test_an_imported_row_with_wrong_data_is_named(command, programs, tmp_path, rows, named):
+    (tmp_path / "a.log").write_text(nccl_log())
+    programs.run("planner", "import", tmp_path / "a.log", "--output", tmp_path / "run.h5")
+    with only_run(tmp_path / "run.h5") as run:
+        for row in rows:
+            put_cell(run, "measurements", "status", row, "wrong_data")
+            put_cell(run, "measurements", "detail", row, "line 19: 1 wrong element")
+    command("report")
+    page = Page(tmp_path / "run.html")
+    assert any(text.startswith(f"Wrong data came from {named}") for text in page.texts)
+    assert page.texts.count("line 19: 1 wrong element") == len(rows)
 
 
 def test_a_profiles_text_stays_text_in_the_report_and_its_pictures(command, copied, tmp_path):

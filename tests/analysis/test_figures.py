@@ -60,14 +60,25 @@ def test_operations_of_one_size_are_bars(programs):
     assert axes.containers[0].datavalues == pytest.approx([row["busbw_bytes_per_second"] for row in rows])
 
 
-def test_the_newest_clean_run_is_drawn(copied):
+def test_the_newest_clean_and_complete_run_is_drawn(copied):
     file = copied("collectives")
-    for name, seconds, is_shared in (("clean", 2.0, 0), ("shared", 3.0, 1)):
+    for name, seconds, is_shared in (("clean", 2.0, 0), ("shared", 3.0, 1), ("cancelled", 4.0, 0)):
         with only_run(other := copied("collectives", "other.h5")) as run:
+            run.attrs["state"] = "interrupted" if name == "cancelled" else "complete"
             set_samples(run, 0, seconds)
             put_cell(run, "measurements", "oversubscribed", 0, is_shared)
         add_copy(file, other, name, f"2100-01-0{seconds:.0f}")
     assert points(panels(file, "latency")["all_reduce"].lines)[0].tolist() == [64, 2]
+
+
+def test_a_cancelled_run_does_not_replace_a_layer(copied):
+    file = copied("layer")
+    drawn = panel(file, "layer").containers[0].datavalues.tolist()
+    with only_run(other := copied("layer", "other.h5")) as run:
+        run.attrs["state"] = "interrupted"
+        run["measurements/median_seconds"][:] *= 30
+    add_copy(file, other, "cancelled", "2100-01-01")
+    assert panel(file, "layer").containers[0].datavalues.tolist() == drawn
 
 
 def test_more_series_than_colours_get_more_panels(programs):

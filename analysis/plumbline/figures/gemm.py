@@ -6,10 +6,11 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from plumbline import derived, selection, units
+from plumbline import derived, repeats, selection, units
 from plumbline.figures import canvas
 from plumbline.figures.canvas import COLOURS, Chart, Sheet
 from plumbline.profile import Profile
+from plumbline.records import KEY
 
 SETTING = ["device", "threads", "data_type", "timing_mode"]
 MOST_BARS = 24
@@ -26,7 +27,7 @@ class Panel:
 def products(profile: Profile) -> pd.DataFrame:
     rows = selection.without_links(profile)
     rows = rows[(rows["operation"] == "gemm") & (rows["family"] == "kernel") & (rows["flops"] > 0)]
-    return selection.newest(rows, "name", "sweep_point")
+    return repeats.preferred(profile, rows, [*KEY, "name", "sweep_point"])
 
 
 def _as_panel(rows: pd.DataFrame) -> Panel:

@@ -6,7 +6,7 @@ from matplotlib import ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from plumbline import derived, selection, units
+from plumbline import derived, repeats, selection, units
 from plumbline.figures import canvas
 from plumbline.figures.canvas import COLOURS, Chart, Sheet
 from plumbline.profile import Profile
@@ -19,7 +19,7 @@ MOST_SINGLE_LAYERS = 3
 
 
 def blocks(profile: Profile) -> pd.DataFrame:
-    """The `seconds` of each `block` and pass, from the newest run of each layer.
+    """The `seconds` of each `block` and pass, from the preferred run of each layer.
 
     Where the run has `whole` layers, a block that a layer uses twice counts twice. Otherwise it is one call.
     """
@@ -30,7 +30,9 @@ def blocks(profile: Profile) -> pd.DataFrame:
     totals = rows.loc[rows["name"] == "layer_total", [*case, "median_seconds"]].drop_duplicates(case)
     rows = rows[~rows["name"].isin(NO_BLOCKS)].merge(totals, "left", on=case, suffixes=("", "_of_layer"))
     rows = rows.assign(block=[name.partition(".")[0] for name in rows["name"]])
-    rows = rows[rows["run"] == rows.groupby(LAYER[1:])["run"].transform("last")]
+    # A run with every block is worth more than one that never shared its CPUs.
+    runs = rows.groupby(LAYER, sort=False)["median_seconds"].mean().reset_index().assign(oversubscribed=False)
+    rows = rows.merge(repeats.preferred(profile, runs, LAYER[1:])[LAYER])
     whole = rows.groupby(LAYER)["layer_share"].transform("count") > 0
     in_layer = rows["layer_share"] * rows["median_seconds_of_layer"]
     rows = rows.assign(seconds=in_layer.where(whole, rows["median_seconds"]), whole=whole)

@@ -5,7 +5,7 @@ from matplotlib import ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from plumbline import selection, units
+from plumbline import repeats, selection, units
 from plumbline.figures import canvas
 from plumbline.figures.canvas import Chart, Sheet
 from plumbline.profile import Profile
@@ -15,12 +15,13 @@ SIDES = {"communication alone": "communication", "compute alone": "compute", "bo
 
 
 def overlaps(profile: Profile) -> pd.DataFrame:
-    """The newest of each, with the key of its joint row."""
+    """One of each, with the key of its joint row."""
     figures = profile.overlaps.dropna(subset=["hidden_share"])
     figures = figures.drop(columns=["name", "variant", "data_type", "group_ranks", "bytes"])
     figures = figures.rename(columns={"together_measurement": "measurement"})
     rows = selection.without_links(profile)
-    return selection.newest(rows[rows["run"].isin(figures["run"])].merge(figures, on=["run", "measurement"]))
+    rows = rows[rows["run"].isin(figures["run"])].merge(figures, on=["run", "measurement"])
+    return repeats.preferred(profile, rows)
 
 
 def _draw_times(axes: Axes, rows: pd.DataFrame) -> dict[str, Artist]:

@@ -7,10 +7,11 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from plumbline import selection, units
+from plumbline import repeats, selection, units
 from plumbline.figures import canvas
 from plumbline.figures.canvas import COLOURS, Chart, Sheet
 from plumbline.profile import Profile
+from plumbline.records import KEY
 
 SETTING = ["device", "threads", "data_type", "timing_mode"]
 
@@ -69,7 +70,8 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame, movers: pd.DataFrame) -> None:
 
 def draw(profile: Profile) -> Chart | None:
     rows = selection.without_links(profile)
-    kernels = selection.newest(rows[(rows["family"] == "kernel") & (rows["bytes"] > 0)], "name")
+    rows = rows[(rows["family"] == "kernel") & (rows["bytes"] > 0)]
+    kernels = repeats.preferred(profile, rows, [*KEY, "name"])
     rows, movers = kernels[kernels["flops"] > 0], kernels[kernels["flops"] == 0]
     panels, omission = canvas.newest_panels(list(selection.groups(rows, SETTING)), 4)
     if not panels:
