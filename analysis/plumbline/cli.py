@@ -137,15 +137,21 @@ def _compare(request: argparse.Namespace) -> ExitStatus:
     before, after = (_read([file], request) for file in _inputs(request))
     rows = comparison.compare(before.profile, after.profile, threshold=request.threshold)
     if after.has_left_out_rows:
-        # The importer keeps no row that gave wrong data or was cut short.
-        rows.loc[rows["outcome"] == "missing", ["outcome", "detail"]] = ["broken", "left out of the log"]
+        # The importer keeps no row that was damaged.
+        is_absent = rows["before_seconds"].notna() & rows["after_seconds"].isna()
+        rows.loc[is_absent & (rows["outcome"] != "broken"), ["outcome", "detail"]] = [
+            "broken",
+            "left out of the log",
+        ]
     summary = comparison_text.summary(rows, request.threshold)
     text = comparison_text.text(rows, request.threshold)
     for export in exports:
         forms = {"json": tables.json_pieces(rows, "results", summary), "csv": tables.csv_pieces(rows)}
         export.write(forms.get(export.ending, [text]))
     _print(tables.json_pieces(rows, "results", summary) if request.json else [text])
-    return ExitStatus.ANSWER_IS_NO if summary["regressions"] else ExitStatus.DONE
+    if summary["regressions"]:
+        return ExitStatus.ANSWER_IS_NO
+    return ExitStatus.COULD_NOT_FINISH if summary["counts"]["incomplete"] else ExitStatus.DONE
 
 
 COMMANDS: dict[str, Callable[[argparse.Namespace], ExitStatus]] = {

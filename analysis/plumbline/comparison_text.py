@@ -1,17 +1,21 @@
 """A comparison for people to read."""
 
+import itertools
 import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from plumbline import selection, units
 from plumbline.comparison import REGRESSIONS
 
-OUTCOMES = ["broken", "slower", "faster", "unclear", "same", "missing", "new"]
+OUTCOMES = ["broken", "slower", "incomplete", "faster", "unclear", "same", "missing", "new"]
 SETTING = ["data_type", "placement", "device", "threads", "timing_mode"]
 MOST_ROWS = {"slower": 40, "faster": 10, "unclear": 5}
+LISTED = ["incomplete", "broken"]
+MOST_LISTED = 40
 TEXT_WIDTH = 110
 
 
@@ -25,21 +29,30 @@ def summary(rows: pd.DataFrame, threshold: float) -> dict[str, Any]:
 
 
 def _subject(row: dict[Any, Any], setting: list[str]) -> str:
-    words = [
-        row["name"],
-        selection.short_shape(row["shape"]),
-        row["variant"],
-        selection.describe(row, setting),
-    ]
-    return units.printable(" ".join(filter(None, words)))
+    return units.printable(" ".join(filter(None, [selection.subject(row), selection.describe(row, setting)])))
+
+
+def _pool_lines(rows: pd.DataFrame, setting: list[str]) -> Iterator[list[str]]:
+    for first, _ in selection.groups(rows, ["pool", "pool_change_share"]):
+        if first["pool"] == "kind":
+            name = "all communication" if first["group_ranks"] else "all computing"
+        else:
+            half = f"the {first['pool']} half of " * (first["pool"] != "sweep")
+            name = f"{half}{first['operation']} {selection.describe(first, setting)}".strip()
+        figures = [units.change(first["pool_change_share"]), units.percent(first["pool_noise_share"])]
+        yield ["", "", *figures, f"{units.printable(name)}, pooled"]
 
 
 def _table(title: str, rows: pd.DataFrame, most_rows: int, setting: list[str]) -> Iterator[str]:
     lines = [["before", "after", "change", "noise", ""]]
+    shows_alone = np.abs(np.log1p(rows["change_share"])) > np.log1p(rows["noise_share"])
+    rows = rows.assign(is_pooled=(rows["outcome"] != "unclear") & ~shows_alone)
+    lines += itertools.islice(_pool_lines(rows[rows["is_pooled"]], setting), most_rows)
     for row in selection.records(rows.head(most_rows)):
         times = [units.seconds(row[f"{side}_seconds"]) for side in ("before", "after")]
         subject = _subject(row, setting) + " *" * row["oversubscribed"]
-        lines.append([*times, units.change(row["change_share"]), units.percent(row["noise_share"]), subject])
+        noise = "pooled" if row["is_pooled"] else units.percent(row["noise_share"])
+        lines.append([*times, units.change(row["change_share"]), noise, subject])
     yield title
     for *figures, subject in lines:
         yield ("".join(f"{figure:>10}" for figure in figures) + "  " + subject).rstrip()
@@ -51,26 +64,56 @@ def _table(title: str, rows: pd.DataFrame, most_rows: int, setting: list[str]) -
 def _remarks(rows: pd.DataFrame, counts: dict[str, int], threshold: float) -> Iterator[str]:
     matched = rows[rows["change_share"].notna()]
     if len(matched):
-        findable = max(threshold, matched["noise_share"].median())
+        findable = max(threshold, matched[["noise_share", "pool_noise_share"]].min(axis=1).median())
         yield (
             f"The median change is {units.change(matched['change_share'].median())}, over "
             f"{units.counted(len(matched), 'measurement')}. "
-            f"A typical one had to be {findable:.0%} slower to count."
+            f"A typical one had to be {findable:.0%} slower to count, alone or with its pool."
         )
-    if (matched["before_runs"] + matched["after_runs"] == 2).any() and len(matched) > counts["same"]:
+    if (matched[["before_runs", "after_runs"]].min(axis=1) == 1).any() and len(matched) > counts["same"]:
         yield (
-            "One run on each side cannot show what differs from run to run, such as a busy neighbour. "
-            "To be sure, run the benchmark three or more times into each file."
+            "A side with one run cannot show how runs differ, so on CPUs only large changes count. "
+            "Three or more runs in each file find smaller ones."
         )
     if matched["oversubscribed"].any():
         yield "Some times, marked *, include waiting for CPUs that other ranks or programs also used."
+    for verdict in selection.records(rows[(rows["family"] == "verdict") & ~rows["outcome"].isin(LISTED)]):
+        yield f"Acceptance: {verdict['detail']}."
     if counts["missing"] or counts["new"]:
         yield f"Not compared: {counts['missing']:,} measured only before, and {counts['new']:,} only after."
 
 
+def _list(outcome: str, rows: pd.DataFrame, setting: list[str]) -> Iterator[str]:
+    yield outcome.capitalize()
+    verdict_first = rows.sort_values("family", key=lambda own: own != "verdict", kind="stable")
+    for row in selection.records(verdict_first.head(MOST_LISTED)):
+        change = (
+            ""
+            if pd.isna(row["change_share"]) or outcome == "broken"
+            else f" ({units.change(row['change_share'])})"
+        )
+        yield f"  {_subject(row, setting)}{change}: {units.printable(row['detail'])}"
+    if len(rows) > MOST_LISTED:
+        yield f"  and {len(rows) - MOST_LISTED:,} more; --output FILE.csv lists all"
+    yield ""
+
+
+def _conclusion(rows: pd.DataFrame, totals: dict[str, Any]) -> str:
+    beyond = f"beyond the noise and the threshold of {100 * totals['threshold_share']:g}%"
+    if totals["regressions"]:
+        return f"{units.counted(totals['regressions'], 'regression')} {beyond}."
+    if totals["counts"]["incomplete"]:
+        return "The comparison is incomplete. Repeat it with three or more finished runs in each file."
+    if unclear := int(((rows["outcome"] == "unclear") & (rows["change_share"] > 0)).sum()):
+        slower = units.counted(unclear, "slower measurement")
+        return f"No regression is shown, but noise could hide one in {slower}."
+    return f"No regression {beyond}."
+
+
 def text(rows: pd.DataFrame, threshold: float) -> str:
     totals = summary(rows, threshold)
-    setting = selection.split_by_variety(rows[~rows["outcome"].isin(["missing", "new"])], SETTING)[0]
+    is_compared = ~rows["outcome"].isin(["missing", "new"]) & (rows["family"] != "verdict")
+    setting = selection.split_by_variety(rows[is_compared], SETTING)[0]
     titles = {"faster": "Faster", "unclear": "Slower, but within the noise", "slower": "Slower"}
     lines: list[str] = []
     for outcome, title in titles.items():
@@ -82,12 +125,8 @@ def text(rows: pd.DataFrame, threshold: float) -> str:
                 MOST_ROWS[outcome],
                 setting,
             )
-    if broken := selection.records(rows[rows["outcome"] == "broken"].head(MOST_ROWS["slower"])):
-        lines += [
-            "Broken",
-            *(f"  {_subject(row, setting)}: {units.printable(row['detail'])}" for row in broken),
-            "",
-        ]
+    for outcome in LISTED:
+        if len(own := rows[rows["outcome"] == outcome]):
+            lines += _list(outcome, own, setting)
     lines += [textwrap.fill(remark, TEXT_WIDTH) for remark in _remarks(rows, totals["counts"], threshold)]
-    found = units.counted(totals["regressions"], "regression") if totals["regressions"] else "No regression"
-    return "\n".join([*lines, f"{found} beyond the noise and the threshold of {100 * threshold:g}%.", ""])
+    return "\n".join([*lines, _conclusion(rows, totals), ""])

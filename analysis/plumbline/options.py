@@ -23,7 +23,7 @@ COMMANDS = {
     "report": "write one self-contained HTML page of figures and tables",
     "plot": "write single figures",
     "csv": "export a table",
-    "compare": "find what became slower by more than the noise; the exit status is then 1",
+    "compare": "find what broke, or became slower by more than the noise; the exit status is then 1",
 }
 
 

@@ -54,11 +54,11 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
 
-    def run(*words, status=0):
+    def run(*words, status=0, has_answer=False):
         returned = cli.main([str(word) for word in words])
         out, err = capsys.readouterr()
         assert returned == status, out + err
-        if status > 1:
+        if status > 1 and not has_answer:
             assert (out, err.count("plumbline: error: "), "Traceback" in err) == ("", 1, False), err
         return subprocess.CompletedProcess(words, status, out, err)
 

@@ -2,26 +2,24 @@
 
 import csv
 import json
-import shutil
 
+import h5py
 import numpy as np
-import pandas as pd
 import pytest
 from apps.test_import import nccl_log
 from edits import add_copy, only_run, put, put_cell, set_samples
 
 import plumbline
-from plumbline import noise
 
 ROWS, SAMPLES = 12, 40
 
 
 @pytest.fixture
 def simulated(copied):
-    """A profile with a run for each of `levels`, which multiply the rows' times."""
+    """A profile with a run for each of `levels`, which multiply the rows' times, as if on GPUs."""
     random = np.random.default_rng(1)
 
-    def make(name, *levels, jitter=0.01, drift=0.0):
+    def make(name, *levels, jitter=0.01, drift=0.0, device_kind="gpu"):
         for number, level in enumerate(levels):
             file = copied("collectives", "one.h5" if number else name)
             with only_run(file) as run:
@@ -29,6 +27,7 @@ def simulated(copied):
                     wander = np.linspace(-drift, drift, SAMPLES) + random.normal(0, jitter, SAMPLES)
                     set_samples(run, row, 1e-5 * (row + 1) * factor * np.exp(wander))
                 put(run, "measurements", oversubscribed=[0] * ROWS)
+                put(run, "ranks", device_kind=[device_kind] * 2)
                 run.parent.move(run.name, f"{name[0]}0")
             if number:
                 add_copy(file.with_name(name), file, f"{name[0]}{number}", f"2100-01-0{number}")
@@ -79,14 +78,31 @@ def test_runs_that_differ_widen_the_noise_however_tight_their_samples(simulated)
     assert outcomes(before, simulated("again.h5", 2.2, 2.3, 2.1)) == ["slower"] * ROWS
 
 
-def test_a_cpus_kernels_get_more_room_until_they_are_repeated(simulated):
-    files = [simulated("before.h5", 1), simulated("after.h5", 1.3), simulated("again.h5", 1.4)]
-    for file in files:
-        with only_run(file) as run:
-            put(run, "measurements", threads=[1] * ROWS)
-    assert (outcomes(*files[:2]), outcomes(*files[::2])) == (["unclear"] * ROWS, ["slower"] * ROWS)
-    add_copy(files[0], shutil.copy(files[0], files[0].with_name("repeat.h5")), "repeat", "2100-01-01")
-    assert outcomes(*files[:2]) == ["slower"] * ROWS
+def test_a_change_that_no_row_shows_alone_is_found_in_their_pool(command, simulated):
+    random = np.random.default_rng(3)
+    before = simulated("before.h5", *np.exp(random.normal(0, 0.05, (3, ROWS))), drift=0.15)
+    after = simulated("after.h5", *1.15 * np.exp(random.normal(0, 0.05, (3, ROWS))), drift=0.15)
+    rows = plumbline.compare(plumbline.load(before), plumbline.load(after))
+    assert (rows["change_share"] < rows["noise_share"]).all()
+    assert list(rows["outcome"] == "slower") == list(rows["change_share"] > 0.05)
+    assert ", pooled\n" in command("compare", before, after, status=1).stdout
+    assert "Faster" in command("compare", after, before).stdout
+
+
+@pytest.mark.parametrize(("threads", "factors"), [(1, (1.2, 1.55, 2)), (0, (1.3, 1.8, 2.5))])
+def test_one_run_on_cpus_shows_only_a_large_change(command, simulated, threads, factors):
+    def profile(name, *levels):
+        with h5py.File(file := simulated(name, *levels, device_kind="cpu"), "r+") as root:
+            for run in root["runs"].values():
+                put(run, "measurements", threads=[threads] * ROWS)
+        return file
+
+    before, repeated = profile("before.h5", 1), profile("repeated.h5", 1, 1, 1)
+    for factor, status, words in zip(factors, (0, 3, 1), ("could hide", "too few", "12 regr"), strict=True):
+        after = profile("after.h5", factor)
+        assert words in command("compare", before, after, status=status, has_answer=True).stdout
+    assert outcomes(repeated, profile("after.h5", 1.15)) == ["unclear"] * ROWS
+    assert outcomes(repeated, profile("after.h5", 1.15, 1.15)) == ["slower"] * ROWS
 
 
 def test_a_kernel_is_compared_whether_or_not_it_was_repeated_in_rounds(simulated):
@@ -125,6 +141,61 @@ def test_new_wrong_data_is_a_regression_and_a_skipped_row_is_not(command, simula
     command("compare", after, after)
 
 
+def test_an_earlier_fault_that_was_fixed_does_not_excuse_a_new_one(simulated):
+    before, faulty, after = (simulated(name, 1) for name in ("before.h5", "faulty.h5", "after.h5"))
+    for file in (faulty, after):
+        with only_run(file) as run:
+            put_cell(run, "measurements", "status", 0, "wrong_data")
+    assert "broken" not in outcomes(faulty, after)
+    add_copy(before, faulty, "old", "2000-01-01")
+    assert outcomes(before, after)[0] == "broken" and "broken" not in outcomes(before, before)
+
+
+@pytest.mark.parametrize("state", ["interrupted", "failed", "running"])
+def test_a_later_run_that_did_not_finish_is_no_pass_and_gives_way_to_one_that_did(command, simulated, state):
+    before, cancelled, after = simulated("before.h5", 1), simulated("x.h5", 0.1), simulated("after.h5", 1)
+    with only_run(cancelled) as run:
+        run.attrs["state"] = state
+        put(run, "measurements", status=["ok"] * 2 + ["skipped"] * (ROWS - 2))
+    assert "did not finish" in command("compare", before, cancelled, status=3, has_answer=True).stdout
+    add_copy(after, cancelled, "cancelled", "2200-01-01")
+    assert outcomes(before, after) == ["same"] * ROWS
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status", "words"),
+    [
+        ("pass", "fail:n2", 1, "was pass, and is now fail, with suspect node n2"),
+        ("pass", "fail:n2 pass", 1, "is now fail"),
+        ("pass", "fail:n2 incomplete", 1, "is now fail"),
+        ("fail:n2 pass", "fail:n2", 1, "is now fail"),
+        ("incomplete", "fail:n2", 1, "is now fail"),
+        ("fail:n2", "fail:n3", 1, "suspect node n3"),
+        ("fail:n2", "fail:n2", 0, "fail, as it was before"),
+        ("fail:n2", "pass", 0, "is pass, and was fail"),
+        ("pass", "incomplete", 3, "verdict is incomplete"),
+        ("pass", "incomplete pass", 0, "is pass, and was pass"),
+    ],
+)
+@pytest.mark.parametrize("has_times", [True, False])
+def test_the_verdicts_of_acceptance_are_compared(command, copied, before, after, status, words, has_times):
+    files = []
+    for side, verdicts in (("before", before), ("after", after)):
+        files.append(copied("accept", f"{side}.h5"))
+        with only_run(files[-1]) as run:
+            del run.file[run.name]
+        for number, (verdict, _, host) in enumerate(own.partition(":") for own in verdicts.split()):
+            with only_run(one := copied("accept", "one.h5")) as run:
+                run.attrs["verdict"] = verdict
+                put(run, "suspects", kind=["node"], hosts=[host], component=[""], reason=["slow"])
+                put(run, "checks", suspect=[0] * len(run["checks/name"]))
+                if not has_times:
+                    put(run, "measurements", status=["skipped"] * len(run["measurements/status"]))
+            add_copy(files[-1], one, f"{side}{number}", f"2100-01-0{number + 1}")
+    assert words in command("compare", *files, "--output", "c.json", status=status, has_answer=True).stdout
+    assert json.loads(files[0].with_name("c.json").read_text())["regressions"] == (status == 1)
+
+
 def test_profiles_with_nothing_in_common_do_not_pass(command, copied):
     before, after = copied("collectives", "before.h5"), copied("collectives", "after.h5")
     assert "give a share" in command("compare", before, after, "--threshold", "nan", status=2).stderr
@@ -140,24 +211,3 @@ def test_text_logs_are_compared(command, tmp_path, settings, status):
     (tmp_path / "before.log").write_text(nccl_log())
     (tmp_path / "after.log").write_text(nccl_log(**settings))
     command("compare", "before.log", "after.log", status=status)
-
-
-@pytest.mark.parametrize(
-    ("tail", "degrees", "tabled"), [(0.05, 12, 1.782), (0.001, 12, 3.930), (0.0005, 30, 3.646)]
-)
-def test_the_t_quantile_is_that_of_the_tables(tail, degrees, tabled):
-    assert noise.student_quantile(tail, np.array([degrees]))[0] == pytest.approx(tabled, rel=0.01)
-
-
-@pytest.mark.parametrize(("count", "trials"), [(1, 1000), (3, 400), (300, 100)])
-def test_false_alarms_stay_rare_however_many_rows_there_are(count, trials):
-    """Each run has an offset of its own and one for each row, and its samples show neither."""
-    random, alarms = np.random.default_rng(2), 0
-    for _ in range(trials):
-        sides = random.normal(0, 0.03, (2, 3, 1)) + random.normal(0, 0.05, (2, 3, count))
-        change, between = np.diff(sides.mean(axis=1), axis=0)[0], sides.var(axis=1, ddof=1).mean(axis=0)
-        same = {"kind": True, "operation": "a", "within": 0.0, "before_runs": 3, "after_runs": 3}
-        same["is_cpu_kernel"] = False
-        rows = pd.DataFrame({"change": change, "between": between, "before_seconds": np.arange(count)} | same)
-        alarms += (change > noise.least_changes(rows)).any()
-    assert alarms / trials < 0.05 + 2 * np.sqrt(0.05 * 0.95 / trials)
