@@ -26,7 +26,7 @@ std::optional<int> first_integer(std::initializer_list<const char*> names) {
 }
 
 std::optional<int> process_manager_rank() {
-  return first_integer({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"});
+  return first_integer({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK"});
 }
 
 bool is_recorded(std::string_view name) {
@@ -59,12 +59,24 @@ bool is_recorded(std::string_view name) {
 
 Launcher detect_launcher() {
   // mpirun inside a Slurm job leaves Slurm's own variables wrong, so they come last.
-  const int size = first_integer({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}).value_or(1);
+  const int size =
+      first_integer({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"})
+          .value_or(1);
   const auto rank = process_manager_rank();
-  if (!rank && size == 1) {
-    return {};
+  Launcher launcher;
+  if (rank || size > 1) {
+    const int own = rank.value_or(first_integer({"SLURM_PROCID"}).value_or(0));
+    launcher = {true, own, size == 1 && own > 0 ? own + 1 : size};
   }
-  return {true, rank.value_or(first_integer({"SLURM_PROCID"}).value_or(0)), size};
+  // Job scripts export WORLD_SIZE for their training, so beside an MPI launcher it counts only if torchrun
+  // has made several processes of each of that launcher's ranks.
+  const int torch_size = first_integer({"WORLD_SIZE"}).value_or(1);
+  const bool is_multiplied = std::getenv("TORCHELASTIC_RUN_ID") != nullptr &&
+                             first_integer({"LOCAL_WORLD_SIZE"}).value_or(1) > 1 && torch_size != size;
+  if (torch_size > 1 && (!launcher.present || is_multiplied)) {
+    return {.torch_size = torch_size};
+  }
+  return launcher;
 }
 
 std::unique_ptr<HostGroup> open_world(const Launcher& launcher) {
@@ -79,11 +91,23 @@ std::unique_ptr<HostGroup> open_world(const Launcher& launcher) {
 }
 
 void check_world(const Launcher& launcher, const HostGroup& world) {
+  if (launcher.torch_size > 1) {
+    throw InputError(
+        "WORLD_SIZE is {}, but this process would run alone: ranks join through MPI, which torchrun does not "
+        "start. Launch with srun --mpi=pmix or mpirun; to measure one rank, unset WORLD_SIZE",
+        launcher.torch_size);
+  }
   if (launcher.size > 1 && world.size() == 1) {
     throw InputError(
         "the launcher started {} separate one-rank jobs, not one job; use srun --mpi=pmix, or the "
         "mpirun of {}",
         launcher.size, mpi_library_version());
+  }
+  if (world.size() < launcher.size) {
+    throw InputError(
+        "the launcher started {} ranks, and only {} joined this job; use srun --mpi=pmix, or the mpirun of "
+        "{}",
+        launcher.size, world.size(), mpi_library_version());
   }
 }
 

@@ -14,6 +14,8 @@ struct Launcher {
   int rank = 0;
   /// The ranks that it started, where it says.
   int size = 1;
+  /// The WORLD_SIZE of torchrun or its like, if this is one of its processes. They cannot join through MPI.
+  int torch_size = 1;
 };
 
 Launcher detect_launcher();
@@ -21,7 +23,7 @@ Launcher detect_launcher();
 /// Starts MPI under a launcher, and not without one.
 std::unique_ptr<HostGroup> open_world(const Launcher& launcher);
 
-/// Throws InputError if the launcher started several ranks that did not find each other.
+/// Throws InputError if a launcher started more ranks than have found each other.
 void check_world(const Launcher& launcher, const HostGroup& world);
 
 /// The start of a command that gives each GPU of whole nodes a rank.
