@@ -4,6 +4,8 @@
 # shellcheck source=scripts/slurm/site.sh
 source "$PLUMBLINE_ROOT/scripts/slurm/site.sh"
 mkdir -p -- "$RESULTS"
+# With Slurm 22.05's default fence, MPI_Init can return before the other nodes are ready, and ranks then crash.
+export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring}
 
 # launch NODES PROGRAM ARGUMENT...
 launch() {

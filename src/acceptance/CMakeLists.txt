@@ -1,5 +1,7 @@
 plumbline_layer(acceptance
   SOURCES
+    allocation.cpp
+    baseline.cpp
     exclusions.cpp
     findings.cpp
     inventory.cpp
@@ -10,6 +12,8 @@ plumbline_layer(acceptance
     rates.cpp
     report.cpp
     silence.cpp
+    slow_readings.cpp
     standards.cpp
+    steadiness.cpp
     yardstick.cpp
   USES model)

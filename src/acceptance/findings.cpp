@@ -28,6 +28,12 @@ SuspectRecord suspect_of(const Finding& finding, const std::set<std::string>& fa
 
 }  // namespace
 
+Finding passed(std::string name, std::string rule, std::string remark) {
+  return {.check = {.name = std::move(name), .outcome = outcome::pass},
+          .remark = std::move(remark),
+          .threshold = {.source = std::move(rule)}};
+}
+
 Finding unmeasured(std::string name, std::string why, bool is_required) {
   return {.check = {.name = std::move(name), .outcome = outcome::not_measured},
           .remark = std::move(why),
@@ -48,8 +54,9 @@ void FindingLedger::add(const std::vector<Finding>& findings) {
   const auto is_renewed = [&](const Finding& old) { return names.contains(old.check.name); };
   // The new findings take the place of the old ones, so that checks keep their planned order.
   const auto place = std::ranges::find_if(findings_, is_renewed) - findings_.begin();
-  std::erase_if(findings_,
-                [&](const Finding& old) { return is_renewed(old) && old.check.outcome != outcome::fail; });
+  std::erase_if(findings_, [&](const Finding& old) {
+    return is_renewed(old) && (old.is_cumulative || old.check.outcome != outcome::fail);
+  });
   std::set<Subject> failed_subjects;
   std::set<std::string> failed_names;
   for (const Finding& old : findings_) {
@@ -75,12 +82,20 @@ void FindingLedger::write_to(Run& run) const {
   }
   run.checks.clear();
   run.suspects.clear();
-  std::erase_if(run.metrics, [](const MetricRecord& metric) { return metric.name == remark_metric; });
+  std::erase_if(run.metrics, [](const MetricRecord& metric) {
+    return metric.name == remark_metric || metric.name == threshold_metric;
+  });
   run.verdict = outcome::pass;
   std::map<Subject, int64_t> suspect_rows;
   for (const Finding& finding : findings_) {
     if (!finding.remark.empty()) {
       run.metrics.push_back({.name = remark_metric, .index = std::ssize(run.checks), .text = finding.remark});
+    }
+    if (!finding.threshold.source.empty()) {
+      run.metrics.push_back({.name = threshold_metric,
+                             .index = std::ssize(run.checks),
+                             .value = finding.threshold.value,
+                             .text = finding.threshold.source});
     }
     CheckRecord& check = run.checks.emplace_back(finding.check);
     if (check.outcome == outcome::fail) {

@@ -18,6 +18,16 @@ constexpr const char* incomplete = "incomplete";
 
 /// A check's words, among a run's metrics. Its index is the check's row.
 constexpr const char* remark_metric = "check_remark";
+/// Likewise, its threshold and where that came from.
+constexpr const char* threshold_metric = "check_threshold";
+
+/// What decided a check.
+struct Threshold {
+  /// The worst figure that passes. NaN for a rule without one.
+  double value = not_measured;
+  /// Such as "the peers' median, less 10%".
+  std::string source;
+};
 
 struct Finding {
   CheckRecord check;
@@ -26,7 +36,13 @@ struct Finding {
   std::string blames;
   /// Whether the run is incomplete if this is not measured.
   bool is_required = true;
+  Threshold threshold;
+  /// It weighs the whole run so far, so the next judgement of its check replaces it even if it failed.
+  bool is_cumulative = false;
 };
+
+/// For a check without a figure. `rule` is what it had to meet.
+Finding passed(std::string name, std::string rule, std::string remark = "");
 
 Finding unmeasured(std::string name, std::string why, bool is_required = true);
 

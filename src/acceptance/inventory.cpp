@@ -24,11 +24,28 @@ struct Witness {
 
 using Witnesses = std::vector<Witness>;
 
+Threshold threshold_of(const Fact& fact) {
+  switch (fact.rule) {
+    case Fact::Rule::alike: return {.source = "the same as on most peers"};
+    case Fact::Rule::alike_on_rail: return {.source = "the same as on most peers of its rail"};
+    case Fact::Rule::at_least:
+      return {fact.limit, fmt::format("at least {:g}, {}", fact.limit, fact.limit_source)};
+    case Fact::Rule::at_most:
+      return {fact.limit, fmt::format("at most {:g}, {}", fact.limit, fact.limit_source)};
+    case Fact::Rule::near_median: break;
+  }
+  return {fact.limit, fmt::format("within {:g} of the peers' median, {}", fact.limit, fact.limit_source)};
+}
+
 Finding failure_of(const Witness& witness, std::string remark) {
   const Fact& fact = *witness.fact;
-  return {{.name = fact.name, .outcome = outcome::fail, .hosts = witness.host, .component = fact.component},
-          std::move(remark),
-          fact.component.empty() ? "node" : "device"};
+  return {.check = {.name = fact.name,
+                    .outcome = outcome::fail,
+                    .hosts = witness.host,
+                    .component = fact.component},
+          .remark = std::move(remark),
+          .blames = fact.component.empty() ? "node" : "device",
+          .threshold = threshold_of(fact)};
 }
 
 void find_unlike(const Witnesses& witnesses, std::vector<Finding>& failures) {
@@ -94,9 +111,14 @@ std::vector<Finding> find_out_of_limits(const Witnesses& witnesses, bool are_all
 std::vector<Finding> judge_name(const std::string& name, Witnesses witnesses) {
   const Fact::Rule rule = witnesses.front().fact->rule;
   const bool is_textual = rule == Fact::Rule::alike || rule == Fact::Rule::alike_on_rail;
-  const size_t unread = std::erase_if(witnesses, [&](const Witness& witness) {
+  const auto is_unread = [&](const Witness& witness) {
     return is_textual ? witness.fact->text.empty() : std::isnan(witness.fact->value);
-  });
+  };
+  std::map<std::string, int> unread_by_host;
+  for (const Witness& witness : witnesses) {
+    unread_by_host[witness.host] += is_unread(witness) ? 1 : 0;
+  }
+  const size_t unread = std::erase_if(witnesses, is_unread);
   std::vector<Finding> findings;
   if (is_textual) {
     std::map<int, Witnesses> classes;
@@ -110,12 +132,24 @@ std::vector<Finding> judge_name(const std::string& name, Witnesses witnesses) {
     findings = find_out_of_limits(witnesses, unread == 0);
   }
   if (unread > 0) {
-    findings.push_back(unmeasured(
-        name, fmt::format("{} of {} could not be read", unread, unread + witnesses.size()), false));
+    // What no node shows is a limit of the platform. What only some fail to show may be their fault.
+    const auto [best, worst] =
+        std::ranges::minmax_element(unread_by_host, {}, [](const auto& entry) { return entry.second; });
+    const bool is_uneven = best->second < worst->second;
+    findings.push_back(
+        unmeasured(name,
+                   fmt::format("{} of {} could not be read{}", unread, unread + witnesses.size(),
+                               is_uneven ? ", most of all on " + worst->first : ""),
+                   is_uneven));
   }
   if (findings.empty()) {
     findings.push_back(
         {{.name = name, .outcome = outcome::pass}, is_textual ? witnesses.front().fact->text : ""});
+  }
+  for (Finding& finding : findings) {
+    if (finding.check.outcome != outcome::not_measured && finding.threshold.source.empty()) {
+      finding.threshold = threshold_of(*witnesses.front().fact);
+    }
   }
   return findings;
 }
@@ -125,7 +159,8 @@ std::vector<Finding> judge_name(const std::string& name, Witnesses witnesses) {
 std::string encode_facts(const std::vector<Fact>& facts) {
   Json rows = Json::array();
   for (const Fact& fact : facts) {
-    rows.push_back({fact.name, fact.rule, fact.component, fact.text, fact.value, fact.limit});
+    rows.push_back(
+        {fact.name, fact.rule, fact.component, fact.text, fact.value, fact.limit, fact.limit_source});
   }
   return rows.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -134,7 +169,7 @@ std::vector<Fact> decode_facts(const std::string& bytes) {
   const auto number = [](const Json& value) { return value.is_null() ? not_measured : value.get<double>(); };
   std::vector<Fact> facts;
   for (const Json& row : Json::parse(bytes)) {
-    facts.push_back({row[0], row[1], row[2], row[3], number(row[4]), number(row[5])});
+    facts.push_back({row[0], row[1], row[2], row[3], number(row[4]), number(row[5]), row[6]});
   }
   return facts;
 }

@@ -26,6 +26,7 @@ struct Fact {
   std::string text;
   double value = not_measured;
   double limit = 0;
+  std::string limit_source = "a fixed limit";
 };
 
 using FactsByRank = std::vector<std::vector<Fact>>;
@@ -34,7 +35,8 @@ using FactsByRank = std::vector<std::vector<Fact>>;
 std::string encode_facts(const std::vector<Fact>& facts);
 std::vector<Fact> decode_facts(const std::string& bytes);
 
-/// One or more findings for each name. What cannot be read leaves the verdict as it is.
+/// One or more findings for each name. What cannot be read leaves the verdict as it is, unless other nodes
+/// can read it.
 std::vector<Finding> judge_facts(const FactsByRank& facts, const std::vector<RankRecord>& ranks);
 
 }  // namespace plumbline

@@ -38,7 +38,11 @@ struct Switch {
 class LinkJudge {
  public:
   LinkJudge(const PairTest& test, const Standard& standard, const std::vector<RankRecord>& ranks)
-      : links_(test.links()), standard_(standard), ranks_(ranks), typical_(test.typical_rate()) {
+      : links_(test.links()),
+        standard_(standard),
+        ranks_(ranks),
+        typical_(test.typical_rate()),
+        least_(standard.least_among(typical_)) {
     std::map<std::string, int> host_numbers;
     for (int rank = 0; rank < std::ssize(ranks); ++rank) {
       const int host = host_numbers.try_emplace(ranks[rank].host, host_numbers.size()).first->second;
@@ -47,11 +51,12 @@ class LinkJudge {
       rail_of_.push_back(hosts_[host].size());
       hosts_[host].push_back(rank);
     }
-    // Between just two nodes, a rate below the floor is still a finding about those two.
-    is_slow_throughout_ = typical_ < standard.floor.least && hosts_.size() > 2;
-    least_ = std::fmax(standard.among_peers(typical_).least, is_slow_throughout_ ? 0 : standard.floor.least);
     sides_.resize(2 * ranks.size());
     for (const Link& link : links_) {
+      if (!link.is_measured()) {
+        continue;
+      }
+      ++measured_links_;
       const bool is_slow = link.is_proven_below(least_);
       for (Side* side : {&sending(link.pair.source), &receiving(link.pair.destination)}) {
         ++side->links;
@@ -67,19 +72,16 @@ class LinkJudge {
   }
 
   std::vector<Finding> judge() {
-    if (is_slow_throughout_) {
-      findings_.push_back(standard_.finding(typical_, standard_.floor));
-      findings_.back().remark = shortfall_text(typical_, standard_.floor) + ", between most nodes";
-    }
+    judge_floor();
     for (size_t depth = 1; !slow_.empty() && blame_switches(depth); ++depth) {
     }
     blame_rails();
     blame_ends();
     blame_pairs();
-    if (std::ranges::any_of(links_,
-                            [](const Link& link) { return std::isnan(link.best.bytes_per_second); })) {
+    if (const int64_t open = std::ranges::count_if(links_, [&](const Link& link) { return is_open(link); })) {
       findings_.push_back(
-          unmeasured(standard_.check, "some pairs could not run; the profile's rows say why"));
+          unmeasured(standard_.check, fmt::format("{} of {} could not be measured, or not retested", open,
+                                                  counted(std::ssize(links_), "link"))));
     }
     if (findings_.empty()) {
       findings_.push_back(summary());
@@ -98,6 +100,45 @@ class LinkJudge {
                                                : "";
   }
 
+  std::string ends_of(const Link& link) const {
+    return ranks_[link.pair.source].host + "," + ranks_[link.pair.destination].host;
+  }
+
+  bool is_open(const Link& link) const {
+    const double least = std::fmax(least_, standard_.floor.least);
+    return !link.is_measured() ||
+           (link.is_cut_short && link.best.bytes_per_second < least && !link.is_proven_below(least));
+  }
+
+  /// A floor fails the check and accuses nobody: only a link that is unlike its peers points at a fault.
+  void judge_floor() {
+    const Yardstick& floor = standard_.floor;
+    if (typical_ < floor.least) {
+      findings_.push_back(standard_.finding(typical_, floor));
+      findings_.back().remark =
+          shortfall_text(typical_, floor) +
+          (hosts_.size() > 2 ? ", between most nodes"
+                             : "; with only two nodes, they and their link cannot be told apart");
+      return;
+    }
+    Links slow;
+    for (const Link& link : links_) {
+      if (link.is_proven_below(floor.least) && !link.is_proven_below(least_)) {
+        slow.push_back(&link);
+      }
+    }
+    if (!slow.empty()) {
+      const Link& slowest =
+          **std::ranges::min_element(slow, {}, [](const Link* link) { return link->best.bytes_per_second; });
+      Finding& finding = findings_.emplace_back(standard_.finding(slowest.best.bytes_per_second, floor));
+      finding.check.hosts = ends_of(slowest);
+      finding.check.measurement = slowest.best.measurement;
+      finding.remark =
+          fmt::format("{}; that floor is missed by {} of {} links, none of them unlike its peers",
+                      shortfall_text(slowest.best.bytes_per_second, floor), slow.size(), measured_links_);
+    }
+  }
+
   Links unexplained(Links links) const {
     std::erase_if(links, [&](const Link* link) { return is_explained_[link - links_.data()]; });
     return links;
@@ -112,8 +153,7 @@ class LinkJudge {
     std::ranges::sort(evidence, {}, [](const Link* link) { return link->best.bytes_per_second; });
     const bool is_wrong = evidence.front()->best.is_wrong;
     const LinkReading& shown = evidence[is_wrong ? 0 : evidence.size() / 2]->best;
-    const Yardstick peers = standard_.among_peers(typical_);
-    const Yardstick& yardstick = shown.bytes_per_second < peers.least ? peers : standard_.floor;
+    const Yardstick yardstick = standard_.among_peers(typical_);
     Finding finding = standard_.finding(is_wrong ? not_measured : shown.bytes_per_second, yardstick);
     finding.check.outcome = outcome::fail;
     finding.check.hosts = std::move(hosts);
@@ -144,6 +184,9 @@ class LinkJudge {
 
   void count_links(std::vector<Switch>& switches, const std::vector<int>& switch_of) const {
     for (const Link& link : links_) {
+      if (!link.is_measured()) {
+        continue;
+      }
       const int from = switch_of[host_of_[link.pair.source]];
       const int to = switch_of[host_of_[link.pair.destination]];
       const bool is_slow = link.is_proven_below(least_);
@@ -172,7 +215,7 @@ class LinkJudge {
     }
     for (const Switch& own : switches) {
       const size_t nodes = own.hosts.size();
-      const size_t sound_outside = links_.size() - slow_.size() - own.sound_links_inside -
+      const size_t sound_outside = measured_links_ - slow_.size() - own.sound_links_inside -
                                    (own.crossing_links - own.slow_crossing.size());
       if (nodes < 2 || 2 * nodes > hosts_.size() || sound_outside == 0 ||
           (own.sound_links_inside == 0 && nodes < telling_nodes) ||
@@ -298,11 +341,9 @@ class LinkJudge {
   Finding summary() const {
     const Link& slowest = *std::ranges::min_element(
         links_, {}, [](const Link& link) { return std::pair(link.is_excused, link.best.bytes_per_second); });
-    Finding finding =
-        standard_.finding(slowest.best.bytes_per_second,
-                          standard_.floor.least > 0 ? standard_.floor : standard_.among_peers(typical_));
+    Finding finding = standard_.finding(slowest.best.bytes_per_second, standard_.shown_for_pass(typical_));
     finding.check.outcome = outcome::pass;
-    finding.check.hosts = ranks_[slowest.pair.source].host + "," + ranks_[slowest.pair.destination].host;
+    finding.check.hosts = ends_of(slowest);
     finding.check.measurement = slowest.best.measurement;
     if (const int64_t excused = std::ranges::count_if(links_, &Link::is_excused); excused > 0) {
       finding.remark =
@@ -316,8 +357,9 @@ class LinkJudge {
   const Standard& standard_;
   const std::vector<RankRecord>& ranks_;
   double typical_;
-  bool is_slow_throughout_ = false;
-  double least_ = 0;
+  /// Below this, a link is unlike its peers.
+  double least_;
+  size_t measured_links_ = 0;
   std::vector<std::vector<int>> hosts_;
   std::vector<int> host_of_;
   std::vector<size_t> rail_of_;

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 namespace plumbline {
 namespace {
 
-constexpr int concurrent_retests = 2;
 constexpr size_t most_lone_retests = 64;
 
 }  // namespace
@@ -41,7 +41,8 @@ void PairTest::sweep(const RoundMeter& meter, int cycle) {
   for (int round = 0; round < sweep_rounds(); ++round) {
     std::vector<RankPair> pairs;
     for (auto [from, to] : pairing_round(nodes, (round / 2 * all_rounds / partners_ + cycle) % all_rounds)) {
-      if (round % 2 == 1) {
+      // Whoever goes first meets most of what slows the whole fabric for a moment, so they take turns.
+      if ((round + cycle) % 2 == 1) {
         std::swap(from, to);
       }
       for (size_t rail = 0; rail < std::min(hosts_[from].size(), hosts_[to].size()); ++rail) {
@@ -83,13 +84,18 @@ float PairTest::slowest_of(const Visit& visit) const {
   return slowest;
 }
 
-std::vector<PairTest::Visit> PairTest::slow_visits(double least) const {
+std::vector<PairTest::Visit> PairTest::slow_visits(double least, double least_among_peers) const {
+  // A very slow link is also very slow to measure, so one retest settles it.
+  const auto is_open = [&](const Link& link) {
+    return !link.best.is_wrong && link.best.bytes_per_second < least &&
+           !(link.readings > 1 && link.is_far_below(least_among_peers));
+  };
   std::vector<Visit> visits;
   for (size_t first = 0; first < links_.size();) {
     const RankPair pair = links_[first].pair;
     const Visit visit{first, first + std::min(hosts_[host_of_[pair.source]].size(),
                                               hosts_[host_of_[pair.destination]].size())};
-    if (slowest_of(visit) < least) {
+    if (std::ranges::any_of(std::span(links_).subspan(visit.first, visit.second - visit.first), is_open)) {
       visits.push_back(visit);
     }
     first = visit.second;
@@ -111,6 +117,7 @@ void PairTest::measure_again(const std::vector<Visit>& visits, const RoundMeter&
     const LinkReading& reading = readings[index];
     LinkReading& best = links[index]->best;
     ++links[index]->readings;
+    links[index]->is_cut_short |= std::isnan(reading.bytes_per_second);
     if (!best.is_wrong && (reading.is_wrong || reading.bytes_per_second > best.bytes_per_second)) {
       best = reading;
     }
@@ -164,8 +171,9 @@ void PairTest::retest_alone(std::vector<Visit> visits, double least, const Round
 
 void PairTest::retest(const Standard& standard, const RoundMeter& meter) {
   for (int pass = 0; pass <= concurrent_retests; ++pass) {
-    const double least = std::fmax(standard.among_peers(typical_rate()).least, standard.floor.least);
-    const std::vector<Visit> visits = slow_visits(least);
+    const double least_among_peers = standard.least_among(typical_rate());
+    const double least = std::fmax(least_among_peers, standard.floor.least);
+    const std::vector<Visit> visits = slow_visits(least, least_among_peers);
     if (visits.empty() || pass == concurrent_retests) {
       return retest_alone(visits, least, meter);
     }

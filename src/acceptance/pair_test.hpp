@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -17,6 +18,9 @@ struct LinkReading {
   bool is_wrong = false;
 };
 
+/// How often a slow link is measured again beside other pairs, before it is measured alone.
+constexpr int concurrent_retests = 2;
+
 /// Small, since a full matrix has millions.
 struct Link {
   RankPair pair;
@@ -26,11 +30,19 @@ struct Link {
   int8_t readings = 1;
   /// Slow beside others, in a fabric where such links were found sound when alone.
   bool is_excused = false;
+  /// A retest of it could not run.
+  bool is_cut_short = false;
 
-  /// One slow reading accuses nobody.
+  bool is_measured() const { return !std::isnan(best.bytes_per_second); }
+  /// Ten times too slow, which neither noise nor congestion explains.
+  bool is_far_below(double least) const { return best.bytes_per_second < least / 10; }
+  /// One slow reading accuses nobody, unless it is far too slow and there was no time for another.
   bool is_proven_below(double least) const {
-    return best.is_wrong || (best.bytes_per_second < least && readings > 1 && !is_excused);
+    return best.is_wrong || (is_cut_short ? is_far_below(least)
+                                          : best.bytes_per_second < least && readings > 1 && !is_excused);
   }
+  /// Whether it was slow every time that it ran beside other pairs.
+  bool was_always_slow_beside_others() const { return is_excused || readings > 1 + concurrent_retests; }
 };
 
 /// Measures these pairs at once, and answers in their order.
@@ -67,7 +79,7 @@ class PairTest {
   /// ports.
   using Visit = std::pair<size_t, size_t>;
 
-  std::vector<Visit> slow_visits(double least) const;
+  std::vector<Visit> slow_visits(double least, double least_among_peers) const;
   void measure_again(const std::vector<Visit>& visits, const RoundMeter& meter);
   void retest_alone(std::vector<Visit> visits, double least, const RoundMeter& meter);
   float slowest_of(const Visit& visit) const;

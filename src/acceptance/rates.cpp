@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 #include <utility>
 
 namespace plumbline {
@@ -32,13 +31,32 @@ void RateTrial::add_pass(const std::vector<Rate>& rates) {
     Subject& subject = entry->second;
     // A retest that could not run clears no suspect, and leaves it unmeasured.
     const bool is_undecided = subject.is_always_below_peers && std::isnan(rate.value);
-    subject.is_always_below_peers &= rate.value < standard_.among_peers(median).least;
+    subject.is_always_below_peers &= rate.value < standard_.least_among(median);
     if (is_new ||
         (!subject.best.is_wrong && (rate.is_wrong || is_undecided || rate.value > subject.best.value))) {
       subject.best = rate;
       subject.peers_median = median;
     }
+    if (is_new || rate.value / median > subject.fairest.value / subject.fairest_median) {
+      subject.fairest = rate;
+      subject.fairest_median = median;
+    }
+    if (is_new) {
+      subject.first = {.rank = static_cast<int>(rate.rank),
+                       .rate = rate.value,
+                       .peers_rate = median,
+                       .measurement = rate.measurement};
+    }
   }
+}
+
+std::vector<Steadiness::Reading> RateTrial::first_readings() const {
+  std::vector<Steadiness::Reading> readings;
+  readings.reserve(subjects_.size());
+  for (const auto& [rank, subject] : subjects_) {
+    readings.emplace_back(subject.first).is_explained = subject.is_always_below_peers;
+  }
+  return readings;
 }
 
 bool RateTrial::wants_retest() const {
@@ -61,52 +79,74 @@ double RateTrial::typical_rate() const {
   return upper_median(values);
 }
 
-bool RateTrial::is_slow_throughout() const {
-  std::set<std::string> hosts;
-  for (const auto& [rank, subject] : subjects_) {
-    hosts.insert(ranks_[rank].host);
-  }
-  return typical_rate() < standard_.floor.least && (hosts.size() > 1 || scope_ == RateScope::job);
-}
-
-Finding RateTrial::finding_on(const Subject& subject, const Yardstick& yardstick) const {
-  Finding finding = standard_.finding(subject.best.value, yardstick);
-  finding.check.measurement = subject.best.measurement;
-  finding.check.hosts = scope_ == RateScope::job ? "" : ranks_[subject.best.rank].host;
-  finding.check.component = scope_ == RateScope::device ? device_label(ranks_, subject.best.rank) : "";
+Finding RateTrial::finding_on(const Rate& rate, const Yardstick& yardstick) const {
+  Finding finding = standard_.finding(rate.value, yardstick);
+  finding.check.measurement = rate.measurement;
+  finding.check.hosts = scope_ == RateScope::job ? "" : ranks_[rate.rank].host;
+  finding.check.component = scope_ == RateScope::device ? device_label(ranks_, rate.rank) : "";
   return finding;
 }
 
 Finding RateTrial::summary() const {
-  const Subject& slowest = std::ranges::min_element(subjects_, {}, [](const auto& entry) {
-                             return entry.second.best.value;
-                           })->second;
   const bool has_floor = standard_.floor.least > 0;
-  const Yardstick peers{typical_rate(), 0, "peers"};
-  Finding finding = finding_on(slowest, has_floor || subjects_.size() == 1 ? standard_.floor : peers);
-  finding.remark = has_floor || subjects_.size() > 1 ? "" : "checked for right results only";
+  const bool has_peers = subjects_.size() > 1;
+  const Subject& slowest =
+      std::ranges::min_element(subjects_, {}, [&](const auto& entry) {
+        const Subject& subject = entry.second;
+        return has_floor ? subject.best.value : subject.fairest.value / subject.fairest_median;
+      })->second;
+  Finding finding = finding_on(has_floor || !has_peers ? slowest.best : slowest.fairest,
+                               standard_.shown_for_pass(has_peers ? slowest.fairest_median : not_measured));
+  finding.remark = has_floor || has_peers ? "" : "checked for right results only";
+  return finding;
+}
+
+std::optional<Finding> RateTrial::floor_finding() const {
+  std::vector<const Rate*> slow;
+  for (const auto& [rank, subject] : subjects_) {
+    if (!subject.best.is_wrong && !subject.is_always_below_peers && is_below_floor(subject)) {
+      slow.push_back(&subject.best);
+    }
+  }
+  if (slow.empty()) {
+    return std::nullopt;
+  }
+  if (typical_rate() >= standard_.floor.least) {
+    const Rate& slowest = **std::ranges::min_element(slow, {}, &Rate::value);
+    Finding finding = finding_on(slowest, standard_.floor);
+    finding.remark =
+        fmt::format("{}; that floor is missed by {} of {}, none of them unlike its peers",
+                    shortfall_text(slowest.value, standard_.floor), slow.size(), subjects_.size());
+    return finding;
+  }
+  Finding finding = standard_.finding(typical_rate(), standard_.floor);
+  finding.remark = shortfall_text(typical_rate(), standard_.floor);
+  const std::string& host = ranks_.front().host;
+  if (scope_ == RateScope::job) {
+    finding.remark += "; a collective's time names no culprit";
+  } else if (std::ranges::count(ranks_, host, &RankRecord::host) < std::ssize(ranks_)) {
+    finding.remark += ", on most nodes";
+  } else {
+    // A node that is tested alone has no peers, and nothing else can be at fault.
+    const bool is_lone_gpu = ranks_.size() == 1 && ranks_.front().device_kind == "gpu";
+    finding.check.hosts = host;
+    finding.check.component = is_lone_gpu ? device_label(ranks_, 0) : "";
+    finding.check.measurement = slow.front()->measurement;
+    finding.blames = is_lone_gpu ? "device" : "node";
+  }
   return finding;
 }
 
 std::vector<Finding> RateTrial::slow_findings() const {
   std::vector<Finding> findings;
-  const bool is_uniform = is_slow_throughout();
-  if (is_uniform) {
-    Finding& finding = findings.emplace_back(standard_.finding(typical_rate(), standard_.floor));
-    finding.remark =
-        shortfall_text(typical_rate(), standard_.floor) +
-        (scope_ == RateScope::job ? "; a collective's time names no culprit" : ", on most nodes");
-  }
   std::map<std::string, int> sound_subjects;
   for (const auto& [rank, subject] : subjects_) {
-    const bool fails_floor = !is_uniform && is_below_floor(subject);
-    if (subject.best.is_wrong || !(subject.is_always_below_peers || fails_floor)) {
+    if (subject.best.is_wrong || !subject.is_always_below_peers) {
       ++sound_subjects[ranks_[rank].host];
       continue;
     }
-    const Yardstick yardstick =
-        subject.is_always_below_peers ? standard_.among_peers(subject.peers_median) : standard_.floor;
-    Finding& finding = findings.emplace_back(finding_on(subject, yardstick));
+    const Yardstick yardstick = standard_.among_peers(subject.peers_median);
+    Finding& finding = findings.emplace_back(finding_on(subject.best, yardstick));
     finding.remark =
         fmt::format("{}, at its best of {} passes", shortfall_text(subject.best.value, yardstick), passes_);
     finding.blames = "device";
@@ -120,9 +160,12 @@ std::vector<Finding> RateTrial::slow_findings() const {
     // A node's only tested GPU says nothing of the rest of the node.
     const bool is_lone_gpu =
         scope_ == RateScope::device && ranks_.front().device_kind == "gpu" && slow_subjects[host] == 1;
-    if (!finding.blames.empty() && sound_subjects[host] == 0 && !is_lone_gpu) {
+    if (sound_subjects[host] == 0 && !is_lone_gpu) {
       finding.blames = "node";
     }
+  }
+  if (auto finding = floor_finding()) {
+    findings.insert(findings.begin(), std::move(*finding));
   }
   return findings;
 }
@@ -132,7 +175,8 @@ std::vector<Finding> RateTrial::findings() const {
   bool has_gap = false;
   for (const auto& [rank, subject] : subjects_) {
     if (subject.best.is_wrong) {
-      Finding& finding = findings.emplace_back(finding_on(subject, {}));
+      Finding& finding =
+          findings.emplace_back(finding_on(subject.best, {.source = "the data must be right"}));
       finding.check.outcome = outcome::fail;
       finding.remark = "wrong data: " + subject.best.problem;
       // The rank that sees a collective's wrong data need not be the one that spoilt it.

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "acceptance/steadiness.hpp"
 #include "acceptance/yardstick.hpp"
 
 namespace plumbline {
@@ -24,7 +26,8 @@ struct Rate {
 enum class RateScope { device, node, job };
 
 /// Judges one check. Everything is measured again in each pass, so a suspect is retested under the same
-/// conditions as its sound peers, and is blamed only if it is slow every time. Wrong data fails at once.
+/// conditions as its sound peers, and is blamed only if it is slower than they are every time. Wrong data
+/// fails at once.
 class RateTrial {
  public:
   static constexpr int most_passes = 4;
@@ -38,6 +41,8 @@ class RateTrial {
   std::vector<Finding> findings() const;
   /// The median over the subjects' best passes.
   double typical_rate() const;
+  /// The first pass. Later ones are made only because something was slow, so they are no fair sample.
+  std::vector<Steadiness::Reading> first_readings() const;
 
  private:
   struct Subject {
@@ -46,12 +51,16 @@ class RateTrial {
     /// In that pass.
     double peers_median = not_measured;
     bool is_always_below_peers = true;
+    /// The pass in which it did best beside its peers, and their median then.
+    Rate fairest;
+    double fairest_median = not_measured;
+    Steadiness::Reading first;
   };
 
   bool is_below_floor(const Subject& subject) const { return subject.best.value < standard_.floor.least; }
-  /// Whether most are below the floor, on several hosts, so that none stands out.
-  bool is_slow_throughout() const;
-  Finding finding_on(const Subject& subject, const Yardstick& yardstick) const;
+  Finding finding_on(const Rate& rate, const Yardstick& yardstick) const;
+  /// For those that are below the floor and like their peers. Nothing if there are none.
+  std::optional<Finding> floor_finding() const;
   Finding summary() const;
   std::vector<Finding> slow_findings() const;
 

@@ -9,6 +9,7 @@
 
 #include "acceptance/exclusions.hpp"
 #include "acceptance/findings.hpp"
+#include "acceptance/slow_readings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "profile/results.hpp"
@@ -17,13 +18,20 @@
 namespace plumbline {
 namespace {
 
-std::vector<std::string> remarks_of(const Run& run) {
-  std::vector<std::string> remarks(run.checks.size());
+/// For each check, its metric of this name, or a blank one.
+std::vector<MetricRecord> check_metrics(const Run& run, const char* name) {
+  std::vector<MetricRecord> metrics(run.checks.size());
   for (const MetricRecord& metric : run.metrics) {
-    if (metric.name == remark_metric && metric.index >= 0 && metric.index < std::ssize(remarks)) {
-      remarks[metric.index] = metric.text;
+    if (metric.name == name && metric.index >= 0 && metric.index < std::ssize(metrics)) {
+      metrics[metric.index] = metric;
     }
   }
+  return metrics;
+}
+
+std::vector<std::string> remarks_of(const Run& run) {
+  std::vector<std::string> remarks;
+  std::ranges::transform(check_metrics(run, remark_metric), std::back_inserter(remarks), &MetricRecord::text);
   return remarks;
 }
 
@@ -52,9 +60,11 @@ std::string checks_text(const Run& run, const std::vector<std::string>& remarks)
   Table table{{{"", "check"},
                {"", "outcome"},
                {"", "measured"},
+               {"", "threshold"},
                {"", "expected"},
                {"", "from"},
                {"", "slowest, or failed"}}};
+  const std::vector<MetricRecord> thresholds = check_metrics(run, threshold_metric);
   std::vector<std::string> alike;
   for (size_t row = 0; row < run.checks.size(); ++row) {
     const CheckRecord& check = run.checks[row];
@@ -65,12 +75,48 @@ std::string checks_text(const Run& run, const std::vector<std::string>& remarks)
     std::vector<Cell>& cells = table.rows.emplace_back();
     for (const std::string& text :
          {check.name, check.outcome, figure_text(check.measured, check.unit),
-          figure_text(check.expected, check.unit), check.basis, place_of(check.hosts, check.component)}) {
+          figure_text(thresholds[row].value, check.unit), figure_text(check.expected, check.unit),
+          check.basis, place_of(check.hosts, check.component)}) {
       cells.push_back(text.empty() ? Cell() : Cell(printable(text)));
     }
   }
   return (alike.empty() ? "" : wrapped(printable("Passed: " + join(alike, ", ")), 0) + "\n\n") +
          to_text(table);
+}
+
+/// Checks whose thresholds have one source share a line.
+std::string thresholds_text(const Run& run) {
+  const std::vector<MetricRecord> thresholds = check_metrics(run, threshold_metric);
+  std::vector<std::string> sources;
+  std::map<std::string, std::vector<std::string>> checks_by_source;
+  for (size_t row = 0; row < run.checks.size(); ++row) {
+    std::vector<std::string>& names = checks_by_source[thresholds[row].text];
+    if (names.empty() && !thresholds[row].text.empty()) {
+      sources.push_back(thresholds[row].text);
+    }
+    if (std::ranges::count(names, run.checks[row].name) == 0) {
+      names.push_back(run.checks[row].name);
+    }
+  }
+  std::string text = sources.empty() ? "" : "\nThresholds:\n";
+  for (const std::string& source : sources) {
+    text += indented(join(checks_by_source[source], ", ") + ": " + source);
+  }
+  return text;
+}
+
+std::string missing_floors_text(const Run& run) {
+  std::vector<std::string> names;
+  for (const CheckRecord& check : run.checks) {
+    if (!check.unit.empty() && (check.basis.empty() || check.basis == "peers")) {
+      names.push_back(check.name);
+    }
+  }
+  if (names.empty() || run.verdict != outcome::pass) {
+    return "";
+  }
+  return "\n" + wrapped(printable("Without a floor: " + join(names, ", ")), 0) +
+         "\nA cluster that is slow throughout would pass those too; give --baseline or --expect.\n";
 }
 
 std::string findings_text(const Run& run, const std::vector<std::string>& remarks) {
@@ -146,13 +192,17 @@ Table checks_table(const Run& run) {
                {"unit"},
                {"basis"},
                {"shortfall_share"},
-               {"remark"}}};
+               {"remark"},
+               {"threshold"},
+               {"threshold_source"}}};
+  const std::vector<MetricRecord> thresholds = check_metrics(run, threshold_metric);
   const std::vector<std::string> remarks = remarks_of(run);
   for (size_t row = 0; row < run.checks.size(); ++row) {
     const CheckRecord& check = run.checks[row];
-    table.rows.push_back(
-        {check.name, check.outcome, check.hosts, check.component, check.measured, check.expected, check.unit,
-         check.basis, check.unit.empty() ? not_measured : 1 - check.measured / check.expected, remarks[row]});
+    table.rows.push_back({check.name, check.outcome, check.hosts, check.component, check.measured,
+                          check.expected, check.unit, check.basis,
+                          check.unit.empty() ? not_measured : 1 - check.measured / check.expected,
+                          remarks[row], thresholds[row].value, thresholds[row].text});
   }
   return table;
 }
@@ -165,14 +215,8 @@ std::string acceptance_text(const Run& run) {
   const std::vector<std::string> remarks = remarks_of(run);
   std::string text =
       (run.ranks.empty() ? "" : describe_ranks(run.ranks) + "\n\n") + checks_text(run, remarks);
-  const bool has_floors = std::ranges::any_of(run.checks, [](const CheckRecord& check) {
-    return check.basis == "baseline" || check.basis == "expect" || check.basis == "catalogue";
-  });
-  if (!has_floors && run.verdict == outcome::pass) {
-    text +=
-        "\nWithout floors, a cluster that is slow throughout would pass too; give --baseline or --expect.\n";
-  }
-  text += findings_text(run, remarks);
+  text +=
+      thresholds_text(run) + missing_floors_text(run) + slow_readings_text(run) + findings_text(run, remarks);
   if (!run.suspects.empty()) {
     text += fmt::format(
         "\nTo keep a job off the suspects: --exclude={}\nTo drain them (nothing has been run):\n  {}\n",
@@ -193,10 +237,12 @@ void add_acceptance_json(const Run& run, Json& document) {
   document["exclude"] = join(nodes_to_exclude(run), ",");
   document["commands"] = drain_commands(run);
   document["checks"] = json_rows({checks_table(run)});
+  document["slow_readings"] = json_rows({slow_readings_table(run)});
 }
 
 std::string junit_xml(const Run& run) {
   const std::vector<std::string> remarks = remarks_of(run);
+  const std::vector<MetricRecord> thresholds = check_metrics(run, threshold_metric);
   std::map<std::string, int> counts;
   std::string cases;
   for (size_t row = 0; row < run.checks.size(); ++row) {
@@ -209,6 +255,11 @@ std::string junit_xml(const Run& run) {
     if (check.outcome != outcome::pass) {
       cases += fmt::format(R"(<{} message="{}"/>)", has_failed ? "failure" : "skipped",
                            xml_text(evidence_text(check, remarks[row])));
+    }
+    if (const MetricRecord& threshold = thresholds[row]; !threshold.text.empty()) {
+      const std::string figure = check.unit.empty() ? "" : figure_text(threshold.value, check.unit);
+      cases += fmt::format("<system-out>threshold: {}</system-out>",
+                           xml_text((figure.empty() ? "" : figure + ", from ") + threshold.text));
     }
     cases += "</testcase>\n";
   }

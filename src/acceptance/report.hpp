@@ -24,7 +24,7 @@ std::string verdict_text(const Run& run);
 
 std::string acceptance_text(const Run& run);
 
-/// Adds verdict, suspects, exclude, commands and checks.
+/// Adds verdict, suspects, exclude, commands, checks and slow_readings.
 void add_acceptance_json(const Run& run, Json& document);
 
 /// A failed check is a failure, and one not measured is skipped. An incomplete run also has an error.

@@ -15,7 +15,12 @@ namespace {
 using HostPair = std::pair<std::string, std::string>;
 
 Finding failure(const char* check, const char* kind, std::string hosts, std::string remark) {
-  return {{.name = check, .outcome = outcome::fail, .hosts = std::move(hosts)}, std::move(remark), kind};
+  return {.check = {.name = check, .outcome = outcome::fail, .hosts = std::move(hosts)},
+          .remark = std::move(remark),
+          .blames = kind,
+          .threshold = {.source = std::string_view(check) == reach_check
+                                      ? reach_rule
+                                      : "something finishes within half of --timeout"}};
 }
 
 /// Appends the names that one item, such as "r[1-2]n[01-08]", stands for.

@@ -13,6 +13,7 @@
 namespace plumbline {
 
 constexpr const char* reach_check = "reach";
+constexpr const char* reach_rule = "every rank answers the roll call";
 constexpr const char* progress_check = "progress";
 
 /// Whom a rank calls, each of whom also calls it. In a small job that is everybody; in a large one, rank 0

@@ -4,15 +4,12 @@
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <ranges>
-#include <set>
 
 #include "core/error.hpp"
 #include "core/json_fields.hpp"
 #include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "model/timing/link_model.hpp"
-#include "profile/results.hpp"
 
 namespace plumbline {
 namespace {
@@ -22,29 +19,21 @@ constexpr std::array local_checks{rate_check::gemm,    rate_check::memory,  rate
 constexpr std::array job_checks{rate_check::incast, "all_reduce", "all_gather", "reduce_scatter",
                                 "all_to_all"};
 
-bool is_among(const auto& checks, const std::string& name) {
-  return std::ranges::any_of(checks, [&](const char* check) { return rate_name(check) == name; });
-}
-
-int64_t host_count(const std::vector<RankRecord>& ranks) {
-  std::set<std::string> hosts;
-  for (const RankRecord& rank : ranks) {
-    hosts.insert(rank.host);
-  }
-  return std::ssize(hosts);
-}
-
-bool has_like_nodes(const std::vector<RankRecord>& left, const std::vector<RankRecord>& right) {
-  return !left.empty() && left.front().device == right.front().device &&
-         left.front().threads == right.front().threads &&
-         std::ssize(left) * host_count(right) == std::ssize(right) * host_count(left);
-}
-
-Yardstick floor_at(double rate, const char* basis) {
-  return rate > 0 ? Yardstick{rate, rate, basis} : Yardstick{};
+Yardstick floor_at(double rate, const char* basis, const char* source) {
+  return rate > 0 ? Yardstick{rate, rate, basis, source} : Yardstick{};
 }
 
 }  // namespace
+
+std::vector<std::string> rate_checks() {
+  std::vector<std::string> checks(local_checks.begin(), local_checks.end());
+  checks.insert(checks.end(), job_checks.begin(), job_checks.end());
+  return checks;
+}
+
+bool is_local_rate(const std::string& name) {
+  return std::ranges::any_of(local_checks, [&](const char* check) { return rate_name(check) == name; });
+}
 
 std::string rate_name(const std::string& check) {
   return check + (check == rate_check::gemm ? "_flops_per_second" : "_bytes_per_second");
@@ -52,8 +41,7 @@ std::string rate_name(const std::string& check) {
 
 RatesByName parse_expectations(std::string_view text, const std::string& source) {
   std::vector<std::string> names;
-  std::ranges::transform(local_checks, std::back_inserter(names), rate_name);
-  std::ranges::transform(job_checks, std::back_inserter(names), rate_name);
+  std::ranges::transform(rate_checks(), std::back_inserter(names), rate_name);
   const Json document = parse_settings(text, source);
   if (!document.is_object() || document.empty()) {
     throw InputError("{} must be a JSON object of floors, such as {{\"link_bytes_per_second\": 40e9}}",
@@ -76,58 +64,46 @@ RatesByName parse_expectations(std::string_view text, const std::string& source)
   return floors;
 }
 
-RatesByName baseline_rates(const Profile& profile, const std::vector<RankRecord>& ranks,
-                           const std::string& sizes, const std::string& source) {
-  const auto sizes_of = [](const Run& run) {
-    const auto document = run.documents.find(sizes_document_name);
-    return document == run.documents.end() ? "" : document->second;
-  };
-  const Run* unlike = nullptr;
-  for (const Run& run : std::views::reverse(profile.runs)) {
-    if (run.verdict != outcome::pass) {
-      continue;
-    }
-    if (!has_like_nodes(run.ranks, ranks) || sizes_of(run) != sizes) {
-      unlike = unlike != nullptr ? unlike : &run;
-      continue;
-    }
-    RatesByName rates;
-    for (const MetricRecord& metric : run.metrics) {
-      if (metric.value > 0 && (is_among(local_checks, metric.name) ||
-                               (run.ranks.size() == ranks.size() && is_among(job_checks, metric.name)))) {
-        rates[metric.name] = metric.value;
-      }
-    }
-    return rates;
-  }
-  if (unlike != nullptr && has_like_nodes(unlike->ranks, ranks)) {
-    throw InputError("the baseline {} was measured at {}; give the same --gemm-size and --message-size",
-                     source, printable(sizes_of(*unlike)));
-  }
-  if (unlike != nullptr) {
-    throw InputError(
-        "the baseline {} is of {}, and this job has {}; it needs the same devices and ranks per node", source,
-        describe_ranks(unlike->ranks), describe_ranks(ranks));
-  }
-  throw InputError("{} holds no acceptance run that passed; make one with `clusterbench accept --output {}`",
-                   source, shell_quoted(source));
-}
-
 Standard Standards::of(const std::string& check, const Yardstick& usual_floor) const {
   // A CPU shares its caches and memory with the system, and a job's collectives share the fabric.
   constexpr double steady_tolerance = 0.1;
   constexpr double noisy_tolerance = 0.35;
   const std::string name = rate_name(check);
-  const bool is_steady = check == rate_check::link || (on_gpus && is_among(local_checks, name));
+  const bool is_steady = check == rate_check::link || (on_gpus && is_local_rate(name));
   const double steady = tolerance.value_or(steady_tolerance);
   Standard standard{check, check == rate_check::gemm ? "FLOP/s" : "B/s",
                     is_steady ? steady : std::max(steady, noisy_tolerance), usual_floor};
   if (const auto given = expected.find(name); given != expected.end()) {
-    standard.floor = floor_at(given->second, "expect");
+    standard.floor = floor_at(given->second, "expect", "the floor in --expect");
   } else if (const auto known = baseline.find(name); known != baseline.end()) {
-    standard.floor = {known->second, known->second * (1 - standard.tolerance), "baseline"};
+    standard.floor = {
+        known->second.value, standard.least_among(known->second.value), "baseline",
+        fmt::format("the baseline, run {}, less {:g}%", known->second.run, 100 * standard.tolerance)};
   }
   return standard;
+}
+
+std::vector<std::string> Standards::floored_checks() const {
+  std::vector<std::string> checks = rate_checks();
+  std::erase_if(checks, [&](const std::string& check) { return of(check).floor.least <= 0; });
+  return checks;
+}
+
+std::vector<Finding> Standards::unchecked_floors(const std::vector<std::string>& planned_checks) const {
+  std::vector<Finding> gaps;
+  for (const std::string& check : floored_checks()) {
+    if (std::ranges::count(planned_checks, check) == 0) {
+      const Standard standard = of(check);
+      Finding& gap = gaps.emplace_back(standard.finding(not_measured, standard.floor));
+      gap.check.outcome = outcome::not_measured;
+      gap.remark = fmt::format(
+          "--{} gives a floor, but this job has not the nodes, ranks or GPUs to check it. Launch a job that "
+          "has, or "
+          "set the floor to 0 in --expect",
+          standard.floor.basis);
+    }
+  }
+  return gaps;
 }
 
 Yardstick gemm_floor(const std::string& device, DataType type) {
@@ -135,17 +111,19 @@ Yardstick gemm_floor(const std::string& device, DataType type) {
   return floor_at(known ? 0.7 * known->peak_flops_per_second(type) * known->best_gemm_share *
                               known->sustained_share_of_best
                         : 0,
-                  "catalogue");
+                  "catalogue", "70% of the catalogue's sustained GEMM rate");
 }
 
 Yardstick memory_floor(const std::string& device) {
   const auto known = find_catalogue_device(device);
-  return floor_at(known ? 0.6 * known->memory_bytes_per_second : 0, "catalogue");
+  return floor_at(known ? 0.6 * known->memory_bytes_per_second : 0, "catalogue",
+                  "60% of the catalogue's memory bandwidth");
 }
 
 Yardstick host_copy_floor(double pcie_generation, double pcie_lanes) {
   // A lane of the third generation carries 0.985 GB/s, and each generation about doubles that.
-  return floor_at(0.3 * 0.985e9 * std::exp2(pcie_generation - 3) * pcie_lanes, "port rate");
+  return floor_at(0.3 * 0.985e9 * std::exp2(pcie_generation - 3) * pcie_lanes, "port rate",
+                  "30% of the PCIe link's rate");
 }
 
 Yardstick all_reduce_floor(const std::string& device, GroupPlacement group, int64_t bytes,
@@ -164,7 +142,7 @@ Yardstick all_reduce_floor(const std::string& device, GroupPlacement group, int6
   const auto size = static_cast<double>(bytes);
   return floor_at(
       0.5 * bus_factor(call.kind, group.ranks) * size / LinkModel(cluster, {}).seconds(call, size),
-      "catalogue");
+      "catalogue", "half of the rate predicted from the catalogue");
 }
 
 Yardstick link_floor(double line_bytes_per_second, bool is_rdma) {
@@ -172,11 +150,17 @@ Yardstick link_floor(double line_bytes_per_second, bool is_rdma) {
   constexpr double tcp_stream_bytes_per_second = 10e9 / 8;
   return floor_at(
       0.4 * (is_rdma ? line_bytes_per_second : std::min(line_bytes_per_second, tcp_stream_bytes_per_second)),
-      "port rate");
+      "port rate",
+      is_rdma ? "40% of a rank's share of the line rate"
+              : "40% of a rank's share of the line rate, or of 10 Gbit/s");
+}
+
+Yardstick very_slow_link_floor() {
+  return floor_at(10e6 / 8, "fixed", "10 Mbit/s, which any sound network exceeds");
 }
 
 Yardstick incast_floor(double link_bytes_per_second) {
-  return floor_at(0.25 * link_bytes_per_second, "links");
+  return floor_at(0.25 * link_bytes_per_second, "links", "a quarter of the links' median");
 }
 
 }  // namespace plumbline

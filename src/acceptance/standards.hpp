@@ -26,30 +26,39 @@ constexpr const char* incast = "incast";
 /// The key of a check's floor in an --expect file, and of its typical rate among a run's metrics.
 std::string rate_name(const std::string& check);
 
-/// Among an acceptance run's documents: the sizes that it measured at.
-constexpr const char* sizes_document_name = "acceptance";
-
 /// By rate_name.
 using RatesByName = std::map<std::string, double>;
 
 /// Throws InputError, naming `source`.
 RatesByName parse_expectations(std::string_view text, const std::string& source);
 
-/// From the newest acceptance run that passed at these sizes on the same devices, as many to a node. What
-/// depends on the number of nodes is left out if that differs. Throws InputError, naming `source`, if there
-/// is no such run.
-RatesByName baseline_rates(const Profile& profile, const std::vector<RankRecord>& ranks,
-                           const std::string& sizes, const std::string& source);
+/// Whether the rate of this name does not depend on the number of nodes.
+bool is_local_rate(const std::string& name);
+/// The checks that measure a rate, in their order.
+std::vector<std::string> rate_checks();
+
+struct BaselineRate {
+  double value = 0;
+  /// The run that measured it.
+  std::string run;
+};
+
+/// By rate_name.
+using Baseline = std::map<std::string, BaselineRate>;
 
 /// Chooses each check's tolerance and floor.
 struct Standards {
   RatesByName expected;
-  RatesByName baseline;
+  Baseline baseline;
   std::optional<double> tolerance;
   bool on_gpus = false;
 
   /// `usual_floor` holds unless the user gave one.
   Standard of(const std::string& check, const Yardstick& usual_floor = {}) const;
+  /// The checks for which --expect or --baseline gives a floor.
+  std::vector<std::string> floored_checks() const;
+  /// A gap for each of those that this job cannot run.
+  std::vector<Finding> unchecked_floors(const std::vector<std::string>& planned_checks) const;
 };
 
 // Floors far enough below the published figures for any sound device. They are empty for an unknown one.
@@ -62,6 +71,8 @@ Yardstick all_reduce_floor(const std::string& device, GroupPlacement group, int6
                            double node_bytes_per_second);
 /// For one rank's share of its node's ports.
 Yardstick link_floor(double line_bytes_per_second, bool is_rdma);
+/// For a network whose ports give no rate, once a link is too slow to be tested at full size.
+Yardstick very_slow_link_floor();
 Yardstick incast_floor(double link_bytes_per_second);
 
 }  // namespace plumbline

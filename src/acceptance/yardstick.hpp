@@ -12,8 +12,10 @@ struct Yardstick {
   double expected = not_measured;
   /// A rate below this fails. 0 is no yardstick.
   double least = 0;
-  /// "peers", "catalogue", "port rate", "links", "baseline" or "expect".
+  /// "peers", "catalogue", "port rate", "links", "fixed", "baseline" or "expect".
   std::string basis;
+  /// Where `least` comes from, in words.
+  std::string source;
 };
 
 /// How one check's rates are judged.
@@ -25,7 +27,10 @@ struct Standard {
   double tolerance = 0;
   Yardstick floor;
 
-  Yardstick among_peers(double median) const { return {median, median * (1 - tolerance), "peers"}; }
+  double least_among(double peers_median) const { return peers_median * (1 - tolerance); }
+  Yardstick among_peers(double median) const;
+  /// What a rate that passed is shown against: its floor, if it has one. NaN is a rate without peers.
+  Yardstick shown_for_pass(double peers_median) const;
   /// It fails if `rate` is below the yardstick's least.
   Finding finding(double rate, const Yardstick& yardstick) const;
 };

@@ -5,6 +5,7 @@ target_sources(plumbline_clusterbench PRIVATE
   accept/device_cases.cpp
   accept/examiner.cpp
   accept/inspection.cpp
+  accept/link_inspection.cpp
   accept/request.cpp
   accept/roll_call.cpp
   accept/stall_watch.cpp

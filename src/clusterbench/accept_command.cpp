@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "acceptance/baseline.hpp"
 #include "acceptance/report.hpp"
 #include "clusterbench/accept/inspection.hpp"
 #include "clusterbench/accept/roll_call.hpp"

@@ -111,6 +111,7 @@ RankSamples Session::sample_in(const Groups& groups, TimedWork& work, const Samp
 
 void Session::store(const Case& planned, const Rows& rows) {
   if (rows.empty()) {
+    readings_.erase(&planned);
     return;
   }
   // One edit, so that no checkpoint holds rows without what explains them.

@@ -8,7 +8,7 @@ target_link_libraries(faulty_clusterbench PRIVATE plumbline_clusterbench)
 target_link_options(faulty_clusterbench PRIVATE LINKER:--wrap=${prepare_gemm})
 
 plumbline_unit_test(acceptance_test
-  SOURCES judgement_test.cpp links_test.cpp readers_test.cpp
+  SOURCES judgement_test.cpp links_test.cpp readers_test.cpp standards_test.cpp steadiness_test.cpp
   LINKS plumbline_acceptance plumbline_backend_gpu)
 target_compile_definitions(acceptance_test PRIVATE FAULTY_NVML="$<TARGET_FILE:faulty_nvml>")
 add_dependencies(acceptance_test faulty_nvml)

@@ -34,14 +34,17 @@ inline Run run_with(const std::vector<Finding>& findings) {
 }
 
 /// "device n1 GPU-3" for each suspect, after the verdict.
-inline std::vector<std::string> verdict_of(const std::vector<Finding>& findings) {
-  const Run run = run_with(findings);
+inline std::vector<std::string> verdict_of(const Run& run) {
   std::vector<std::string> lines{run.verdict};
   for (const SuspectRecord& suspect : run.suspects) {
     lines.push_back(suspect.kind + " " + suspect.hosts + (suspect.component.empty() ? "" : " ") +
                     suspect.component);
   }
   return lines;
+}
+
+inline std::vector<std::string> verdict_of(const std::vector<Finding>& findings) {
+  return verdict_of(run_with(findings));
 }
 
 }  // namespace plumbline

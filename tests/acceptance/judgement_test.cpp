@@ -1,14 +1,14 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
+#include <random>
 
 #include "acceptance/inventory.hpp"
 #include "acceptance/rates.hpp"
 #include "acceptance/report.hpp"
 #include "acceptance/silence.hpp"
-#include "acceptance/standards.hpp"
 #include "clusters.hpp"
-#include "support/errors.hpp"
 
 namespace plumbline {
 namespace {
@@ -47,8 +47,31 @@ TEST(Rates, ADeviceIsBlamedOnlyIfItStaysSlowBesideItsPeers) {
 TEST(Rates, AFloorCatchesWhatHasNoOutlier) {
   EXPECT_THAT(rates_verdict(ranks_of(3), {{80, 80, 80}}, 90), ElementsAre("fail"));
   EXPECT_THAT(rates_verdict(ranks_of(3), {{80, 50, 80}}, 90), ElementsAre("fail", "node n1"));
-  EXPECT_THAT(rates_verdict(ranks_of(3), {{92, 89, 92}}, 90), ElementsAre("fail", "node n1"));
+  EXPECT_THAT(rates_verdict(ranks_of(3), {{92, 89, 92}}, 90), ElementsAre("fail"));
+  EXPECT_THAT(rates_verdict(ranks_of(1, 4), {{92, 89, 92, 91}}, 90), ElementsAre("fail"));
   EXPECT_THAT(rates_verdict(ranks_of(1, 2), {{80, 80}}, 90), ElementsAre("fail", "node n0"));
+}
+
+TEST(Rates, EvenlySlowDevicesAreNeverSuspectsWhereverTheFloorLies) {
+  std::minstd_rand random(1);
+  for (int floor = 90; floor <= 110; ++floor) {
+    std::vector<double> values(32);
+    std::ranges::generate(values, [&] { return 96 + static_cast<double>(random() % 800) / 100; });
+    EXPECT_THAT(rates_verdict(ranks_of(8, 4), {values}, floor),
+                ElementsAre(std::ranges::min(values) < floor ? "fail" : "pass"));
+  }
+}
+
+TEST(Rates, APassShowsThePassThatClearedTheSlowest) {
+  const auto ranks = ranks_of(3);
+  RateTrial trial({"gemm", "FLOP/s", 0.1}, RateScope::device, ranks);
+  for (const double peers : {100, 80}) {
+    trial.add_pass(
+        {{.rank = 0, .value = peers}, {.rank = 1, .value = 0.25 * peers + 55}, {.rank = 2, .value = peers}});
+  }
+  const Finding finding = trial.findings().front();
+  EXPECT_EQ(finding.check.measured, 75);
+  EXPECT_DOUBLE_EQ(finding.threshold.value, 72);
 }
 
 TEST(Rates, WrongDataStaysAndAGapIsNeitherPassNorFail) {
@@ -81,7 +104,8 @@ TEST(Inventory, TheOddOneOutIsNamedOnlyByAMajority) {
   const Fact odd{.name = "nccl", .text = "2.21.5"};
   EXPECT_THAT(facts_verdict({usual, odd, usual}), ElementsAre("fail", "node n1"));
   EXPECT_THAT(facts_verdict({usual, odd}), ElementsAre("fail"));
-  EXPECT_THAT(facts_verdict({usual, {.name = "nccl"}, usual}), ElementsAre("pass"));
+  EXPECT_THAT(facts_verdict({usual, {.name = "nccl"}, usual}), ElementsAre("incomplete"));
+  EXPECT_THAT(facts_verdict({{.name = "nccl"}, {.name = "nccl"}}), ElementsAre("pass"));
 }
 
 TEST(Inventory, LimitsNameAComponentUnlessAllBreakThem) {
@@ -154,53 +178,21 @@ TEST(Silence, AStallIsBlamedOnWhatIsWaitedFor) {
   EXPECT_THAT(verdict({idle, idle, idle}), ElementsAre("incomplete"));
 }
 
-TEST(Standards, AFileBeatsABaselineWhichBeatsTheCatalogue) {
-  const Standards standards{parse_expectations(R"({"gemm_flops_per_second": 5e14})", "e.json"),
-                            {{"gemm_flops_per_second", 1}, {"link_bytes_per_second", 100}},
-                            0.2,
-                            true};
-  const Yardstick usual = memory_floor("NVIDIA H100 80GB HBM3");
-  EXPECT_NEAR(usual.least, 0.6 * 3.35e12, 1e10);
-  EXPECT_EQ(standards.of("gemm", usual).floor.least, 5e14);
-  EXPECT_DOUBLE_EQ(standards.of("link", usual).floor.least, 80);
-  EXPECT_EQ(standards.of("memory", usual).floor.basis, "catalogue");
-  EXPECT_EQ(memory_floor("unknown").least, 0);
-}
-
-/// Against the thresholds of Azure's health checks for eight H100s, which sound nodes exceed.
-TEST(Standards, DefaultFloorsLieWithinThreeTimesBelowAVendorsThresholds) {
-  for (const auto& [floor, threshold] :
-       {std::pair{all_reduce_floor("H100-80GB", {8, 1}, int64_t{1} << 30, 0), 460e9},
-        {host_copy_floor(5, 16), 48e9},
-        {link_floor(50e9, true), 47.5e9}}) {
-    EXPECT_THAT(floor.least, testing::AllOf(testing::Gt(threshold / 3), testing::Lt(threshold * 0.7)));
-  }
-}
-
-TEST(Standards, BadFloorsAndUnlikeBaselinesAreRefused) {
-  const auto refusal = [](const char* text) {
-    return error_message([&] { parse_expectations(text, "e.json"); });
-  };
-  EXPECT_THAT(refusal(R"({"link_byte_per_second": 1})"), HasSubstr("did you mean link_bytes_per_second"));
-  EXPECT_THAT(refusal(R"({"link_bytes_per_second": -1})"), HasSubstr("negative"));
-  EXPECT_THAT(refusal("[1]"), HasSubstr("JSON object"));
-
-  Profile profile{{{.verdict = "pass",
-                    .documents = {{sizes_document_name, "sizes"}},
-                    .ranks = ranks_of(4),
-                    .metrics = {{.name = "link_bytes_per_second", .value = 5},
-                                {.name = "incast_bytes_per_second", .value = 6}}},
-                   {.verdict = "fail", .ranks = ranks_of(4)}}};
-  EXPECT_EQ(baseline_rates(profile, ranks_of(4), "sizes", "b.h5").size(), 2);
-  EXPECT_THAT(baseline_rates(profile, ranks_of(9), "sizes", "b.h5"),
-              ElementsAre(testing::Pair("link_bytes_per_second", 5)));
-  EXPECT_THAT(error_message([&] { baseline_rates(profile, ranks_of(2, 2), "sizes", "b.h5"); }),
-              HasSubstr("ranks per node"));
-  EXPECT_THAT(error_message([&] { baseline_rates(profile, ranks_of(4), "other", "b.h5"); }),
-              HasSubstr("--message-size"));
-  profile.runs.erase(profile.runs.begin());
-  EXPECT_THAT(error_message([&] { baseline_rates(profile, ranks_of(4), "sizes", "b.h5"); }),
-              HasSubstr("that passed"));
+TEST(AcceptanceReport, EachFormHasTheThresholdAndItsSource) {
+  const Standard standard{"link", "B/s", 0.2};
+  std::vector<Finding> findings =
+      judge_facts({{{"pcie_lanes", Fact::Rule::at_least, "GPU-0", "", 16, 16, "its maximum"}}}, ranks_of(1));
+  findings.push_back(standard.finding(45e9, standard.among_peers(50e9)));
+  const plumbline::Run run = run_with(findings);
+  EXPECT_THAT(acceptance_text(run), testing::AllOf(testing::ContainsRegex("45.0 GB/s +40.0 GB/s +50.0 GB/s"),
+                                                   HasSubstr("link: the peers' median, less 20%"),
+                                                   HasSubstr("pcie_lanes: at least 16, its maximum")));
+  EXPECT_THAT(junit_xml(run), HasSubstr("threshold: 40.0 GB/s, from the peers' median, less 20%"));
+  Json document;
+  add_acceptance_json(run, document);
+  EXPECT_EQ(document["checks"][0]["threshold"], 16);
+  EXPECT_EQ(document["checks"][1]["threshold"], 40e9);
+  EXPECT_EQ(document["checks"][1]["threshold_source"], "the peers' median, less 20%");
 }
 
 TEST(AcceptanceReport, ExcludesFewNodesUnderSlurmsNamesAndQuotesWhatItPrints) {

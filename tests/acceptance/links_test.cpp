@@ -29,6 +29,8 @@ struct Fabric {
   /// The share of readings that lose half beside other pairs.
   double collisions = 0;
   unsigned seed = 1;
+  /// Later rounds cannot run.
+  int rounds_in_time = 1 << 20;
   int rounds = 0;
 
   std::vector<Finding> judge(const Shares& share_of) {
@@ -39,7 +41,9 @@ struct Fabric {
     std::minstd_rand random(seed);
     const auto uniform = [&] { return static_cast<double>(random()) / std::minstd_rand::max(); };
     const RoundMeter meter = [&](const std::vector<RankPair>& pairs) {
-      ++rounds;
+      if (++rounds > rounds_in_time) {
+        return std::vector<LinkReading>(pairs.size(), {static_cast<float>(not_measured)});
+      }
       std::vector<LinkReading> readings;
       readings.reserve(pairs.size());
       for (const auto [from, to] : pairs) {
@@ -96,10 +100,36 @@ TEST(Links, DirectionsAreToldApart) {
 }
 
 TEST(Links, TwoNodesCannotBeToldApart) {
-  const auto findings =
-      Fabric{.nodes = 2, .floor = {line_rate, 0.9 * line_rate, "baseline"}}.judge(slow_rank(1));
-  EXPECT_THAT(verdict_of(findings), ElementsAre("fail", "link n0,n1"));
+  Fabric fabric{.nodes = 2, .floor = {line_rate, 0.9 * line_rate, "baseline"}};
+  const auto findings = fabric.judge(slow_rank(1));
+  EXPECT_THAT(verdict_of(findings), ElementsAre("fail"));
   EXPECT_THAT(findings.front().remark, HasSubstr("cannot be told apart"));
+  EXPECT_THAT(fabric.verdict(slow_where([](int from, int) { return from == 1; })),
+              ElementsAre("fail", "link n1,n0"));
+}
+
+TEST(Links, AnEvenlySlowClusterHasNoSuspectWhereverTheFloorLies) {
+  for (const int nodes : {2, 3, 4, 16}) {
+    for (unsigned percent = 80; percent <= 100; ++percent) {
+      Fabric fabric{.nodes = nodes, .floor = {line_rate, 0.9 * line_rate, "baseline"}, .seed = percent};
+      const auto verdict = fabric.verdict([=](int, int) { return percent / 100.0; });
+      ASSERT_EQ(verdict.size(), 1) << nodes << " nodes at " << percent << "%";
+      // In between, the scatter of 3% straddles the floor.
+      EXPECT_TRUE(percent <= 87 ? verdict[0] == "fail" : percent < 93 || verdict[0] == "pass") << percent;
+    }
+  }
+}
+
+TEST(Links, WithoutTimeForRetestsOnlyAVerySlowNodeIsNamedAndNothingSlowPasses) {
+  const auto node_at = [](double share) {
+    return [=](int from, int to) { return from == 1 || to == 1 ? share : 1; };
+  };
+  for (const int rounds : {4, 6, 7}) {
+    Fabric fabric{.rounds_in_time = rounds};
+    EXPECT_THAT(fabric.verdict(node_at(0.01)), ElementsAre("fail", "node n1")) << rounds;
+    EXPECT_THAT(fabric.verdict(node_at(0.8)), ElementsAre("incomplete")) << rounds;
+  }
+  EXPECT_THAT(Fabric{.rounds_in_time = 0}.verdict(node_at(1)), ElementsAre("incomplete"));
 }
 
 TEST(Links, AUniformlySlowClusterFailsOnlyAFloorAndAccusesNobody) {

@@ -115,9 +115,8 @@ def test_a_healthy_cluster_passes_and_its_links_read_their_known_rate(healthy):
 def test_the_same_cluster_passes_against_its_baseline_and_a_slower_one_fails(cluster, healthy, tmp_path):
     command = [*QUICK, "--baseline", healthy[1]]
     # The CPUs' speed may have changed with the machine's load, so only the links are held to it.
-    floors = dict.fromkeys(
-        ["gemm_flops_per_second", "memory_bytes_per_second", "all_reduce_bytes_per_second"], 0
-    )
+    others = ["memory", "incast", "all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
+    floors = dict.fromkeys(["gemm_flops_per_second", *(f"{name}_bytes_per_second" for name in others)], 0)
     (tmp_path / "floors.json").write_text(json.dumps(floors))
     command += ["--expect", "floors.json"]
     cluster(tmp_path, command)
@@ -146,6 +145,14 @@ def test_a_network_fault_is_named_exactly(cluster, tmp_path, fault, expected):
         (axes,) = figures.draw(profile, "links").figure.axes
         circled = [(f"n{y + 1:.0f}", f"n{x + 1:.0f}") for line in axes.lines for x, y in line.get_xydata()]
         assert circled == [expected[1:], expected[:0:-1]][: ("pair" in fault) + (expected[0] == "link")]
+
+
+def test_a_very_slow_link_is_named_from_small_messages_and_no_collective_waits_for_it(cluster, tmp_path):
+    result = cluster(tmp_path, QUICK, "--slow-direction=n2,n3=2mbit", status=1)
+    assert suspects(result) == [("link", "n2", "n3")]
+    checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
+    assert checks["link"]["measured"] == pytest.approx(KNOWN_BYTES_PER_SECOND / 100, rel=0.2)
+    assert checks["all_reduce"]["outcome"] == "not_measured"
 
 
 @pytest.mark.parametrize(

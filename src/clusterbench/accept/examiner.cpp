@@ -1,10 +1,8 @@
 #include "clusterbench/accept/examiner.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "acceptance/report.hpp"
-#include "collectives/point_to_point.hpp"
 #include "core/files.hpp"
 #include "core/program.hpp"
 #include "profile/keys.hpp"
@@ -85,8 +83,33 @@ std::pair<std::vector<Measurement>, int64_t> Examiner::measure(const Case& plann
   return result;
 }
 
+void Examiner::publish(const Steadiness& steadiness) {
+  session_.record([&](Run& run) { steadiness.write_counts(run); });
+  publish(steadiness.findings());
+}
+
+std::string Examiner::out_of_time() const {
+  return fmt::format("the time limit of {:g} s had passed; raise --time-limit", request_.limit_seconds);
+}
+
+SamplingRule Examiner::short_rule() const {
+  return {.limit_seconds = request_.is_quick ? 0.1 : 0.25,
+          .deadline_seconds = request_.is_quick ? 0.5 : forever_seconds,
+          .later_checks = request_.is_quick ? 0 : 1};
+}
+
+void Examiner::count_pass(const Standard& standard, const std::vector<Steadiness::Reading>& readings) {
+  Steadiness& steadiness =
+      steadiness_.try_emplace(standard.check, standard, services_.machine.ranks).first->second;
+  steadiness.add_pass(readings);
+  publish(steadiness);
+}
+
 std::vector<Finding> Examiner::judge_rates(const std::vector<Case>& cases, const SamplingRule& rule,
                                            const Standard& standard, RateScope scope) {
+  if (!decide(has_time())) {
+    return {unmeasured(standard.check, out_of_time())};
+  }
   RateTrial trial(standard, scope, services_.machine.ranks);
   do {
     std::vector<Rate> rates;
@@ -100,49 +123,13 @@ std::vector<Finding> Examiner::judge_rates(const std::vector<Case>& cases, const
     }
     trial.add_pass(rates);
   } while (decide(trial.wants_retest()));
-  if (!standard.unit.empty()) {
+  if (is_judge() && !standard.unit.empty()) {
     record_typical_rate(standard.check, trial.typical_rate());
+    if (request_.duration_seconds > 0) {
+      count_pass(standard, trial.first_readings());
+    }
   }
   return trial.findings();
-}
-
-std::vector<LinkReading> Examiner::measure_round(const std::vector<RankPair>& pairs,
-                                                 const SamplingRule& rule) {
-  const Collective message{CollectiveKind::pt2pt, DataType::fp32, request_.message_bytes / 4};
-  const auto [rows, position] =
-      measure(round_case({LinkTest::one_way, message}, pairs, rounds_++, services_.machine.ranks), rule);
-  std::vector<LinkReading> readings(pairs.size(), {static_cast<float>(not_measured)});
-  for (int64_t index = 0; index < std::ssize(rows) && !rows[index].ranks.empty(); ++index) {
-    const Measurement& row = rows[index];
-    readings[index] = {
-        is_usable(row) ? static_cast<float>(static_cast<double>(row.bytes) / row.time.median_seconds) : 0,
-        static_cast<int32_t>(position + index), !is_usable(row)};
-  }
-  return readings;
-}
-
-void Examiner::run_rounds(const SamplingRule& rule, int expected_rounds,
-                          const std::function<void(const RoundMeter&)>& drive) {
-  if (!is_judge()) {
-    for (std::string bytes = announce(""); !bytes.empty(); bytes = announce("")) {
-      std::vector<RankPair> pairs(bytes.size() / sizeof(RankPair));
-      std::memcpy(pairs.data(), bytes.data(), bytes.size());
-      measure_round(pairs, rule);
-    }
-    return;
-  }
-  Progress progress(expected_rounds > 0 ? services_.progress_style : Progress::Style::hidden,
-                    expected_rounds);
-  const Stopwatch elapsed;
-  int done = 0;
-  drive([&](const std::vector<RankPair>& pairs) {
-    progress.show(done, "links between nodes",
-                  done > 0 ? elapsed.seconds() / done * (expected_rounds - done) : 0);
-    ++done;
-    announce({reinterpret_cast<const char*>(pairs.data()), pairs.size() * sizeof(RankPair)});
-    return measure_round(pairs, rule);
-  });
-  announce("");
 }
 
 }  // namespace plumbline

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "acceptance/pair_test.hpp"
 #include "acceptance/rates.hpp"
+#include "acceptance/steadiness.hpp"
 #include "clusterbench/accept/request.hpp"
 #include "harness/session.hpp"
 
@@ -27,25 +27,34 @@ class Examiner {
   /// Adds to the verdict, and saves it. Rank 0's supervisor may call it too.
   void publish(const std::vector<Finding>& findings);
   void record_typical_rate(const std::string& check, double rate);
+  /// Adds what the readings of a check show so far.
+  void publish(const Steadiness& steadiness);
+
+  /// By this rank's clock; ranks that must agree ask rank 0.
+  bool has_time() const { return elapsed_.seconds() < request_.limit_seconds; }
+  /// Why a check did not run once there was no time.
+  std::string out_of_time() const;
+  /// For a link or a collective.
+  SamplingRule short_rule() const;
+
+  /// The rows of one case, and the first one's place in the run.
+  std::pair<std::vector<Measurement>, int64_t> measure(const Case& planned, const SamplingRule& rule);
 
   /// Measures the cases, which make one pass together, until nothing needs a retest.
   std::vector<Finding> judge_rates(const std::vector<Case>& cases, const SamplingRule& rule,
                                    const Standard& standard, RateScope scope);
 
-  /// Calls `drive` on rank 0, while the others measure the rounds that it asks for.
-  void run_rounds(const SamplingRule& rule, int expected_rounds,
-                  const std::function<void(const RoundMeter&)>& drive);
-
  private:
-  /// The rows of one case, and the first one's place in the run.
-  std::pair<std::vector<Measurement>, int64_t> measure(const Case& planned, const SamplingRule& rule);
-  std::vector<LinkReading> measure_round(const std::vector<RankPair>& pairs, const SamplingRule& rule);
+  /// Counts the first pass of each cycle of a burn-in.
+  void count_pass(const Standard& standard, const std::vector<Steadiness::Reading>& readings);
 
   const AcceptRequest& request_;
   Session& session_;
   const Session::Services& services_;
   FindingLedger ledger_;
-  int64_t rounds_ = 0;
+  Stopwatch elapsed_;
+  /// By check.
+  std::map<std::string, Steadiness> steadiness_;
 };
 
 }  // namespace plumbline

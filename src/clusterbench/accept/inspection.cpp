@@ -4,10 +4,11 @@
 #include <cmath>
 #include <fstream>
 
-#include "acceptance/link_faults.hpp"
+#include "acceptance/baseline.hpp"
 #include "backend/gpu/gpu_presence.hpp"
 #include "clusterbench/accept/device_cases.hpp"
 #include "clusterbench/accept/examiner.hpp"
+#include "clusterbench/accept/link_inspection.hpp"
 #include "clusterbench/accept/stall_watch.hpp"
 #include "clusterbench/accept/survey.hpp"
 #include "collectives/collective_case.hpp"
@@ -47,12 +48,14 @@ class Inspection {
         hosts_(ranks_by_host(ranks_)),
         on_gpus_(machine_.planned_device.kind == "gpu"),
         survey_(machine_.device->info(), positions_on_host(ranks_)[world_.rank()] == 0),
-        examiner_(request, session, planned_checks()) {}
+        floored_checks_(split(world_.all_gather(join(request.standards.floored_checks(), ",")).front(), ',')),
+        examiner_(request, session, planned_checks()),
+        links_(request, session, examiner_, survey_) {}
 
   void run() {
     // The roll call has been answered, or the job would have ended.
-    examiner_.publish(
-        std::vector(world_.size() > 1 ? 1 : 0, Finding{{.name = reach_check, .outcome = outcome::pass}}));
+    examiner_.publish(std::vector(world_.size() > 1 ? 1 : 0, passed(reach_check, reach_rule)));
+    check_launch();
     session_.services().supervisor.begin("the inventory");
     StallWatch watch(session_, request_.notes_folder,
                      [this](const auto& findings) { examiner_.publish(findings); });
@@ -65,7 +68,10 @@ class Inspection {
         run_cycle(cycle++);
       } while (examiner_.decide(elapsed.seconds() < request_.duration_seconds));
       if (request_.duration_seconds > 0) {
-        examiner_.publish({{{.name = burn_in_check, .outcome = outcome::pass}, counted(cycle, "cycle")}});
+        links_.settle_doubt();
+        examiner_.publish(
+            {passed(burn_in_check, fmt::format("{:g} s, from --duration", request_.duration_seconds),
+                    counted(cycle, "cycle"))});
       }
     } catch (const RunError& error) {
       watch.wait_with(error.what());
@@ -76,13 +82,18 @@ class Inspection {
  private:
   bool has_network() const { return hosts_.size() > 1; }
   bool has_full_nodes() const { return hosts_.size() < ranks_.size(); }
-  bool has_incast() const { return hosts_.size() > 2 && !request_.is_quick; }
+  /// --quick leaves a lesser check out, unless the user has given it a floor.
+  bool wants(std::string_view check) const {
+    return !request_.is_quick || std::ranges::count(floored_checks_, check) > 0;
+  }
+  bool has_incast() const { return hosts_.size() > 2 && wants(rate_check::incast); }
 
   std::vector<Kind> job_collectives() const {
     // Beyond this, an all_to_all's connections alone would fill a device.
     constexpr size_t most_for_all_to_all = 512;
     std::vector kinds{Kind::all_reduce, Kind::all_gather, Kind::reduce_scatter, Kind::all_to_all};
-    kinds.resize(!has_network() ? 0 : request_.is_quick ? 1 : ranks_.size() > most_for_all_to_all ? 3 : 4);
+    kinds.resize(!has_network() ? 0 : ranks_.size() > most_for_all_to_all ? 3 : 4);
+    std::erase_if(kinds, [&](Kind kind) { return kind != Kind::all_reduce && !wants(to_string(kind)); });
     return kinds;
   }
 
@@ -113,6 +124,20 @@ class Inspection {
     }
   }
 
+  /// What this launch leaves untested is said at once, and not only after hours of burn-in.
+  void check_launch() {
+    std::vector<Finding> findings = judge_allocation(request_.allocation, ranks_);
+    std::ranges::copy(request_.standards.unchecked_floors(planned_checks()), std::back_inserter(findings));
+    for (const Finding& finding : findings) {
+      if (examiner_.is_judge() && finding.check.outcome == outcome::not_measured) {
+        print_note(fmt::format("clusterbench: warning: this run cannot pass; {}: {}", finding.check.name,
+                               finding.remark));
+      }
+    }
+    session_.record([&](Run& run) { record_baseline(request_.standards.baseline, run); });
+    examiner_.publish(findings);
+  }
+
   void run_cycle(int cycle) {
     say(cycle == 0 ? "each device" : fmt::format("each device, in cycle {}", cycle + 1));
     check_devices();
@@ -121,7 +146,7 @@ class Inspection {
       check_nodes();
     }
     if (has_network()) {
-      check_links(cycle);
+      links_.check();
       say("the whole job");
       check_job();
     }
@@ -157,10 +182,6 @@ class Inspection {
     examiner_.publish(judge_facts(facts, ranks_));
   }
 
-  SamplingRule short_rule() const {
-    return {.limit_seconds = request_.is_quick ? 0.1 : 0.25, .later_checks = request_.is_quick ? 0 : 1};
-  }
-
   std::vector<Finding> judge_devices(const Case& planned, const SamplingRule& rule,
                                      const Standard& standard) {
     std::vector<Case> cases(turns_.size(), on_each_device(planned, standard.check));
@@ -187,7 +208,7 @@ class Inspection {
                       {.check = exact_check, .tolerance = 1});
     for (Finding& finding : exact) {
       if (finding.check.outcome == outcome::pass) {
-        finding = {{.name = exact_check, .outcome = outcome::pass}};
+        finding = passed(exact_check, "every entry is exact");
       }
     }
     examiner_.publish(exact);
@@ -262,56 +283,19 @@ class Inspection {
     const Yardstick floor =
         all_reduce_floor(ranks_.front().device, {std::ssize(hosts_.front()), 1}, collective.size_bytes(), 0);
     examiner_.publish(examiner_.judge_rates(
-        cases, short_rule(), request_.standards.of(rate_check::in_node, floor), RateScope::node));
-  }
-
-  /// Once traffic has shown which ports are in use: names each rank's, and gives the floor that they allow.
-  Yardstick learn_ports() {
-    const std::vector<Port> busy = busy_ports(survey_.traffic());
-    double line_rate = 0;
-    for (const Port& port : busy) {
-      line_rate += port.line_bytes_per_second;
-    }
-    std::vector<double> line_rates;
-    for (const std::string& text : examiner_.gather("the ports", fmt::format("{}", line_rate))) {
-      line_rates.push_back(to_number(text).value_or(0));
-    }
-    const std::vector<std::string> nics = examiner_.gather("the ports", survey_.nic());
-    session_.record([&](Run& run) {
-      for (size_t rank = 0; rank < nics.size(); ++rank) {
-        run.ranks[rank].nic = ranks_[rank].nic = nics[rank];
-      }
-    });
-    const bool is_rdma = std::ranges::any_of(busy, &Port::is_rdma);
-    const double node_rate = upper_median(line_rates);
-    node_rdma_bytes_per_second_ = is_rdma ? node_rate : 0;
-    // One message takes one port, however many the node has.
-    const size_t sharers = std::max(hosts_.front().size(), busy.size());
-    return link_floor(node_rate / static_cast<double>(sharers), is_rdma);
-  }
-
-  void check_links(int cycle) {
-    const auto nodes = static_cast<int>(hosts_.size());
-    PairTest test(hosts_,
-                  static_cast<int>(request_.partners.value_or(usual_partners(nodes, request_.is_quick))));
-    say(fmt::format("the links between nodes, in {}{}", counted(test.sweep_rounds(), "round"),
-                    test.sweep_rounds() < 2 * pairing_round_count(nodes) ? " that sample the pairs" : ""));
-    examiner_.run_rounds(short_rule(), test.sweep_rounds(),
-                         [&](const RoundMeter& meter) { test.sweep(meter, cycle); });
-    const Standard standard = request_.standards.of(rate_check::link, learn_ports());
-    examiner_.run_rounds(short_rule(), 0, [&](const RoundMeter& meter) { test.retest(standard, meter); });
-    if (examiner_.is_judge()) {
-      link_bytes_per_second_ = test.typical_rate();
-      examiner_.record_typical_rate(rate_check::link, link_bytes_per_second_);
-      examiner_.publish(judge_links(test, standard, ranks_));
-    }
+        cases, examiner_.short_rule(), request_.standards.of(rate_check::in_node, floor), RateScope::node));
   }
 
   void check_job() {
+    const bool is_hopeless = examiner_.decide(links_.rules_out_collectives());
     const auto check = [&](const std::vector<int>& colours, const Collective& collective,
                            const Yardstick& floor) {
       const std::string name(to_string(collective.kind));
-      examiner_.publish(examiner_.judge_rates({case_on(colours, collective, name)}, short_rule(),
+      if (is_hopeless) {
+        examiner_.publish({unmeasured(name, "it would wait for a very slow link")});
+        return;
+      }
+      examiner_.publish(examiner_.judge_rates({case_on(colours, collective, name)}, examiner_.short_rule(),
                                               request_.standards.of(name, floor), RateScope::job));
     };
     if (has_incast()) {
@@ -322,13 +306,13 @@ class Inspection {
         colours[hosts_[host].front()] = 0;
       }
       check(colours, {Kind::incast, DataType::fp32, request_.message_bytes / 8},
-            incast_floor(link_bytes_per_second_));
+            incast_floor(links_.typical_bytes_per_second()));
     }
     const int64_t elements = round_up(request_.collective_bytes / 4, std::ssize(ranks_));
     for (const Kind kind : job_collectives()) {
       check(std::vector(ranks_.size(), 0), {kind, DataType::fp32, elements},
             kind == Kind::all_reduce ? all_reduce_floor(ranks_.front().device, world_placement(ranks_),
-                                                        4 * elements, node_rdma_bytes_per_second_)
+                                                        4 * elements, links_.node_rdma_bytes_per_second())
                                      : Yardstick());
     }
   }
@@ -363,7 +347,7 @@ class Inspection {
     const auto gap = std::ranges::find_if(gaps, [](const std::string& text) { return !text.empty(); });
     examiner_.publish(
         {gap == gaps.end()
-             ? Finding{{.name = coverage_check, .outcome = outcome::pass}}
+             ? passed(coverage_check, "every installed GPU has a rank, and every rail carries traffic")
              : unmeasured(coverage_check, *gap + " " + session_.services().recorder->run().command)});
   }
 
@@ -371,16 +355,16 @@ class Inspection {
   Session& session_;
   HostGroup& world_;
   Machine& machine_;
-  /// Rank 0 adds their NICs once those are known.
-  std::vector<RankRecord>& ranks_;
+  const std::vector<RankRecord>& ranks_;
   std::vector<std::vector<int>> hosts_;
   bool on_gpus_;
   Survey survey_;
+  /// As rank 0 has read them.
+  std::vector<std::string> floored_checks_;
   Examiner examiner_;
+  LinkInspection links_;
   /// The hosts that compute at the same time.
   std::vector<std::vector<int>> turns_;
-  double link_bytes_per_second_ = 0;
-  double node_rdma_bytes_per_second_ = 0;
 };
 
 }  // namespace

@@ -1,5 +1,8 @@
 #include "clusterbench/accept/request.hpp"
 
+#include <cstdlib>
+
+#include "acceptance/baseline.hpp"
 #include "compute/probes.hpp"
 #include "core/counts.hpp"
 #include "core/files.hpp"
@@ -11,12 +14,31 @@
 
 namespace plumbline {
 
+namespace {
+
+double time_limit_seconds(const Arguments& arguments, const AcceptRequest& request) {
+  // NCCL alone can take tens of seconds to connect a large job.
+  const double quick_seconds = request.standards.on_gpus ? 120 : 60;
+  const bool is_burn_in = request.duration_seconds > 0;
+  const double seconds =
+      arguments.seconds("time-limit").value_or(request.is_quick && !is_burn_in ? quick_seconds : 0);
+  if (seconds > 0 && is_burn_in) {
+    throw InputError("--time-limit would cut the burn-in of --duration short; give only one of them");
+  }
+  return seconds > 0 ? seconds : forever_seconds;
+}
+
+}  // namespace
+
 std::vector<Option> accept_options() {
   return {
       {.name = "quick", .help = "Shorter checks, and 7 partners for each node: for a job's prologue"},
       {"duration", OptionKind::value, "SECONDS", "Burn in: repeat the checks for this long"},
+      {"time-limit", OptionKind::value, "SECONDS",
+       "Start nothing more after this long; 0 for no limit (default: with --quick, 60, or 120 on GPUs)"},
+      {"nodes", OptionKind::value, "N", "The nodes that must be tested (default: all of the allocation)"},
       {"baseline", OptionKind::value, "FILE.h5",
-       "Take floors from the newest run in this profile that passed"},
+       "Take floors from the runs in this profile that passed; slower runs never lower them"},
       {"expect", OptionKind::value, "FILE.json", R"(Floors, such as {"link_bytes_per_second": 40e9})"},
       {"tolerance", OptionKind::value, "SHARE",
        "How far a rate may be below its peers' or the baseline (default: 0.1; at least 0.35 for noisy "
@@ -25,7 +47,7 @@ std::vector<Option> accept_options() {
        "Nodes that each node is paired with (default: all; 32 above 64 nodes)"},
       {"rails", OptionKind::value, "NIC,...",
        "The ports that must carry traffic, or none (default: the fastest RDMA ports)"},
-      {"gemm-size", OptionKind::value, "N", "The side of the sustained product (default: 8192 on a GPU)"},
+      {"gemm-size", OptionKind::value, "N", "The side of the sustained GEMM (default: 8192 on a GPU)"},
       {"message-size", OptionKind::value, "SIZE", "Between two nodes (default: 128M on GPUs, 2M on CPUs)"},
       {"junit", OptionKind::value, "FILE.xml", "Also write the checks as JUnit XML"}};
 }
@@ -50,6 +72,10 @@ AcceptRequest read_accept_request(const Arguments& arguments, const Machine& mac
     throw InputError("--message-size is {}; give from 1K to {}, half of what is free for each rank",
                      format_bytes(request.message_bytes), format_bytes(machine.usable_memory_bytes / 2));
   }
+  request.limit_seconds = time_limit_seconds(arguments, request);
+  const auto nodes = arguments.integer("nodes", 1);
+  request.allocation = nodes ? Allocation{.nodes = *nodes, .source = "--nodes"}
+                             : read_allocation([](const char* name) { return std::getenv(name); });
   request.collective_bytes = checked_product({request.message_bytes, on_gpus ? 8 : 1});
   if (request.junit_file && request.junit_file->empty()) {
     throw InputError("--junit needs a file name, and this one is empty");

@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "acceptance/allocation.hpp"
 #include "acceptance/standards.hpp"
+#include "core/clock.hpp"
 #include "core/options.hpp"
 #include "harness/machine.hpp"
 
@@ -15,6 +17,9 @@ struct AcceptRequest {
   bool is_quick = false;
   /// The checks are repeated until this has passed.
   double duration_seconds = 0;
+  /// Past this, no further check or round of links is started.
+  double limit_seconds = forever_seconds;
+  Allocation allocation;
   std::optional<int64_t> partners;
   int64_t gemm_size = 0;
   /// Between two ranks, and in a collective.

@@ -23,8 +23,8 @@ Fact alike(const char* name, const std::string& uuid, GpuHealth::Figure figure) 
 }
 
 Fact bounded(const char* name, Rule rule, const std::string& uuid, GpuHealth::Figure figure,
-             GpuHealth::Figure limit = 0) {
-  return {name, rule, uuid, "", figure && limit ? *figure : not_measured, limit.value_or(0)};
+             GpuHealth::Figure limit = 0, const char* limit_source = "a fixed limit") {
+  return {name, rule, uuid, "", figure && limit ? *figure : not_measured, limit.value_or(0), limit_source};
 }
 
 std::vector<Fact> condition_of(const std::string& uuid, const GpuHealth& health) {
@@ -98,9 +98,10 @@ std::vector<Fact> Survey::wear(bool has_used_network) const {
   const std::string& uuid = device_.uuid;
   const GpuHealth health = read_gpu_health(uuid);
   std::ranges::copy(condition_of(uuid, health), std::back_inserter(facts));
-  facts.push_back(bounded("pcie_lanes", Rule::at_least, uuid, health.pcie_lanes, health.top_pcie_lanes));
+  facts.push_back(bounded("pcie_lanes", Rule::at_least, uuid, health.pcie_lanes, health.top_pcie_lanes,
+                          "the GPU's own maximum"));
   facts.push_back(bounded("nvlink_recoveries", Rule::at_most, uuid, health.nvlink_recoveries,
-                          first_health_.nvlink_recoveries));
+                          first_health_.nvlink_recoveries, "the count at the start"));
   if (has_used_network) {
     const NcclRoutes routes = nccl_routes();
     const bool is_known = !routes.transports.empty();
