@@ -139,6 +139,15 @@ def overlap_columns(run: Run) -> Columns:
 
 def check_columns(run: Run) -> Columns:
     checks, metrics = run.tables["checks"], run.tables["metrics"]
-    is_remark = metrics["name"] == "check_remark"
-    remarks = dict(zip(metrics["index"][is_remark], metrics["text"][is_remark], strict=True))
-    return {**checks, "remark": np.array([remarks.get(row, "") for row in range(row_count(checks))], object)}
+
+    def by_check(name: str, column: str, absent: str | float) -> Array:
+        is_own = metrics["name"] == name
+        found = dict(zip(metrics["index"][is_own], metrics[column][is_own], strict=True))
+        return np.array([found.get(row, absent) for row in range(row_count(checks))], metrics[column].dtype)
+
+    return {
+        **checks,
+        "remark": by_check("check_remark", "text", ""),
+        "threshold": by_check("check_threshold", "value", np.nan),
+        "threshold_source": by_check("check_threshold", "text", ""),
+    }

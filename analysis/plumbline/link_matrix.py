@@ -21,21 +21,11 @@ class LinkMatrix:
     is_between_hosts: bool
     """Otherwise the ends are the ranks' positions on their hosts."""
     bytes_per_second: Array
-    """Of the slowest pair of ranks, from the row's end to the column's. NaN if none was measured."""
+    """The slowest reading from the row's end to the column's. NaN if none was measured."""
 
     @property
     def sound_rates(self) -> Array:
         return self.bytes_per_second[self.bytes_per_second > FAILED]
-
-
-def _pair_rates(links: pd.DataFrame, evidence: Array) -> tuple[Array, Array, Array]:
-    """Each pair's best reading, as acceptance judges it, unless one failed or is held against a suspect."""
-    rates = links["bytes_per_second"].fillna(FAILED).to_numpy()
-    sources, destinations = links["source_rank"].to_numpy(), links["destination_rank"].to_numpy()
-    pairs = sources * (destinations.max() + 1) + destinations
-    order = np.lexsort((rates, np.isin(links["measurement"].to_numpy(), evidence), rates == FAILED, pairs))
-    chosen = order[np.append(np.diff(pairs[order]) != 0, True)]
-    return sources[chosen], destinations[chosen], rates[chosen]
 
 
 def _slowest(size: int, sources: Array, destinations: Array, rates: Array) -> Array:
@@ -48,19 +38,20 @@ def _slowest(size: int, sources: Array, destinations: Array, rates: Array) -> Ar
 @selection.once_per_profile
 def link_matrices(profile: Profile) -> list[LinkMatrix]:
     """For each run and size of message: between hosts, and then inside them."""
-    links, checks, ranks = profile.links, profile.checks, profile.ranks
+    links, ranks, runs = profile.links, profile.ranks, profile.runs
     is_placed = (links["measurement"] >= 0) & (links["source_host"] != "")
-    links = links.loc[
-        is_placed, [*MATRIX, "measurement", "source_rank", "destination_rank", "bytes_per_second"]
-    ]
+    links = links.loc[is_placed, [*MATRIX, "source_rank", "destination_rank", "bytes_per_second"]]
+    # Acceptance sends a very slow link a smaller message, and that reading belongs beside the others.
+    is_accepted = links["run"].isin(runs.loc[runs["verdict"] != "", "run"])
+    links.loc[is_accepted, "bytes"] = links[is_accepted].groupby("run")["bytes"].transform("max")
     matrices = []
     for first, own in selection.groups(links, MATRIX):
         run = first["run"]
         hosts = ranks.loc[ranks["run"] == run, "host"]
         host_of, names = pd.factorize(hosts)
         position_of = hosts.groupby(host_of).cumcount().to_numpy()
-        evidence = checks.loc[(checks["run"] == run) & (checks["outcome"] == "fail"), "measurement"]
-        sources, destinations, rates = _pair_rates(own, evidence.to_numpy())
+        sources, destinations = own["source_rank"].to_numpy(), own["destination_rank"].to_numpy()
+        rates = own["bytes_per_second"].fillna(FAILED).to_numpy()
         crosses = host_of[sources] != host_of[destinations]
         for is_between_hosts, end_of, ends in (
             (True, host_of, list(names)),

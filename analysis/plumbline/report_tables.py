@@ -59,10 +59,11 @@ def _acceptance(profile: Profile) -> Iterator[Table]:
         words = {"check": _plain("name"), "outcome": lambda row: row["outcome"].replace("_", " ")}
         numbers: dict[str, Cell] = {
             "measured": lambda row: quantity(row["measured"], row["unit"]),
+            "threshold": lambda row: quantity(row["threshold"], row["unit"]),
             "expected": lambda row: quantity(row["expected"], row["unit"]),
         }
         remarks: dict[str, Cell] = {
-            "from": _plain("basis"),
+            "from": lambda row: row["threshold_source"] or row["basis"],
             "slowest, or failed": lambda row: place(row["hosts"], row["component"]),
             "remark": _plain("remark"),
         }

@@ -120,11 +120,19 @@ def test_suspects_and_failed_links_are_marked_where_they_are(copied):
     }
 
 
-def test_a_retested_link_shows_its_best_reading(copied):
+def test_a_link_that_was_measured_again_shows_its_slowest_reading(copied):
     with only_run(file := copied("matrix")) as run:
         set_link_rates(run, lambda source, destination: 1e9 * (1 + source))
         put(run, "links", source_rank=[0] * 12, destination_rank=[1] * 12)
-    assert panel(file, "links").images[0].get_array().compressed() == pytest.approx([4e9])
+    assert panel(file, "links").images[0].get_array().compressed() == pytest.approx([1e9])
+
+
+def test_a_very_slow_link_of_an_acceptance_run_is_in_the_same_map(copied):
+    with only_run(file := copied("matrix")) as run:
+        run.attrs["verdict"] = "fail"
+        put_cell(run, "measurements", "bytes", run["links/measurement"][0], 64)
+        set_link_rates(run, lambda source, destination: 1e9)
+    assert panel(file, "links").images[0].get_array().compressed() == pytest.approx([1e9] * 12)
 
 
 def test_overlap_shows_each_side_and_both(programs, measured):
@@ -182,6 +190,7 @@ def test_the_verdict_leads_with_what_failed(measured):
     assert [bar.get_width() for bar in axes.patches if isinstance(bar, Rectangle)] == pytest.approx(
         [rate / 1e15, 1.5]
     )
+    assert [line.get_xydata().tolist() for line in axes.lines] == [[[1, 0]], [[1, 1]]]
 
 
 def test_a_whole_layer_is_held_against_the_sum_of_its_blocks(programs, measured):

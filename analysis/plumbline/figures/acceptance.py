@@ -29,6 +29,9 @@ def _draw_check(axes: Axes, position: int, check: dict[Any, Any]) -> None:
             axes.annotate("»", (LONGEST_BAR_SHARE, position), ha="right", va="center", color="white", size=15)
         axes.vlines(1, position - 0.5, position + 0.5, color=canvas.INK, linewidth=1.2)
         text = f"{share:.0%}: {measured} against {expected} ({check['basis']})"
+        if check["threshold"] > 0:
+            least = check["threshold"] / check["expected"]
+            axes.plot(least, position, "d", color="white", markeredgecolor=canvas.INK, zorder=3)
         canvas.label_row(axes, min(max(share, 1), LONGEST_BAR_SHARE), position, canvas.literal(text), **style)
     else:
         outcome = "" if check["outcome"] == "pass" else check["outcome"].replace("_", " ")
@@ -65,7 +68,7 @@ def draw(profile: Profile) -> Chart | None:
     axes.set_xlabel("measured rate, as a share of the expected", loc="left")
     axes.grid(False)
     return sheet.chart(
-        "Each check has its own tolerance. One that passed shows its slowest device, node or link.",
+        "A diamond marks the threshold. A check that passed shows its slowest device, node or link.",
         f"Passed too, with no rate: {units.counted(int(is_plain_pass.sum()), 'check')}."
         * bool(is_plain_pass.any()),
         "There were no floors, so a cluster that is slow throughout would pass too." * verdict.lacks_floors,

@@ -151,6 +151,6 @@ def draw(profile: Profile) -> Chart | None:
         axes.set_title(f"{where}, at {units.size(matrix.message_bytes)}{run}")
     sheet.legend(legend)
     return sheet.chart(
-        "A cell is the slowest pair of ranks from one host to another, and darker is slower. A pair that was",
-        "retested counts with its best reading. Inside hosts, a cell is the slowest host's.",
+        "A cell is the slowest reading from one host to another, over all ranks, cycles and retests, and",
+        "darker is slower. Inside hosts, a cell is the slowest host's.",
     )
