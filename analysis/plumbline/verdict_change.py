@@ -23,13 +23,15 @@ def _with(verdict: str, runs: pd.DataFrame) -> list[str]:
 
 
 def verdict_change(before: Profile, after: Profile, later_runs: set[str]) -> tuple[str, str] | None:
-    """An outcome and its detail, or None if neither profile has an acceptance run of its own.
+    """An outcome and its detail, or None if neither profile has an acceptance run.
 
     Runs are repeats: a failure in any later run counts, unless each earlier run that was judged had it too.
     """
     old, new = before.runs, after.runs[after.runs["run"].isin(later_runs)]
     passed, failed = _with("pass", old), _with("fail", old)
     was = "pass" if passed else "fail" if failed else "incomplete" if _with("incomplete", old) else ""
+    if not later_runs and (after.runs["verdict"] != "").any():
+        return "same", "both files hold the same runs"
     if failing := _with("fail", new):
         found = set().union(*(_failures(after, run) for run in failing))
         if was == "fail":
