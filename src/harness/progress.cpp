@@ -43,15 +43,16 @@ void Progress::show(int64_t done, const std::string& current, double seconds_lef
     return;
   }
   last_shown_seconds_ = now_seconds;
+  const bool knows_time = done > 0 && !std::isnan(seconds_left);
   const std::string left =
-      done > 0 ? fmt::format(", about {} left", format_duration(std::ceil(seconds_left))) : "";
+      knows_time ? fmt::format(", about {} left", format_duration(std::ceil(seconds_left))) : "";
   const std::string text = fmt::format("{}/{} measured{}; now {}", done, total_, left, current);
   if (style_ == Style::lines) {
     print_note(text);
     return;
   }
   constexpr size_t bar_width = 20;
-  const double share = done > 0 ? now_seconds / (now_seconds + seconds_left) : 0;
+  const double share = knows_time ? now_seconds / (now_seconds + seconds_left) : 0;
   const std::string bar(static_cast<size_t>(share * bar_width), '#');
   const std::string line = fmt::format("[{:<{}}] {}", bar, bar_width, text);
   write_all(STDERR_FILENO, std::string(clear_line) + line.substr(0, terminal_columns() - 1));

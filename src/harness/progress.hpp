@@ -22,6 +22,7 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
+  /// `seconds_left` is NaN if it is not known yet.
   void show(int64_t done, const std::string& current, double seconds_left);
 
  private:

@@ -87,16 +87,22 @@ Sweeps sweeps_of(const Run& run) {
   return sweeps;
 }
 
-Row peak_of(const Rows& sweep) {
-  return **std::max_element(sweep.begin(), sweep.end(), [](const auto* left, const auto* right) {
-    return busbw_of(*left) < busbw_of(*right);
-  });
-}
+/// A smaller message can beat the link's rate, by fitting in a cache, a socket's buffer or a shaper's burst.
+Row plateau_of(const Rows& sweep) { return *sweep.back(); }
 
-Row half_peak_of(const Rows& sweep) {
-  const double half = busbw_of(peak_of(sweep)) / 2;
+Row half_plateau_of(const Rows& sweep) {
+  const double half = busbw_of(plateau_of(sweep)) / 2;
   return **std::find_if(sweep.begin(), sweep.end(),
                         [&](const auto* row) { return !(busbw_of(*row) < half); });
+}
+
+/// Whether the last doubling of the size left the bandwidth as it was.
+bool levels_off(const Rows& sweep) {
+  constexpr double level_share = 0.1;
+  Row last = plateau_of(sweep);
+  const auto earlier = std::find_if(sweep.rbegin(), sweep.rend(),
+                                    [&](const auto* row) { return 2 * row->bytes <= last.bytes; });
+  return earlier != sweep.rend() && std::abs(busbw_of(**earlier) / busbw_of(last) - 1) <= level_share;
 }
 
 /// The sizes that take longer than some larger one, by more than medians differ from run to run.
@@ -226,7 +232,7 @@ Table collective_table(const Run& run, const Rows& rows) {
 Table sweep_summary_table(const Run& run) {
   const Sweeps sweeps = sweeps_of(run);
   const auto sweep = [&](Row first) -> const Rows& { return sweeps.rows.at(&first); };
-  // One rank has no bus, and so no peak.
+  // One rank has no bus, and so no bandwidth.
   const auto with_bus = [](Row first, auto value) { return first.bus_factor > 0 ? Cell(value) : Cell(); };
   TableBuilder table(sweeps.firsts);
   add_identity(table);
@@ -235,12 +241,14 @@ Table sweep_summary_table(const Run& run) {
             [&](Row first) { return sweep(first).front()->time.median_seconds; });
   table.add({"latency_size_bytes", "at", Unit::bytes},
             [&](Row first) { return sweep(first).front()->bytes; });
-  table.add({"peak_busbw_bytes_per_second", "peak busbw", Unit::bytes_per_second},
-            [&](Row first) { return with_bus(first, busbw_of(peak_of(sweep(first)))); });
+  table.add({"peak_busbw_bytes_per_second", "plateau busbw", Unit::bytes_per_second},
+            [&](Row first) { return with_bus(first, busbw_of(plateau_of(sweep(first)))); });
   table.add({"peak_size_bytes", "at", Unit::bytes},
-            [&](Row first) { return with_bus(first, peak_of(sweep(first)).bytes); });
+            [&](Row first) { return with_bus(first, plateau_of(sweep(first)).bytes); });
+  table.add({"plateau_reached", "reached"},
+            [&](Row first) { return with_bus(first, levels_off(sweep(first))); });
   table.add({"half_peak_size_bytes", "half from", Unit::bytes},
-            [&](Row first) { return with_bus(first, half_peak_of(sweep(first)).bytes); });
+            [&](Row first) { return with_bus(first, half_plateau_of(sweep(first)).bytes); });
   table.add({"slow_sizes_bytes"}, [&](Row first) {
     return sizes_text(slow_sizes_of(sweep(first)), [](int64_t size) { return std::to_string(size); });
   });

@@ -17,7 +17,7 @@ std::vector<Table> result_tables(const Run& run);
 /// The devices, then the tables with a heading for each point of a sweep, then the three tables below.
 std::string results_text(const Run& run);
 
-/// A row for each collective that was measured at several sizes: its latency, its peak, and its anomalies.
+/// A row for each collective that was measured at several sizes: its latency, its plateau, and its anomalies.
 Table sweep_summary_table(const Run& run);
 /// A row for each directed pair of a link matrix.
 Table link_table(const Run& run);

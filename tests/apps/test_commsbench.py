@@ -247,7 +247,7 @@ def test_the_phases_of_dlrm_lie_within_their_batch(programs):
 
 def test_the_summary_is_shown_again_from_the_profile(programs):
     text = programs.run("commsbench", "-e", "1K", "-a", 2, "-n", 100, "-w", 1, ranks=2).stdout
-    assert all(words in text for words in ("p99", "fastest rank", "Summary", "peak busbw", "half from"))
+    assert all(words in text for words in ("p99", "fastest rank", "Summary", "plateau busbw", "half from"))
     assert shown(programs) == text
 
 

@@ -62,7 +62,7 @@ TEST(BusFactors, AreThoseOfNcclTests) {
   }
 }
 
-TEST_F(Results, TheSummaryFindsLatencyPeakHalfAndSlowSizes) {
+TEST_F(Results, TheSummaryFindsLatencyPlateauHalfAndSlowSizes) {
   for (const auto& [bytes, microseconds] :
        {std::pair{16, 10.0}, {64, 9.5}, {256, 30}, {1024, 20}, {4096, 50}, {16384, 400}}) {
     add(Kind::broadcast, bytes, {microseconds});
@@ -70,9 +70,20 @@ TEST_F(Results, TheSummaryFindsLatencyPeakHalfAndSlowSizes) {
   add(Kind::broadcast, 65536, {1}).status = status::wrong_data;
   const Json summary = json_rows({sweep_summary_table(run)}).at(0);
   EXPECT_DOUBLE_EQ(summary["latency_seconds"].get<double>(), 10e-6);
-  EXPECT_DOUBLE_EQ(summary["peak_busbw_bytes_per_second"].get<double>(), 4096 / 50e-6);
+  EXPECT_DOUBLE_EQ(summary["peak_busbw_bytes_per_second"].get<double>(), 16384 / 400e-6);
+  EXPECT_EQ(summary["plateau_reached"], false);
   EXPECT_EQ(summary["half_peak_size_bytes"], 1024);
   EXPECT_EQ(summary["slow_sizes_bytes"], "256");
+}
+
+TEST_F(Results, TheHeadlineIsTheLinksRateAndNotAShapersBurst) {
+  // 25 bytes a microsecond, after a burst of 64 KiB that passes at once.
+  for (int64_t bytes = 1024; bytes <= 16 * mebibyte; bytes *= 2) {
+    add(Kind::broadcast, bytes, {50 + std::max(0.0, static_cast<double>(bytes - 64 * kibibyte) / 25)});
+  }
+  const Json summary = json_rows({sweep_summary_table(run)}).at(0);
+  EXPECT_NEAR(summary["peak_busbw_bytes_per_second"].get<double>(), 25e6, 0.25e6);
+  EXPECT_EQ(summary["plateau_reached"], true);
 }
 
 TEST_F(Results, OverlapIsTheShareOfTheShorterSideThatVanished) {

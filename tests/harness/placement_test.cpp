@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "harness/forecast.hpp"
 #include "harness/host.hpp"
 #include "harness/progress.hpp"
@@ -69,6 +71,34 @@ TEST(TimeLeft, GrowsWithTheWorkLeftAndNotTheCount) {
   EXPECT_DOUBLE_EQ(forecast.least_seconds(cases[1].record), 40);
   EXPECT_DOUBLE_EQ(forecast.seconds_left(), 41);
   EXPECT_EQ(format_duration(3725), "1:02:05");
+}
+
+TEST(TimeLeft, FollowsTheRateAndNotTheLatencyOfSmallMessages) {
+  for (const auto& [latency_seconds, bytes_per_second] :
+       {std::pair{50e-6, 25e6}, {5e-3, 1e9}, {30e-6, 100e9}, {1e-6, 5e9}}) {
+    const auto call_seconds = [latency = latency_seconds, rate = bytes_per_second](const Case& of) {
+      return latency + static_cast<double>(of.record.bytes) * of.record.bus_factor / rate;
+    };
+    std::vector<Case> cases;
+    double true_seconds = 0;
+    for (const double factor : {1.5, 0.75}) {
+      for (int64_t bytes = 8; bytes <= 1 << 30; bytes *= 2) {
+        cases.push_back({{.family = family::collective, .bytes = bytes, .bus_factor = factor}});
+        true_seconds += 4 * call_seconds(cases.back());
+      }
+    }
+    Forecast forecast(cases, 4);
+    int announced = 0;
+    for (const Case& done : cases) {
+      if (const double seconds = forecast.seconds_left(); !std::isnan(seconds)) {
+        EXPECT_NEAR(seconds, true_seconds, 0.1 * true_seconds) << done.record.bytes;
+        ++announced;
+      }
+      forecast.finish(done.record, call_seconds(done), 4 * call_seconds(done));
+      true_seconds -= 4 * call_seconds(done);
+    }
+    EXPECT_GT(announced, 30);
+  }
 }
 
 }  // namespace
