@@ -45,4 +45,6 @@ plumbline_layer(formats
     shell/tokens.cpp
     shell/variables.cpp
     misspelt_columns.cpp
+    known_keys.cpp
+    metis/hostfile.cpp
   USES profile)

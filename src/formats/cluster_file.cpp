@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
@@ -10,6 +11,7 @@
 #include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "formats/known_keys.hpp"
 #include "formats/metis/metis_cluster.hpp"
 #include "workload/job_options.hpp"
 
@@ -38,13 +40,8 @@ void add_group(GpuGroup group, std::vector<GpuGroup>& groups, const std::string&
 
 GpuGroup read_group(const Json& object, const std::string& source) {
   const JsonFields fields(object, source);
-  const std::vector<std::string> keys{"gpu",        "gpus",      "gpus_per_node",
-                                      "memory_gib", "node_gbps", "link_gb_per_second"};
-  for (const auto& [key, value] : object.items()) {
-    if (std::ranges::find(keys, key) == keys.end()) {
-      throw InputError("{} has the unknown key '{:.40}'; {}", source, key, suggest_among(key, keys));
-    }
-  }
+  refuse_unknown_keys(
+      object, {"gpu", "gpus", "gpus_per_node", "memory_gib", "node_gbps", "link_gb_per_second"}, source);
   const auto within = [&](const char* key, auto value, double least, double most, const char* unit) {
     if (value && std::clamp(static_cast<double>(*value), least, most) != static_cast<double>(*value)) {
       throw InputError("{}: {} is {}; give {}, from {} to {}", source, key, *value, unit, least, most);
@@ -85,7 +82,12 @@ void check_size(const std::vector<GpuGroup>& groups, const std::string& file) {
 std::vector<GpuGroup> parse_cluster_file(std::string_view text, const std::string& file) {
   const Json document = parse_settings(text, file);
   const auto list = document.find("groups");
-  if (list == document.end() || !list->is_array() || list->empty() || document.size() > 1) {
+  // A clusterfile of Metis has an object under each host's name.
+  if (document.is_object() && (list != document.end() ||
+                               std::any_of(document.begin(), document.end(), std::mem_fn(&Json::is_array)))) {
+    refuse_unknown_keys(document, {"groups"}, file);
+  }
+  if (list == document.end() || !list->is_array() || list->empty()) {
     throw InputError(R"({} must hold one list, as in {{"groups": [{{"gpu": "H100-80GB", "gpus": 16}}]}}; )"
                      "a clusterfile of Metis needs --hostfile too",
                      file);

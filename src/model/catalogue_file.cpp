@@ -11,6 +11,7 @@
 #include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "formats/known_keys.hpp"
 #include "model/catalogue.hpp"
 
 namespace plumbline {
@@ -72,16 +73,6 @@ std::vector<std::string> device_keys() {
     keys.emplace_back(count.key);
   }
   return keys;
-}
-
-void refuse_unknown_keys(const Json& object, const std::vector<std::string>& known,
-                         const std::string& where) {
-  for (const auto& item : object.items()) {
-    if (std::find(known.begin(), known.end(), item.key()) == known.end()) {
-      throw InputError("{}: \"{}\" is unknown; {}", where, printable(item.key()),
-                       suggest_among(item.key(), known));
-    }
-  }
 }
 
 std::optional<double> bounded(const JsonFields& fields, const char* key, double least, double most,
@@ -183,6 +174,7 @@ std::string apply_entry(const Json& entry, const std::string& file, size_t posit
   const std::string place = fmt::format("{}, device {}", file, position);
   const auto name = JsonFields(entry, place).text("name");
   if (!name) {
+    refuse_unknown_keys(entry, device_keys(), place);
     throw InputError("{} has no \"name\"; add it", place);
   }
   check_name(*name, place);
@@ -213,10 +205,12 @@ std::string apply_entry(const Json& entry, const std::string& file, size_t posit
 
 Catalogue extended_catalogue(Catalogue catalogue, std::string_view json, const std::string& source) {
   const Json document = parse_settings(json, source);
+  if (document.is_object()) {
+    refuse_unknown_keys(document, {"about", "devices"}, source);
+  }
   if (!document.is_object() || !document.contains("devices") || !document.at("devices").is_array()) {
     throw InputError(R"({} is no catalogue; write it as {{"devices": [{{"name": "...", ...}}]}})", source);
   }
-  refuse_unknown_keys(document, {"about", "devices"}, source);
   check_name_count(document.at("devices"), source);
   std::set<std::string> seen;
   for (const Json& entry : document.at("devices")) {

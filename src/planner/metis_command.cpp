@@ -17,7 +17,7 @@ Command metis_command() {
   const std::string no_effect = "Accepted, as in Metis, without effect";
   const std::string not_needed = "Metis's pruning; accepted and not needed, since the search is exact";
   std::vector<Option> options{
-      {"hostfile_path", value, "FILE", "One node on each line: `NAME slots=8` or `NAME 8`"},
+      {"hostfile_path", value, "FILE", "Metis's or MPI's, with lines such as `NAME slots=8` or `NAME:8`"},
       {"clusterfile_path", value, "FILE", "JSON with each name's instance_type, memory and bandwidths"},
       {"profile_data_path", value, "FOLDER", "Profiles named like DeviceType.A100_tp1_bs1.json"},
       {"gbs", value, "N", "The global batch size"},

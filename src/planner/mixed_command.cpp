@@ -69,7 +69,8 @@ ClusterResult answer(Question question, const Arguments& arguments, ClusterReque
 std::vector<Option> cluster_options() {
   return {
       {"cluster", OptionKind::value, "FILE", "The GPUs, of one type or several; see docs/mixed-clusters.md"},
-      {"hostfile", OptionKind::value, "FILE", "Metis's hostfile, if --cluster is its clusterfile"}};
+      {"hostfile", OptionKind::value, "FILE",
+       "A hostfile of Metis or MPI, if --cluster is Metis's clusterfile"}};
 }
 
 Option time_limit_option() {

@@ -34,9 +34,23 @@ TEST(Hostfile, ReadsAsPeopleWriteIt) {
   }
 }
 
+TEST(Hostfile, ReadsTheFormsOfEachMpi) {
+  for (const char* text :
+       {"a:3\nb:2\n", "a:3 ifhn=a-ib binding=map=0,3 # MPICH\nb:2 user=me", "a:2\nb:2\nA:1", "a\na\na\nb\nb",
+        "a\nb\na\nb\na", "me@a slots=3 max-slots=8\nb max_slots=2", "a cpu=3 port=22\nb count=1\nb"}) {
+    std::vector<std::string> nodes;
+    for (const HostfileNode& node : parse_hostfile(text, "hosts")) {
+      nodes.push_back(node.name + ":" + std::to_string(node.gpus));
+    }
+    EXPECT_THAT(nodes, ElementsAre("a:3", "b:2")) << text;
+  }
+  EXPECT_EQ(parse_hostfile("fe80::1 slots=4", "hosts").at(0).name, "fe80::1");
+}
+
 TEST(Hostfile, NamesTheLineThatItCannotRead) {
-  for (const std::string line : {"b", "b slots=0", "b slots=-2", "b slots=four", "b 4 8", "b 1.5",
-                                 "slots=4 4", "b max_slots=4", "b slots=99999999999"}) {
+  for (const std::string line :
+       {"b", "b slots=0", "b slots=-2", "b slots=four", "b 4 8", "b 1.5", "slots=4 4", "b slot=4",
+        "b slots=4 max_slot=8", "b:", ":4", "b:0", "b:4 slots=4", "b slots=99999999999"}) {
     EXPECT_THAT(error_message([&] { parse_hostfile("a 4\n\n" + line, "hosts"); }), HasSubstr("hosts, line 3"))
         << line;
   }
@@ -69,6 +83,7 @@ TEST(Clusterfile, NamesAMissingHostAndAbsurdFigures) {
                                         {"46", "0", "\"intra_bandwidth\" is 0"},
                                         {"10}", "-1}", "\"inter_bandwidth\" is -1"},
                                         {"80", "81920", "\"memory\" is 81920"},
+                                        {"inter_bandwidth", "inter_bandwith", "did you mean inter_bandwidth"},
                                         {"46", "null", "no \"intra_bandwidth\""}}) {
     const std::string text = replaced(clusterfile, from, to);
     EXPECT_THAT(error_message([&] { nodes_of("node1 4", text); }),

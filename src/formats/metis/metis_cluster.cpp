@@ -11,37 +11,12 @@
 #include "core/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "formats/known_keys.hpp"
 
 namespace plumbline {
 namespace {
 
-constexpr int64_t most_cluster_gpus = 1 << 20;
 constexpr int64_t largest_file_bytes = 64 * mebibyte;
-
-/// Without the comment, and with `slots = 8` as one word.
-std::vector<std::string> hostfile_words(std::string_view line) {
-  std::vector<std::string> words;
-  for (const std::string& word : split(printable(line.substr(0, line.find('#'))), ' ')) {
-    if (!words.empty() && (word.starts_with('=') || words.back().ends_with('='))) {
-      words.back() += word;
-    } else {
-      words.push_back(word);
-    }
-  }
-  return words;
-}
-
-/// Open MPI's other settings, such as max_slots=8, say nothing of the GPUs.
-std::optional<int64_t> slots_among(const std::vector<std::string>& words) {
-  std::vector<std::string> counts;
-  for (size_t index = 1; index < words.size(); ++index) {
-    const size_t equals = words[index].find('=');
-    if (equals == std::string::npos || lower_case(words[index]).starts_with("slots=")) {
-      counts.push_back(words[index].substr(equals + 1));
-    }
-  }
-  return counts.size() == 1 && words[0].find('=') == std::string::npos ? to_integer(counts[0]) : std::nullopt;
-}
 
 double bandwidth_of(const JsonFields& entry, const std::string& key) {
   constexpr double least = 0.001;
@@ -72,6 +47,10 @@ class Entries {
   Entries(const Json& document, const std::string& source) : source_(JsonFields(document, source).source()) {
     for (const auto& item : document.items()) {
       by_name_[item.key()] = &item.value();
+      if (item.value().is_object()) {
+        refuse_unknown_keys(item.value(), {"instance_type", "memory", "intra_bandwidth", "inter_bandwidth"},
+                            fmt::format("{} (\"{:.80}\")", source_, item.key()));
+      }
       const auto type = item.value().find("instance_type");
       if (type != item.value().end() && type->is_string()) {
         first_of_type_.try_emplace(std::string(trimmed(type->get<std::string>())), item.key());
@@ -122,34 +101,6 @@ MetisNode described_node(const JsonFields& entry, const std::string& name, const
 }
 
 }  // namespace
-
-std::vector<HostfileNode> parse_hostfile(std::string_view text, const std::string& source) {
-  std::vector<HostfileNode> nodes;
-  int64_t gpus = 0;
-  for_each_line(text, source, [&](int64_t line, std::string_view written) {
-    const std::vector<std::string> words = hostfile_words(written);
-    if (words.empty()) {
-      return;
-    }
-    const int64_t slots = slots_among(words).value_or(0);
-    if (slots < 1) {
-      throw InputError(
-          "{}, line {}: '{:.80}' does not give a node and its GPUs; write `NAME slots=8` or `NAME 8`, with "
-          "at least one GPU",
-          source, line, join(words, " "));
-    }
-    if (slots > most_cluster_gpus - gpus) {
-      throw InputError("{}, line {}: the cluster has more than {} GPUs; check the slots", source, line,
-                       format_count(most_cluster_gpus));
-    }
-    gpus += slots;
-    nodes.push_back({words[0], slots, line});
-  });
-  if (nodes.empty()) {
-    throw InputError("{} lists no node; give one on each line, as `NAME slots=8`", source);
-  }
-  return nodes;
-}
 
 std::vector<MetisNode> parse_clusterfile(std::string_view text, const std::string& source,
                                          const std::vector<HostfileNode>& hosts,

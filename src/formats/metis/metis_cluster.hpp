@@ -6,17 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/metis/hostfile.hpp"
+
 namespace plumbline {
-
-/// One line of a hostfile. A name may repeat, and every line is a node of its own.
-struct HostfileNode {
-  std::string name;
-  int64_t gpus = 0;
-  int64_t line = 0;
-};
-
-/// Reads `NAME slots=8` and `NAME 8`. Throws InputError, naming `source` and the line.
-std::vector<HostfileNode> parse_hostfile(std::string_view text, const std::string& source);
 
 /// A node with its clusterfile entry. Bandwidths are in Metis's unit: nominally GB/s, really 2^20 B/ms.
 struct MetisNode {
@@ -30,7 +22,8 @@ struct MetisNode {
   std::optional<double> inter_bandwidth;
 };
 
-/// The nodes in the hostfile's order. Throws InputError for a host without an entry, or an absurd figure.
+/// The nodes in the hostfile's order. Throws InputError for a host without an entry, an unknown key or an
+/// absurd figure.
 std::vector<MetisNode> parse_clusterfile(std::string_view text, const std::string& source,
                                          const std::vector<HostfileNode>& hosts, const std::string& hostfile);
 
