@@ -11,6 +11,7 @@
 #include "formats/logs/logs.hpp"
 #include "model/catalogue.hpp"
 #include "planner/import_layers.hpp"
+#include "profile/keys.hpp"
 #include "profile/store.hpp"
 
 namespace plumbline {
@@ -91,6 +92,10 @@ bool mixes_devices(const Run& run) {
 void warn_of_gaps(const Run& run, std::vector<std::string>& warnings) {
   const RankRecord& first = run.ranks.front();
   const GroupPlacement group = run.measurements.front().key.group;
+  if (run.state != "complete") {
+    warnings.push_back(run.source +
+                       " stops before its closing line, so a plan prefers any complete run to it");
+  }
   const bool lacks_nodes = group.ranks > 0 && group.nodes == 0;
   if (lacks_nodes || lacks_gpu_name(run)) {
     const bool lacks_both = lacks_nodes && lacks_gpu_name(run);
@@ -121,7 +126,6 @@ void add_run(Run run, const ImportRequest& request, ImportResult& result) {
   run.program = "planner import";
   run.command = request.command;
   run.started = utc_timestamp();
-  run.state = "complete";
   run.origin = "imported";
   run.notes += (request.notes.empty() ? "" : " ") + request.notes;
   run.versions["plumbline"] = plumbline_version();
@@ -142,6 +146,7 @@ ImportResult read_logs(const ImportRequest& request) {
       report_left_out(log, file, result.left_out);
       Run& run = log.run;
       run.id = id_of(log);
+      run.state = log.is_cut_short ? "interrupted" : "complete";
       run.source = fmt::format("{} ({})", place_in(file, log.line), log.tool);
       if (run.measurements.empty()) {
         continue;
@@ -158,10 +163,13 @@ ImportResult read_logs(const ImportRequest& request) {
     apply_gpu(*request.gpu, result.runs);
   }
   for (const Run& run : result.runs) {
-    warn_of_gaps(run, result.warnings);
+    if (std::ranges::any_of(run.measurements, is_usable)) {
+      warn_of_gaps(run, result.warnings);
+    }
   }
   for (LogRun& profile : layers.runs) {
     profile.run.id = id_of(profile);
+    profile.run.state = "complete";
     add_run(std::move(profile.run), request, result);
   }
   drop_repeats(result.warnings);
@@ -174,7 +182,7 @@ int64_t save_runs(std::vector<Run>& runs, const std::filesystem::path& profile) 
   for (const Run& earlier : read_profile(profile, Samples::leave_out).runs) {
     for (Run& run : runs) {
       if (run.id == earlier.id) {
-        // The newest match prices a plan, and importing a log again does not make it newer.
+        // It keeps its place in the list of runs.
         run.started = earlier.started;
         ++replaced;
       }

@@ -21,9 +21,10 @@ struct ImportRequest {
 };
 
 struct ImportResult {
-  /// One for each table that has a sound row. Its id depends only on the log's figures.
+  /// One for each table that has a sound row, or one with wrong data. Its id depends only on the log's
+  /// figures.
   std::vector<Run> runs;
-  /// What was wrong or damaged, and so is in no run.
+  /// What was wrong or damaged, and so is in no plan.
   std::vector<std::string> left_out;
   std::vector<std::string> warnings;
 };

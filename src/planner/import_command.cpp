@@ -28,8 +28,8 @@ Command import_command() {
   return {.name = "planner import",
           .summary =
               "Adds the results of nccl-tests, rccl-tests, OSU, PARAM and the cookbook's sizing scripts to a "
-              "profile, and the layer profiles of Metis and Sailor, as files or folders. Wrong or damaged "
-              "rows are left out, and the exit status is then 1.",
+              "profile, and the layer profiles of Metis and Sailor, as files or folders. Damaged rows are "
+              "left out, and rows with wrong data are recorded but never used; the exit status is then 1.",
           .positional = "LOG...",
           .options = std::move(options),
           .examples = {"planner import slurm-*.out --output cluster.h5",

@@ -5,6 +5,7 @@
 #include "formats/layer_profiles.hpp"
 #include "planner/import.hpp"
 #include "planner/show.hpp"
+#include "profile/keys.hpp"
 #include "profile/results.hpp"
 
 namespace plumbline {
@@ -13,8 +14,19 @@ namespace {
 std::vector<Cell> summary_row(const Run& run) {
   double busbw = 0;
   double flops_per_second = 0;
+  int64_t largest_bytes = 0;
+  int64_t wrong_rows = 0;
   for (const Measurement& row : run.measurements) {
-    busbw = std::max(busbw, static_cast<double>(row.bytes) * row.bus_factor / row.time.median_seconds);
+    if (!is_usable(row)) {
+      ++wrong_rows;
+      continue;
+    }
+    // As in commsbench's summary, the plateau is at the largest size.
+    if (row.bytes >= largest_bytes) {
+      busbw = std::max(row.bytes == largest_bytes ? busbw : 0,
+                       static_cast<double>(row.bytes) * row.bus_factor / row.time.median_seconds);
+      largest_bytes = row.bytes;
+    }
     flops_per_second = std::max(flops_per_second, static_cast<double>(row.flops) / row.time.median_seconds);
   }
   const Measurement& first = run.measurements.front();
@@ -26,6 +38,7 @@ std::vector<Cell> summary_row(const Run& run) {
           known(first.key.group.ranks),
           known(first.key.group.nodes),
           std::ssize(run.measurements),
+          known(wrong_rows),
           known(busbw),
           known(flops_per_second),
           run.source};
@@ -40,7 +53,8 @@ Report to_report(const ImportResult& result) {
                             {"ranks", "ranks"},
                             {"nodes", "nodes"},
                             {"rows", "rows"},
-                            {"busbw_bytes_per_second", "peak busbw", Unit::bytes_per_second},
+                            {"wrong_rows", "wrong data"},
+                            {"busbw_bytes_per_second", "plateau busbw", Unit::bytes_per_second},
                             {"flops_per_second", "peak compute", Unit::flops_per_second},
                             {"source", "from"}}};
   std::vector<Table> tables;

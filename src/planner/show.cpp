@@ -61,7 +61,8 @@ std::string imported_rows_text(const Run& part) {
 }
 
 std::string imported_run_text(const Run& run) {
-  std::string text = printable(fmt::format("Run {}: imported from {}, {}", run.id, run.source, run.started)) +
+  std::string text = printable(fmt::format("Run {}: imported from {}, {}{}", run.id, run.source, run.started,
+                                           run.state == "complete" ? "" : ", cut short")) +
                      "\n" + wrapped(printable(run.notes), 0) + "\n";
   if (!run.ranks.empty() && !run.measurements.empty()) {
     text += imported_machine_text(run) + "\n";
@@ -97,7 +98,8 @@ Json runs_json(const std::vector<Run>& runs) {
   return summaries;
 }
 
-Report show(const std::vector<Run>& runs) {
+Report show(std::vector<Run> runs) {
+  std::ranges::stable_sort(runs, {}, &Run::started);
   std::vector<std::string> texts;
   std::vector<Table> tables;
   for (const Run& run : runs) {

@@ -9,7 +9,7 @@
 namespace plumbline {
 
 /// Each run with its results, as its benchmark printed them.
-Report show(const std::vector<Run>& runs);
+Report show(std::vector<Run> runs);
 
 /// What each run is, without its results.
 Json runs_json(const std::vector<Run>& runs);

@@ -132,11 +132,90 @@ TEST(NcclLogs, ARowThatNcclBrokeIntoIsPutTogether) {
   EXPECT_EQ(read_first(broken).identity, read_first(text).identity);
 }
 
-TEST(NcclLogs, WrongAndDamagedRowsAreLeftOutByLine) {
+TEST(NcclLogs, LaunchersTagsInsideABrokenRowChangeNothing) {
+  const std::string text = Program().log();
+  for (const auto& [own, other] : std::vector<std::pair<std::string, std::string>>{
+           {"[0] ", "[0] "},
+           {"[0] ", "[12] "},
+           {"[1,0]<stdout>:", "[1,11]<stdout>:"},
+           {"[prterun-n-7@1,0]<stdout>: ", "[prterun-n-7@1,3]<stderr>: "},
+           {"[default0]:", "[default1]:"},
+           {"0: ", "3: "},
+           {" 0: ", "12: "},
+           {"box0: ", "box1: "},
+           {"2026-03-01 10:00:07 ", "2026-03-01 10:00:08 "}}) {
+    const std::string message = other + "box1:77:77 [0] NCCL INFO 8 Bytes -> time 54.7\n" + own;
+    const std::string broken = replaced(replaced(with_prefix(text, own), "    -1 ", "    -1" + message + " "),
+                                        "60.00 0 ", "60.00 0" + message + message + " ");
+    const LogRun log = read_first(broken);
+    EXPECT_EQ(log.identity, read_first(text).identity) << broken;
+    EXPECT_THAT(log.left_out, testing::IsEmpty());
+    if (own.starts_with('[')) {
+      const std::string in_pieces = replaced(with_prefix(text, own), "    -1 ", "    -1" + own + " ");
+      EXPECT_EQ(read_first(in_pieces).identity, read_first(text).identity) << in_pieces;
+    }
+  }
+}
+
+TEST(NcclLogs, JobsThatWroteAtOnceAreNeverOneRun) {
+  std::mt19937 random(19);
+  const std::vector<std::string> lines = split(Program{.ranks = 2, .nodes = 1}.log(), '\n');
+  for (int round = 0; round < 200; ++round) {
+    // Every job has started before any has printed a row.
+    std::vector<size_t> next(2 + round % 2);
+    std::string text;
+    while (std::ranges::min(next) < lines.size()) {
+      size_t& line = next[random() % next.size()];
+      if (line < (std::ranges::min(next) < 4 ? 4 : lines.size())) {
+        text += lines[line++] + "\n";
+      }
+    }
+    const std::vector<LogRun> logs = read_all(text);
+    EXPECT_THAT(logs.back().left_out.at(0).reason, HasSubstr("separate jobs")) << text;
+    for (const LogRun& log : logs) {
+      EXPECT_THAT(log.run.measurements, testing::IsEmpty()) << text;
+    }
+  }
+}
+
+TEST(NcclLogs, AJobAfterOneThatWasCancelledIsItsOwnRun) {
+  const std::string text = Program().log();
+  const std::vector<LogRun> logs = read_all(text.substr(0, text.find(Program().row(2))) + text);
+  ASSERT_EQ(logs.size(), 2);
+  EXPECT_EQ(std::pair(logs[0].run.measurements.size(), logs[0].is_cut_short), std::pair(size_t{4}, true));
+  EXPECT_EQ(std::pair(logs[1].run.measurements.size(), logs[1].is_cut_short), std::pair(size_t{6}, false));
+}
+
+TEST(NcclLogs, OtherProgramsLinesAfterTheTableAreNoRows) {
+  const LogRun log =
+      read_first(Program().log() + "0 1 int registers\nstep 3 4096 float 0.5\n1 2 3 4 5 6 7 8\n");
+  EXPECT_EQ(log.run.measurements.size(), 6);
+  EXPECT_THAT(log.left_out, testing::IsEmpty());
+}
+
+TEST(NcclLogs, WrongDataStaysOnRecord) {
+  const Program program;
+  const auto details = [](const LogRun& log) {
+    std::vector<std::string> found;
+    for (const Measurement& row : log.run.measurements) {
+      EXPECT_EQ(row.status, row.detail.empty() ? status::ok : status::wrong_data);
+      found.push_back(row.detail);
+    }
+    return found;
+  };
+  const LogRun log =
+      read_first(replaced(program.log(), program.row(1), replaced(program.row(1), " 0\n", " 1.5e+06\n")));
+  EXPECT_THAT(details(log), testing::ElementsAre("", "line 8: the row's other half is wrong", "", "",
+                                                 "line 8: 1.5e+06 wrong elements", ""));
+  EXPECT_EQ(log.left_out.at(0).line, 8);
+  EXPECT_THAT(details(read_first(replaced(program.log(), "0 OK", "2 FAILED"))),
+              testing::AllOf(testing::SizeIs(6), testing::Each(HasSubstr("FAILED"))));
+}
+
+TEST(NcclLogs, DamagedRowsAreLeftOutByLine) {
   const Program program;
   for (const std::string& row :
-       {replaced(program.row(1), " 0\n", " 1.5e+06\n"), program.row(1).substr(0, 60) + "\n",
-        replaced(program.row(1), "1000.0", "100.0")}) {
+       {program.row(1).substr(0, 60) + "\n", replaced(program.row(1), "1000.0", "100.0")}) {
     const LogRun log = read_first(replaced(program.log(), program.row(1), row));
     EXPECT_EQ(log.run.measurements.size(), 4) << row;
     ASSERT_EQ(log.left_out.size(), 1);
@@ -147,7 +226,6 @@ TEST(NcclLogs, WrongAndDamagedRowsAreLeftOutByLine) {
 TEST(NcclLogs, SomeRunsYieldNothing) {
   const std::string text = Program().log();
   const std::vector<std::pair<std::string, std::string>> cases{
-      {replaced(text, "0 OK", "2 FAILED"), "FAILED"},
       {replaced(text, "Rank  1", "Rank  0"), "separate jobs"},
       {Program{.ranks = 1, .nodes = 1}.table(), "one rank"},
       {replaced(text, " time ", " cputime "), "cputime"},
@@ -175,6 +253,45 @@ TEST(NcclLogs, ContainersWithOneNameAreNotOneNode) {
   EXPECT_EQ(read_first(text).run.measurements.at(0).key.group, (GroupPlacement{16, 0}));
 }
 
+TEST(NcclLogs, RanksThatEachSeeOneGpuAreCountedByTheirHosts) {
+  const auto nodes_of = [](int nodes, const char* bus, int process_step) {
+    std::string text;
+    for (int rank = 0; rank < 4; ++rank) {
+      text += fmt::format("# Rank {} Group 0 Pid {} on box{} device 0 [{}] NVIDIA GH200\n", rank,
+                          50 + rank * process_step, rank * nodes / 4, bus);
+    }
+    return read_first(text + Program().table()).run.measurements.at(0).key.group.nodes;
+  };
+  for (const int nodes : {1, 2, 4}) {
+    EXPECT_EQ(nodes_of(nodes, "0x01", 1), nodes);
+  }
+  // One process or one whole address, four times, is four containers of one name.
+  EXPECT_EQ(nodes_of(1, "0x01", 0), 0);
+  EXPECT_EQ(nodes_of(1, "0009:01:00", 1), 0);
+}
+
+TEST(NcclLogs, AListOfRanksWithoutItsMiddleStillGivesTheNodes) {
+  const auto nodes_without = [](size_t first_cut) {
+    const Program program{.ranks = 32, .nodes = 4};
+    std::vector<std::string> lines = split(program.rank_lines(), '\n');
+    lines.erase(lines.begin() + 1 + static_cast<int64_t>(first_cut), lines.end() - 1);
+    return read_first(join(lines, "\n") + "\n" + program.table()).run.measurements.at(0).key.group.nodes;
+  };
+  EXPECT_EQ(nodes_without(9), 4);
+  EXPECT_EQ(nodes_without(4), 0);
+}
+
+TEST(NcclLogs, OneCountOfNodesDoesNotStandForFilesOfUnlikeJobs) {
+  Blanks blanks({.nodes = 2});
+  const auto nodes_of = [&](const std::string& text) {
+    return read_log(text, "job.out", blanks).at(0).run.measurements.at(0).key.group.nodes;
+  };
+  EXPECT_EQ(nodes_of(Program{.ranks = 16}.table()), 2);
+  EXPECT_EQ(nodes_of(Program{.ranks = 32, .nodes = 4}.log()), 4);
+  EXPECT_EQ(nodes_of(Program{.ranks = 16}.table()), 2);
+  EXPECT_THAT(error_message([&] { nodes_of(Program{.ranks = 8}.table()); }), HasSubstr("its own --nodes"));
+}
+
 TEST(NcclLogs, SplitGroupsCountTheirOwnRanksAndNodes) {
   std::string ranks = Program().rank_lines();
   ranks = replaced(replaced(ranks, "1 Group  0", "1 Group  1"), "3 Group  0", "3 Group  1");
@@ -196,7 +313,9 @@ TEST(NcclLogs, TheLayoutOf2019IsJudgedByItsDeviation) {
       "size count type time algbw busbw error time algbw busbw error\n"
       "8000000 500000 float 1000.0 6.00 6.00 5e-07 1000.0 6.00 6.00 0e+00\n"
       "16000000 1000000 float 2000.0 6.00 6.00 0e+00 2000.0 6.00 6.00 1e+00\n");
-  ASSERT_EQ(log.run.measurements.size(), 2);
+  ASSERT_EQ(log.run.measurements.size(), 4);
+  EXPECT_EQ(log.run.measurements[0].status, status::ok);
+  EXPECT_EQ(log.run.measurements[3].detail, "line 3: an error of 1");
   EXPECT_EQ(log.run.measurements[0].name, "all_gather");
   EXPECT_EQ(log.run.measurements[0].key.group.ranks, 4);
   EXPECT_EQ(log.left_out.at(0).line, 3);
@@ -228,7 +347,8 @@ TEST(NcclLogs, JsonNamesItsCollectiveAndListsOneDeviceForEachProcess) {
        "out_of_place": {"time": 100.0, "alg_bw": 40.0, "bus_bw": 30.0, "nwrong": null}, "in_place": null},
       {"size": 8000000, "count": 500000, "type": "float", "redop": "none", "root": "     1",
        "out_of_place": {"time": 200.0, "alg_bw": 40.0, "bus_bw": 30.0, "nwrong": 3.0}}]})");
-  ASSERT_EQ(log.run.measurements.size(), 1);
+  ASSERT_EQ(log.run.measurements.size(), 2);
+  EXPECT_EQ(log.run.measurements[1].detail, "3 wrong elements");
   const Measurement& row = log.run.measurements[0];
   EXPECT_EQ(row.key, (MeasurementKey{
                          "scatter", "bytes=4000000", "fp32", "root=1", "NVIDIA B200", 0, "queued", {4, 2}}));

@@ -19,7 +19,8 @@ constexpr const char* osu_allgather = R"(# OSU MPI-CUDA Allgather Latency Test v
 TEST(OsuLogs, ARanksShareBecomesTheWholeBuffer) {
   for (const char* prefix : {"", "0: ", "[1,0]<stdout>:", "2026-03-01 10:00:07 "}) {
     const LogRun log = read_first(with_prefix(osu_allgather, prefix), {.ranks = 8, .nodes = 2});
-    ASSERT_EQ(log.run.measurements.size(), 1) << prefix;
+    ASSERT_EQ(log.run.measurements.size(), 2) << prefix;
+    EXPECT_EQ(log.run.measurements[1].status, status::wrong_data);
     const Measurement& row = log.run.measurements[0];
     EXPECT_EQ(row.key,
               (MeasurementKey{"all_gather", "bytes=8192", "uint8", "mpi", "", 0, "isolated", {8, 2}}));
@@ -57,6 +58,33 @@ TEST(OsuLogs, EachPt2ptTestGivesTheTimeOfOneMessage) {
     EXPECT_EQ(log.run.ranks.at(0).device_kind, "cpu");
   }
   EXPECT_EQ(logs[3].run.measurements[0].key.variant, "pairs=4");
+}
+
+const std::string osu_latency = "# OSU MPI Latency Test v7.4\n# Size Latency (us)\n512 2.00\n1024 3.00\n";
+
+TEST(OsuLogs, OtherProgramsLinesAfterTheTableAreNoRows) {
+  for (const char* rest :
+       {"0\n", "48213\n", "10 20 30\n", "1 0.53\n2 0.41\n4096 0.11\n", "done\n2048 1000 11.5 11.4\n",
+        "#bytes #iterations BW peak[MB/sec]\n65536 5000 11500.2\n",
+        "Size (Bytes) Bandwidth(MB/s)\n2048 12000.5\n"}) {
+    const LogRun log = read_first(osu_latency + rest);
+    EXPECT_EQ(log.run.measurements.size(), 2) << rest;
+    EXPECT_THAT(log.left_out, IsEmpty()) << rest;
+  }
+}
+
+TEST(OsuLogs, ATableGoesOnAfterAWarningADamagedRowOrItsOwnHeading) {
+  for (const auto& [rest, rows, damaged] :
+       {std::tuple{"UCX WARN slow path\n2048 4.00\n", 3, 0},
+        {"204\n4096 5.00\n", 3, 1},
+        {"2048 4\n", 2, 1},
+        {"7\n10 20 30\n2048 4.00\n", 3, 2},
+        {"20", 2, 1},
+        {"# Datatype: MPI_FLOAT.\n# Size Latency (us)\n512 2.00\n", 3, 0}}) {
+    const LogRun log = read_first(osu_latency + rest);
+    EXPECT_EQ(log.run.measurements.size(), rows) << rest;
+    EXPECT_EQ(log.left_out.size(), damaged) << rest;
+  }
 }
 
 TEST(OsuLogs, OtherTestsAreReportedAndNotMisread) {

@@ -7,6 +7,11 @@
 
 namespace plumbline {
 
+void Blanks::start_file() {
+  filled_in_earlier_files_.merge(filled_in_this_file_);
+  filled_in_this_file_.clear();
+}
+
 CollectiveKind Blanks::collective(const std::vector<CollectiveKind>& candidates, const std::string& where) {
   const std::vector<CollectiveKind>& given = given_.collectives;
   if (candidates.size() == 1) {
@@ -57,6 +62,18 @@ int64_t Blanks::nodes(std::optional<int64_t> logged, int64_t ranks, const std::s
   if (count > ranks) {
     throw InputError("{} is of {}, which cannot span --nodes {}; give the nodes that they ran on", where,
                      counted(ranks, "rank"), count);
+  }
+  // A test of one pair often runs beside the collectives, on the same two nodes.
+  if (!logged && count > 1 && ranks > 2) {
+    if (!filled_in_earlier_files_.empty() && !filled_in_earlier_files_.contains(ranks)) {
+      const auto& [other_ranks, other] = *filled_in_earlier_files_.begin();
+      throw InputError(
+          "{} is of {} ranks and {} of {}, and neither shows its nodes; import them one by one, each with "
+          "its "
+          "own --nodes",
+          other, other_ranks, where, ranks);
+    }
+    filled_in_this_file_.emplace(ranks, where);
   }
   return count;
 }

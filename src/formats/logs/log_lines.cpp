@@ -28,12 +28,59 @@ std::string with_plain_spaces(std::string_view line) {
   return plain;
 }
 
-/// mpirun's "[1,0]<stdout>:" and torchrun's "[default0]:" have no space after them.
-void drop_launcher_tag(std::string& line) {
-  for (const std::string_view end : {"<stdout>:", "<stderr>:", "]:"}) {
-    const size_t found = line.find(end);
-    if (found != nowhere && (end != "]:" || line.starts_with('['))) {
-      line.erase(0, found + end.size());
+/// The length of the tag that starts here: Open MPI's "[1,0]<stdout>:", torchrun's "[default0]:" or MPICH's
+/// "[0] ". 0 if there is none.
+size_t bracket_tag_length(std::string_view text) {
+  constexpr size_t longest_tag = 128;
+  const size_t close = text.substr(0, longest_tag).find_first_of("[]", 1);
+  if (!text.starts_with('[') || close == nowhere || text[close] != ']') {
+    return 0;
+  }
+  for (const std::string_view end : {"]<stdout>:", "]<stderr>:", "]:"}) {
+    if (text.substr(close).starts_with(end)) {
+      return close + end.size();
+    }
+  }
+  return to_integer(text.substr(1, close - 1)) && text.substr(close).starts_with("] ") ? close + 2 : 0;
+}
+
+/// A launcher tags every piece of output that it reads, so a row that was written in pieces has tags inside.
+void drop_bracket_tags(std::string& line) {
+  // A date may come before Open MPI's tag.
+  const size_t stream = std::min(line.find("<stdout>:"), line.find("<stderr>:"));
+  const size_t first_end = stream != nowhere ? line.find(':', stream) + 1 : bracket_tag_length(line);
+  if (first_end == 0) {
+    return;
+  }
+  std::string kept;
+  for (size_t at = first_end; at < line.size();) {
+    // PARAM prints lists such as "src_ranks=[0] ".
+    const size_t tag =
+        line[at] == '[' && line[at - 1] != '=' ? bracket_tag_length(std::string_view(line).substr(at)) : 0;
+    kept += tag > 0 ? ' ' : line[at];
+    at += std::max<size_t>(tag, 1);
+  }
+  line = std::move(kept);
+}
+
+/// A label such as srun's " 0: " may come again before the host of NCCL's message, with nothing to part it
+/// from the row's last figure. It is as wide as the line's own label, and differs from that only in its
+/// digits.
+void drop_second_label(std::string& line) {
+  constexpr size_t longest_label = 128;
+  const size_t host = line.rfind(' ') + 1;
+  const auto is_alike = [](char left, char right) {
+    const auto is_figure = [](char letter) {
+      return letter == ' ' || decimal_digits.find(letter) != nowhere;
+    };
+    return left == right || (is_figure(left) && is_figure(right));
+  };
+  for (size_t width = std::min(host / 2, longest_label); width > 0; --width) {
+    const std::string_view label = std::string_view(line).substr(0, width);
+    if (label.find(':') != nowhere &&
+        std::ranges::equal(label, std::string_view(line).substr(host - width, width), is_alike)) {
+      line.replace(host - width, width, " ");
+      return;
     }
   }
 }
@@ -68,8 +115,11 @@ std::vector<LogLine> clean_lines(std::string_view text, const std::string& file)
   int64_t kept_words = 0;
   for_each_line(text, file, [&](int64_t number, std::string_view line) {
     std::string plain = with_plain_spaces(line);
-    drop_launcher_tag(plain);
     const bool interrupted = drop_nccl_message(plain);
+    drop_bracket_tags(plain);
+    if (interrupted) {
+      drop_second_label(plain);
+    }
     std::vector<std::string> words = split(plain, ' ');
     // A message on a line of its own leaves only its host, and a large job writes millions.
     if (words.size() <= (interrupted ? 2 : 0)) {

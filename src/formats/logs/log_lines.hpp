@@ -8,7 +8,7 @@
 
 namespace plumbline {
 
-/// A line without colours, comment marks or a launcher's tag. Other prefixes, such as "0:" or a date, stay:
+/// A line without colours, comment marks or a launcher's tags. Other prefixes, such as "0:" or a date, stay:
 /// readers look for their words anywhere in the line.
 struct LogLine {
   int64_t number = 0;

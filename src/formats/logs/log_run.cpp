@@ -55,6 +55,8 @@ void add_collective(const LoggedTime& time, Run& run) {
   row.statistic = time.statistic;
   row.stop_reason = "fixed_count";
   row.check = time.check;
+  row.status = time.wrong_data.empty() ? status::ok : status::wrong_data;
+  row.detail = time.wrong_data;
   run.measurements.push_back(std::move(row));
 }
 

@@ -8,6 +8,10 @@
 
 namespace plumbline {
 
+/// The reason for a row that is stored with the status `wrong_data`.
+constexpr const char* wrong_data_on_record =
+    "wrong data, which stays on record in the profile and is never used";
+
 struct LeftOut {
   /// 0 for the whole table.
   int64_t line = 0;
@@ -23,6 +27,8 @@ struct LogRun {
   std::string identity;
   /// Its notes say what the times are. It has no id, date or source yet.
   Run run;
+  /// The program was stopped before it had finished the table.
+  bool is_cut_short = false;
   /// Rows that are wrong, damaged or of no known meaning.
   std::vector<LeftOut> left_out;
 };
@@ -51,6 +57,8 @@ struct LoggedTime {
   double seconds = 0;
   std::string statistic = "mean_over_ranks";
   std::string check = "none";
+  /// Where and how its data was wrong; usually empty.
+  std::string wrong_data;
 };
 
 /// The run's ranks must be in place.

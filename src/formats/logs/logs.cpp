@@ -19,6 +19,7 @@ bool is_json(std::string_view text) {
 }  // namespace
 
 std::vector<LogRun> read_log(std::string_view text, const std::string& file, Blanks& blanks) {
+  blanks.start_file();
   if (is_json(text)) {
     return {read_nccl_json(text, file, blanks)};
   }

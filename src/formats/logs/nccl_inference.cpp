@@ -128,11 +128,51 @@ std::optional<int64_t> logged_ranks(const NcclTable& table, Kind kind) {
   return kind == Kind::all_reduce ? ranks_by_busbw(table) : std::nullopt;
 }
 
+/// A list whose middle was cut out still shows how many ranks a node has, if it reaches the second node.
+std::optional<int64_t> nodes_by_first_host(const NcclTable& table, int64_t ranks) {
+  if (table.ranks.empty() || table.ranks.rbegin()->first + 1 != ranks ||
+      members(table).size() != table.ranks.size()) {
+    return std::nullopt;
+  }
+  int64_t node_ranks = 0;
+  while (table.ranks.contains(node_ranks) && table.ranks.at(node_ranks).host == table.ranks.at(0).host) {
+    ++node_ranks;
+  }
+  // With one rank on the first host, the launcher may have dealt the ranks round the nodes.
+  if (node_ranks < 2 || !table.ranks.contains(node_ranks) || ranks % node_ranks != 0) {
+    return std::nullopt;
+  }
+  std::set<std::string> hosts;
+  std::set<int64_t> nodes;
+  std::set<std::pair<std::string, int64_t>> pairs;
+  for (const auto& [number, rank] : table.ranks) {
+    hosts.insert(rank.host);
+    nodes.insert(number / node_ranks);
+    pairs.emplace(rank.host, number / node_ranks);
+  }
+  return pairs.size() == hosts.size() && pairs.size() == nodes.size() ? std::optional(ranks / node_ranks)
+                                                                      : std::nullopt;
+}
+
+/// Under `srun --gpus-per-task 1`, every rank calls its GPU device 0. The short form of its address, "0x01",
+/// leaves out the PCI domain, which is all that tells apart the GPUs of a GH200 node.
+bool is_one_node_of_lone_gpus(const std::vector<const NcclRank*>& group) {
+  constexpr size_t most_node_ranks = 8;
+  std::set<int64_t> processes;
+  for (const NcclRank* rank : group) {
+    if (rank->slot != group.front()->slot || rank->slot.find(':') != std::string::npos) {
+      return false;
+    }
+    processes.insert(rank->process);
+  }
+  return processes.size() == group.size() && group.size() <= most_node_ranks;
+}
+
 std::optional<int64_t> logged_nodes(const NcclTable& table, int64_t ranks) {
   const std::vector<const NcclRank*> group = members(table);
   if (!lists_every_rank(table) || std::ssize(group) != ranks) {
     const bool one_process = table.process_ranks == ranks && std::ssize(table.ranks) <= ranks;
-    return one_process ? std::optional<int64_t>(1) : std::nullopt;
+    return one_process ? std::optional<int64_t>(1) : nodes_by_first_host(table, ranks);
   }
   std::set<std::string> hosts;
   std::set<std::pair<std::string, std::string>> slots;
@@ -140,8 +180,12 @@ std::optional<int64_t> logged_nodes(const NcclTable& table, int64_t ranks) {
     hosts.insert(rank->host);
     slots.emplace(rank->host, rank->slot);
   }
-  // No two ranks share a GPU, so these are containers with one name on several nodes.
-  return slots.size() == group.size() ? std::optional(std::ssize(hosts)) : std::nullopt;
+  const bool each_sees_one_gpu =
+      std::ranges::all_of(group, [](const NcclRank* rank) { return rank->device_number == 0; });
+  // No two ranks share a GPU, so otherwise these are containers with one name on several nodes.
+  const bool hosts_are_nodes = slots.size() == group.size() ||
+                               (each_sees_one_gpu && (hosts.size() > 1 || is_one_node_of_lone_gpus(group)));
+  return hosts_are_nodes ? std::optional(std::ssize(hosts)) : std::nullopt;
 }
 
 std::vector<Kind> possible_kinds(const NcclTable& table) {

@@ -55,7 +55,9 @@ void read_config(const Json& config, const std::string& file, NcclTable& table) 
           .host = device.text("hostname").value_or(""),
           .slot = fmt::format("{} {}", device.integer("device").value_or(0) + offset,
                               device.text("device_hex").value_or("")),
-          .device = device.text("device_info").value_or("")};
+          .device = device.text("device_info").value_or(""),
+          .device_number = device.integer("device").value_or(0) + offset,
+          .process = device.integer("pid").value_or(0)};
     }
   }
 }

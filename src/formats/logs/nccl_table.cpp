@@ -27,20 +27,49 @@ int64_t rough_ranks(const NcclTable& table) {
   return table.ranks.empty() ? usual_ranks : table.ranks.rbegin()->first + 1;
 }
 
-void drop_wrong_rows(NcclTable& table, std::vector<LeftOut>& left_out) {
-  const size_t dropped = std::erase_if(table.rows, [&](const NcclRow& row) {
+bool has_wrong_data(const NcclRow& row) { return !row.timings.front().wrong_data.empty(); }
+
+void mark_wrong_rows(NcclTable& table, std::vector<LeftOut>& left_out) {
+  for (NcclRow& row : table.rows) {
     const double allowed = table.prints_deviation ? allowed_deviation(row, rough_ranks(table)) : 0;
-    const bool is_wrong = std::any_of(row.timings.begin(), row.timings.end(), [&](const NcclTiming& timing) {
+    const auto is_wrong = [&](const NcclTiming& timing) {
       return timing.wrong && !(*timing.wrong <= allowed);
-    });
-    if (is_wrong) {
-      left_out.push_back({row.line, "wrong data"});
+    };
+    if (std::ranges::none_of(row.timings, is_wrong)) {
+      continue;
     }
-    return is_wrong;
-  });
-  if (table.failed && dropped == 0) {
-    left_out.push_back({0, "wrong data: the run says FAILED, and no row shows where"});
-    table.rows.clear();
+    left_out.push_back({row.line, wrong_data_on_record});
+    for (NcclTiming& timing : row.timings) {
+      const double wrong = timing.wrong.value_or(0);
+      timing.wrong_data =
+          (row.line > 0 ? fmt::format("line {}: ", row.line) : "") +
+          (!is_wrong(timing)        ? "the row's other half is wrong"
+           : table.prints_deviation ? fmt::format("an error of {:g}", wrong)
+                                    : fmt::format("{:g} wrong element{}", wrong, wrong == 1 ? "" : "s"));
+    }
+  }
+  if (table.failed && std::ranges::none_of(table.rows, has_wrong_data)) {
+    const std::string reason = "the run says FAILED, and no row shows where";
+    left_out.push_back({0, fmt::format("{}; {}", wrong_data_on_record, reason)});
+    for (NcclRow& row : table.rows) {
+      for (NcclTiming& timing : row.timings) {
+        timing.wrong_data = reason;
+      }
+    }
+  }
+}
+
+/// Nothing for a table with only wrong rows that cannot be placed: those are no reason to refuse other logs.
+std::optional<NcclGroup> group_of(const NcclTable& table, const std::string& where, Blanks& blanks) {
+  NcclTable sound = table;
+  std::erase_if(sound.rows, has_wrong_data);
+  if (!sound.rows.empty()) {
+    return identify_nccl_group(sound, where, blanks);
+  }
+  try {
+    return identify_nccl_group(table, where, blanks);
+  } catch (const InputError&) {
+    return std::nullopt;
   }
 }
 
@@ -58,7 +87,8 @@ bool is_one_rank(const NcclTable& table) {
 /// Why none of the table can be used; empty if it can.
 std::string unusable_because(const NcclTable& table) {
   if (table.separate_jobs) {
-    return "the launcher started separate jobs, each with a rank 0, so no network was measured; build the "
+    return "the launcher started separate jobs, each with a rank 0, so their rows are mixed and the network "
+           "between them was not measured; build the "
            "tests with MPI=1, and launch them with that MPI";
   }
   if (table.rows.empty()) {
@@ -104,7 +134,8 @@ LoggedTime logged_time(const NcclTable& table, const NcclGroup& group, const Ncc
           .statistic = statistics.at(static_cast<size_t>(table.average)),
           .check = !timing.wrong            ? "none"
                    : table.prints_deviation ? "reference"
-                                            : "exact"};
+                                            : "exact",
+          .wrong_data = timing.wrong_data};
 }
 
 std::string notes_on(const NcclTable& table, const NcclGroup& group) {
@@ -167,17 +198,23 @@ bool busbw_agrees(const NcclRow& row, const NcclTiming& timing, CollectiveKind k
 }
 
 LogRun to_log_run(NcclTable table, const std::string& file, Blanks& blanks) {
-  LogRun log{.tool = table.tool, .line = table.line, .left_out = table.damaged};
+  LogRun log{
+      .tool = table.tool, .line = table.line, .is_cut_short = table.is_cut_short, .left_out = table.damaged};
   const size_t empty_rows = std::erase_if(table.rows, [](const NcclRow& row) { return row.size_bytes == 0; });
   if (std::string reason = unusable_because(table); !reason.empty()) {
     log.left_out = {{0, std::move(reason)}};
     return log;
   }
-  drop_wrong_rows(table, log.left_out);
   if (table.rows.empty()) {
     return log;
   }
-  const NcclGroup group = identify_nccl_group(table, place_in(file, table.line), blanks);
+  mark_wrong_rows(table, log.left_out);
+  const auto identified = group_of(table, place_in(file, table.line), blanks);
+  if (!identified) {
+    log.left_out = {{0, "wrong data in every row, of a collective or ranks that the log does not show"}};
+    return log;
+  }
+  const NcclGroup& group = *identified;
   log.run.ranks = rank_records(table, group.placement);
   log.run.versions = table.versions;
   log.run.notes = notes_on(table, group);
@@ -189,21 +226,27 @@ LogRun to_log_run(NcclTable table, const std::string& file, Blanks& blanks) {
     log.identity += rank.host + rank.slot + rank.device;
   }
   std::erase_if(table.rows, [&](const NcclRow& row) {
-    const bool is_sound = std::all_of(row.timings.begin(), row.timings.end(), [&](const NcclTiming& timing) {
-      return timing.seconds.value > 0 && busbw_agrees(row, timing, group.kind, group.placement.ranks);
-    });
+    const bool is_sound =
+        has_wrong_data(row) ||
+        std::all_of(row.timings.begin(), row.timings.end(), [&](const NcclTiming& timing) {
+          return timing.seconds.value > 0 && busbw_agrees(row, timing, group.kind, group.placement.ranks);
+        });
     if (!is_sound) {
       log.left_out.push_back({row.line, "its busbw does not follow from its size and time"});
     }
     return !is_sound;
   });
+  // A table is known by its sound rows, if it has any.
+  const bool is_all_wrong = std::ranges::all_of(table.rows, has_wrong_data);
   for (const bool in_place : {false, true}) {
     for (const NcclRow& row : table.rows) {
       for (const NcclTiming& timing : row.timings) {
         if (timing.in_place == in_place && !(in_place && table.repeats_first_half)) {
           add_collective(logged_time(table, group, row, timing), log.run);
-          log.identity += fmt::format(" {} {} {} {} {} {}", row.size_bytes, row.count, row.type, row.redop,
-                                      row.root, timing.seconds.value);
+          log.identity += has_wrong_data(row) && !is_all_wrong
+                              ? ""
+                              : fmt::format(" {} {} {} {} {} {}", row.size_bytes, row.count, row.type,
+                                            row.redop, row.root, timing.seconds.value);
         }
       }
     }

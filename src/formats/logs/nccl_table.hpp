@@ -19,6 +19,9 @@ struct NcclRank {
   /// The device's number and bus address.
   std::string slot;
   std::string device;
+  int64_t device_number = 0;
+  /// 0 if the log does not say.
+  int64_t process = 0;
 };
 
 struct NcclTiming {
@@ -27,6 +30,8 @@ struct NcclTiming {
   Printed busbw_bytes_per_second;
   /// Wrong elements, or the largest deviation. Absent if the data was not checked.
   std::optional<double> wrong;
+  /// Why the time does not count, once the row has been judged; usually empty.
+  std::string wrong_data;
 };
 
 struct NcclRow {
@@ -50,7 +55,7 @@ struct NcclTable {
   std::map<int64_t, NcclRank> ranks;
   /// Devices of each process; 0 if unknown.
   int64_t process_ranks = 0;
-  /// Whether a rank's number came twice, as when the launcher starts separate jobs.
+  /// Whether several jobs wrote it at once, as when the launcher's MPI is not the program's.
   bool separate_jobs = false;
 
   bool has_redop_column = true;
@@ -64,6 +69,7 @@ struct NcclTable {
   /// The value of -a: rank 0, the mean, the minimum or the maximum. Only a command line shows it.
   int64_t average = 1;
   bool failed = false;
+  bool is_cut_short = false;
 
   // Only commsbench's logs say these.
   bool on_gpus = true;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <span>
+#include <tuple>
 
 #include "core/error.hpp"
 #include "core/statistics.hpp"
@@ -46,6 +47,16 @@ std::optional<NcclTiming> read_timing(std::span<const std::string> cells, double
       cells[3] == "N/A" ? std::nullopt : std::optional(to_number(cells[3]).value_or(not_measured))};
 }
 
+/// How often the most frequent row comes. One job prints each once, unless it was told to repeat its sweep.
+int64_t most_repeats(const NcclTable& table) {
+  std::map<std::tuple<int64_t, std::string, std::string, int64_t>, int64_t> counts;
+  int64_t most = 0;
+  for (const NcclRow& row : table.rows) {
+    most = std::max(most, row.size_bytes > 0 ? ++counts[{row.size_bytes, row.type, row.redop, row.root}] : 0);
+  }
+  return most;
+}
+
 class NcclTableReader {
  public:
   void read(const LogLine& line) {
@@ -56,7 +67,8 @@ class NcclTableReader {
       read_heading(line);
     } else if (line.contains("Out of bounds values")) {
       table_.failed = table_.failed || line.contains("FAILED");
-      ended_ = true;
+      ++closing_lines_;
+      give_up_row();
     } else if (!line.contains("test concluded")) {
       read_preamble(line);
     }
@@ -69,13 +81,32 @@ class NcclTableReader {
 
  private:
   void start_table() {
+    table_.is_cut_short = closing_lines_ == 0 && (opening_lines_ > 0 || !row_.empty());
     give_up_row();
     if (table_.line > 0) {
+      join_separate_jobs();
+      unclosed_tables_ = closing_lines_ == 0 && !table_.separate_jobs ? unclosed_tables_ + 1 : 0;
       tables_.push_back(std::move(table_));
     }
     table_ = std::exchange(next_, {});
     has_heading_ = false;
-    ended_ = false;
+    opening_lines_ = 0;
+    closing_lines_ = 0;
+  }
+
+  /// Jobs that write to one file at once each seem to open a table. The last of those then gets the rows and
+  /// the closing lines of them all.
+  void join_separate_jobs() {
+    const bool others_are_open = unclosed_tables_ > 0 || opening_lines_ > 1;
+    const int64_t jobs = std::max(closing_lines_, others_are_open ? most_repeats(table_) : 0);
+    if (jobs < 2 || (!others_are_open && most_repeats(table_) < 2)) {
+      return;
+    }
+    table_.separate_jobs = true;
+    for (int64_t others = std::min(jobs - 1, unclosed_tables_); others > 0; --others) {
+      table_.line = tables_.back().line;
+      tables_.pop_back();
+    }
   }
 
   /// Any line of a preamble may be the first that is left of it.
@@ -101,6 +132,7 @@ class NcclTableReader {
       table_.named = table_.mentioned;
     } else if (line.position("nThread") && line.position("nGpus")) {
       open_run(line);
+      ++opening_lines_;
       const auto small = [&](const char* name) {
         return std::clamp<int64_t>(to_integer(line.after(name)).value_or(0), 0, 1024);
       };
@@ -134,14 +166,16 @@ class NcclTableReader {
     const NcclRank rank{.group = to_integer(line.after("Group ")).value_or(0),
                         .host = line.after(" on "),
                         .slot = line.text.substr(device, bus_end - device),
-                        .device = line.text.substr(std::min(bus_end + 2, line.text.size()))};
+                        .device = line.text.substr(std::min(bus_end + 2, line.text.size())),
+                        .device_number = to_integer(line.after(" device ")).value_or(0),
+                        .process = to_integer(line.after("Pid ")).value_or(0)};
     const bool is_new = opening(line).ranks.emplace(*number, rank).second;
     table_.separate_jobs = table_.separate_jobs || !is_new;
   }
 
   void read_heading(const LogLine& line) {
     // Separate jobs each print a heading before any of them prints a row.
-    if (!has_heading_ || ended_ || !table_.rows.empty()) {
+    if (!has_heading_ || closing_lines_ > 0 || !table_.rows.empty()) {
       opening(line);
     }
     has_heading_ = true;
@@ -179,6 +213,10 @@ class NcclTableReader {
     if (auto row = complete_row()) {
       table_.rows.push_back(std::move(*row));
       row_.clear();
+    } else if (closing_lines_ > 0) {
+      // After the table, what only starts like a row is another program's line.
+      row_.clear();
+      return false;
     }
     return true;
   }
@@ -226,8 +264,8 @@ class NcclTableReader {
   void give_up_row() {
     if (!row_.empty()) {
       table_.damaged.push_back({row_line_, "the row is cut short or damaged"});
-      row_.clear();
     }
+    row_.clear();
   }
 
   std::vector<NcclTable> tables_;
@@ -235,7 +273,11 @@ class NcclTableReader {
   /// Holds what a command line says of the run that follows it.
   NcclTable next_;
   bool has_heading_ = false;
-  bool ended_ = false;
+  /// Each job prints one line of its settings and one of its check.
+  int64_t opening_lines_ = 0;
+  int64_t closing_lines_ = 0;
+  /// The latest of `tables_` that had no closing line.
+  int64_t unclosed_tables_ = 0;
   double unit_seconds_ = 0;
   size_t halves_ = 0;
   size_t half_width_ = 0;

@@ -13,6 +13,8 @@ namespace {
 using Kind = CollectiveKind;
 using Lines = std::span<const LogLine>;
 
+constexpr const char* damaged_osu_row = "the row is cut short or damaged";
+
 struct OsuTest {
   /// The title between the library and "Test", in lower case.
   std::string_view title;
@@ -61,6 +63,8 @@ struct OsuSettings {
   bool is_checked = false;
 };
 
+bool is_heading(const LogLine& line) { return line.contains("(us)") || line.contains("MB/s"); }
+
 void read_settings(const LogLine& line, OsuSettings& settings) {
   if (line.contains("Send Buffer on")) {
     settings.on_gpus = !line.contains("HOST (H) and Receive Buffer on HOST");
@@ -69,7 +73,7 @@ void read_settings(const LogLine& line, OsuSettings& settings) {
   } else if (line.contains("Datatype: MPI_")) {
     const std::string type = lower_case(line.after("Datatype: MPI_", ". "));
     settings.data_type = stored_type_name(type == "char" ? "uint8" : type);
-  } else if (line.contains("(us)") || line.contains("MB/s")) {
+  } else if (is_heading(line)) {
     settings.prefix_words = line.position("Size") ? line.position("Size") : line.position("Avg");
     settings.has_extremes = line.contains("Avg Latency(us) Min Latency(us) Max Latency(us)");
     settings.is_checked = line.position("Validation").has_value();
@@ -95,9 +99,44 @@ bool is_row(std::span<const std::string> cells) {
          (cells.size() == 1 || std::isalpha(static_cast<unsigned char>(cells[1].front())) == 0);
 }
 
+/// OSU prints no closing line, so its rows are told from other programs' figures by how they go on: each size
+/// is a multiple of the one before, and the columns stay.
+class OsuSweep {
+ public:
+  explicit OsuSweep(bool has_sizes) : has_sizes_(has_sizes) {}
+
+  /// Whether the line is the next row. `follows_row` says that nothing came between them.
+  bool takes(std::span<const std::string> cells, bool follows_row) {
+    const int64_t size = to_integer(cells.front()).value_or(-1);
+    const bool goes_on = size > last_size_ && (last_size_ <= 0 || size % last_size_ == 0) &&
+                         (follows_row || cells.size() <= columns_);
+    if (columns_ > 0 && (!has_sizes_ || strays_ > 1 || !goes_on)) {
+      strays_ += cells.size() == columns_ && cells.size() > 1 && cells[1].find('.') != npos ? 1 : 0;
+      return false;
+    }
+    last_size_ = size;
+    columns_ = std::max(columns_, cells.size());
+    strays_ = 0;
+    return true;
+  }
+
+  /// Whether the line is what is left of the next row's size.
+  bool starts_next_size(std::span<const std::string> cells) const {
+    return cells.size() == 1 && last_size_ > 0 &&
+           std::to_string(2 * static_cast<uint64_t>(last_size_)).starts_with(cells[0]);
+  }
+
+ private:
+  bool has_sizes_;
+  int64_t last_size_ = -1;
+  size_t columns_ = 0;
+  /// Lines like rows since the last row. One may be a damaged row, and more are another table.
+  int64_t strays_ = 0;
+};
+
 /// `cells` starts at the size. Returns why the row is left out, or nothing.
-std::string add_row(std::span<const std::string> cells, const OsuTest& test, const OsuSettings& settings,
-                    GroupPlacement group, LogRun& log) {
+std::string add_row(int64_t line, std::span<const std::string> cells, const OsuTest& test,
+                    const OsuSettings& settings, GroupPlacement group, LogRun& log) {
   const bool has_size = test.kind != Kind::barrier;
   const int64_t size = has_size ? to_integer(cells.front()).value_or(-1) : 0;
   cells = cells.subspan(has_size ? 1 : 0);
@@ -106,15 +145,13 @@ std::string add_row(std::span<const std::string> cells, const OsuTest& test, con
     const bool is_whole = column < cells.size() && cells[column].find('.') != std::string::npos;
     const auto figure = is_whole ? to_printed(cells[column]) : std::nullopt;
     if (!figure || size < 0) {
-      return "the row is cut short or damaged";
+      return damaged_osu_row;
     }
     figures.push_back(figure->value);
   }
-  if (std::find(cells.begin(), cells.end(), "Fail") != cells.end()) {
-    return "wrong data";
-  }
+  const bool is_wrong = std::find(cells.begin(), cells.end(), "Fail") != cells.end();
   // An empty message has no bandwidth, and a bandwidth of 0.00 gives no time.
-  if ((has_size && size == 0) || figures[0] == 0) {
+  if (!is_wrong && ((has_size && size == 0) || figures[0] == 0)) {
     return "";
   }
   const auto pairs = static_cast<double>(settings.pairs);
@@ -126,16 +163,62 @@ std::string add_row(std::span<const std::string> cells, const OsuTest& test, con
                               settings.on_gpus && settings.uses_mpi ? "mpi" : ""},
                   .queued = test.prints_bandwidth,
                   .two_way = test.two_way,
-                  .seconds = test.prints_bandwidth ? pairs * static_cast<double>(size) / (figures[0] * 1e6)
-                                                   : figures[0] * 1e-6,
+                  .seconds = figures[0] == 0         ? not_measured
+                             : test.prints_bandwidth ? pairs * static_cast<double>(size) / (figures[0] * 1e6)
+                                                     : figures[0] * 1e-6,
                   .statistic = test.kind == Kind::pt2pt ? "first_rank" : "mean_over_ranks",
-                  .check = settings.is_checked ? "exact" : "none"},
+                  .check = settings.is_checked ? "exact" : "none",
+                  .wrong_data = is_wrong ? fmt::format("line {}: its validation failed", line) : ""},
                  log.run);
   if (settings.has_extremes) {
     add_rank_extremes(figures[1] * 1e-6, figures[2] * 1e-6, log.run);
   }
-  log.identity += fmt::format(" {} {}", size, figures[0]);
-  return "";
+  // A table is known by its sound rows, if it starts with one.
+  if (!is_wrong || log.run.measurements.front().status != status::ok) {
+    log.identity += fmt::format(" {} {}", size, figures[0]);
+  }
+  return is_wrong ? wrong_data_on_record : "";
+}
+
+/// `lines` follow the title.
+void add_rows(Lines lines, const OsuTest& test, OsuSettings settings, GroupPlacement group, LogRun& log) {
+  OsuSweep sweep(test.kind != Kind::barrier);
+  std::string heading;
+  const LogLine* last_row = nullptr;
+  std::vector<LeftOut> strays;
+  for (const LogLine& line : lines) {
+    const size_t first = settings.prefix_words.value_or(line.words.size());
+    const auto cells = std::span(line.words).subspan(std::min(first, line.words.size()));
+    const bool follows_row = last_row != nullptr && last_row + 1 == &line;
+    if (!is_row(cells)) {
+      const std::string columns = line.after(line.position("Size") ? "Size" : "Avg", "");
+      if (!is_heading(line)) {
+        read_settings(line, settings);
+      } else if (last_row == nullptr || columns == heading) {
+        // The heading comes again for each data type.
+        read_settings(line, settings);
+        heading = columns;
+        sweep = OsuSweep(test.kind != Kind::barrier);
+        strays.clear();
+      } else if (line.position("Size")) {
+        return;
+      }
+    } else if (sweep.takes(cells, follows_row)) {
+      log.left_out.insert(log.left_out.end(), strays.begin(), strays.end());
+      strays.clear();
+      last_row = &line;
+      if (log.run.ranks.empty()) {
+        log.run.ranks = unnamed_ranks(group, settings.on_gpus);
+      }
+      if (std::string reason = add_row(line.number, cells, test, settings, group, log); !reason.empty()) {
+        log.left_out.push_back({line.number, std::move(reason)});
+      }
+    } else if (follows_row && &line == &lines.back() && sweep.starts_next_size(cells)) {
+      log.left_out.push_back({line.number, damaged_osu_row});
+    } else {
+      strays.push_back({line.number, damaged_osu_row});
+    }
+  }
 }
 
 LogRun read_table(Lines lines, const std::string& file, Blanks& blanks) {
@@ -150,25 +233,12 @@ LogRun read_table(Lines lines, const std::string& file, Blanks& blanks) {
     log.left_out.push_back({0, "only blocking collectives and two-sided latency and bandwidth are imported"});
     return log;
   }
-  OsuSettings settings{.on_gpus = library != "MPI", .uses_mpi = library.starts_with("MPI")};
+  const OsuSettings settings{.on_gpus = library != "MPI", .uses_mpi = library.starts_with("MPI")};
   const std::string where = place_in(file, title.number);
   const Kind kind = blanks.collective({test->kind}, where);
   const int64_t ranks = blanks.ranks(kind == Kind::pt2pt ? std::optional<int64_t>(2) : std::nullopt, where);
   const GroupPlacement group{ranks, blanks.nodes(std::nullopt, ranks, where)};
-  for (const LogLine& line : lines.subspan(1)) {
-    const size_t first = settings.prefix_words.value_or(line.words.size());
-    const auto cells = std::span(line.words).subspan(std::min(first, line.words.size()));
-    if (!is_row(cells)) {
-      read_settings(line, settings);
-      continue;
-    }
-    if (log.run.ranks.empty()) {
-      log.run.ranks = unnamed_ranks(group, settings.on_gpus);
-    }
-    if (std::string reason = add_row(cells, *test, settings, group, log); !reason.empty()) {
-      log.left_out.push_back({line.number, std::move(reason)});
-    }
-  }
+  add_rows(lines.subspan(1), *test, settings, group, log);
   if (log.run.measurements.empty() && log.left_out.empty()) {
     log.left_out.push_back({0, "the run has no results"});
   }
