@@ -5,12 +5,14 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "core/error.hpp"
 #include "core/json_fields.hpp"
 #include "core/units.hpp"
 #include "formats/logs/log_run.hpp"
 #include "profile/keys.hpp"
+#include "profile/run_conflict.hpp"
 
 namespace plumbline {
 namespace {
@@ -111,10 +113,11 @@ Json link_json(const LinkCurve& link) {
           {"max_bytes_per_second", link.max_bytes_per_second}};
 }
 
-void read_links(const Run& run, std::vector<LinkCurve>& links) {
+std::vector<LinkCurve> links_of(const Run& run) {
+  std::vector<LinkCurve> links;
   const auto document = run.documents.find(links_document);
   if (document == run.documents.end()) {
-    return;
+    return links;
   }
   const std::string source = fmt::format("the {} of run {}", links_document, run.id);
   for (const Json& item : parse_json(document->second, source)) {
@@ -128,12 +131,18 @@ void read_links(const Run& run, std::vector<LinkCurve>& links) {
                          fields.required_number("c1"),
                          fields.required_number("c0"),
                          fields.required_number("max_bytes_per_second")};
-    std::erase_if(links, [&](const LinkCurve& old) {
-      return std::tie(old.between_nodes, old.from_device, old.from_count, old.to_device, old.to_count) ==
-             std::tie(link.between_nodes, link.from_device, link.from_count, link.to_device, link.to_count);
-    });
     links.push_back(link);
   }
+  return links;
+}
+
+double pass_seconds_of(const LayerProfile& profile) {
+  double seconds = 0;
+  for (const ProfiledLayer& layer : profile.layers) {
+    seconds += std::isnan(layer.forward_backward_seconds) ? layer.forward_seconds + layer.backward_seconds
+                                                          : layer.forward_backward_seconds;
+  }
+  return seconds;
 }
 
 using ProfilesByKey = std::map<std::tuple<std::string, std::string, int64_t, int64_t>, LayerProfile>;
@@ -222,17 +231,37 @@ bool is_layer_run(const Run& run) {
 
 LayerProfiles stored_layer_profiles(const std::vector<Run>& runs) {
   LayerProfiles stored;
-  ProfilesByKey newest;
-  for (const Run& run : runs) {
-    if (is_layer_run(run)) {
-      for (auto& [key, profile] : profiles_of(run)) {
-        newest[key] = std::move(profile);
+  std::map<ProfilesByKey::key_type, std::pair<LayerProfile, const Run*>> profiles;
+  std::map<std::tuple<bool, std::string, int64_t, std::string, int64_t>, std::pair<size_t, const Run*>> links;
+  const auto compare = [&](const std::string& model, const std::string& what, double ratio, const Run& rival,
+                           const Run& used) {
+    if (const double factor = std::max(ratio, 1 / ratio); factor > repeatable_ratio) {
+      stored.conflicts.try_emplace(model, describe_conflict(what, ratio, rival, used));
+    }
+  };
+  for (const Run& run : std::views::reverse(runs)) {
+    if (!is_layer_run(run)) {
+      continue;
+    }
+    for (const auto& [key, profile] : profiles_of(run)) {
+      const auto& [used, used_run] = profiles.try_emplace(key, profile, &run).first->second;
+      compare(profile.model, "a pass on " + profile.device, pass_seconds_of(profile) / pass_seconds_of(used),
+              run, *used_run);
+    }
+    for (const LinkCurve& link : links_of(run)) {
+      const auto [entry, is_new] = links.try_emplace(
+          {link.between_nodes, link.from_device, link.from_count, link.to_device, link.to_count},
+          stored.links.size(), &run);
+      if (is_new) {
+        stored.links.push_back(link);
       }
-      read_links(run, stored.links);
+      const auto& [used, used_run] = entry->second;
+      compare("", fmt::format("the link from {} to {}", link.from_device, link.to_device),
+              stored.links[used].max_bytes_per_second / link.max_bytes_per_second, run, *used_run);
     }
   }
-  for (auto& [key, profile] : newest) {
-    stored.profiles.push_back(std::move(profile));
+  for (auto& [key, used] : profiles) {
+    stored.profiles.push_back(std::move(used.first));
   }
   return stored;
 }

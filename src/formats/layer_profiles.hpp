@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,8 @@ struct LinkCurve {
 struct LayerProfiles {
   std::vector<LayerProfile> profiles;
   std::vector<LinkCurve> links;
+  /// By model, or under no name for the links: a sentence on two runs that differ widely.
+  std::map<std::string, std::string> conflicts;
 };
 
 LayerProfile to_layer_profile(const MetisProfileKey& key, const MetisProfile& profile);

@@ -57,5 +57,6 @@ plumbline_layer(model
     timing/step_model.cpp
     timing/step_time.cpp
     timing/trial_forecast.cpp
+    timing/row_choice.cpp
   USES formats)
 target_include_directories(plumbline_model PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

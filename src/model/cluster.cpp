@@ -64,6 +64,7 @@ Cluster measured_cluster(const std::vector<RankRecord>& ranks) {
   }
   for (const auto& [host, count] : ranks_on_host) {
     cluster.devices_per_node = std::min(cluster.devices_per_node, count);
+    cluster.hosts.insert(host);
   }
   if (cluster.is_gpu) {
     cluster.catalogue = find_catalogue_device(cluster.device);
@@ -75,12 +76,14 @@ bool is_imported(const Run& run) { return run.origin == "imported"; }
 
 Cluster imported_cluster(const std::vector<const Run*>& runs) {
   Cluster cluster = measured_cluster(runs.at(0)->ranks);
+  cluster.hosts.clear();
   int64_t fullest_node = 1;
   bool spans_nodes = false;
   for (const Run* run : runs) {
     const Cluster seen = measured_cluster(run->ranks);
     cluster.devices = std::max(cluster.devices, seen.devices);
     cluster.memory_bytes = seen.memory_bytes > 0 ? seen.memory_bytes : cluster.memory_bytes;
+    cluster.hosts = is_imported(*run) ? cluster.hosts : seen.hosts;
     fullest_node = std::max(fullest_node, seen.devices_per_node);
     spans_nodes = spans_nodes || (seen.devices_per_node > 1 && seen.devices_per_node < seen.devices);
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,8 @@ struct Cluster {
   std::optional<int64_t> overhead_bytes;
   /// What a layout must leave free to be said to fit.
   Margin margin;
+  /// Where Plumbline measured it. Logs, which may be anyone's, add none.
+  std::set<std::string> hosts;
 };
 
 /// One node of a catalogue device.

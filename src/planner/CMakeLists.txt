@@ -43,5 +43,7 @@ plumbline_layer(planner
     runs.cpp
     saved_plans.cpp
     show.cpp
+    conflicts.cpp
+    mixed_notes.cpp
   USES acceptance
   LINKS ${CMAKE_DL_LIBS})

@@ -6,18 +6,11 @@
 #include "core/units.hpp"
 #include "formats/megatron/arguments.hpp"
 #include "planner/mixed.hpp"
+#include "planner/mixed_notes.hpp"
 #include "planner/plan_report.hpp"
 
 namespace plumbline {
 namespace {
-
-/// Groups of one GPU are told apart by their place in the cluster file.
-std::string name_of(const MixedSetting& setting, size_t type) {
-  const std::string& name = setting.types[type].cluster.device;
-  const auto same = std::ranges::count_if(
-      setting.types, [&](const TypedCluster& other) { return other.cluster.device == name; });
-  return same > 1 ? fmt::format("{}#{}", name, type + 1) : name;
-}
 
 /// "8 A100-40GB + 4 V100-16GB".
 template <typename Count>
@@ -25,7 +18,7 @@ std::string gpus_text(const MixedSetting& setting, Count devices_of) {
   std::vector<std::string> parts;
   for (size_t type = 0; type < setting.types.size(); ++type) {
     if (const int64_t devices = devices_of(type); devices > 0) {
-      parts.push_back(fmt::format("{} {}", devices, name_of(setting, type)));
+      parts.push_back(fmt::format("{} {}", devices, type_name(setting, type)));
     }
   }
   return join(parts, " + ");
@@ -109,8 +102,8 @@ Table stage_table(const MixedSetting& setting, const ClusterPlan& plan) {
     const StageCost* cost = plan.cost.stages.empty() ? nullptr : &plan.cost.stages[index];
     for (size_t kind = 0; kind < stage.replicas.size(); ++kind) {
       const Replicas& some = stage.replicas[kind];
-      table.rows.push_back({static_cast<int64_t>(index), stage.layers, name_of(setting, some.type), stage.tp,
-                            some.count, some.samples, to_string(stage.recompute),
+      table.rows.push_back({static_cast<int64_t>(index), stage.layers, type_name(setting, some.type),
+                            stage.tp, some.count, some.samples, to_string(stage.recompute),
                             cost != nullptr ? Cell(cost->seconds) : Cell(),
                             cost != nullptr ? Cell(cost->in_flight) : Cell(),
                             cost != nullptr ? Cell(cost->peak_bytes[kind]) : Cell(),
@@ -167,7 +160,7 @@ std::string verdict_text(const ClusterResult& result) {
     return best.cost.fits ? "" : "It does not fit: a GPU lacks room for its tensors and its overhead.\n";
   }
   lines.push_back(result.is_proven
-                      ? "Plan 1 is proven the fastest of those that the search covers."
+                      ? "Plan 1 is proven the fastest of those that the search covers, given the notes below."
                       : fmt::format("The time ran out. No plan takes under {}, a gap of {}; the comparisons "
                                     "below are of what was found.",
                                     format_seconds(result.lower_bound_seconds),
@@ -261,17 +254,14 @@ Report to_report(const ClusterResult& result, int64_t plan_count) {
   for (size_t type = 0; type < setting.types.size(); ++type) {
     const Cluster& cluster = setting.types[type].cluster;
     text += fmt::format("  {}\n", summary(cluster));
-    document["cluster"].push_back({{"gpu", name_of(setting, type)},
+    document["cluster"].push_back({{"gpu", type_name(setting, type)},
                                    {"gpus", cluster.devices},
                                    {"gpus_per_node", cluster.devices_per_node},
                                    {"device_memory_bytes", cluster.memory_bytes}});
   }
   text += "\n" + plans_text(result, table) + "\n";
-  if (setting.runs.empty() && !setting.profiled_model) {
-    text += "All times come from the catalogue; nothing was measured on this cluster.\n";
-  }
   for (const std::string& note : result.notes) {
-    text += printable(note) + "\n";
+    text += wrapped(printable(note), 0) + "\n";
   }
   return {text, json_text(document), to_csv({table})};
 }

@@ -5,6 +5,9 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "core/units.hpp"
+#include "planner/mixed_notes.hpp"
+#include "profile/run_conflict.hpp"
 
 namespace plumbline {
 namespace {
@@ -72,6 +75,25 @@ Problem resolve_group(const GpuGroup& group, const PlanRequest& whole) {
   PlanRequest request = whole;
   aim_at_group(group, request);
   return resolve_problem(request);
+}
+
+/// Nodes of one type may have been measured on a fabric that does not reach the other types. So a stated
+/// network that is clearly slower takes the place of the times between nodes.
+void defer_to_stated_network(const TypedCluster& type, std::vector<Run>& runs) {
+  const Cluster& cluster = type.cluster;
+  const auto seconds_by = [&](const std::vector<Run>& evidence) {
+    return Pricer(cluster, evidence)
+        .price({CollectiveKind::pt2pt, DataType::uint8, gibibyte}, {2, 2})
+        .second.seconds;
+  };
+  if (!type.has_given_network || seconds_by({}) <= repeatable_ratio * seconds_by(runs)) {
+    return;
+  }
+  for (Run& run : runs) {
+    std::erase_if(run.measurements, [&](const Measurement& row) {
+      return row.key.group.nodes > 1 && device_identity(row.key.device) == device_identity(cluster.device);
+    });
+  }
 }
 
 }  // namespace
@@ -179,6 +201,10 @@ MixedSetting resolve_setting(ClusterRequest request, std::vector<std::string>& n
     notes.push_back(types.size() == setting.types.size() ? note : join(types, ", ") + ": " + note);
   }
   setting.runs = std::move(request.plan.runs);
+  for (const TypedCluster& type : setting.types) {
+    defer_to_stated_network(type, setting.runs);
+  }
+  note_assumed_hardware(setting, request.groups, notes);
   return setting;
 }
 

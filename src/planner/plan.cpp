@@ -12,6 +12,7 @@
 #include "model/search/leanest.hpp"
 #include "planner/assumptions.hpp"
 #include "planner/calibrate.hpp"
+#include "planner/conflicts.hpp"
 #include "workload/kernel_facts.hpp"
 
 namespace plumbline {
@@ -108,6 +109,7 @@ void finish_result(PlanResult& result, StepModel& model, const PlanRequest& requ
           "leaves them out.");
     }
     note_shared_cpus(plans.front(), result.problem.notes);
+    note_conflicts(plans, result.problem.notes);
     note_caveats(plans, result.problem.notes);
     std::ranges::move(
         assumed_links(plans, result.problem.cluster, request.node_network_bytes_per_second.has_value()),

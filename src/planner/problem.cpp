@@ -72,7 +72,7 @@ struct MeasuredJob {
   RecordedJob recorded;
 };
 
-/// The newest run that profiled a model, or else the newest that timed a layer's products. If the user named
+/// The most trusted run that profiled a model, or else that timed a layer's products. If the user named
 /// a model, only a profile of that one counts: a look at one of its blocks says nothing of their job.
 std::optional<MeasuredJob> find_measured_job(const Runs& runs, const std::optional<Architecture>& wanted) {
   std::optional<MeasuredJob> best;
@@ -99,8 +99,8 @@ std::optional<MeasuredJob> find_measured_job(const Runs& runs, const std::option
   return best;
 }
 
-/// The run whose ranks stand for the machine: the one that profiled the job, or else the newest of the
-/// widest.
+/// The run whose ranks stand for the machine: the one that profiled the job, or else the most trusted of
+/// the widest.
 const Run* find_machine_run(const Runs& runs, const std::optional<MeasuredJob>& measured) {
   const bool profiled = measured && measured->recorded.devices > 0;
   if (profiled && std::find(runs.begin(), runs.end(), measured->run) != runs.end()) {
@@ -141,6 +141,9 @@ Cluster machine_cluster(const Run* machine, Runs runs, const PlanRequest& reques
     return measured_cluster(machine->ranks);
   }
   Cluster cluster = imported_cluster(runs);
+  if (!is_imported(*machine)) {
+    cluster.hosts = measured_cluster(machine->ranks).hosts;
+  }
   if (!request.job.devices_per_node) {
     notes.push_back(
         fmt::format("Logs do not describe a node, so {} in each are assumed; set yours with --gpus-per-node.",

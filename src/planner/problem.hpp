@@ -31,7 +31,7 @@ struct PlanRequest {
   JobRequest job;
   /// A catalogue name.
   std::optional<std::string> gpu;
-  /// Oldest first; may be empty.
+  /// In the order of `sort_by_trust`; may be empty.
   std::vector<Run> runs;
   int64_t plan_count = 10;
   /// Replaces the catalogue's.

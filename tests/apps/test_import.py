@@ -1,5 +1,6 @@
 """`planner import`, and plans from what it stores."""
 
+import itertools
 import json
 import re
 
@@ -56,7 +57,49 @@ def test_a_second_import_replaces_the_first_and_says_so(programs):
 def test_wrong_rows_are_reported_and_the_rest_are_kept(programs):
     result = programs.run("planner", "import", write(programs, "a.log", nccl_log(wrong_size=2**25)), status=1)
     assert "a.log, 1 row (line 19): wrong data" in result.stderr
-    assert {row["size_bytes"] for row in programs.json("planner", "show")["results"]} == {2**20, 2**30}
+    rows = programs.json("planner", "show")["results"]
+    assert {(row["size_bytes"], row["status"]) for row in rows} == {
+        (2**20, "ok"),
+        (2**25, "wrong_data"),
+        (2**30, "ok"),
+    }
+    assert "wrong_data: line 19: 1 wrong element" in programs.run("planner", "show").stdout
+
+
+def test_a_run_with_wrong_data_prices_no_plan(programs):
+    failed = write(programs, "a.log", nccl_log(busbw=1e9) + "# Out of bounds values : 2 FAILED\n")
+    programs.run("planner", "import", failed, status=1)
+    answer = programs.json("planner", *PLAN, "--gpu", "H100")
+    assert answer["plans"] == programs.json("planner", *PLAN[2:], "--gpu", "H100")["plans"]
+    assert answer["runs_used"] == []
+
+
+def test_conflicting_logs_give_one_answer_in_any_order_and_its_range_covers_them(programs):
+    rates = {"slow.log": 3e9, "usual.log": 20e9, "fast.log": 100e9}
+    layout = ("predict", *PLAN[2:], "--zero", 1, "--global-batch-size", 64, "--profiles")
+    alone = {}
+    for name, rate in rates.items():
+        programs.run(
+            "planner", "import", write(programs, name, nccl_log(busbw=rate)), "--output", name + ".h5"
+        )
+        alone[name] = programs.json("planner", *layout, name + ".h5")["step_seconds"]
+    answers = []
+    for index, order in enumerate(itertools.permutations(rates)):
+        programs.run("planner", "import", *order, "--output", f"{index}.h5")
+        answers.append(programs.json("planner", *layout, f"{index}.h5"))
+    answer = answers[0]
+    assert answers == [answer] * 6
+    assert answer["step_seconds"] == alone["usual.log"]
+    assert answer["step_low_seconds"] < alone["fast.log"] and answer["step_high_seconds"] > alone["slow.log"]
+    slower, faster = (note for note in answer["notes"] if "conflict" in note)
+    assert "slow.log" in slower and "fast.log" in faster and "usual.log" in slower
+
+
+def test_a_log_that_was_cut_short_yields_to_a_complete_one(programs):
+    cut = write(programs, "cut.log", "# nThread 1 nGpus 1\n" + nccl_log(busbw=200e9))
+    result = programs.json("planner", "import", write(programs, "a.log", nccl_log()), cut)
+    assert [run["state"] for run in result["runs"]] == ["complete", "interrupted"]
+    assert programs.json("planner", *PLAN)["runs_used"] == [result["runs"][0]["id"]]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +141,7 @@ def test_a_plan_runs_at_the_logs_rates(programs):
     runs = programs.json("planner", "import", *logs, "--gpu", "H100")["runs"]
     answer = programs.json("planner", *PLAN, "--zero", 1, "--cp", 1, "--framework", "plumbline")
     best = answer["plans"][0]
-    assert answer["runs_used"] == [run["id"] for run in runs]
+    assert set(answer["runs_used"]) == {run["id"] for run in runs}
     assert (answer["gpus_per_node"], answer["device_memory_bytes"] // 2**30) == (8, 79)
     assert best["measured_share"] == 0
     gradient_bytes = 4 * answer["parameters"]
@@ -121,10 +164,10 @@ def test_a_gpu_outside_the_catalogue_is_explained_and_can_be_named(programs):
 def test_one_gpus_logs_never_price_another(programs):
     logs = write(programs, "a.log", nccl_log()), write(programs, "b.log", nccl_log("NVIDIA B200", 50e9))
     first, second = (run["id"] for run in programs.json("planner", "import", *logs)["runs"])
-    newest = programs.json("planner", *PLAN)
-    assert newest["runs_used"] == [second]
-    assert any("also has times on H100-80GB" in note for note in newest["notes"])
-    assert programs.json("planner", *PLAN, "--gpu", "H100")["runs_used"] == [first]
+    fastest = programs.json("planner", *PLAN)
+    assert fastest["runs_used"] == [first]
+    assert any("also has times on B200" in note for note in fastest["notes"])
+    assert programs.json("planner", *PLAN, "--gpu", "B200")["runs_used"] == [second]
 
 
 @pytest.mark.parametrize(
@@ -146,16 +189,19 @@ def test_real_logs_give_their_own_bandwidths(programs, reference_data, number, r
     printed = [line.split() for line in text.splitlines() if re.search(r"[1-9]\d* +\d+ +float ", line)]
     results = programs.json("planner", "import", log, status=status)["results"]
     assert {(row["ranks"], row["nodes"]) for row in results} == {(ranks, nodes)}
+    assert {row["name"] for row in results if row["status"] != "ok"} == ({"hypercube"} if status else set())
+    results = [row for row in results if row["status"] == "ok"]
     for variant, column in (("", -6), ("in_place", -2)):
         stored = [row["busbw_bytes_per_second"] / 1e9 for row in results if row["variant"] == variant]
         assert stored == pytest.approx([float(words[column]) for words in printed], rel=2e-3, abs=0.006)
 
 
-@pytest.mark.parametrize("number", [9, 10])
-def test_real_broken_runs_yield_no_profile(programs, reference_data, number):
-    (log,) = (reference_data / "nccl-logs").glob(f"{number:02}-*")
-    assert programs.json("planner", "import", log, status=1)["results"] == []
+def test_real_broken_runs_yield_no_time(programs, reference_data):
+    (separate,), (failed,) = ((reference_data / "nccl-logs").glob(f"{number:02}-*") for number in (9, 10))
+    assert programs.json("planner", "import", separate, status=1)["results"] == []
     assert not list(programs.folder.iterdir())
+    rows = programs.json("planner", "import", failed, status=1)["results"]
+    assert [(row["status"], row["median_seconds"]) for row in rows] == [("wrong_data", None)] * 2
 
 
 def test_real_osu_and_param_logs_give_their_own_bandwidths(programs, reference_data):

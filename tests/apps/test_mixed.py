@@ -62,6 +62,71 @@ def test_a_mixed_plan_keeps_every_layer_and_sample_and_beats_each_type(programs)
     assert 0 < hurried["lower_bound_seconds"] <= best <= hurried["plans"][0]["step_seconds"]
 
 
+def test_the_answer_names_what_it_assumes_and_nothing_that_was_given(programs):
+    given = {"gpus_per_node": 8, "memory_gib": 40, "link_gb_per_second": 200, "node_gbps": 100}
+    words = ("planner", "predict", *JOB, "--tp", 4, "--pp", 2)
+    where = cluster(programs, H100 | {"gpu": "H100"}, A100 | given)
+    notes = programs.json(*words, *where)["notes"]
+    text = " ".join(programs.run(*words, *where).stdout.split())
+    assert all(note in text for note in notes)
+    for assumption in ("'H100' is taken to be the H100-80GB", "3200 Gbit/s", "450 GB/s", "nodes of 8 GPUs"):
+        assert assumption in text
+    assert "Between H100-80GB and A100-40GB" in text
+    assert [note for note in notes if note.startswith("A100")] == [
+        "A100-40GB: the catalogue supplies its kernels' times."
+    ]
+
+    logs = write(programs, "a.log", nccl_log()), write(programs, "b.log", nccl_log(busbw=3e9))
+    programs.run("planner", "import", *logs)
+    measured = " ".join(programs.json(*words, *where, "--profiles", "run.h5")["notes"])
+    assert "Gbit/s" not in measured and "Two runs conflict" in measured
+
+
+def test_the_slower_of_a_stated_and_a_measured_network_is_used(programs):
+    programs.run("planner", "import", write(programs, "a.log", nccl_log()))
+
+    def step_seconds(gigabits, *profiles):
+        where = cluster(programs, H100 | {"node_gbps": gigabits}, A100)
+        return programs.json("planner", "predict", *JOB, "--tp", 4, "--pp", 2, *where, *profiles)[
+            "step_seconds"
+        ]
+
+    assert step_seconds(1, "--profiles", "run.h5") == step_seconds(1)
+    assert (
+        step_seconds(3200, "--profiles", "run.h5")
+        == step_seconds(6400, "--profiles", "run.h5")
+        < step_seconds(1)
+    )
+
+
+def test_conflicting_layer_profiles_are_named_and_their_order_does_not_count(programs):
+    import_layers(programs)
+    write(
+        programs, "slow.csv", (programs.folder / "times.csv").read_text().replace(",1,2,0.001", ",9,18,0.001")
+    )
+    answers = []
+    for order in (("times.csv", "slow.csv"), ("slow.csv", "times.csv")):
+        for times in order:
+            programs.run("planner", "import", times, "sizes.csv", "--output", order[0] + ".h5")
+        answers.append(programs.json("planner", *TINY, "--profiles", order[0] + ".h5", "--gpu", "A100-40GB"))
+    assert answers[0] == answers[1]
+    assert any("9.00 times slower" in note and "slow.csv" in note for note in answers[0]["notes"])
+
+
+@pytest.mark.parametrize(
+    ("option", "document", "key"),
+    [
+        ("--cluster", {"grups": [H100]}, "grups"),
+        ("--cluster", {"groups": [H100], "node_gbps": 100}, "node_gbps"),
+        ("--catalogue", {"devises": []}, "devises"),
+        ("--catalogue", {"devices": [{"nmae": "T4"}]}, "nmae"),
+    ],
+)
+def test_a_misplaced_or_misspelt_key_is_named(programs, option, document, key):
+    file = write(programs, "typo.json", json.dumps(document))
+    assert f'"{key}" is unknown' in programs.refusal("planner", *JOB, option, file)
+
+
 def test_gpus_behind_a_slow_network_are_left_idle(programs):
     where = cluster(programs, H100, {"gpu": "T4", "gpus": 3, "node_gbps": 0.1})
     text = programs.run("planner", *JOB, *where).stdout
@@ -88,7 +153,7 @@ def test_metis_files_describe_the_same_cluster(programs):
     node = {"memory": 40, "intra_bandwidth": 200, "inter_bandwidth": 25}
     nodes = {"a": node | {"instance_type": "H100-80GB"}, "b": node | {"instance_type": "A100-40GB"}}
     (programs.folder / "metis.json").write_text(json.dumps(nodes))
-    same = {"memory_gib": 40, "link_gb_per_second": 200, "node_gbps": 200}
+    same = {"gpus_per_node": 8, "memory_gib": 40, "link_gb_per_second": 200, "node_gbps": 200}
     expected = programs.json("planner", *JOB, *cluster(programs, H100 | same, A100 | same))
     assert programs.json("planner", *JOB, "--cluster", "metis.json", "--hostfile", "hosts") == expected
     assert "--hostfile" in programs.refusal("planner", *JOB, "--cluster", "metis.json")

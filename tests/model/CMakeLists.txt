@@ -11,3 +11,6 @@ plumbline_unit_test(shrink_test
 plumbline_unit_test(fit_test
   SOURCES fit_test.cpp
   LINKS plumbline_model)
+plumbline_unit_test(run_choice_test
+  SOURCES run_choice_test.cpp
+  LINKS plumbline_planner)

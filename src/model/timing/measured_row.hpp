@@ -19,6 +19,8 @@ struct MeasuredRow {
   bool oversubscribed = false;
   /// The ranks of each node that took part, in all groups that ran at once; 0 if that is not known.
   int64_t busy_ranks_per_node = 0;
+  /// Timed with the caches and buffers of a training step.
+  bool in_step = false;
 
   Price price() const {
     return {.seconds = seconds,

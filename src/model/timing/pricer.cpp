@@ -3,69 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <map>
 
 #include "model/timing/collective_times.hpp"
 #include "model/timing/kernel_times.hpp"
+#include "model/timing/row_choice.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {
 namespace {
-
-int64_t busy_ranks_per_node(const Measurement& row, const Run& run) {
-  if (row.key.group.nodes < 2) {
-    return 0;
-  }
-  std::map<std::string_view, int64_t> ranks_on_host;
-  int64_t most = 0;
-  for (const int64_t rank : row.ranks) {
-    if (rank >= 0 && rank < std::ssize(run.ranks)) {
-      most = std::max(most, ++ranks_on_host[run.ranks[rank].host]);
-    }
-  }
-  // A log may not name its hosts.
-  return most == 0 || std::ssize(ranks_on_host) >= row.key.group.nodes
-             ? most
-             : std::max(ranks_per_node(row.key.group), std::ssize(row.ranks) / row.key.group.nodes);
-}
-
-void take_rows(const Run& run, const Cluster& cluster, bool shared_cpus, MeasuredRows& rows) {
-  if (!run.ranks.empty() && (run.ranks.front().device_kind == "gpu") != cluster.is_gpu) {
-    return;
-  }
-  const std::string device = device_identity(cluster.device);
-  std::map<std::string, bool> is_our_device;
-  for (const Measurement& row : run.measurements) {
-    if (!is_our_device.contains(row.key.device)) {
-      is_our_device[row.key.device] = device_identity(row.key.device) == device;
-    }
-    const bool is_operation = row.family == family::kernel || row.family == family::collective;
-    if (is_operation && is_usable(row) && is_our_device[row.key.device] &&
-        row.oversubscribed == shared_cpus) {
-      MeasurementKey key = row.key;
-      key.device = cluster.device;
-      key.timing_mode = key.timing_mode == in_step_timing ? isolated_timing : key.timing_mode;
-      rows[std::move(key)] = {row.flops, row.bytes,          row.time.median_seconds,
-                              run.id,    row.oversubscribed, busy_ranks_per_node(row, run)};
-    }
-  }
-}
-
-MeasuredRows rows_for(const Cluster& cluster, const std::vector<Run>& runs) {
-  // Later rows replace earlier ones. So logs, whose age is unknown, come first, and the rows that shared CPUs
-  // as this cluster's ranks do come last.
-  MeasuredRows rows;
-  for (const bool shared_cpus : {!cluster.oversubscribed, cluster.oversubscribed}) {
-    for (const bool imported : {true, false}) {
-      for (const Run& run : runs) {
-        if (is_imported(run) == imported) {
-          take_rows(run, cluster, shared_cpus, rows);
-        }
-      }
-    }
-  }
-  return rows;
-}
 
 void append_number(std::string& code, int64_t number) {
   const auto bytes = std::bit_cast<std::array<char, sizeof number>>(number);
@@ -75,12 +20,12 @@ void append_number(std::string& code, int64_t number) {
 }  // namespace
 
 struct Pricer::Evidence {
-  Evidence(const Cluster& cluster, const std::vector<Run>& runs, const CatalogueConstants& constants)
-      : rows(rows_for(cluster, runs)),
-        kernels(cluster, constants, rows),
-        collectives(cluster, constants, rows) {}
+  Evidence(const Cluster& cluster, ChosenRows rows, const CatalogueConstants& constants)
+      : chosen(std::move(rows)),
+        kernels(cluster, constants, chosen.rows),
+        collectives(cluster, constants, chosen.rows) {}
 
-  MeasuredRows rows;
+  ChosenRows chosen;
   KernelTimes kernels;
   CollectiveTimes collectives;
 };
@@ -88,7 +33,25 @@ struct Pricer::Evidence {
 Pricer::Pricer(Cluster cluster, const std::vector<Run>& runs, const CatalogueConstants& constants)
     : cluster_(std::move(cluster)),
       constants_(constants),
-      evidence_(std::make_shared<const Evidence>(cluster_, runs, constants_)) {}
+      evidence_(std::make_shared<const Evidence>(cluster_, choose_rows(cluster_, runs), constants_)) {}
+
+std::vector<std::string> Pricer::conflicts() const {
+  std::vector<std::string> sentences;
+  for (const RivalRows& rival : evidence_->chosen.rivals) {
+    sentences.push_back(rival.conflict);
+  }
+  return sentences;
+}
+
+Pricer& Pricer::rival(size_t conflict) {
+  const ChosenRows& chosen = evidence_->chosen;
+  while (rivals_.size() <= conflict) {
+    ChosenRows rows{rows_by_rival(chosen.rivals.at(rivals_.size()), chosen.rows, cluster_)};
+    rivals_.emplace_back(cluster_, std::vector<Run>(), constants_).evidence_ =
+        std::make_shared<const Evidence>(cluster_, std::move(rows), constants_);
+  }
+  return rivals_[conflict];
+}
 
 const Pricer::Entry& Pricer::price(const Kernel& kernel) {
   const KernelFacts facts = describe(kernel);

@@ -15,8 +15,8 @@ namespace plumbline {
 /// Prices operations on one cluster, and remembers each answer. docs/pricing.md gives the method.
 class Pricer {
  public:
-  /// Takes the rows of the cluster's device, under any of its names, from `runs`, oldest first. The newest
-  /// clean match wins, and a run of our own beats an imported one. A run on CPUs never prices a GPU.
+  /// Takes the rows of the cluster's device, under any of its names, as `choose_rows` does. A run on CPUs
+  /// never prices a GPU.
   Pricer(Cluster cluster, const std::vector<Run>& runs, const CatalogueConstants& constants = {});
 
   const Cluster& cluster() const { return cluster_; }
@@ -32,6 +32,11 @@ class Pricer {
   /// The denominator of MFU: the catalogue's peak, or else the best measured product.
   std::optional<double> peak_flops_per_second(DataType type) const;
 
+  /// A sentence for each run that conflicts with those in use, the largest conflict first.
+  std::vector<std::string> conflicts() const;
+  /// The pricer that believes that run instead. It lives until the next call.
+  Pricer& rival(size_t conflict);
+
  private:
   /// The rows and their indices, which never change and which copies share.
   struct Evidence;
@@ -41,6 +46,8 @@ class Pricer {
   std::shared_ptr<const Evidence> evidence_;
   /// By the numbers that a key is made from, which are far quicker to compare than its words.
   std::unordered_map<std::string, Entry> prices_;
+  /// Made when first asked for.
+  std::vector<Pricer> rivals_;
 };
 
 }  // namespace plumbline

@@ -85,9 +85,7 @@ double operations_doubt(const StepTime& time, double Price::* end) {
   return doubt;
 }
 
-}  // namespace
-
-StepTime explain_step(StepModel& model, const Step& step) {
+StepTime explain_by_own_rows(StepModel& model, const Step& step) {
   Ledger ledger;
   const PricedStep priced = model.price(step, &ledger);
   StepTime time{.seconds = priced.seconds()};
@@ -101,6 +99,21 @@ StepTime explain_step(StepModel& model, const Step& step) {
   time.high_seconds =
       time.seconds * std::exp(std::hypot(doubt, operations_doubt(time, &Price::high_seconds)) +
                               doubling_doubt * std::max(0.0, doublings));
+  return time;
+}
+
+}  // namespace
+
+StepTime explain_step(StepModel& model, const Step& step) {
+  StepTime time = explain_by_own_rows(model, step);
+  // The step is played out again, since slower communication may no longer be hidden.
+  for (std::string& conflict : model.pricer().conflicts()) {
+    StepModel rival(model.job(), model.pricer().rival(time.rivals.size()), model.framework());
+    const StepTime other = explain_by_own_rows(rival, step);
+    time.low_seconds = std::min(time.low_seconds, other.low_seconds);
+    time.high_seconds = std::max(time.high_seconds, other.high_seconds);
+    time.rivals.push_back({std::move(conflict), other.seconds});
+  }
   return time;
 }
 

@@ -16,10 +16,16 @@ struct OperationShare {
   double share = 0;
 };
 
+/// A step's time by a run that conflicts with those in use.
+struct RivalTime {
+  std::string conflict;
+  double seconds = 0;
+};
+
 /// A step's time, with where it goes and what it rests on.
 struct StepTime {
   double seconds = 0;
-  /// A range meant to hold nine real runs in ten.
+  /// A range meant to hold nine real runs in ten, whichever of two conflicting runs is right.
   double low_seconds = 0;
   double high_seconds = 0;
   /// Those of the busiest stage, which add up to `seconds`.
@@ -31,6 +37,7 @@ struct StepTime {
   std::array<double, source_count> source_shares{};
   /// Largest first.
   std::vector<OperationShare> operations;
+  std::vector<RivalTime> rivals;
 };
 
 /// Throws MissingMeasurement.
