@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <tuple>
 
 #include "acceptance/allocation.hpp"
@@ -21,6 +22,8 @@ constexpr int64_t spell_gap_rounds = 3;
 /// A long run would otherwise prove differences that are too small to matter.
 constexpr double least_ratio_to_peers = 3;
 constexpr double least_slow_share = 0.01;
+/// A host's few spells may fall on one partner by chance, and hosts fail more often than single paths do.
+constexpr double odds_against_pair = 10;
 /// With this share of the time spent far too slow, in this many passes, the check fails without a suspect.
 constexpr double most_dip_share = 0.15;
 constexpr int64_t telling_passes = 5;
@@ -187,6 +190,7 @@ std::optional<Steadiness::Suspicion> Steadiness::strongest_suspicion(const Evide
   struct Tally {
     int64_t slow = 0;
     std::array<int64_t, depths> spells{};
+    std::set<Subject> pairs;
   };
   std::map<Subject, Tally> tallies;
   Tally all;
@@ -198,15 +202,22 @@ std::optional<Steadiness::Suspicion> Steadiness::strongest_suspicion(const Evide
   };
   for (const Event& event : evidence.events) {
     add(event, all);
-    for (const Subject& subject : subjects_of(event.reading)) {
+    const std::vector<Subject> subjects = subjects_of(event.reading);
+    for (const Subject& subject : subjects) {
       add(event, tallies[subject]);
+      if (subject.view != Subject::View::pair && subjects.front().view == Subject::View::pair) {
+        tallies[subject].pairs.insert(subjects.front());
+      }
     }
   }
   std::optional<Suspicion> strongest;
   for (const auto& [subject, tally] : tallies) {
     const auto readings = static_cast<double>(readings_of_.at(subject));
     const double exposure = readings / static_cast<double>(evidence.readings);
-    for (size_t depth = 0; depth < depths; ++depth) {
+    const double odds =
+        subject.view == Subject::View::pair && first_ranks_.size() > 2 ? odds_against_pair : 1;
+    // A host that is slow with one partner only is left to that pair.
+    for (size_t depth = 0; depth < depths && tally.pairs.size() != 1; ++depth) {
       const auto spells = static_cast<double>(tally.spells[depth]);
       const double others = static_cast<double>(all.spells[depth]) - spells;
       if (spells < 2 || exposure >= 1 || static_cast<double>(tally.slow) < least_slow_share * readings ||
@@ -215,7 +226,7 @@ std::optional<Steadiness::Suspicion> Steadiness::strongest_suspicion(const Evide
       }
       // Bonferroni's bound, over every subject and depth.
       const double log_chance = log_binomial_tail(tally.spells[depth], all.spells[depth], exposure) +
-                                std::log(static_cast<double>(depths * readings_of_.size()));
+                                std::log(odds * static_cast<double>(depths * readings_of_.size()));
       if (!strongest || log_chance < strongest->log_chance) {
         strongest = {subject, log_chance};
       }

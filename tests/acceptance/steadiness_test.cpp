@@ -119,6 +119,12 @@ TEST(Steadiness, AFlappingPairRailOrSecondHostIsToldApart) {
               testing::UnorderedElementsAre("fail", "node n3", "node n11"));
 }
 
+TEST(Steadiness, AFlappingPairIsSeldomTakenForAHost) {
+  const Fault pair = flapping([](int from, int to) { return from == 2 && to == 1; });
+  EXPECT_GE(runs_giving({"fail", "link n2,n1"}, {.seconds = 300}, pair, 50), 45);
+  EXPECT_GE(runs_giving({"fail", "link n2,n1"}, {.nodes = 3, .seconds = 300, .noise = 0}, pair, 20), 19);
+}
+
 TEST(Steadiness, FlappingWithoutSoundPeersFailsAndAccusesNobody) {
   for (const int nodes : {2, 4}) {
     EXPECT_GE(
