@@ -11,6 +11,7 @@
 #include "backend/gpu/gpu_presence.hpp"
 #include "backend/mpi/mpi_world.hpp"
 #include "core/json.hpp"
+#include "core/units.hpp"
 #include "harness/agreement.hpp"
 #include "harness/host.hpp"
 #include "harness/placement.hpp"
@@ -135,6 +136,9 @@ Machine open_machine(HostGroup& world, const DeviceOptions& options) {
       .kind = first.device_kind, .name = first.device, .cache_bytes = cache_bytes, .threads = first.threads};
   // The rest is for the libraries' own scratch memory.
   machine.usable_memory_bytes = capacity_bytes / 10 * 9;
+  // NCCL's buffers and the workspaces do not grow with a GPU, and a plan that fits an idle one must run.
+  machine.trainable_memory_bytes =
+      std::max(machine.usable_memory_bytes, on_gpus ? capacity_bytes - 3 * gibibyte : 0);
   return machine;
 }
 

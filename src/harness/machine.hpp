@@ -22,6 +22,8 @@ struct Machine {
   bool oversubscribed = false;
   /// What a case may allocate on the rank that has the least.
   int64_t usable_memory_bytes = 0;
+  /// The same for a training step, whose need is counted with a margin of its own.
+  int64_t trainable_memory_bytes = 0;
   /// Of each rank, on its own host.
   std::vector<int64_t> process_ids;
   /// Of each rank, as in DeviceInfo.

@@ -152,12 +152,12 @@ void judge_plan(const Job& job, SavedPlan& plan, const Machine& machine, TrialOu
   }
   plan.peak_bytes = std::ranges::max(outlook.peak_bytes);
   if (const int64_t needed = plan.peak_bytes + slack_bytes(plan.peak_bytes);
-      needed > machine.usable_memory_bytes) {
+      needed > machine.trainable_memory_bytes) {
     outlook.status = status::skipped;
     outlook.refusal = fmt::format(
         "it needs {} of memory on a rank, and {} is free; try fewer layers with --layers, or plan for this "
         "machine",
-        format_bytes(needed), format_bytes(machine.usable_memory_bytes));
+        format_bytes(needed), format_bytes(machine.trainable_memory_bytes));
   }
 }
 
