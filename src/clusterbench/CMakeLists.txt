@@ -1,5 +1,6 @@
 plumbline_layer(clusterbench
   SOURCES cold_operands.cpp in_step.cpp needs.cpp prospects.cpp profile_command.cpp rounds.cpp
+          steady_load.cpp sustained_clock.cpp
   USES collectives compute model)
 target_sources(plumbline_clusterbench PRIVATE
   accept/device_cases.cpp

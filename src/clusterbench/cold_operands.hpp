@@ -1,15 +1,12 @@
 #pragma once
 
-#include <bitset>
 #include <cstdint>
 #include <vector>
 
+#include "compute/rotation.hpp"
 #include "workload/block.hpp"
 
 namespace plumbline {
-
-/// By position among an operation's tensors: those that a step finds in memory, and in no cache.
-using ColdOperands = std::bitset<32>;
 
 struct ColdBlock {
   /// An entry for each operation.

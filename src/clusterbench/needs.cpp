@@ -15,7 +15,7 @@
 namespace plumbline {
 namespace {
 
-/// What a micro-batch goes through on a CPU: weights, gradients and the activations that it keeps.
+/// What a micro-batch goes through: weights, gradients and the activations that it keeps.
 int64_t working_bytes(const StageWork& work) {
   int64_t bytes = 2 * work.parameters.all() * element_bytes(DataType::fp32);
   for (const Chunk& chunk : work.chunks) {
@@ -34,7 +34,7 @@ class NeedList {
   void add_stage(const Step& step, int64_t stage) {
     const StageWork& work = step.stages[stage];
     const Placements placements = placements_of(step.layout, stage, target_.devices_per_node);
-    const bool outgrown = !target_.is_gpu && working_bytes(work) > device_.cache_bytes;
+    const bool outgrown = working_bytes(work) > device_.cache_bytes;
     // What is not a block's goes once through all of the parameters, and finds none in the cache.
     const auto add_all = [&](const std::vector<Operation>& operations, const char* pass,
                              const std::vector<ColdOperands>& in_block = {}) {
@@ -80,13 +80,16 @@ class NeedList {
  private:
   void add(Case planned, const StepCaches& caches) {
     if (keys_.insert(planned.record.key).second) {
+      // A GPU's case is complete once it runs under the sustained load.
       cases_.push_back(target_.is_gpu ? std::move(planned) : as_in_step(std::move(planned), caches, device_));
     }
   }
 
   void add_kernel(const Kernel& kernel, const std::string& label, const char* pass,
                   const StepCaches& caches) {
-    Case planned = kernel_case(kernel, device_);
+    Case planned = kernel_case(
+        kernel, device_,
+        target_.is_gpu ? rotation_for(describe(kernel), caches.cold, device_.cache_bytes) : Rotation());
     planned.record.name = label;
     planned.record.pass = pass;
     add(std::move(planned), caches);

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "clusterbench/needs.hpp"
 #include "clusterbench/prospects.hpp"
 #include "clusterbench/rounds.hpp"
+#include "clusterbench/sustained_clock.hpp"
 #include "core/table.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -61,7 +63,7 @@ std::string profile_text(const Run& run, const Job& job, int64_t layouts, int64_
     text += fmt::format("\nThe first without a time is {} {} ({}: {}).\n", failed->name, failed->key.shape,
                         failed->status, failed->detail);
   }
-  return text +
+  return text + sustained_clock_text(run) +
          "\n`planner --profiles FILE.h5` ranks the layouts, and `planner show FILE.h5` lists every time.\n";
 }
 
@@ -72,7 +74,15 @@ BenchmarkPlan plan_profile(const Arguments& arguments, const Machine& machine) {
       resized(measured_cluster(machine.ranks), request.devices, request.devices_per_node, notes);
   request.layouts.devices = target.devices;
 
-  const Job job = job_on(target, request);
+  Job job = job_on(target, request);
+  if (arguments.has("cut-to-fit")) {
+    const Architecture whole = job.model;
+    job = cut_to_fit(job, request.layouts, target, machine.trainable_memory_bytes);
+    if (job.model.layers < whole.layers) {
+      notes.push_back(fmt::format("only {} of the {} layers of {} fit, and plans from this run are for those",
+                                  job.model.layers, whole.layers, printable(whole.name)));
+    }
+  }
 
   const std::vector<UniformLayout> layouts = layouts_to_measure(job, request.layouts, target);
   Needs needs = needed_cases(job, layouts, target, machine.ranks, machine.planned_device);
@@ -85,12 +95,16 @@ BenchmarkPlan plan_profile(const Arguments& arguments, const Machine& machine) {
       .warnings = std::move(notes)};
   plan.options.shard = arguments.toggle("shard").value_or(
       target.is_gpu || measured_cluster(machine.ranks).devices_per_node == 1);
-  if (!target.is_gpu) {
+  if (target.is_gpu) {
+    measure_at_sustained_clock(plan, job.tensor_type(), machine.planned_device);
+  } else {
     plan.measure = measure_in_rounds;
   }
   plan.amend_report = [job, layout_count = std::ssize(layouts), needed = std::ssize(plan.cases)](
-                          const Run& run, Report& report, Json&) {
+                          const Run& run, Report& report, Json& document) {
     report.text = profile_text(run, job, layout_count, needed);
+    document["layers"] = job.model.layers;
+    add_sustained_clocks(run, document);
   };
   if (needs.approximated_collectives > 0) {
     plan.warnings.push_back(
@@ -107,6 +121,8 @@ Benchmark profile_command() {
   std::vector<Option> options = job_options();
   options.push_back({"time-limit", OptionKind::value, "SECONDS",
                      "Pass over what does not fit in this time; 0 is no limit (default: 600)"});
+  options.push_back(
+      {.name = "cut-to-fit", .help = "Keep only as many of the model's layers as the devices can train"});
   options.push_back(
       {.name = "shard",
        .help = "Divide the kernels among the devices (default, unless CPU ranks share a host)"});

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "core/clock.hpp"
+#include "core/text.hpp"
 #include "core/units.hpp"
 #include "model/search/choices.hpp"
 #include "model/search/leanest.hpp"
 #include "model/search/splits.hpp"
+#include "workload/trainable.hpp"
 
 namespace plumbline {
 namespace {
@@ -44,14 +46,57 @@ std::vector<UniformLayout> variations_of(const UniformLayout& best, const Job& j
   return layouts;
 }
 
+/// Nothing is measured yet, so a device that the catalogue lacks is ranked as if it were a common one.
+Pricer guessing_pricer(Cluster target) {
+  target.catalogue = target.catalogue ? target.catalogue : find_catalogue_device("A100-80GB");
+  return {target, {}};
+}
+
+/// Whether the job has a plan, and a rank has the memory to train the best one.
+bool can_be_trained(const Job& job, const LayoutSpace& space, Pricer& pricer, int64_t free_bytes) {
+  StepModel model(job, pricer, default_framework(job.runtime));
+  const std::vector<Plan> plans = search_plans(model, space, {1, forever_seconds}).plans;
+  if (plans.empty()) {
+    return false;
+  }
+  const Job trained = as_trained(job);
+  BlockCache blocks(job.model);
+  return std::ranges::all_of(
+      step_memory(trained, outline_step(trained, to_stages(trained, plans.front().layout), blocks)),
+      [&](const StageMemory& stage) {
+        return stage.peak_bytes() + slack_bytes(stage.peak_bytes()) <= free_bytes;
+      });
+}
+
 }  // namespace
+
+Job cut_to_fit(const Job& job, const LayoutSpace& space, const Cluster& target, int64_t free_bytes) {
+  Pricer pricer = guessing_pricer(target);
+  if (can_be_trained(job, space, pricer, free_bytes)) {
+    return job;
+  }
+  Job cut = job;
+  for (int64_t layers = job.model.layers - 1; layers > 0; --layers) {
+    cut.model = cut_to_layers(job.model, layers);
+    cut.model.name += " cut to " + counted(layers, "layer");
+    try {
+      if (can_be_trained(cut, space, pricer, free_bytes)) {
+        return cut;
+      }
+    } catch (const InputError&) {
+      // The layout that was asked for does not divide this many layers.
+      continue;
+    }
+  }
+  throw Error(ExitStatus::answer_is_no,
+              fmt::format("no cut of {} can be trained on {}, of which {} is free; use a smaller model, or a "
+                          "shorter --seq-length",
+                          job.model.name, summary(target), format_bytes(free_bytes)));
+}
 
 std::vector<UniformLayout> layouts_to_measure(const Job& job, const LayoutSpace& space,
                                               const Cluster& target) {
-  // Nothing is measured yet, so a device that the catalogue lacks is ranked as if it were a common one.
-  Cluster guessed = target;
-  guessed.catalogue = target.catalogue ? target.catalogue : find_catalogue_device("A100-80GB");
-  Pricer pricer(guessed, {});
+  Pricer pricer = guessing_pricer(target);
   StepModel model(job, pricer, default_framework(job.runtime));
   const Choices choices(job, space, model.framework());
   std::vector<UniformLayout> layouts;

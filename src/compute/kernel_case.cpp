@@ -10,24 +10,31 @@ namespace {
 
 class KernelWork : public TimedWork {
  public:
-  KernelWork(const Kernel& kernel, const CaseContext& context)
+  KernelWork(const Kernel& kernel, const Rotation& rotation, const CaseContext& context)
       : kernel_(kernel),
+        rotation_(rotation),
         context_(context),
         operands_(describe(kernel).operands),
-        prepared_(context.device.prepare(kernel)) {
-    for (const Operand& operand : operands_) {
-      void* address = buffers_.emplace_back(context.device.memory().allocate(operand.bytes())).data();
-      addresses_.push_back(address);
-      fill_operand(operand, address, context);
-      if (operand.content == Content::offsets) {
-        offsets_ = arrangement_of(operand);
-      }
+        addresses_(rotation.copies) {
+    prepared_.push_back(context.device.prepare(kernel));
+    // A kernel that cannot be recorded keeps its operands' addresses on the device, and waits to change them.
+    while (!prepared_.front()->may_be_recorded() && std::ssize(prepared_) < rotation.copies) {
+      prepared_.push_back(context.device.prepare(kernel));
+    }
+    for (size_t index = 0; index < operands_.size(); ++index) {
+      add_operand(index);
     }
   }
 
-  void run() override { prepared_->run(context_.stream, addresses_, {.host_offsets = offsets_.data()}); }
-  bool is_recorded_in_batches() const override { return prepared_->may_be_recorded(); }
-  std::string caveat() const override { return prepared_->caveat(); }
+  void set_up() override { calls_ = 0; }
+  void run() override {
+    const size_t copy = calls_++ % addresses_.size();
+    prepared_[copy % prepared_.size()]->run(context_.stream, addresses_[copy],
+                                            {.host_offsets = offsets_.data()});
+  }
+  bool is_recorded_in_batches() const override { return prepared_.front()->may_be_recorded(); }
+  std::optional<int64_t> most_batched_calls() const override { return rotation_.most_calls; }
+  std::string caveat() const override { return prepared_.front()->caveat(); }
 
   std::vector<const Buffer*> buffers() const override {
     std::vector<const Buffer*> all(buffers_.size());
@@ -36,19 +43,20 @@ class KernelWork : public TimedWork {
   }
 
   std::optional<std::string> find_error() override {
+    const std::vector<void*>& addresses = addresses_.front();
     if (const auto* gemm = std::get_if<Gemm>(&kernel_)) {
-      if (auto error = find_product_error(*gemm, addresses_.back(), context_)) {
+      if (auto error = find_product_error(*gemm, addresses.back(), context_)) {
         return error;
       }
     }
     if (const auto* gemm = std::get_if<GroupedGemm>(&kernel_)) {
-      if (auto error = find_product_error(*gemm, addresses_.back(), context_)) {
+      if (auto error = find_product_error(*gemm, addresses.back(), context_)) {
         return error;
       }
     }
     for (size_t index = 0; index < operands_.size(); ++index) {
       if (operands_[index].access != Access::read) {
-        if (auto error = find_non_finite(operands_[index], addresses_[index], context_)) {
+        if (auto error = find_non_finite(operands_[index], addresses[index], context_)) {
           return error;
         }
       }
@@ -57,22 +65,45 @@ class KernelWork : public TimedWork {
   }
 
  private:
+  void add_operand(size_t index) {
+    const Operand& operand = operands_[index];
+    const Buffer& buffer =
+        buffers_.emplace_back(context_.device.memory().allocate(rotation_.held_bytes(operand, index)));
+    fill_operand(operand, buffer.data(), context_);
+    const int64_t stride_bytes = rotation_.stride_bytes(operand, index);
+    for (int64_t filled = stride_bytes; filled > 0 && filled < buffer.bytes(); filled *= 2) {
+      context_.device.copy(context_.stream, buffer.at(filled), buffer.data(),
+                           std::min(filled, buffer.bytes() - filled));
+    }
+    for (int64_t copy = 0; copy < rotation_.copies; ++copy) {
+      addresses_[copy].push_back(buffer.at(copy * stride_bytes));
+    }
+    if (operand.content == Content::offsets) {
+      offsets_ = arrangement_of(operand);
+    }
+  }
+
   Kernel kernel_;
+  Rotation rotation_;
   CaseContext context_;
   std::vector<Operand> operands_;
-  std::unique_ptr<PreparedKernel> prepared_;
+  std::vector<std::unique_ptr<PreparedKernel>> prepared_;
   std::vector<Buffer> buffers_;
-  std::vector<void*> addresses_;
+  /// For each copy, those of all operands.
+  std::vector<std::vector<void*>> addresses_;
   std::vector<int32_t> offsets_;
+  /// Of this sample.
+  size_t calls_ = 0;
 };
 
 }  // namespace
 
-Case kernel_case(const Kernel& kernel, const DeviceInfo& device) {
+Case kernel_case(const Kernel& kernel, const DeviceInfo& device, const Rotation& rotation) {
   const KernelFacts facts = describe(kernel);
-  Case planned{
-      kernel_record(facts, device.name, device.threads), facts.operand_bytes(),
-      [kernel](const CaseContext& context) { return std::make_unique<KernelWork>(kernel, context); }};
+  Case planned{kernel_record(facts, device.name, device.threads), rotation.held_bytes(facts),
+               [kernel, rotation](const CaseContext& context) {
+                 return std::make_unique<KernelWork>(kernel, rotation, context);
+               }};
   planned.record.pass = to_string(Pass::forward);
   const bool is_product = std::holds_alternative<Gemm>(kernel) || std::holds_alternative<GroupedGemm>(kernel);
   planned.record.check = is_product ? "reference" : "finite";

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "compute/rotation.hpp"
 #include "harness/case.hpp"
 
 namespace plumbline {
 
 /// One kernel on random operands of its own, under the key that the planner looks up.
-Case kernel_case(const Kernel& kernel, const DeviceInfo& device);
+Case kernel_case(const Kernel& kernel, const DeviceInfo& device, const Rotation& rotation = {});
 
 }  // namespace plumbline

@@ -26,6 +26,8 @@ struct RankSamples {
   std::vector<std::vector<double>> phase_seconds;
   /// The device's sensors, right after the last sample.
   std::vector<Reading> readings;
+
+  void add_remark(const std::string& text) { remark += (remark.empty() ? "" : "; ") + text; }
 };
 
 /// By world rank.

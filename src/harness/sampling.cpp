@@ -31,9 +31,19 @@ void queue_calls(TimedWork& work, int64_t calls) {
   }
 }
 
-double time_calls(TimedWork& work, const Batch& batch, const SamplingContext& context) {
+void cover_gap(const SamplingRule& rule) {
+  if (rule.load != nullptr) {
+    rule.load->cover_gap();
+  }
+}
+
+double time_calls(TimedWork& work, const Batch& batch, const SamplingRule& rule,
+                  const SamplingContext& context) {
   work.set_up();
   context.stream.synchronize();
+  if (rule.load != nullptr) {
+    rule.load->restore(context.group);
+  }
   context.group.barrier();
   if (const double pause_seconds = work.pause_seconds(); pause_seconds > 0) {
     // Sleepers would not wake together.
@@ -85,7 +95,7 @@ double warm_up(TimedWork& work, const SamplingRule& rule, const SamplingContext&
     int64_t calls =
         work.needs_set_up() ? 1 : std::min(done, calls_in(rule.warm_up_seconds / 2, call_seconds));
     calls = std::min(calls, rule.fixed_warm_up_calls.value_or(done + calls) - done);
-    call_seconds = std::min(call_seconds, agreed(time_calls(work, {calls}, context), context.group));
+    call_seconds = std::min(call_seconds, agreed(time_calls(work, {calls}, rule, context), context.group));
     spent_seconds = agreed(wall.seconds(), context.group);
     done += calls;
   }
@@ -97,9 +107,8 @@ int64_t calls_per_sample(const TimedWork& work, const SamplingRule& rule, double
   if (rule.queued_calls && !work.needs_set_up()) {
     return *rule.queued_calls;
   }
-  return work.may_be_batched()
-             ? calls_in(std::max(clock_seconds, work.shortest_sample_seconds()), call_seconds)
-             : 1;
+  const int64_t calls = calls_in(std::max(clock_seconds, work.shortest_sample_seconds()), call_seconds);
+  return work.may_be_batched() ? std::min(calls, work.most_batched_calls().value_or(calls)) : 1;
 }
 
 Batch batch_of(TimedWork& work, int64_t calls, const SamplingRule& rule, const SamplingContext& context) {
@@ -107,23 +116,19 @@ Batch batch_of(TimedWork& work, int64_t calls, const SamplingRule& rule, const S
   if (rule.replays || (calls > 1 && work.is_recorded_in_batches())) {
     batch.recording = context.stream.record([&] { queue_calls(work, calls); });
   }
-  if (batch.recording) {
-    // The first replay also loads it onto the device.
-    time_calls(work, batch, context);
-    batch.replays = rule.replays.value_or(1);
+  if (batch.recording || (calls > 1 && rule.load != nullptr)) {
+    // The first replay also loads it onto the device, and a warm-up under a load is too short for a batch.
+    time_calls(work, batch, rule, context);
   }
+  batch.replays = batch.recording ? rule.replays.value_or(1) : 1;
   return batch;
-}
-
-void add_remark(RankSamples& result, const std::string& remark) {
-  result.remark += (result.remark.empty() ? "" : "; ") + remark;
 }
 
 void read_sensors(Device& device, RankSamples& result) {
   result.readings = device.read_sensors();
   for (const Reading& reading : result.readings) {
     if (reading.name == throttled_reading && reading.value > 0) {
-      add_remark(result, "a GPU was throttled: " + reading.text);
+      result.add_remark("a GPU was throttled: " + reading.text);
     }
   }
 }
@@ -141,7 +146,7 @@ void check_again(TimedWork& work, const SamplingRule& rule, const SamplingContex
                  RankSamples& result) {
   for (int64_t round = 1; rule.check && round <= rule.later_checks; ++round) {
     work.refill(round);
-    time_calls(work, {}, context);
+    time_calls(work, {}, rule, context);
     result.error = result.error ? result.error : work.find_error();
   }
 }
@@ -181,7 +186,8 @@ RankSamples sample(TimedWork& work, const SamplingRule& rule, const SamplingCont
   const double shortest_seconds = agreed(context.timer.shortest_interval_seconds(), context.group);
   double call_seconds = std::max(shortest_seconds, work.shortest_sample_seconds());
   if (rule.check || rule.fixed_warm_up_calls != 0) {
-    call_seconds = agreed(time_calls(work, {}, context), context.group);
+    call_seconds = agreed(time_calls(work, {}, rule, context), context.group);
+    cover_gap(rule);
     result.error = rule.check ? work.find_error() : std::nullopt;
     call_seconds = warm_up(work, rule, context, call_seconds);
   }
@@ -189,7 +195,7 @@ RankSamples sample(TimedWork& work, const SamplingRule& rule, const SamplingCont
       batch_of(work, calls_per_sample(work, rule, shortest_seconds, call_seconds), rule, context);
   result.calls_per_sample = batch.total_calls();
   if (batch.recording && rule.replays) {
-    add_remark(result, "replayed from a CUDA graph");
+    result.add_remark("replayed from a CUDA graph");
   }
 
   const double waited_before_seconds = cpu_wait_seconds();
@@ -202,8 +208,12 @@ RankSamples sample(TimedWork& work, const SamplingRule& rule, const SamplingCont
       result.stop_reason = std::move(*reason);
       result.waited_for_cpu =
           cpu_wait_seconds() - waited_before_seconds > telling_wait_share * wall.seconds();
+      cover_gap(rule);
       if (context.device != nullptr) {
         read_sensors(*context.device, result);
+      }
+      if (rule.load != nullptr) {
+        rule.load->describe(result);
       }
       check_again(work, rule, context, result);
       return result;
@@ -214,7 +224,7 @@ RankSamples sample(TimedWork& work, const SamplingRule& rule, const SamplingCont
                               done / 2 + 1, rule.fixed_samples.value_or(rule.limit_samples) - done});
     std::vector<double> round(count);
     for (double& seconds : round) {
-      seconds = time_calls(work, batch, context) / work.operations_per_call();
+      seconds = time_calls(work, batch, rule, context) / work.operations_per_call();
       add_phases(work, result);
     }
     result.seconds.insert(result.seconds.end(), round.begin(), round.end());

@@ -16,6 +16,18 @@ namespace plumbline {
 /// Every sample of every rank is kept.
 constexpr int64_t most_fixed_samples = 10'000'000;
 
+/// Other work, which keeps a device as busy as it is in use. It never runs beside a timed call.
+class BackgroundLoad {
+ public:
+  virtual ~BackgroundLoad() = default;
+  /// Queues a little of it, for a moment in which the host has no work for the device.
+  virtual void cover_gap() = 0;
+  /// Runs it until the device is back in its busy state, and waits for it. The group calls this together.
+  virtual void restore(HostGroup& group) = 0;
+  /// Adds what state the device was in for the samples since the last such call.
+  virtual void describe(RankSamples& samples) = 0;
+};
+
 struct SamplingRule {
   /// Where given, exactly these counts.
   std::optional<int64_t> fixed_samples;
@@ -42,6 +54,9 @@ struct SamplingRule {
 
   /// Where given, a sample's calls are recorded once and replayed this often, on a device that can.
   std::optional<int64_t> replays;
+
+  /// If there is one, it runs before every sample.
+  BackgroundLoad* load = nullptr;
 
   /// The calls that even the slowest work gets.
   int64_t least_calls() const;

@@ -158,9 +158,13 @@ Session::Rows Session::earlier_rows_of(const Measurement& record) const {
   return rows;
 }
 
-std::unique_ptr<TimedWork> Session::prepare(const Case& planned, const Groups* groups, std::string& refusal) {
+std::unique_ptr<TimedWork> Session::prepare(const Case& planned, const Groups* groups,
+                                            const SamplingRule& rule, std::string& refusal) {
   Device& device = *services_.machine.device;
   device.memory().release_cached();
+  if (rule.load != nullptr) {
+    rule.load->cover_gap();
+  }
   CaseContext context{.device = device, .stream = *stream_, .world_rank = services_.world.rank()};
   if (groups != nullptr) {
     context.communicator = groups->communicator.get();
@@ -242,7 +246,7 @@ Session::Rows Session::measure_together(const Case& planned, const SamplingRule&
   const Groups& groups = groups_for(planned);
   std::unique_ptr<TimedWork> work;
   std::string refusal;
-  agree(world, [&] { work = groups.control ? prepare(planned, &groups, refusal) : nullptr; });
+  agree(world, [&] { work = groups.control ? prepare(planned, &groups, rule, refusal) : nullptr; });
   for (const std::string& reason : world.all_gather(refusal)) {
     if (!reason.empty()) {
       return rows_of(planned, rule, {{0, {.remark = reason}}});
@@ -278,7 +282,7 @@ std::vector<Session::Rows> Session::measure_apart(const std::vector<const Case*>
   };
   RankSamples own;
   const bool has_case = world.rank() < std::ssize(cases);
-  if (const auto work = has_case ? prepare(*cases[world.rank()], nullptr, own.remark) : nullptr) {
+  if (const auto work = has_case ? prepare(*cases[world.rank()], nullptr, rule, own.remark) : nullptr) {
     Device& device = *services_.machine.device;
     own = sample(*work, rule,
                  {*open_solo_group(), *stream_, *device.create_timer(), note_progress, {}, &device});

@@ -76,7 +76,8 @@ class Session {
   std::vector<Rows> measure_apart(const std::vector<const Case*>& cases, const SamplingRule& rule);
   RankSamples sample_in(const Groups& groups, TimedWork& work, const SamplingRule& rule);
   void store(const Case& planned, const Rows& rows);
-  std::unique_ptr<TimedWork> prepare(const Case& planned, const Groups* groups, std::string& refusal);
+  std::unique_ptr<TimedWork> prepare(const Case& planned, const Groups* groups, const SamplingRule& rule,
+                                     std::string& refusal);
   /// Results are due if rank 0 has seen their ranks finish; otherwise those ranks' own watchdogs cover them.
   std::map<int, RankSamples> collect(const std::vector<int>& ranks, const std::optional<RankSamples>& own,
                                      bool are_due);

@@ -25,6 +25,7 @@ class TimedWork {
 
   /// If so, `set_up` runs before every call, outside the timed region, and calls are never batched.
   virtual bool needs_set_up() const { return false; }
+  /// It runs before every sample in any case.
   virtual void set_up() {}
   /// The ranks stay out of the library for this long between their barrier and the timed region.
   virtual double pause_seconds() const { return 0; }
@@ -35,6 +36,8 @@ class TimedWork {
   virtual bool is_recorded_in_batches() const { return false; }
   /// Calls are batched to last this long, where the clock alone would ask for less.
   virtual double shortest_sample_seconds() const { return 0; }
+  /// Where given, a longer batch would find in a cache what has to come from memory.
+  virtual std::optional<int64_t> most_batched_calls() const { return std::nullopt; }
 
   /// Gives the inputs this round's values and poisons the outputs, for another checked call.
   virtual void refill(int64_t /*round*/) {}

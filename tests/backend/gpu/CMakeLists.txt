@@ -5,7 +5,8 @@ endif()
 
 # The back end's own code, as a module like the real one, over stand-ins for NVIDIA's libraries.
 add_library(simulated_gpu MODULE
-  simulated/blas.cpp simulated/cudnn.cpp simulated/kernels.cpp simulated/nccl.cpp simulated/runtime.cpp)
+  simulated/blas.cpp simulated/cudnn.cpp simulated/kernels.cpp simulated/nccl.cpp simulated/pace.cpp
+  simulated/runtime.cpp)
 target_include_directories(simulated_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(simulated_gpu PRIVATE plumbline_cuda_host CUDA::cublasLt)
 target_link_options(simulated_gpu PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/backend/cuda/exports.map)

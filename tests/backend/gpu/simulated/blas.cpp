@@ -4,8 +4,11 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <fstream>
 #include <vector>
 
+#include "backend/gpu/simulated/pace.hpp"
 #include "backend/gpu/simulated/runtime.hpp"
 #include "backend/host_values.hpp"
 
@@ -51,8 +54,26 @@ struct Product {
   Matrix a, b, c;
   const void* bias = nullptr;
 
+  /// A line in the file that SIMULATED_GEMM_LOG names: the two operations, then each matrix's address and
+  /// size.
+  void log_operands() const {
+    static const char* const path = std::getenv("SIMULATED_GEMM_LOG");
+    if (path == nullptr) {
+      return;
+    }
+    static std::ofstream log(path);
+    log << a.operation << b.operation;
+    for (const auto& [matrix, elements] : {std::pair{a, m * k}, {b, k * n}, {c, m * n}}) {
+      const int64_t bytes = element_bytes(matrix.type());
+      log << ' ' << reinterpret_cast<intptr_t>(matrix.data) + matrix.first * bytes << ' ' << elements * bytes;
+    }
+    log << '\n' << std::flush;
+  }
+
   void operator()() const {
     require(m > 0 && n > 0 && k > 0, "a product is not empty");
+    spend_on_gemm(2 * m * n * k);
+    log_operands();
     const std::vector<double> left = a.values(m, k);
     const std::vector<double> right = b.values(k, n);
     const std::vector<double> old = c.values(m, n);
@@ -152,6 +173,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
                     get<uint32_t>(getter, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES),
                     get<uint32_t>(getter, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES)}};
   *count = 1;
+  spend_on_planning();
   return CUBLAS_STATUS_SUCCESS;
 }
 

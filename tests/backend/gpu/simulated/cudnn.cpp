@@ -8,6 +8,7 @@
 #include <map>
 #include <vector>
 
+#include "backend/gpu/simulated/pace.hpp"
 #include "backend/gpu/simulated/runtime.hpp"
 #include "backend/host_values.hpp"
 #include "backend/random.hpp"
@@ -306,6 +307,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t, cudnnBackendDescriptor_t plan,
                               .linked(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)
                               .all<void*>(CUDNN_ATTR_OPERATIONGRAPH_OPS);
   queue_work(cudnn_stream, [=] {
+    spend_on_light_kernel();
     Execution execution(addresses);
     for (const void* operation : operations) {
       execution.run(*static_cast<const Descriptor*>(operation));

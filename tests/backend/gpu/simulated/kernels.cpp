@@ -5,6 +5,7 @@
 
 #include "backend/cuda/kernels/gate.hpp"
 #include "backend/cuda/kernels/launch.hpp"
+#include "backend/gpu/simulated/pace.hpp"
 #include "backend/gpu/simulated/runtime.hpp"
 #include "core/clock.hpp"
 
@@ -64,7 +65,10 @@ void run_grid(const Job& job, const Grid& grid) {
 
 cudaError_t launch_job(const AnyJob& job, const Grid& grid, cudaStream_t stream) {
   simulated::require(grid.blocks() > 0 && grid.block_threads() <= most_lanes, "a grid is valid");
-  simulated::queue_work(stream, [=] { std::visit([&](const auto& own) { run_grid(own, grid); }, job); });
+  simulated::queue_work(stream, [=] {
+    std::visit([&](const auto& own) { run_grid(own, grid); }, job);
+    simulated::spend_on_light_kernel();
+  });
   return cudaSuccess;
 }
 

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "backend/gpu/simulated/pace.hpp"
 #include "backend/gpu/simulated/runtime.hpp"
 #include "backend/host_values.hpp"
 
@@ -157,6 +158,7 @@ ncclResult_t queue_collective(const std::shared_ptr<Member>& member, cudaStream_
         {peer, terms, nullptr, [=](const std::string& bytes) { (*inputs)[peer] = bytes; }});
   }
   queue_step(stream, std::move(launch));
+  queue_work(stream, spend_on_light_kernel);
   queue_work(stream, [=] {
     if (!member->has_ended) {
       finish(*inputs);
@@ -370,6 +372,7 @@ ncclResult_t ncclGroupEnd() {
   require(group_depth-- > 0, "a group starts before it ends");
   if (group_depth == 0 && open_group) {
     queue_step(open_group->first, std::move(open_group->second));
+    queue_work(open_group->first, spend_on_light_kernel);
     open_group.reset();
   }
   return ncclSuccess;

@@ -14,6 +14,7 @@
 #include <optional>
 #include <vector>
 
+#include "backend/gpu/simulated/pace.hpp"
 #include "core/clock.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -79,11 +80,13 @@ void advance() {
     return;
   }
   mprotect(arena, 2 * memory_bytes, PROT_READ | PROT_WRITE);
-  for (CUstream_st& stream : streams) {
-    while (!stream.steps.empty() && stream.steps.front()()) {
-      stream.steps.pop_front();
+  while_busy([] {
+    for (CUstream_st& stream : streams) {
+      while (!stream.steps.empty() && stream.steps.front()()) {
+        stream.steps.pop_front();
+      }
     }
-  }
+  });
   mprotect(arena, 2 * memory_bytes, PROT_NONE);
   streams.remove_if([](const CUstream_st& stream) { return stream.is_destroyed && stream.steps.empty(); });
 }
@@ -168,7 +171,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   properties->uuid.bytes[15] = static_cast<char>(device);
   properties->major = 9;
   properties->totalGlobalMem = total_bytes;
-  properties->l2CacheSize = 1 << 20;
+  // So small that a host can simulate the GEMM that empties it.
+  properties->l2CacheSize = 4 << 10;
   properties->multiProcessorCount = 2;
   properties->maxThreadsPerMultiProcessor = 2048;
   return cudaSuccess;
@@ -221,13 +225,19 @@ cudaError_t cudaFreeHost(void* address) {
 
 cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t stream) {
   require(is_reachable(address, bytes), "a fill stays within its allocation");
-  queue_work(stream, [=] { std::memset(address, value, bytes); });
+  queue_work(stream, [=] {
+    std::memset(address, value, bytes);
+    spend_on_light_kernel();
+  });
   return cudaSuccess;
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
   require(is_reachable(to, bytes) || is_reachable(from, bytes), "a copy stays within its allocations");
-  queue_work(stream, [=] { std::memcpy(to, from, bytes); });
+  queue_work(stream, [=] {
+    std::memcpy(to, from, bytes);
+    spend_on_light_kernel();
+  });
   return cudaSuccess;
 }
 
@@ -265,7 +275,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   require(!stream->capture, "no time is taken inside a graph");
   event->seconds = std::make_shared<double>(NAN);
-  queue_work(stream, [seconds = event->seconds] { *seconds = plumbline::steady_seconds(); });
+  queue_work(stream, [seconds = event->seconds] { *seconds = device_seconds(); });
   return cudaSuccess;
 }
 
