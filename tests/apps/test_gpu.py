@@ -1,6 +1,7 @@
 """The programs on GPUs: the real module as far as it goes without one, and then a simulated GPU."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,10 @@ MODULE = BIN.parent / "lib/libplumbline_cuda.so"
 SIMULATION = BIN.parent / "tests/backend/gpu"
 BENCHMARKS = ["commsbench", "gemmbench", "transformerbench", "clusterbench"]
 PRODUCT = ["gemmbench", "-m", 48, "-n", 32, "-k", 16]
+PROFILE = ["clusterbench", "profile", "--device", "cuda"]
+# Of tests/backend/gpu/simulated.
+SUSTAINED_RATE = 0.6 * 50e6
+L2_BYTES = 4096
 BRIEFLY = ["--device", "cuda", "-b", "1K", "-e", "1K", "-n", 2, "-w", 1]
 
 with_cuda = pytest.mark.skipif(not MODULE.exists(), reason="the GPU back end is not built")
@@ -105,14 +110,106 @@ def test_a_product_is_stored_with_the_gpus_name_memory_launch_cost_and_sensors(p
 @with_cuda
 def test_a_profile_of_gpus_prices_all_of_every_plan(programs):
     words = ["--model", programs.write_config(), "--micro-batch-size", 1, "--global-batch-size", 2]
-    measured = programs.json("clusterbench", "profile", "--device", "cuda", *words, ranks=2, env=simulated())
+    measured = programs.json(*PROFILE, *words, ranks=2, env=simulated(SIMULATED_DROOP=1))
     assert {row["status"] for row in measured["results"]} == {"ok"}
+    assert [state["rank"] for state in measured["sustained"]] == [0, 1]
     assert len({rank["device_uuid"] for rank in table(programs, "ranks")}) == 2
     # Any other framework adds assumed time of its own.
     words = ["--profiles", "run.h5", "--micro-batch-size", 1, "--top", 99, "--framework", "plumbline"]
     plans = programs.json("planner", *words)["plans"]
     assert len(plans) >= 3
     assert [plan["measured_share"] for plan in plans] == pytest.approx([1] * len(plans))
+
+
+def profile_small_model(programs, *words, **variables):
+    """Its GEMMs are short enough to be batched, and their operands fit the simulated L2."""
+    config = programs.write_config(
+        model_type="gpt2", n_layer=2, n_embd=16, n_head=2, n_positions=8, vocab_size=128
+    )
+    job = ["--model", config, "--micro-batch-size", 1, "--global-batch-size", 1, *words]
+    return programs.json(*PROFILE, *job, env=simulated(SIMULATED_DROOP=1, **variables))
+
+
+@with_cuda
+def test_a_profile_is_timed_at_the_sustained_clock_and_outranks_a_brief_run(programs):
+    answer = profile_small_model(programs, SIMULATED_SLOW_PLANNING=1)
+    (state,) = answer["sustained"]
+    assert state["settled"]
+    assert state["sustained_flops_per_second"] == pytest.approx(SUSTAINED_RATE, rel=0.02)
+    assert state["brief_flops_per_second"] > 1.3 * SUSTAINED_RATE
+    gemms = [row for row in answer["results"] if row["operation"] == "gemm"]
+    assert len(gemms) >= 12
+    assert {row["timing_mode"] for row in answer["results"]} == {"in_step"}
+    # Planning each GEMM leaves the GPU idle for long enough to win back 40% of its droop.
+    rates = [row["flops"] / row["median_seconds"] for row in gemms]
+    assert rates == pytest.approx([SUSTAINED_RATE] * len(gemms), rel=0.05)
+
+    def step_seconds():
+        return programs.json("planner", "--profiles", "run.h5")["plans"][0]["step_seconds"]
+
+    before = step_seconds()
+    sizes = ["-m", 8, "-n", 16, "-k", 128, "--layout", "nt", "--num_iterations", 3]
+    (brief,) = programs.json("gemmbench", "--device", "cuda", *sizes, env=simulated(SIMULATED_DROOP=1))[
+        "results"
+    ]
+    assert (brief["shape"], brief["variant"]) in {(row["shape"], row["variant"]) for row in gemms}
+    assert brief["flops"] / brief["median_seconds"] > 1.3 * SUSTAINED_RATE
+    assert step_seconds() == before
+
+
+@with_cuda
+def test_a_profiles_gemms_never_find_their_weights_in_l2(programs):
+    log = programs.folder / "gemms.log"
+    profile_small_model(programs, SIMULATED_GEMM_LOG=log)
+    # The newest last. cuBLAS is column-major, so a forward GEMM's first matrix is its transposed weights.
+    touched = []
+    warm = {"weights": 0, "input": 0}
+    forward_calls = 0
+    for line in log.read_text().splitlines():
+        transposes, *numbers = line.split()
+        matrices = list(zip(map(int, numbers[::2]), map(int, numbers[1::2]), strict=True))
+        is_load = {size for _, size in matrices} == {64 * 64 * 2}
+        if transposes == "10" and not is_load:
+            forward_calls += 1
+            for name, matrix in zip(warm, matrices[:2], strict=True):
+                since = touched[touched.index(matrix) :] if matrix in touched else None
+                warm[name] += since is not None and sum(size for _, size in since) < 4 * L2_BYTES
+        touched = [matrix for matrix in touched[-200:] if matrix not in matrices] + matrices
+    assert forward_calls > 100
+    assert warm["weights"] == 0
+    assert warm["input"] > 0
+
+
+@with_cuda
+def test_a_profile_that_has_no_time_to_settle_says_so(programs):
+    words = ["--model", programs.write_config(), "--time-limit", 2]
+    assert "had not settled" in programs.run(*PROFILE, *words, env=simulated(SIMULATED_DROOP=1)).stdout
+    (seconds,) = [row["value"] for row in table(programs, "metrics") if row["name"] == "settling_seconds"]
+    assert seconds < 0.6
+
+
+@with_cuda
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_quickstart_goes_the_whole_way_on_gpus(programs, gpus):
+    checkout = programs.folder / "checkout"
+    shutil.copytree(PROJECT / "scripts", checkout / "scripts")
+    (checkout / "build").symlink_to(BIN.parent)
+    listing = "".join(f"GPU {index}\n" for index in range(gpus))
+    for name, body in {"install-packages": "", "cmake": "", "nvidia-smi": f"printf '{listing}'"}.items():
+        (checkout / "scripts" / name).write_text(f"#!/bin/sh\n{body}\n")
+        (checkout / "scripts" / name).chmod(0o755)
+    variables = simulated(
+        SIMULATED_DROOP=1, SIMULATED_GPUS=gpus, PATH=f"{checkout}/scripts:{os.environ['PATH']}"
+    )
+    del variables["CUDA_VISIBLE_DEVICES"]
+    config = programs.write_config(
+        model_type="gpt2", n_layer=2, n_embd=16, n_head=2, n_positions=8, vocab_size=128
+    )
+    command = [checkout / "scripts/quickstart", "--model", config]
+    result = subprocess.run(command, cwd=programs.folder, env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert f"{gpus} x Simulated GPU" in result.stdout
+    assert f"peak memory, rank {gpus - 1}" in result.stdout
 
 
 @with_cuda

@@ -33,16 +33,52 @@ def test_quickstart_shares_the_physical_cores_that_it_may_use(machine, cpus, exp
     assert launch_options(machine) == expected
 
 
-def test_quickstart_launches_no_more_ranks_than_there_are_gpus(machine):
-    for listing, visible, ranks in [
-        ("GPU 0", {}, 1),
-        ("GPU 0\nGPU 1", {}, 2),
-        ("GPU 0\nGPU 1", {"CUDA_VISIBLE_DEVICES": "1"}, 1),
-    ]:
-        machine.stand_in("nvidia-smi", f"echo '{listing}'")
-        assert machine.run("scripts/quickstart", **visible).returncode == 0
-        assert launch_options(machine).startswith(f"-n {ranks} ")
-        assert machine.calls("planner")[-1][-4:] == ["--cp", "1", "--zero", "1"]
+def add_gpus(machine, count, mebibytes=81559):
+    listing = "\n".join(f"GPU {index}" for index in range(count))
+    machine.stand_in("nvidia-smi", f"[ $1 = --list-gpus ] && echo '{listing}' || echo '{mebibytes}'")
+    machine.stand_in(machine.root / "build/lib/libplumbline_cuda.so")
+
+
+def profiled_model(machine):
+    words = machine.calls("mpirun")[-2]
+    return words[words.index("--model") + 1]
+
+
+@pytest.mark.parametrize(
+    ("count", "visible", "ranks"),
+    [(1, None, 1), (8, None, 8), (2, "1", 1), (8, "0,3,GPU-8f6", 3), (8, "0,1,-1,2", 2), (1, "0,1", 1)],
+)
+def test_quickstart_launches_a_rank_for_each_visible_gpu(machine, count, visible, ranks):
+    add_gpus(machine, count)
+    variables = {"CUDA_VISIBLE_DEVICES": visible} if visible else {}
+    assert machine.run("scripts/quickstart", **variables).returncode == 0
+    assert launch_options(machine).startswith(f"-n {ranks} ")
+    assert "PE=0" not in launch_options(machine)
+    assert profiled_model(machine) == "llama-3.1-8b"
+    assert machine.calls("planner")[-1][-4:] == ["--cp", "1", "--zero", "1"]
+
+
+@pytest.mark.parametrize("visible", ["", "-1", "NoDevFiles"])
+def test_quickstart_takes_the_cpus_job_if_the_gpus_are_hidden(machine, visible):
+    add_gpus(machine, 8)
+    assert machine.run("scripts/quickstart", CUDA_VISIBLE_DEVICES=visible).returncode == 0
+    assert launch_options(machine).startswith("-n 2 ")
+    assert profiled_model(machine) == "gpt2"
+
+
+def test_quickstart_asks_the_planner_which_model_a_small_gpu_holds(machine):
+    add_gpus(machine, 1, 16376)
+    machine.stand_in(machine.root / "build/bin/planner", 'case "$*" in *8b*16376MiB*) exit 1;; esac')
+    assert machine.run("scripts/quickstart").returncode == 0
+    assert profiled_model(machine) == "llama-3.2-1b"
+
+
+def test_quickstart_says_what_to_do_about_a_gpu_without_its_back_end(machine):
+    add_gpus(machine, 1)
+    (machine.root / "build/lib/libplumbline_cuda.so").unlink()
+    result = machine.run("scripts/quickstart")
+    assert (result.returncode, machine.calls("mpirun")) == (3, [])
+    assert "CUDA_VISIBLE_DEVICES= " in result.stderr
 
 
 def test_quickstart_works_as_root_where_binding_is_forbidden(machine):
