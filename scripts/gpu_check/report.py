@@ -15,14 +15,16 @@ class Outcome:
     verdict: str
     note: str
     evidence: Run | None = None
+    # Shown under the table, as it is.
+    detail: str = ""
 
 
-def outcome_of(name: str, run: Run) -> Outcome:
+def outcome_of(name: str, run: Run, detail: str = "") -> Outcome:
     if run.status == 0:
-        return Outcome(name, PASSED, f"{run.seconds:.0f} s")
+        return Outcome(name, PASSED, f"{run.seconds:.0f} s", detail=detail)
     if not run.has_started:
         return Outcome(name, NOT_RUN, run.obstacle)
-    return Outcome(name, FAILED, run.obstacle or f"exit status {run.status}", run)
+    return Outcome(name, FAILED, run.obstacle or f"exit status {run.status}", run, detail)
 
 
 def summary(outcomes: list[Outcome]) -> str:
@@ -41,17 +43,26 @@ def ends_of(output: str) -> list[str]:
     return lines if len(lines) <= 80 else [*lines[:50], "...", *lines[-30:]]
 
 
+def row_of(outcome: Outcome) -> str:
+    cells = (
+        " ".join(cell.split()).replace("|", "\\|") for cell in (outcome.name, outcome.verdict, outcome.note)
+    )
+    return f"| {' | '.join(cells)} |"
+
+
 def text(runner: Runner, outcomes: list[Outcome], is_complete: bool) -> str:
-    lines = ["# GPU check" if runner.on_gpu else "# Rehearsal of the GPU check, on the CPU", ""]
+    place = "at small sizes" if runner.on_gpu else "on the CPU"
+    lines = [f"# Rehearsal of the GPU check, {place}" if runner.is_small else "# GPU check", ""]
     lines += [
         f"{summary(outcomes)} {runner.seconds():.0f} s{'' if is_complete else ', and not finished'}.",
         "",
     ]
     lines += [f"- {name}: {value}" for name, value in runner.facts.items()]
-    lines += ["", "| Check | Verdict | Note |", "|---|---|---|"]
-    lines += [f"| {outcome.name} | {outcome.verdict} | {outcome.note} |" for outcome in outcomes]
+    lines += ["", "| Check | Verdict | Note |", "|---|---|---|", *map(row_of, outcomes)]
     for outcome in outcomes:
+        output = outcome.detail.splitlines()
         if run := outcome.evidence:
-            output = [f"$ {shlex.join(run.command)}", *ends_of(run.stdout), *ends_of(run.stderr)]
-            lines += ["", f"## {outcome.name}", "", *(f"    {line}" for line in output)]
+            output += [f"$ {shlex.join(run.command)}", *ends_of(run.stdout), *ends_of(run.stderr)]
+        if output:
+            lines += ["", f"## {outcome.name}", "", *(f"    {line}".rstrip() for line in output)]
     return "\n".join(lines) + "\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .report import FAILED, MEASURED, NOT_RUN, PASSED, Outcome, outcome_of
-from .runner import Run, Runner, program
+from .runner import Run, Runner
 
 # The least ratios on an H100. Both sides may run the same attention kernel, so it is allowed 2% of noise.
 PRODUCT_TARGET = ATTENTION_TARGET = 0.98
@@ -15,7 +15,7 @@ ELEMENTWISE_TARGET = 0.8
 
 
 def rows_of(run: Run) -> list[dict[str, Any]]:
-    rows = json.loads(run.stdout)["results"] if run.status == 0 else []
+    rows = run.answer()["results"] if run.status == 0 else []
     return [row for row in rows if row.get("median_seconds") and not row["name"].endswith("_total")]
 
 
@@ -46,8 +46,8 @@ def beside_a_copy(row: dict[str, Any], peer: dict[str, Any]) -> Outcome:
     )
 
 
-def speed(runner: Runner) -> Iterator[Outcome]:
-    side, heads, sequence, batch = (8192, 32, 8192, 4) if runner.on_gpu else (256, 2, 128, 1)
+def speed(runner: Runner, _: str) -> Iterator[Outcome]:
+    side, heads, sequence, batch = (256, 2, 128, 1) if runner.is_small else (8192, 32, 8192, 4)
     layer = f"transformerbench --pass both --hidden_size {128 * heads} --num_attention_heads {heads}"
     layer += f" --seq_length {sequence} --microbatch_size"
     runs = {}
@@ -56,8 +56,7 @@ def speed(runner: Runner) -> Iterator[Outcome]:
         "attention": f"{layer} 1 --use_flash --blocks flash_attention --dropout 0",
         "element-wise kernels": f"{layer} {batch} --blocks gelu layer_norm add_bias_dropout adam",
     }.items():
-        first, *words = line.split()
-        runs[name] = runner.run([program(first), *words, "--device", runner.device, "--json"], 30)
+        runs[name] = runner.run(runner.ours(f"{line} --json --output speed.h5"), share=0.2)
         if not rows_of(runs[name]):
             yield (
                 outcome_of(name, runs[name])
@@ -68,7 +67,7 @@ def speed(runner: Runner) -> Iterator[Outcome]:
     script = str(Path(__file__).with_name("peer.py"))
     # A fresh host reads gigabytes of PyTorch from disk first.
     run = runner.run(
-        [sys.executable, script, runner.device, str(side), str(heads), str(sequence)], 120, is_ours=False
+        [sys.executable, script, runner.device, str(side), str(heads), str(sequence)], is_ours=False
     )
     peer = json.loads(run.stdout.splitlines()[-1]) if run.status == 0 else {}
     runner.facts["PyTorch"] = f"{peer['version']} on {peer['device']}" if peer else "did not run"

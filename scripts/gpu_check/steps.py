@@ -1,99 +1,145 @@
-"""The checks of correctness. Each part goes on past a failure."""
+"""The checks, in the order in which they run."""
 
-import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
+from . import plans
 from .report import FAILED, SKIPPED, Outcome, outcome_of
 from .runner import Run, Runner, program
+from .schedule import Step
 from .speed import speed
-from .training import training
+from .training import TWO_RANK_LAYOUTS, losses
+
+# A fault spoils its process's GPU for good, so each library gets a process.
+SUITES = {
+    "own kernels": ("Gpu/*-*Product*:*Attention*", 25),
+    "cuBLAS": ("Gpu/*Product*", 15),
+    "cuDNN": ("Gpu/GpuTest.*Attention*", 25),
+}
+SANITIZERS = {
+    "memcheck": "*OwnKernels*:*Fill*/aligned:*FirstDifference*/aligned",
+    "racecheck": "*TooWide*",
+    "synccheck": "*TooWide*:*RowKernels*/aligned",
+}
+SMALL_LAYER = "--hidden_size 64 --num_attention_heads 2 --seq_length 32 --vocab_size 256"
+SMALL_EXPERTS = (
+    "--set hidden_size=32 --set num_attention_heads=2 --set num_key_value_heads=2 --set head_dim=16 "
+    "--set moe_intermediate_size=16 --set num_experts=8 --set vocab_size=128 --set num_hidden_layers=1"
+)
+# Each with its seconds, and its further words at full size and in a rehearsal.
+COMMANDS = {
+    "gemmbench": (8, "-m 1024 -k 1024 -n 1024 2048 --dtype fp32 tf32 bf16 fp8", "-m 64 -k 64 -n 64 128"),
+    "commsbench --collective all_gather": (8, "-e 1G -f 8 -G 2", "-e 1K"),
+    "transformerbench --blocks all --use_flash": (10, "", SMALL_LAYER),
+    "transformerbench --use_flash --pass both": (10, "--model qwen3-30b-a3b --seq_length 2048", SMALL_LAYER),
+    "clusterbench profile --model qwen3-30b-a3b": (
+        20,
+        "--cut-to-fit --micro-batch-size 1 --time-limit 12",
+        f"{SMALL_EXPERTS} --seq-length 16 --micro-batch-size 1 --time-limit 4",
+    ),
+    "planner show run.h5": (5, "", ""),
+}
 
 
 def test(name: str, pattern: str = "*") -> list[str]:
-    return [program(name), "--gtest_brief=1", "--gtest_color=no", f"--gtest_filter={pattern}"]
+    # It names each test as it starts, so the log shows where one hung.
+    return [program(name), "--gtest_color=no", f"--gtest_filter={pattern}"]
 
 
 def test_outcome(name: str, run: Run) -> Outcome:
+    lines = run.stdout.splitlines()
+    # The report keeps the failures and the last test that started.
+    run.stdout = "\n".join(
+        [
+            *(line for line in lines[:-1] if not line.startswith(("[ RUN", "[       OK", "[---")) and line),
+            *lines[-1:],
+        ]
+    )
     if run.status == 0 and "[  PASSED  ] 0 tests" in run.stdout:
         return Outcome(name, FAILED, "no test ran", run)
     return outcome_of(name, run)
 
 
-def device(runner: Runner) -> Iterator[Outcome]:
-    sizes = ["-m", "64", "-n", "64", "-k", "64"]
-    run = runner.run([program("gemmbench"), "--device", runner.device, *sizes, "--json"], 40)
-    if run.status == 0:
-        answer = json.loads(run.stdout)
-        runner.facts |= answer["versions"] | {
-            name: f"{value:.4g}" for name, value in answer.get("gpu", {}).items()
-        }
-    yield outcome_of("the device opens", run)
+def device(runner: Runner, name: str) -> Iterator[Outcome]:
     if runner.on_gpu:
-        query = "--query-gpu=name,memory.total,power.limit,clocks.max.sm"
-        listing = runner.run(["nvidia-smi", query, "--format=csv,noheader"], 10, is_ours=False)
+        query = "--query-gpu=name,memory.total,memory.used,power.limit,clocks.max.sm"
+        listing = runner.run(["nvidia-smi", query, "--format=csv,noheader"], share=0.2, is_ours=False)
         runner.facts["nvidia-smi"] = "; ".join(listing.stdout.splitlines()) or listing.obstacle
+    run = runner.run(runner.ours("gemmbench -m 64 -n 64 -k 64 --json"))
+    if run.status == 0:
+        answer = run.answer()
+        runner.facts |= answer["versions"] | {
+            key: f"{value:.4g}" for key, value in answer.get("gpu", {}).items()
+        }
+    yield outcome_of(name, run)
 
 
-def suite(runner: Runner) -> Iterator[Outcome]:
-    if not runner.on_gpu:
-        yield test_outcome("suite", runner.run(test("backend_cpu_test", "*/one_thread"), 120))
-        return
-    # A fault spoils its process's GPU for good, so each library gets a process.
-    for name, pattern in {
-        "own kernels": "Gpu/*-*Product*:*Attention*",
-        "cuBLAS": "Gpu/*Product*",
-        "cuDNN": "Gpu/GpuTest.*Attention*",
-    }.items():
-        yield test_outcome(f"suite: {name}", runner.run(test("backend_gpu_test", pattern), 70))
-
-
-def sanitizer(runner: Runner) -> Iterator[Outcome]:
-    path = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
-    for tool, pattern in {
-        "memcheck": "*OwnKernels*:*Fill*/aligned:*FirstDifference*/aligned",
-        "racecheck": "*TooWide*",
-        "synccheck": "*TooWide*:*RowKernels*/aligned",
-    }.items():
-        name = f"compute-sanitizer: {tool}"
-        command = [path, "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-        if runner.on_gpu:
-            yield test_outcome(name, runner.run([*command, *test("backend_gpu_test", pattern)], 45))
-        else:
-            yield Outcome(name, SKIPPED, "there is no GPU")
-
-
-def collectives(runner: Runner) -> Iterator[Outcome]:
-    tests = test("nccl_test" if runner.on_gpu else "collectives_test")
-    yield test_outcome("collectives on one rank", runner.run(tests, 40))
-    run = runner.run(runner.on_two_ranks(tests), 60)
-    if "Duplicate GPU" in run.stdout + run.stderr:
-        yield Outcome("collectives on two ranks", SKIPPED, "this NCCL takes only one rank for each GPU")
+def suite(pattern: str, runner: Runner, name: str) -> Iterator[Outcome]:
+    if runner.on_gpu:
+        yield test_outcome(name, runner.run(test("backend_gpu_test", pattern)))
     else:
-        yield test_outcome("collectives on two ranks", run)
+        yield Outcome(name, SKIPPED, "there is no GPU")
 
 
-def commands(runner: Runner) -> Iterator[Outcome]:
-    """The README's, with shorter limits."""
-    small = (
-        "" if runner.on_gpu else " --hidden_size 64 --num_attention_heads 2 --seq_length 32 --vocab_size 256"
+def sanitizer(tool: str, runner: Runner, name: str) -> Iterator[Outcome]:
+    path = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
+    command = [path, "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+    if runner.on_gpu:
+        yield test_outcome(name, runner.run([*command, *test("backend_gpu_test", SANITIZERS[tool])]))
+    else:
+        yield Outcome(name, SKIPPED, "there is no GPU")
+
+
+def collectives(is_on_two_ranks: bool, runner: Runner, name: str) -> Iterator[Outcome]:
+    tests = test("nccl_test" if runner.on_gpu else "collectives_test")
+    run = runner.run(runner.on_two_ranks(tests) if is_on_two_ranks else tests)
+    if "Duplicate GPU" in run.stdout + run.stderr:
+        yield Outcome(name, SKIPPED, "this NCCL takes only one rank for each GPU")
+    else:
+        yield test_outcome(name, run)
+
+
+def accept(runner: Runner, name: str) -> Iterator[Outcome]:
+    sizes = " --gemm-size 64 --message-size 4K" if runner.is_small else ""
+    command = runner.ours(f"clusterbench accept --quick --output accept.h5{sizes}")
+    run = runner.run([*runner.launcher(), "-n", "1", *command])
+    yield outcome_of(name, run, detail=run.stdout if run.status == 0 else "")
+
+
+def command(start: str, runner: Runner, name: str) -> Iterator[Outcome]:
+    _, full_size, small = COMMANDS[start]
+    launch = [*runner.launcher(), "-n", "1"] if start.startswith("commsbench") else []
+    yield outcome_of(
+        name, runner.run([*launch, *runner.ours(f"{start} {small if runner.is_small else full_size}")])
     )
-    for line in (
-        f"clusterbench profile --model gpt2 --seq-length {256 if runner.on_gpu else 16} --time-limit 20",
-        "planner --profiles run.h5",
-        "planner show run.h5",
-        "commsbench --collective all_gather" + (" -e 1G -f 8 -G 2" if runner.on_gpu else " -e 1K"),
-        "gemmbench -m 1024 -k 1024 -n 1024 2048" + (" --dtype fp32 tf32 bf16 fp8" if runner.on_gpu else ""),
-        "transformerbench --blocks all --use_flash" + small,
-        "transformerbench --use_flash --pass both" + (small or " --model qwen3-30b-a3b --seq_length 2048"),
-    ):
-        name, *words = line.split()
-        launch = [*runner.launcher(), "-n", "1"] if name == "commsbench" else []
-        choice = [] if name == "planner" else ["--device", runner.device]
-        yield outcome_of(f"`{line}`", runner.run([*launch, program(name), *words, *choice], 45))
 
 
-# The most telling come first, in case time runs out.
-PARTS: dict[str, Callable[[Runner], Iterator[Outcome]]] = {
-    part.__name__: part for part in (device, suite, speed, commands, collectives, training, sanitizer)
-}
+def all_steps() -> list[Step]:
+    """The most telling come first. The seconds add up to 450, and leave the rest of the limit to borrow."""
+    return [
+        Step("device", "the device opens", 20, device),
+        *(
+            Step("suite", f"suite: {name}", seconds, partial(suite, tests))
+            for name, (tests, seconds) in SUITES.items()
+        ),
+        Step("llama", "llama-3.1-8b", 100, plans.llama),
+        Step("speed", "speed beside PyTorch", 45, speed),
+        Step("accept", "`clusterbench accept --quick`", 25, accept),
+        Step("collectives", "collectives on one rank", 8, partial(collectives, False)),
+        Step("collectives", "collectives on two ranks", 15, partial(collectives, True)),
+        Step("training", "training on one rank", 10, partial(losses, "")),
+        *(
+            Step("training", f"training with `{layout}`", 12, partial(losses, layout))
+            for layout in TWO_RANK_LAYOUTS
+        ),
+        Step("training", "gpt2", 35, plans.gpt2),
+        *(
+            Step("commands", f"`{start}`", seconds, partial(command, start))
+            for start, (seconds, _, _) in COMMANDS.items()
+        ),
+        *(
+            Step("sanitizer", f"compute-sanitizer: {tool}", 10, partial(sanitizer, tool))
+            for tool in SANITIZERS
+        ),
+    ]

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -34,6 +36,22 @@ def test_without_a_gpu_it_fails_carries_on_and_reports_why(tmp_path):
     assert "CUDA finds none" in (tmp_path / "gpu-check.md").read_text()
 
 
+def test_the_llama_check_runs_on_the_simulated_gpu_and_keeps_its_files(tmp_path):
+    command = [sys.executable, SCRIPT, "--no-build", "--small", "--only", "llama"]
+    module = BIN.parent / "tests/backend/gpu/libsimulated_gpu.so"
+    environment = {**os.environ, "PLUMBLINE_CUDA_MODULE": str(module), "SIMULATED_DROOP": "1"}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert list(verdicts(tmp_path / "gpu-check.md").values()) == ["passed", "measured", "passed", "measured"]
+    with zipfile.ZipFile(tmp_path / "gpu-check-files.zip") as files:
+        assert {"llama-3.1-8b.h5", "llama-3.1-8b-plan.json"} <= set(files.namelist())
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "gpu-check.md",
+        "gpu-check-log.txt",
+        "gpu-check-files.zip",
+    }
+
+
 def test_the_bundle_runs_with_the_libraries_and_the_launcher_hidden(tmp_path):
     if not shutil.which("orterun") or subprocess.run(["unshare", "--mount", "true"]).returncode != 0:
         pytest.skip("needs Open MPI 4, and leave to make a mount namespace")
@@ -56,23 +74,10 @@ def test_the_bundle_runs_with_the_libraries_and_the_launcher_hidden(tmp_path):
     # The checkout's own program must no longer start, or nothing was hidden.
     lines.append(f"if {shlex.quote(str(BIN / 'gemmbench'))} --version; then exit 9; fi")
     script = tmp_path / "another host/gpu-check/scripts/gpu-check"
-    lines.append(
-        shlex.join(
-            [
-                sys.executable,
-                str(script),
-                "--device",
-                "cpu",
-                "--only",
-                "device",
-                "collectives",
-                "commands",
-                "training",
-            ]
-        )
-    )
+    parts = ["device", "llama", "accept", "collectives", "commands", "training"]
+    lines.append(shlex.join([sys.executable, str(script), "--device", "cpu", "--only", *parts]))
     result = subprocess.run(
         ["unshare", "--mount", "sh", "-ec", "\n".join(lines)], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr + (tmp_path / "gpu-check.md").read_text()
-    assert list(verdicts(tmp_path / "gpu-check.md").values()) == ["passed"] * 14 + ["measured"] * 2
+    assert Counter(verdicts(tmp_path / "gpu-check.md").values()) == {"passed": 18, "measured": 3}
