@@ -17,9 +17,10 @@ set_target_properties(plumbline_backend_cpu PROPERTIES UNITY_BUILD OFF)
 # row's largest score cancels exactly.
 target_compile_options(plumbline_backend_cpu PRIVATE -ffp-contract=off)
 
-# Under the sanitizers this kernel is 40 times slower, and so would be every test that runs a model. Its own
-# tests put guards and unmapped pages around the operands instead.
-set_source_files_properties(blocked_gemm.cpp PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Sanitize>:-O2;-fno-sanitize=all>")
+# Every test that runs a model waits for this kernel. Unoptimised, or with the scopes of its locals checked, it
+# cannot keep its sums in registers. So built, the sanitizers make it 5 times slower and not 40.
+set_source_files_properties(blocked_gemm.cpp PROPERTIES COMPILE_OPTIONS
+                            "$<$<CONFIG:Sanitize>:-O2;-fno-sanitize-address-use-after-scope>")
 
 # Left out: vectors of no fixed size, which cannot be kept in arrays (Arm runs NEON), and the sets that add
 # nothing for fp32 but compile time. Highway's versions differ in the sets that they know.
