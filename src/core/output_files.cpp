@@ -85,6 +85,10 @@ int write_and_rename(const fs::path& file, std::string_view bytes) {
   if (failure == 0 && rename(draft.c_str(), target.c_str()) != 0) {
     failure = errno;
   }
+  // A file that is mounted on its own, as into a container, cannot be replaced.
+  if (failure == EBUSY) {
+    failure = write_and_close(open(target.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC), bytes, true);
+  }
   unlink(draft.c_str());
   return failure;
 }

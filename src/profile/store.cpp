@@ -1,5 +1,7 @@
 #include "profile/store.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -120,6 +122,17 @@ std::string current_failure() {
   }
 }
 
+/// Such a file cannot be replaced. Linux tells from 5.8 on.
+bool is_mounted_alone([[maybe_unused]] const fs::path& file) {
+#ifdef STATX_ATTR_MOUNT_ROOT
+  struct statx facts{};
+  return statx(AT_FDCWD, file.c_str(), 0, 0, &facts) == 0 &&
+         (facts.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 std::string utc_timestamp() {
@@ -169,6 +182,10 @@ void check_appendable(const fs::path& file) {
   }
   if (const std::string obstacle = obstacle_to_replacing(file); !obstacle.empty()) {
     throw InputError("cannot write {}: {}; choose another --output", file.string(), obstacle);
+  }
+  if (is_mounted_alone(target)) {
+    throw InputError("cannot write {}: it is mounted on its own, and so cannot be replaced; mount its folder",
+                     file.string());
   }
   // All of it is read, since a run added to a damaged profile could not be read back.
   const ProfileImage image(read_hdf5_file(file).value_or(""), file, hdf5::Access::read);

@@ -273,6 +273,22 @@ def test_a_redirection_cannot_lead_to_a_loss(programs, output, redirection):
     assert contents(programs.folder) | {programs.folder / "log": b""} == before
 
 
+def test_a_file_that_is_mounted_alone_is_written_unless_it_is_a_profile(programs):
+    def mounted(outside, inside):
+        (programs.folder / inside).touch()
+        return f"unshare -rm sh -c 'mount --bind {outside} {inside} && exec \"$@\"' sh COMMAND"
+
+    probe = mounted("hosts", "inside.json").replace("COMMAND", "true")
+    if subprocess.run(["bash", "-c", probe], cwd=programs.folder, capture_output=True).returncode != 0:
+        pytest.skip("this user cannot mount a file")
+    run_in_shell(programs, mounted("hosts", "inside.json"), ["planner", "models", "--output", "inside.json"])
+    assert json.loads((programs.folder / "hosts").read_text()) == programs.json("planner", "models")
+    script = mounted("run.h5", "inside.h5")
+    before = contents(programs.folder)
+    run_in_shell(programs, script, [*USES["gemmbench"].line.split(), "--output", "inside.h5"], 2)
+    assert contents(programs.folder) == before
+
+
 @pytest.mark.parametrize("name", ["predict", "commsbench", "train"])
 def test_a_replaced_file_keeps_its_permissions_and_group(programs, name):
     group = 4321 if os.geteuid() == 0 else max(os.getgroups(), default=os.getegid())
