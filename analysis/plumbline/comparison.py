@@ -85,8 +85,8 @@ def _cut_short(before: Profile, old_rows: pd.DataFrame, later: pd.DataFrame) -> 
 
 
 def _judge_times(rows: pd.DataFrame, timings: noise.Timings, threshold: float) -> pd.DataFrame:
-    evidence = pools.weigh(timings)
-    outcomes = evidence.outcomes(threshold)
+    evidence = pools.weigh(timings, threshold)
+    outcomes = evidence.outcomes()
     figures = {
         "change_share": np.expm1(evidence.change),
         "noise_share": np.expm1(np.minimum(evidence.noise, 100)),

@@ -33,11 +33,12 @@ class Evidence:
     pool_noise: Array
     pool_allowance: Array
     """The part of that noise that is assumed."""
+    least_change: float
+    """The threshold, as a logarithm."""
 
-    def outcomes(self, threshold: float) -> dict[str, Array]:
+    def outcomes(self) -> dict[str, Array]:
         """In order of precedence. The rest are the same."""
-        # The tolerance keeps rounding from making a change at a threshold of 0.
-        least = np.log1p(threshold) + 1e-12
+        least = self.least_change
         matters = np.abs(self.change) > least
         together = self.pool_change * np.sign(self.change)
         is_shown = matters & (
@@ -90,14 +91,17 @@ def _pool(rows: Changes, pools: Array, false_alarm_share: float) -> Array:
     return np.where(has_say, [mean(rows.change), least, allowance * rows.is_unrepeated], np.nan)
 
 
-def weigh(timings: noise.Timings) -> Evidence:
+def weigh(timings: noise.Timings, threshold: float) -> Evidence:
+    # The tolerance keeps rounding from making a change at a threshold of 0.
+    least = float(np.log1p(threshold)) + 1e-12
     rows = Changes(timings)
     count = len(rows.change)
     extents, best, margins = np.full(count, "", object), np.full((3, count), np.nan), np.full(count, -np.inf)
     for pools, own_extents, false_alarm_share in _divisions(rows):
         figures = _pool(rows, pools, false_alarm_share)
-        margin = figures[0] * np.sign(rows.change) - figures[1]
+        # A pool must pass the threshold too, however little noise it has.
+        margin = figures[0] * np.sign(rows.change) - np.maximum(figures[1], least)
         is_better = margin > margins
         extents[is_better], margins[is_better] = own_extents[is_better], margin[is_better]
         best[:, is_better] = figures[:, is_better]
-    return Evidence(rows.change, rows.noise(ALARMS_OF_ROWS), extents, *best)
+    return Evidence(rows.change, rows.noise(ALARMS_OF_ROWS), extents, best[0], best[1], best[2], least)

@@ -30,7 +30,7 @@ def share_slower(runs, shared, own, *, kind="normal", slowdown=1.0, rows=24, dri
             kinds=np.zeros(rows, int),
             sweeps=np.arange(rows) % 2,
         )
-        found += pools.weigh(timings).outcomes(0.05)["slower"].any()
+        found += pools.weigh(timings, 0.05).outcomes()["slower"].any()
     return found / TRIALS
 
 
@@ -74,3 +74,18 @@ def test_steady_large_sizes_do_not_hide_a_slowdown_of_the_small_ones():
 @pytest.mark.parametrize(("runs", "shared"), [(1, 0.03), (2, 0.1)])
 def test_one_or_two_runs_a_side_find_a_doubling(runs, shared):
     assert share_slower((runs, runs), shared, 0.03, slowdown=2) >= 0.8
+
+
+def test_a_steady_pool_under_the_threshold_does_not_hide_a_noisier_one_beyond_it():
+    # In 12 sweeps, every row is 4% slower. Those of the first are 10% slower, and less steady between runs.
+    spread, slowdown = np.repeat([[0.012, 0], [1.1, 1.04]], [4, 44], axis=1)
+    before = 5 * np.arange(48)[:, None] + spread[:, None] * [-1, 0, 1]
+    timings = noise.Timings(
+        before,
+        before + np.log(slowdown)[:, None],
+        drift=np.full(48, 0.05**2),
+        assumed_spread=np.zeros(48),
+        kinds=np.zeros(48, int),
+        sweeps=np.arange(48) // 4,
+    )
+    assert list(np.flatnonzero(pools.weigh(timings, 0.05).outcomes()["slower"])) == [0, 1, 2, 3]
