@@ -39,7 +39,8 @@ def _inputs(request: argparse.Namespace) -> list[Path]:
 
 
 def _claim(name: str | Path, request: argparse.Namespace, *, makes_folder: bool = False) -> Output:
-    named = [Path(file) for file in (request.catalogue, request.planner) if file]
+    others = request.catalogue, os.environ.get("PLUMBLINE_CATALOGUE"), request.planner
+    named = [Path(file) for file in others if file]
     return outputs.claim(Path(name), [*_inputs(request), *named], makes_folder=makes_folder)
 
 

@@ -1,8 +1,10 @@
 """Every file that the package writes. A command claims its outputs before it does any work."""
 
 import contextlib
+import errno
 import os
 import secrets
+import shutil
 import stat
 import sys
 from collections.abc import Iterable, Sequence
@@ -13,6 +15,7 @@ from plumbline.errors import Error, InputError
 from plumbline.store import HDF5_SIGNATURE
 
 LEAST_USER_BLOCK_BYTES = 512
+ACCESS_LIST = "system.posix_acl_access"
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,25 @@ def _check_access(path: Path, makes_folder: bool) -> None:
         raise InputError(f"cannot write {path}: its folder is missing or read-only; choose another --output")
 
 
+def _copy_access(model: Path, facts: os.stat_result, descriptor: int) -> None:
+    # Anyone may keep a group of their own, but only root another's ownership.
+    with contextlib.suppress(OSError):
+        os.fchown(descriptor, -1, facts.st_gid)
+        os.fchown(descriptor, facts.st_uid, -1)
+    # The draft may have inherited an access list from its folder. Only Linux has these calls.
+    with contextlib.suppress(OSError, AttributeError):
+        os.removexattr(descriptor, ACCESS_LIST)
+    mode = stat.S_IMODE(facts.st_mode)
+    if os.fstat(descriptor).st_gid == facts.st_gid:
+        with contextlib.suppress(OSError, AttributeError):
+            os.setxattr(descriptor, ACCESS_LIST, os.getxattr(model, ACCESS_LIST))
+    else:
+        # Under another group, people move between the group and the rest, so each gets what both had.
+        common = mode & (mode >> 3) & stat.S_IRWXO
+        mode = (mode & stat.S_IRWXU) | (common << 3) | common
+    os.fchmod(descriptor, mode)
+
+
 def _replace(target: Path, chunks: Iterable[bytes]) -> None:
     old = target.stat() if target.exists() else None
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -112,11 +134,13 @@ def _replace(target: Path, chunks: Iterable[bytes]) -> None:
         with os.fdopen(descriptor, "wb") as stream:
             stream.writelines(chunks)
             if old:
-                # Anyone may keep a group of their own, but only root another's ownership.
-                with contextlib.suppress(OSError):
-                    os.fchown(descriptor, -1, old.st_gid)
-                    os.fchown(descriptor, old.st_uid, -1)
-                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-        draft.replace(target)
+                _copy_access(target, old, descriptor)
+        try:
+            draft.replace(target)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            # A file that is mounted on its own, as into a container, cannot be replaced.
+            shutil.copyfile(draft, target)
     finally:
         draft.unlink(missing_ok=True)

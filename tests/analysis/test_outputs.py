@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 import subprocess
 import sys
 
@@ -104,6 +105,61 @@ def test_a_replaced_file_keeps_its_owner_and_group(tmp_path):
     os.chown(file, 12, 34)
     outputs.claim(file, []).write(b"new")
     assert (file.stat().st_uid, file.stat().st_gid, file.read_text()) == (12, 34, "new")
+
+
+def test_a_replaced_file_keeps_its_access_list_and_inherits_none(tmp_path):
+    anyone = 0xFFFFFFFF
+    # The owner and the user 4321 may read and write, and the group may not, though the mode shows 660.
+    entries = [(1, 6, anyone), (2, 6, 4321), (4, 0, anyone), (16, 6, anyone), (32, 0, anyone)]
+    access_list = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    listed, plain = tmp_path / "listed", tmp_path / "plain"
+    for file in (listed, plain):
+        file.touch(0o640)
+    try:
+        os.setxattr(listed, "system.posix_acl_access", access_list)
+    except OSError:
+        pytest.skip("this file system has no access lists")
+    outputs.claim(listed, []).write(b"new")
+    assert os.getxattr(listed, "system.posix_acl_access") == access_list
+    os.setxattr(tmp_path, "system.posix_acl_default", access_list)
+    outputs.claim(plain, []).write(b"new")
+    assert "system.posix_acl_access" not in os.listxattr(plain)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_another_group_gets_no_more_than_everybody_had(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    file = tmp_path / "theirs"
+    file.touch()
+    os.chown(file, -1, 34)
+    file.chmod(0o664)
+    monkeypatch.setattr(os, "fchown", refuse)
+    outputs.claim(file, []).write(b"new")
+    assert file.stat().st_mode & 0o777 == 0o644
+
+
+def test_a_catalogue_from_the_environment_is_an_input(command, tmp_path, monkeypatch):
+    (tmp_path / "in.log").write_text(nccl_log())
+    (tmp_path / "gpus.json").write_text('{"devices": [{"name": "Ours", "like": "T4"}]}')
+    monkeypatch.setenv("PLUMBLINE_CATALOGUE", "gpus.json")
+    assert "would overwrite the input" in command("csv", "in.log", "--output", "gpus.json", status=2).stderr
+
+
+def test_a_file_that_is_mounted_alone_is_written(command, copied, tmp_path):
+    copied("collectives")
+    for name in ("outside.csv", "inside.csv"):
+        (tmp_path / name).touch()
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount --bind outside.csv inside.csv && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"]).returncode != 0:
+        pytest.skip("this user cannot mount a file")
+    subprocess.run(
+        [*mounted, sys.executable, "-B", "-m", "plumbline", "csv", "--output", "inside.csv"],
+        env=os.environ | {"PYTHONPATH": str(PROJECT / "analysis")},
+        check=True,
+    )
+    assert (tmp_path / "outside.csv").read_text() == command("csv").stdout
 
 
 def test_a_profile_that_appears_during_the_work_is_kept(tmp_path):
