@@ -17,7 +17,7 @@ constexpr const char* isolated_timing = "isolated";
 /// The same, with the device's caches emptied first.
 constexpr const char* cold_timing = "isolated_cold";
 
-/// The same, on a CPU whose caches and buffers are as in a training step. It is priced as isolated.
+/// The same, with the caches, the buffers and a GPU's clock as in a training step. It is priced as isolated.
 constexpr const char* in_step_timing = "in_step";
 
 /// nccl-tests' way, and PARAM's with --z 0: calls follow each other, with one wait at the end.

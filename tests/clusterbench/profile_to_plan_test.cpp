@@ -4,6 +4,7 @@
 #include "clusterbench/prospects.hpp"
 #include "core/units.hpp"
 #include "planner/plan.hpp"
+#include "profile/keys.hpp"
 #include "support/errors.hpp"
 #include "workload/job_document.hpp"
 #include "workload/model_config.hpp"
@@ -151,6 +152,25 @@ TEST(ProfileToPlan, OnlyRanksThatShareCpusPreferDisturbedTimes) {
   };
   EXPECT_FALSE(shares("0-1", "2,5"));
   EXPECT_TRUE(shares("0-2", "0-2"));
+}
+
+TEST(ProfileToPlan, AGpusEstimateRestsOnSustainedTimesThoughABriefOneIsNearer) {
+  constexpr double sustained_rate = 600e12;
+  const auto gemm_of = [](int64_t rows) {
+    return Gemm{DataType::bf16, DataType::bf16, 1, rows, 8192, 8192, false, true};
+  };
+  plumbline::Run run{.id = "both", .state = "complete"};
+  run.ranks.push_back({.host = "n1", .device_kind = "gpu", .device = "NVIDIA H200"});
+  for (const int64_t rows : {4096, 5888, 8192}) {
+    const bool is_brief = rows == 5888;
+    Measurement& row =
+        run.measurements.emplace_back(kernel_record(describe(gemm_of(rows)), "NVIDIA H200", 0));
+    row.key.timing_mode = is_brief ? isolated_timing : in_step_timing;
+    row.time.median_seconds = static_cast<double>(row.flops) / sustained_rate / (is_brief ? 1.3 : 1);
+  }
+  Pricer pricer(measured_cluster(run.ranks), {run});
+  const double seconds = pricer.price(gemm_of(6144)).second.seconds;
+  EXPECT_NEAR(2.0 * 6144 * 8192 * 8192 / seconds / sustained_rate, 1, 0.06);
 }
 
 TEST(ProfileToPlan, UnlikeDevicesAreRefused) {

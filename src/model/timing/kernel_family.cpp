@@ -126,10 +126,15 @@ KernelFamily::KernelFamily(std::vector<MeasuredKernel> members, bool one_operati
   model_extent_ = {std::ranges::min(model_seconds_), std::ranges::max(model_seconds_)};
   fit_overhead(cluster.catalogue.has_value());
 
+  // Beside times at a GPU's sustained clock, a brief one counts as a distant neighbour.
+  const bool has_sustained =
+      cluster.is_gpu && std::ranges::any_of(members_, [](const auto& member) { return member.row->in_step; });
+  const float brief_distance = has_sustained ? 1 : 0;
   std::vector<NeighbourSearch::Point> points;
   for (size_t index = 0; index < members_.size(); ++index) {
     points.push_back(point_of(members_[index].facts, model_seconds_[index], model));
-    points.back()[handicap_coordinate] += handicap_of(members_[index], cluster);
+    points.back()[handicap_coordinate] +=
+        handicap_of(members_[index], cluster) + (members_[index].row->in_step ? 0 : brief_distance);
   }
   search_ = NeighbourSearch(points);
 }
