@@ -38,12 +38,13 @@ plumbline_layer(formats
     sailor/sailor_json.cpp
     sailor/sailor_profiles.cpp
     shell/arithmetic.cpp
+    shell/builtins.cpp
     shell/conditions.cpp
+    shell/expansion.cpp
     shell/gaps.cpp
     shell/script.cpp
+    shell/state.cpp
     shell/syntax.cpp
-    shell/tokens.cpp
-    shell/variables.cpp
     misspelt_columns.cpp
     known_keys.cpp
     metis/hostfile.cpp

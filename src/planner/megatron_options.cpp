@@ -1,5 +1,7 @@
 #include "planner/megatron_options.hpp"
 
+#include <fmt/core.h>
+
 #include "workload/builtin_models.hpp"
 #include "workload/model_loader.hpp"
 
@@ -17,7 +19,17 @@ std::vector<Option> planner_job_options() {
 
 NotedJobRequest read_planner_job(const Arguments& arguments) {
   const auto file = arguments.text("megatron-args");
-  return file ? read_megatron_file(*file, arguments) : NotedJobRequest{read_job_request(arguments)};
+  NotedJobRequest read =
+      file ? read_megatron_file(*file, arguments) : NotedJobRequest{read_job_request(arguments)};
+  if (file && !read.job.devices) {
+    read.warnings.push_back(*file +
+                            ": it does not give the GPU count, so one is assumed; set yours with --gpus");
+  }
+  return read;
+}
+
+std::string guessed_count(int64_t devices) {
+  return fmt::format(". The GPU count of {} is assumed; set yours with --gpus", devices);
 }
 
 Architecture example_model() {

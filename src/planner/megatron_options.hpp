@@ -14,6 +14,9 @@ std::vector<Option> planner_job_options();
 /// and the other options override it. Throws InputError.
 NotedJobRequest read_planner_job(const Arguments& arguments);
 
+/// Ends an error about a job whose GPU count was not given.
+std::string guessed_count(int64_t devices);
+
 /// What a command answers for when it is given no model.
 Architecture example_model();
 

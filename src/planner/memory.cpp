@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "planner/assumptions.hpp"
 #include "planner/launch.hpp"
+#include "planner/megatron_options.hpp"
 #include "planner/problem.hpp"
 
 namespace plumbline {
@@ -152,7 +153,7 @@ MemoryResult estimate_memory(const MemoryRequest& request) {
   result.layout = fixed_layout(job.model, request.job.layouts);
   fill_blanks(request.job, request.job.devices_per_node.value_or(node_devices), result);
   if (const auto violation = find_violation(job, result.layout)) {
-    throw InputError("{}", *violation);
+    throw InputError("{}{}", *violation, request.job.devices ? "" : guessed_count(result.layout.devices));
   }
 
   BlockCache cache(job.model);

@@ -13,6 +13,7 @@
 #include "planner/assumptions.hpp"
 #include "planner/calibrate.hpp"
 #include "planner/conflicts.hpp"
+#include "planner/megatron_options.hpp"
 #include "workload/kernel_facts.hpp"
 
 namespace plumbline {
@@ -160,7 +161,7 @@ PlanResult predict(const PlanRequest& request) {
   const Problem& problem = result.problem;
   const UniformLayout layout = given_layout(problem.job, problem.layouts, problem.framework);
   if (const auto violation = find_violation(problem.job, layout)) {
-    throw InputError("{}", *violation);
+    throw InputError("{}{}", *violation, request.job.devices ? "" : guessed_count(layout.devices));
   }
   Pricer pricer(problem.cluster, request.runs);
   StepModel model(problem.job, pricer, problem.framework);

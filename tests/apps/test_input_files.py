@@ -55,7 +55,7 @@ PAST_THE_LIMITS = {
     "columns": ("runs.csv", lambda: RUNS + "1," * (7 * MIB), "16,384 columns"),
     "table": ("runs.csv", lambda: RUNS + "\n" * (16 * MIB), "larger than 16 MiB"),
     "script": ("train.sh", lambda: "a;" * (30 * MIB), "more than 2 MiB of script"),
-    "sourcing": ("train.sh", lambda: ". train.sh\n" + "a;" * 100_000, "more than 2 MiB of script"),
+    "sourcing": ("train.sh", lambda: ". train.sh\n" + "a;" * 100_000, "calls itself too often"),
     "parameters": ("train.sh", lambda: 'f() { f "$@" "$@"; }; f a', "expands too far"),
     "arguments": ("train.sh", lambda: "hidden_size .. 8\n" + numbered("a@ .. 1", 10_000, "\n"), "10,000 arg"),
     "lines": ("job.out", lambda: "a\n" * (30 * MIB), "1,000,000 lines"),

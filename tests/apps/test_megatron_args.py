@@ -35,7 +35,7 @@ def test_a_script_is_sized_like_the_same_job_given_as_options(programs, encoding
 def test_what_is_not_known_goes_to_standard_error(programs):
     (programs.folder / "run.sh").write_text(SCRIPT, encoding="utf-8")
     said = programs.run("planner", "memory", "--megatron-args", "run.sh").stderr
-    assert "cannot resolve $DATA" in said
+    assert "nothing in $DATA on line 10" in said
     assert "not modelled: --optimizer-cpu-offload" in said
     assert "absent.sh" in programs.refusal("planner", "memory", "--megatron-args", "absent.sh")
 
@@ -46,3 +46,25 @@ def test_a_plans_arguments_read_back_as_that_plan(programs):
     ranks = programs.json("planner", "memory", "--megatron-args", "plan.txt", "--gpus", 16)["ranks"]
     assert len(ranks) == plan["pp"]
     assert max(rank["peak_bytes"] for rank in ranks) == plan["peak_bytes"]
+
+
+SMALL = (
+    "pretrain_gpt.py --num-layers 24 --hidden-size 1024 --num-attention-heads 16 --seq-length 1024"
+    " --vocab-size 50257 --fp16 --micro-batch-size 4 --global-batch-size 8"
+)
+
+
+def test_a_bare_torchrun_is_one_process(programs):
+    (programs.folder / "run.sh").write_text(f"torchrun {SMALL}")
+    job = ("planner", "memory", "--megatron-args", "run.sh", "--gpu", "H100-80GB")
+    assert programs.json(*job) == programs.json(*job, "--gpus", 1)
+    assert "assumed" not in programs.run(*job).stderr
+
+
+@pytest.mark.parametrize("command", ["memory", "predict"])
+def test_a_guessed_gpu_count_is_said_in_answers_and_in_errors(programs, command):
+    (programs.folder / "run.sh").write_text(f"python {SMALL}")
+    job = ("planner", command, "--megatron-args", "run.sh", "--gpu", "H100-80GB")
+    assert "does not give the GPU count" in programs.run(*job, "--global-batch-size", 32).stderr
+    assert "The GPU count of 8 is assumed" in programs.refusal(*job)
+    assert "assumed" not in programs.refusal(*job, "--gpus", 8)

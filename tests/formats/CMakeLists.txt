@@ -1,5 +1,8 @@
 plumbline_unit_test(formats_test
-  SOURCES nccl_logs_test.cpp other_logs_test.cpp shell_test.cpp
+  SOURCES nccl_logs_test.cpp other_logs_test.cpp
+  LINKS plumbline_formats)
+plumbline_unit_test(launch_script_test
+  SOURCES launch_script_test.cpp shell_against_bash_test.cpp shell_test.cpp
   LINKS plumbline_formats)
 plumbline_unit_test(layer_profiles_test
   SOURCES layer_profiles_test.cpp

@@ -60,7 +60,7 @@ torchrun --nnodes $SLURM_NNODES --nproc_per_node 8 pretrain_gpt.py "${MODEL[@]}"
   EXPECT_EQ(job.devices_per_node, 8);
   EXPECT_EQ(job.global_batch, 64);
   EXPECT_EQ(job.precision, DataType::fp16);
-  EXPECT_THAT(notes, ElementsAre(HasSubstr("defaults TP=2"), AllOf(HasSubstr("$DATA"), HasSubstr("$RUN"))));
+  EXPECT_THAT(notes, ElementsAre(HasSubstr("defaults TP=2"), HasSubstr("nothing in $DATA on line 12")));
   EXPECT_FALSE(std::filesystem::exists(mark));
 }
 
@@ -102,7 +102,7 @@ TEST_F(MegatronFile, ASizeThatCannotBeResolvedIsAskedFor) {
   EXPECT_EQ(layouts(script, "--tp 2").tp, 2);
   const std::string chooser =
       "SIZE=$1\nif [ $SIZE = big ]; then N=40; fi\npython x.py " + small + "--num-layers $N";
-  EXPECT_THAT(refusal(chooser), HasSubstr("given the same way: SIZE"));
+  EXPECT_THAT(refusal(chooser), HasSubstr("nothing in $SIZE (from $1 on line 1)"));
   EXPECT_EQ(read(chooser, "--set SIZE=big").job.model->layers, 40);
 }
 

@@ -204,9 +204,9 @@ MODEL=(
 )
 if [ "$TP" -gt 1 ]; then EXTRA="--sequence-parallel"; fi
 launch() { srun torchrun --nnodes $SLURM_NNODES --nproc-per-node 8 pretrain_gpt.py "$@"; }
-launch "${MODEL[@]}" $EXTRA \
-  --seq-length 2048 --micro-batch-size 2 --global-batch-size 64 \
-  --tensor-model-parallel-size $TP --hidden-dropout 0.25 --swiglu
+BATCH="--seq-length 2048
+  --micro-batch-size 2 --global-batch-size 64"
+launch "${MODEL[@]}" $EXTRA $BATCH --tensor-model-parallel-size $TP --hidden-dropout 0.25 --swiglu
 )";
 constexpr const char* argument_list = R"(--num-layers 8 --hidden-size 1024
 --num-attention-heads 16 --vocab-size 32000

@@ -4,7 +4,6 @@
 #include <random>
 
 #include "core/text.hpp"
-#include "formats/shell/arithmetic.hpp"
 #include "formats/shell/gaps.hpp"
 #include "formats/shell/script.hpp"
 #include "support/errors.hpp"
@@ -20,8 +19,9 @@ using testing::HasSubstr;
 std::string by_reading(const std::string& script) {
   std::string shown;
   for (const ShellCommand& command : trace_shell_script(script, "launch.sh").commands) {
-    if (command.words[0] == "train") {
-      shown += "<" + join(command.words, "><") + ">\n";
+    // The words of the shells that it runs in come first.
+    if (const auto train = std::ranges::find(command.words, "train"); train != command.words.end()) {
+      shown += without_gaps("<" + join({train, command.words.end()}, "><") + ">\n");
     }
   }
   return shown;
@@ -53,6 +53,11 @@ TEST(ShellScript, ReadsAsBashRuns) {
         "C=\"train 'a b' \\$((1+1))\"; bash -c \"$C\" 2>&1 </dev/null",
         "A=1\nbash <<EOF\nB=2\ntrain $A \\$B\nEOF\nbash <<-'EOF'\n\tA=3; train $A\n\tEOF\n",
         "train a `# why` \\\n b#c $ 100% 2 >>shown",
+        "A=2; f() { local A=8 B; B=1; }; f; (A=3); A=4 | :; A=5 true; train $A ${B-none}",
+        "for A in 1 2 4 8; do [ $A = 1 ] && continue; [ $A -ge 4 ] && break; done; train $A",
+        "A=1; for i in {1..3}; do A=$((A * 2)); done; while ((A < 50)); do ((A += 7)); done; train $A",
+        "read -r A B <<< '4 x'; set -- $A $U 5 6; shift; f() { return 1; train no; }; f || train $B $# $1",
+        "train $((2 ** 3 ** 2 - 7 / 2 * -1 % 2)) $[1 + 2]; export A=1; B=2 bash -c 'train $A $B $1' name 3",
         "while [[ $# -gt 0 ]]; do A=1; shift; done; A=2; unset A; train ${A-gone}"}) {
     const std::string expected = by_bash(script);
     EXPECT_THAT(expected, HasSubstr("<train>"));
@@ -65,7 +70,7 @@ TEST(ShellScript, RandomWordsExpandAsInBash) {
       ".a",          "'b c'",       "\"d $S\"",   "$S",         "\"$S\"",     "${E:-f g}",
       "\"${E}\"",    "$E",          "\\ ",        "\\\"",       "\"\\$\\x\"", "${A[@]}",
       "\"${A[@]}\"", "\"${A[*]}\"", "${A[1]}",    "$((N*N-1))", "'$S'",       "${E-h}",
-      "${S:+i}",     "\"\"",        "${U:-${N}}", "\"it's\"",   "[0]*3",      "\"${U:-\"j k\"}\""};
+      "${S:+i}",     "\"\"",        "${U:-${N}}", "\"it's\"",   "0+3",        "\"${U:-\"j k\"}\""};
   std::mt19937 random(6);
   std::string script = "S=' s  t '; E=; N=3; A=(x 'y z')\n";
   for (int line = 0; line < 300; ++line) {
@@ -78,32 +83,27 @@ TEST(ShellScript, RandomWordsExpandAsInBash) {
   EXPECT_EQ(by_reading(script), by_bash(script));
 }
 
-TEST(ShellScript, ArithmeticRefusesWhatItCannotAnswer) {
-  EXPECT_EQ(shell_arithmetic("2 ** 3 ** 2 - 7 / 2 * -1 % 2"), 513);
-  for (const char* text : {"1 / 0", "2 ** 63", "010", "1 +", "(1", "1 ? 2 : 3", ""}) {
-    EXPECT_EQ(shell_arithmetic(text), std::nullopt) << text;
-  }
-}
-
 TEST(ShellScript, WhatOnlyRunningWouldTellIsNamedAndNothingRuns) {
   const ScratchFolder folder;
   const std::string made = folder.path() / "made";
-  const ShellTrace trace = trace_shell_script("TP=$1; N=$(touch " + made + "); touch " + made + " >" + made +
+  const ShellTrace trace = trace_shell_script("TP=$1\nN=$(touch " + made + "); touch " + made + " >" + made +
                                                   "\ntrain $TP $((N * 8)) $DATA/x ${TP%b}",
                                               "f");
-  EXPECT_THAT(gap_names(join(trace.commands.back().words, " ")),
-              ElementsAre("$TP (from $1)", "$N (from $(touch...))", "$DATA", "$TP (from $(...))"));
+  ShellWords names;
+  for (const Gap& gap : gaps_in(join(trace.commands.back().words, " "))) {
+    names.push_back(gap.described());
+  }
+  EXPECT_THAT(names, ElementsAre("$TP (from $1 on line 1)", "$N (from $(touch ...) on line 2)",
+                                 "$DATA on line 3", "${TP%...} on line 3"));
   EXPECT_FALSE(std::filesystem::exists(made));
 }
 
-TEST(ShellScript, EveryChoiceThatMayMatterIsStated) {
-  const ShellTrace trace = trace_shell_script(
-      "if [ -f x ]; then A=1; fi\nif [ -d y ]; then mkdir y; fi\n[ -n \"$B\" ] && A=2\nsource "
-      "gone.sh\nN=${NODES:-4}",
-      "f");
-  EXPECT_THAT(trace.doubts, ElementsAre(HasSubstr("line 1: only running"),
-                                        HasSubstr("line 3: the condition is read with $B unset"),
-                                        HasSubstr("gone.sh was not found"), HasSubstr("NODES=4")));
+TEST(ShellScript, WhatTheReadingRestsOnIsStated) {
+  EXPECT_THAT(
+      trace_shell_script("N=${NODES:-4}\n[ -n \"$B\" ] && A=2\n: ${DATA:?}\nsource gone.sh", "f").notes,
+      ElementsAre(HasSubstr("any variable may be set by the missing file gone.sh on line 4"),
+                  HasSubstr("as if it were given $DATA"), HasSubstr("nothing in $B on line 2"),
+                  HasSubstr("defaults NODES=4")));
 }
 
 TEST(ShellScript, ASourcedFileIsFoundBesideTheScript) {
@@ -119,6 +119,8 @@ TEST(ShellScript, BrokenAndEndlessScriptsGetOneMessage) {
   EXPECT_THAT(refusal("a\nb \"c\n\n"), HasSubstr("launch.sh, line 2: a quote"));
   EXPECT_THAT(refusal("a\nif b; then c\n"), HasSubstr("line 2: what starts here lacks 'fi'"));
   EXPECT_THAT(refusal("a\n)"), HasSubstr("line 2: ')' closes nothing"));
+  EXPECT_THAT(refusal("a\nb $((1 / 0))"), HasSubstr("line 2: cannot calculate 1 / 0"));
+  EXPECT_THAT(refusal("for i in {1..99999999999}; do :; done"), HasSubstr("expands too far"));
   EXPECT_THAT(refusal("f() { f; f; }; f"), HasSubstr("calls itself"));
   EXPECT_THAT(refusal("A=A; train $((A))"), HasSubstr("expands too far"));
   EXPECT_THAT(refusal("N='1 2 3 4 5 6 7 8'; A=a; for i in $N $N $N $N $N; do A=$A$A; done"),
@@ -128,11 +130,12 @@ TEST(ShellScript, BrokenAndEndlessScriptsGetOneMessage) {
 
 TEST(ShellScript, NoTextCrashesOrHangsTheReader) {
   const std::vector<std::string> pieces{
-      "$",     "{",     "}",         "(",        ")",     "((",   "))",  "[[",  "]]",    "[",
-      "]",     "'",     "\"",        "`",        "\\",    "\n",   " ",   " ",   " ",     ";",
-      ";;",    "&&",    "|",         "<<",       ">",     "A",    "A=",  "=",   ":-",    "@",
-      "#",     "1",     "if ",       "then ",    "fi ",   "for ", "in ", "do ", "done ", "case ",
-      "esac ", "eval ", "function ", "bash -c ", "test ", "let ", "\x01"};
+      "$",     "{",     "}",         "(",        ")",     "((",   "))",   "[[",     "]]",     "[",
+      "]",     "'",     "\"",        "`",        "\\",    "\n",   " ",    " ",      " ",      ";",
+      ";;",    "&&",    "|",         "<<",       ">",     "A",    "A=",   "=",      ":-",     "@",
+      "#",     "1",     "if ",       "then ",    "fi ",   "for ", "in ",  "do ",    "done ",  "case ",
+      "esac ", "eval ", "function ", "bash -c ", "test ", "let ", "\x01", "while ", "local ", "read ",
+      "set ",  "trap ", "unset ",    "source ",  "break", "-",    "..",   "<",      "+"};
   std::mt19937 random(7);
   int read = 0;
   for (int trial = 0; trial < 20000; ++trial) {
@@ -142,7 +145,7 @@ TEST(ShellScript, NoTextCrashesOrHangsTheReader) {
     }
     read += error_message([&] { by_reading(script); }) == "no error" ? 1 : 0;
   }
-  EXPECT_GT(read, 2000);
+  EXPECT_GT(read, 1000);
 }
 
 }  // namespace

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <map>
-#include <string>
-#include <string_view>
-
 #include "formats/megatron/settings.hpp"
 #include "formats/shell/script.hpp"
 
@@ -11,22 +7,17 @@
 
 namespace plumbline {
 
-/// The words of the script's #SBATCH lines.
-ShellWords sbatch_directives(std::string_view script);
+/// Carries the options of sbatch to the launch. No script can name it.
+constexpr const char* sbatch_variable = "#SBATCH";
 
-/// The SLURM_ variables that those directives decide.
-std::map<std::string, std::string> slurm_environment(const ShellWords& directives);
-
-/// Empty if the script never sets it.
-std::string final_value(const ShellTrace& trace, std::string_view variable);
-
-bool is_python_program(const std::string& word);
+/// The variables that follow from the script's #SBATCH lines, and from the command that submits it.
+ShellEnvironment slurm_environment(std::string_view script, const ShellWords& submitter);
 
 /// Where the launchers' words end and the training program's begin.
 size_t program_position(const ShellWords& command);
 
-/// Sets `world-size` and `gpus-per-node` where the script tells them, and otherwise notes why it does not.
-void add_devices(const ShellWords& launchers, const ShellWords& directives, const ShellTrace& trace,
-                 MegatronSettings& settings);
+/// Sets `world-size` and `gpus-per-node` where the script tells them. `variables` holds WORLD_SIZE and
+/// `sbatch_variable`.
+void add_devices(const ShellWords& launchers, const ShellEnvironment& variables, MegatronSettings& settings);
 
 }  // namespace plumbline

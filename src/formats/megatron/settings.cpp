@@ -6,6 +6,7 @@
 #include "core/arguments.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "formats/shell/conditions.hpp"
 #include "formats/shell/gaps.hpp"
 
 namespace plumbline {
@@ -16,46 +17,153 @@ std::string megatron_flag_name(std::string spelling) {
   return spelling;
 }
 
+std::string megatron_flag_in(const std::string& word) {
+  const std::string plain = without_gaps(word);
+  return fits_any(plain, "--?*") ? megatron_flag_name(plain.substr(0, plain.find_first_of("= "))) : "";
+}
+
+std::vector<std::string> with_unset_values(const std::vector<std::string>& words) {
+  std::vector<std::string> kept;
+  for (size_t index = 0; index < words.size(); ++index) {
+    const std::string plain = without_gaps(words[index]);
+    const bool has_next = index + 1 < words.size() && !words[index + 1].starts_with('-');
+    const bool lacks_value = fits_any(plain, "-*[=[:blank:]]") ||
+                             (fits_any(plain, "-*") && !fits_any(plain, "*[=[:blank:]]*") && !has_next);
+    if (!fits_any(plain, "[[:blank:]]") && !plain.empty()) {
+      kept.push_back(plain);
+    }
+    if (const auto unset = gaps_in(words[index], Gap::unset);
+        !unset.empty() && (lacks_value || plain.empty())) {
+      kept.push_back(unset[0].spelled());
+    }
+  }
+  return kept;
+}
+
+std::string hidden_flags(const std::vector<std::string>& words) {
+  // Flags of Megatron-LM and its launchers that are known to take a value. Any other may be a switch.
+  constexpr const char* with_value =
+      "*-parallel-size *-batch-size *hidden-size vocab-size padded-vocab-size num-* *-num-layers *-length "
+      "*-lr lr "
+      "data-*path *-data-path *-dir *-file *-name *-id *-iters *-samples *-interval *-project *-addr *-port "
+      "*-endpoint node-rank *-per-node nnodes nodes ntasks *-mins *-type container-* seed save load split "
+      "tokenizer-model pretrained-checkpoint max-position-embeddings weight-decay clip-grad adam-* *-std "
+      "*-coeff";
+  for (size_t index = 0; index < words.size(); ++index) {
+    const std::string& word = words[index];
+    const std::string before = index == 0 ? "" : words[index - 1];
+    const bool is_value = fits_any(before, "-?") || (fits_any(megatron_flag_in(before), with_value) &&
+                                                     !fits_any(before, "*[=[:blank:]]*"));
+    const bool is_path = word.find('/') != npos;
+    if (word.starts_with("--") ? is_unknown(megatron_flag_in(word))
+                               : is_unknown(word) && !is_value && !is_path) {
+      return without_gaps(word);
+    }
+  }
+  return "";
+}
+
+void MegatronSettings::set(const std::string& flag, std::vector<std::string> values) {
+  doubts_.erase(flag);
+  flags_[flag] = std::move(values);
+}
+
+void MegatronSettings::erase(const std::string& flag) {
+  doubts_.erase(flag);
+  flags_.erase(flag);
+}
+
 void MegatronSettings::add_words(const std::vector<std::string>& words) {
+  if (const std::string hidden = hidden_flags(words); !hidden.empty()) {
+    const Gap gap = gaps_in(hidden)[0];
+    const std::string fix = !gap.variable.empty() ? "add --set " + gap.variable + "=VALUE, which may be empty"
+                            : gap.origin.starts_with("the arguments") ? "add --set 1=VALUE, and so on"
+                                                                      : "write out there what it gives";
+    throw InputError("{}: {} may hold any flag, and only running the script would tell; {}", source_,
+                     gap.described(), fix);
+  }
   std::vector<std::string>* values = nullptr;
-  for (const std::string& word : words) {
-    // Arrays often hold "--flag value" as one item, meant to be split.
-    const bool is_flag = word.starts_with("--") && word.size() > 2;
-    const size_t end = is_flag ? word.find_first_of("= ") : std::string::npos;
-    if (is_flag) {
-      values = &flags_[megatron_flag_name(word.substr(0, end))];
-      *values = end == std::string::npos ? std::vector<std::string>() : split(word.substr(end + 1), ' ');
+  for (const std::string& word : with_unset_values(words)) {
+    if (const std::string flag = megatron_flag_in(word); !flag.empty()) {
+      // Arrays often hold "--flag value" as one item, meant to be split.
+      const size_t end = word.find_first_of("= ");
+      values = &(flags_[flag] = end == npos ? std::vector<std::string>() : split(word.substr(end + 1), ' '));
     } else if (values != nullptr) {
       values->push_back(word);
     }
   }
 }
 
+void MegatronSettings::doubt(const std::string& flag, const std::string& reason) {
+  flags_.erase(flag);
+  // The shortest names the fewest conditions.
+  std::string& kept = doubts_.try_emplace(flag, reason).first->second;
+  kept = reason.size() < kept.size() ? reason : kept;
+}
+
+void MegatronSettings::doubt_differences(const MegatronSettings& other, const std::string& reason) {
+  auto either = flags_;
+  either.insert(other.flags_.begin(), other.flags_.end());
+  for (const auto& [flag, values] : either) {
+    const bool in_both = flags_.contains(flag) && other.flags_.contains(flag);
+    if (!in_both || values != other.flags_.at(flag)) {
+      doubt(flag, reason);
+    }
+    if (in_both) {
+      flags_[flag] = values;
+    }
+  }
+}
+
+void MegatronSettings::ask_for(const std::string& flag, const std::string& reason,
+                               const std::string& variable) const {
+  const bool is_count = flag == "world-size";
+  std::string message = fmt::format(
+      "{}: {} {}; {}add --set {}=VALUE{}", source_, is_count ? "the GPU count" : "--" + flag, reason,
+      reason.find("backslash") == npos ? "" : "mend it there, or ", variable.empty() ? flag : variable,
+      is_count && flags_.contains(flag) ? ", or --gpus N" : "");
+  // What was missing may have chosen the branch that leads here.
+  for (const std::string& note : notes_) {
+    message +=
+        fits_any(note, "*conditions?are?read* *as?if*") ? ". Also, " + note.substr(source_.size() + 2) : "";
+  }
+  throw InputError("{}", message);
+}
+
 bool MegatronSettings::has(const std::string& flag) {
   read_.insert(flag);
+  if (doubts_.contains(flag) && !flags_.contains(flag)) {
+    ask_for(flag, doubts_.at(flag), "");
+  }
   return flags_.contains(flag);
 }
 
-std::string MegatronSettings::unresolved_text(const std::string& flag) { return has(flag) ? peek(flag) : ""; }
+std::string MegatronSettings::unresolved_text(const std::string& flag) {
+  if (!has(flag) || flags_[flag].empty()) {
+    return "";
+  }
+  return doubts_.contains(flag) ? Gap().spelled() : flags_[flag].front();
+}
 
 std::string MegatronSettings::peek(const std::string& flag) const {
-  const auto found = flags_.find(flag);
-  return found == flags_.end() || found->second.empty() ? "" : found->second.front();
+  return MegatronSettings(*this).text(flag).value_or("");
 }
 
 std::optional<std::string> MegatronSettings::text(const std::string& flag) {
   if (!has(flag)) {
     return std::nullopt;
   }
-  std::string value = unresolved_text(flag);
-  if (has_gap(value)) {
-    const std::string name = gap_names(value).at(0);
-    const bool is_variable = !name.starts_with("$(");
-    throw InputError("{}: --{} depends on {}, which only running the script would give; add --set {}=VALUE{}",
-                     source_, flag, name, is_variable ? name.substr(1, name.find(' ') - 1) : flag,
-                     parameters_.empty()
-                         ? ""
-                         : ". The script's own arguments are given the same way: " + join(parameters_, ", "));
+  if (doubts_.contains(flag)) {
+    ask_for(flag, doubts_.at(flag), "");
+  }
+  const std::string value = unresolved_text(flag);
+  if (const std::string all = join(flags_[flag], ""); has_gap(value) || is_unknown(all)) {
+    const Gap gap = gaps_in(has_gap(value) ? value : without_gaps(all))[0];
+    const bool is_own = gap.variable.empty() && fits_any(gap.origin, "$[[:alnum:]_]*");
+    ask_for(flag,
+            fmt::format("depends on {}, which {}", gap.described(),
+                        gap.kind == Gap::unset ? "is not set" : "only running the script would give"),
+            is_own ? gap.origin.substr(1) : gap.variable);
   }
   if (value.empty()) {
     throw InputError("{}: --{} has no value; give it one there", source_, flag);
@@ -107,6 +215,11 @@ std::map<std::string, std::string> MegatronSettings::unread() const {
   for (const auto& [flag, values] : flags_) {
     if (!read_.contains(flag)) {
       rest[flag] = values.empty() ? "" : values.front();
+    }
+  }
+  for (const auto& [flag, reason] : doubts_) {
+    if (!flag.empty() && !read_.contains(flag)) {
+      rest[flag] = Gap().spelled();
     }
   }
   return rest;

@@ -22,18 +22,20 @@ class MegatronSettings {
   Origin origin() const { return origin_; }
 
   /// Replaces an earlier value, as Megatron's parser does.
-  void set(const std::string& flag, std::vector<std::string> values) { flags_[flag] = std::move(values); }
-  void erase(const std::string& flag) { flags_.erase(flag); }
-  /// Adds the flags among a command's words.
+  void set(const std::string& flag, std::vector<std::string> values);
+  void erase(const std::string& flag);
+  /// Adds the flags among a command's words. Throws InputError for an unknown word that may hold some.
   void add_words(const std::vector<std::string>& words);
 
-  /// The variables that take the script's own arguments. They often choose the branch that sets a size.
-  void set_parameters(std::vector<std::string> names) { parameters_ = std::move(names); }
+  /// Makes it an error to ask whether the flag is there. `reason` follows the flag's name in the message.
+  void doubt(const std::string& flag, const std::string& reason);
+  /// The same for each flag that only one of the two has, and for the value of each on which they differ.
+  void doubt_differences(const MegatronSettings& other, const std::string& reason);
 
   bool has(const std::string& flag);
   /// The first value as it stands, which may hold gaps; empty if there is none.
   std::string unresolved_text(const std::string& flag);
-  /// The same, without counting as a reading.
+  /// Its text, without counting as a reading; empty if it is not there.
   std::string peek(const std::string& flag) const;
   std::optional<std::string> text(const std::string& flag);
   std::vector<std::string> texts(const std::string& flag);
@@ -52,15 +54,26 @@ class MegatronSettings {
   std::vector<std::string>& notes() { return notes_; }
 
  private:
+  [[noreturn]] void ask_for(const std::string& flag, const std::string& reason,
+                            const std::string& variable) const;
+
   std::string source_;
   Origin origin_;
   std::map<std::string, std::vector<std::string>> flags_;
   std::set<std::string> read_;
   std::vector<std::string> notes_;
-  std::vector<std::string> parameters_;
+  /// Of a flag in `flags_`, only the value is in doubt.
+  std::map<std::string, std::string> doubts_;
 };
 
 /// "num_layers" and "--num-layers" are "num-layers".
 std::string megatron_flag_name(std::string spelling);
+/// The flag that a command's word starts with, or nothing.
+std::string megatron_flag_in(const std::string& word);
+
+/// The words without their unset variables, but for those that leave a flag with no value.
+std::vector<std::string> with_unset_values(const std::vector<std::string>& words);
+/// The first word that is not known and may hold flags, or nothing.
+std::string hidden_flags(const std::vector<std::string>& words);
 
 }  // namespace plumbline

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string_view>
+#include "formats/shell/state.hpp"
 
 namespace plumbline {
 
-/// The value of whole numbers joined by the shell's + - * / % **, comparisons, ! && || and brackets.
-/// Nothing for any other text, and for an overflow or a division by zero.
-std::optional<int64_t> shell_arithmetic(std::string_view text);
+/// The value of an expression whose `$` are already expanded: a number, or a gap. It follows + - * / % **,
+/// comparisons, ! && ||, brackets, and an assignment or step that stands first. Throws InputError where bash
+/// would fail.
+std::string shell_arithmetic(ShellState& state, const std::string& expression);
 
 }  // namespace plumbline

@@ -3,14 +3,17 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace plumbline {
 
-/// What `test`, `[ ]` or `[[ ]]` answers for these expanded words. Nothing if that rests on a gap, on a file
-/// or on an operator that is not known.
-std::optional<bool> shell_condition(std::span<const std::string> words);
+/// What `[ ]`, or `[[ ]]` if `is_doubled`, answers for these expanded words, which have no unset gaps.
+/// Nothing if that rests on a gap, on a file or on an operator that is not followed.
+std::optional<bool> shell_condition(std::span<const std::string> words, bool is_doubled);
 
 /// Whether `text` fits a pattern of `case` or `[[ ]]`.
 bool fits_shell_pattern(const std::string& text, const std::string& pattern);
+/// Whether it fits one of several, which have spaces between them.
+bool fits_any(const std::string& text, std::string_view patterns);
 
 }  // namespace plumbline

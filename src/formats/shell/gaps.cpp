@@ -1,87 +1,80 @@
 #include "formats/shell/gaps.hpp"
 
-#include "core/text.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
+
+#include "core/text.hpp"
 
 namespace plumbline {
 namespace {
 
-// A gap is: opening, [the variable that holds it, a colon,] [an @ if it is opaque,] its origin, closing.
-constexpr char opening = '\x01';
-constexpr char closing = '\x02';
+// A gap is its kind, its three texts with the high bit of each byte set, and a closing mark.
+constexpr std::string_view gap_kinds = "\1\2\3";
+constexpr char gap_end = '\4';
+constexpr char high_bit = '\x80';
 
-std::vector<std::string_view> gaps_in(std::string_view text) {
-  std::vector<std::string_view> gaps;
-  for (size_t start = text.find(opening); start != npos; start = text.find(opening, start + 1)) {
-    if (const size_t end = text.find(closing, start); end != npos) {
-      gaps.push_back(text.substr(start, end + 1 - start));
-    }
+}  // namespace
+
+std::string Gap::spelled() const {
+  std::string letters = fmt::format(" {}\n {}\n {}", printable(origin), printable(place), variable);
+  for (char& letter : letters) {
+    letter = static_cast<char>(((letter & high_bit) == 0 ? letter : '?') | high_bit);
+  }
+  return static_cast<char>(kind) + letters + gap_end;
+}
+
+std::string Gap::described() const {
+  const std::string source = origin + " on " + place;
+  return variable.empty() || origin == "$" + variable ? source
+                                                      : fmt::format("${} (from {})", variable, source);
+}
+
+std::vector<Gap> gaps_in(std::string_view text, Gap::Kind last) {
+  const std::string_view kinds = gap_kinds.substr(0, last);
+  std::vector<Gap> gaps;
+  for (size_t at = text.find_first_of(kinds); at != npos; at = text.find_first_of(kinds, at + 1)) {
+    std::string letters(text.substr(at + 1, text.find(gap_end, at) - at - 1));
+    std::ranges::for_each(letters, [](char& letter) { letter = static_cast<char>(letter & ~high_bit); });
+    std::vector<std::string> texts = split(letters, '\n');
+    texts.resize(3, " ");
+    gaps.push_back({Gap::Kind{text[at]}, texts[0].substr(1), texts[1].substr(1), texts[2].substr(1)});
   }
   return gaps;
 }
 
-}  // namespace
+bool has_gap(std::string_view text) { return text.find_first_of(gap_kinds) != npos; }
+bool is_unknown(std::string_view text) { return text.find_first_of(gap_kinds.substr(1)) != npos; }
+bool is_uncounted(std::string_view text) { return text.find(Gap::words) != npos; }
 
-std::string unset_gap(std::string_view variable) { return opening + std::string(variable) + closing; }
-
-std::string opaque_gap(std::string_view label) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
-  };
-  return unset_gap("@" + std::string(label.begin(), std::find_if_not(label.begin(), label.end(), is_plain)));
+std::string named_gap(const std::string& value, const std::string& variable) {
+  const bool is_one_gap = value.find_first_of(gap_kinds) == 0 && value.find(gap_end) == value.size() - 1;
+  const Gap gap = is_one_gap ? gaps_in(value)[0] : Gap();
+  return is_one_gap && gap.variable.empty() ? Gap{gap.kind, gap.origin, gap.place, variable}.spelled()
+                                            : value;
 }
 
-std::string named_gap(std::string value, std::string_view variable) {
-  if (value.starts_with(opening) && value.find(closing) == value.size() - 1 && value.find(':') == npos &&
-      value != unset_gap(variable)) {
-    value.insert(1, std::string(variable) + ":");
-  }
-  return value;
+std::string as_one_word(std::string text) {
+  std::ranges::replace(text, Gap::words, Gap::text);
+  return text;
 }
 
-bool has_gap(std::string_view text) { return text.find(opening) != npos; }
-
-std::optional<std::string> first_gap(std::string_view text) {
-  const std::vector<std::string_view> gaps = gaps_in(text);
-  return gaps.empty() ? std::nullopt : std::optional(std::string(gaps.front()));
-}
-
-std::string without_unset_gaps(std::string_view text) {
+std::string without_gaps(std::string_view text, Gap::Kind last) {
   std::string kept;
-  size_t copied = 0;
-  for (const std::string_view gap : gaps_in(text)) {
-    const auto start = static_cast<size_t>(gap.data() - text.data());
-    if (gap.find('@') == npos && start >= copied) {
-      kept += text.substr(copied, start - copied);
-      copied = start + gap.size();
-    }
+  bool is_inside = false;
+  for (const char letter : text) {
+    is_inside = is_inside || (letter >= Gap::unset && letter <= last);
+    kept.append(is_inside ? 0 : 1, letter);
+    is_inside = is_inside && letter != gap_end;
   }
-  return kept.append(text.substr(copied));
+  return kept;
 }
 
-std::vector<std::string> gap_names(std::string_view text) {
-  std::vector<std::string> names;
-  for (std::string_view gap : gaps_in(text)) {
-    gap = gap.substr(1, gap.size() - 2);
-    const size_t colon = gap.find(':');
-    const std::string_view origin = gap.substr(colon + 1);
-    const std::string shown =
-        origin.starts_with('@') ? fmt::format("$({}...)", origin.substr(1)) : fmt::format("${}", origin);
-    names.push_back(colon == npos ? shown : fmt::format("${} (from {})", gap.substr(0, colon), shown));
-  }
-  return names;
-}
-
-std::string_view after_gaps(std::string_view text) { return text.substr(text.rfind(closing) + 1); }
+std::string_view after_gaps(std::string_view text) { return text.substr(text.rfind(gap_end) + 1); }
 
 std::string without_gap_marks(std::string_view text) {
   std::string plain(text);
-  std::replace_if(
-      plain.begin(), plain.end(), [](char letter) { return letter == opening || letter == closing; }, ' ');
+  std::ranges::replace_if(plain, [](char letter) { return letter >= 0 && letter <= gap_end; }, ' ');
   return plain;
 }
 

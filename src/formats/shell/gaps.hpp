@@ -1,32 +1,49 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-// A gap stands, inside a word, for text that only running the script would give. It is spelled with control
-// characters, so that it passes through assignments, splitting and `eval` like any other text.
-
 namespace plumbline {
 
-/// For a variable that the script never sets.
-std::string unset_gap(std::string_view variable);
-/// For a command's output, or anything else that `label` names.
-std::string opaque_gap(std::string_view label);
+/// Stands, inside a word, for text that the script alone does not give. It is spelled with characters that
+/// mean nothing to bash, so that it passes through assignments, splitting and `eval` like any other text.
+struct Gap {
+  enum Kind : char {
+    unset = 1,  ///< an unset variable, which is empty, but which a message may have to name
+    text,       ///< any text
+    words,      ///< any text, in any number of words
+  };
+
+  Kind kind = text;
+  /// Such as "$1", "$(wc ...)" or "read".
+  std::string origin;
+  /// Such as "line 3".
+  std::string place;
+  /// The first variable that it was read from, if any.
+  std::string variable;
+
+  std::string spelled() const;
+  /// Such as "$DATA on line 9" or "$NODES (from $(wc ...) on line 3)".
+  std::string described() const;
+};
+
+/// Those up to the kind `last`.
+std::vector<Gap> gaps_in(std::string_view text, Gap::Kind last = Gap::words);
+bool has_gap(std::string_view text);
+/// Whether it has a gap other than an unset variable.
+bool is_unknown(std::string_view text);
+/// Whether it may be more or fewer words than one.
+bool is_uncounted(std::string_view text);
 
 /// `value` as read from `variable`: if it is one gap, that now goes by the variable's name.
-std::string named_gap(std::string value, std::string_view variable);
-
-bool has_gap(std::string_view text);
-std::optional<std::string> first_gap(std::string_view text);
-/// What the text is in an empty environment: only its opaque gaps remain.
-std::string without_unset_gaps(std::string_view text);
-/// Such as "$DATA", "$TP (from $1)" or "$NODES (from $(wc ...))".
-std::vector<std::string> gap_names(std::string_view text);
+std::string named_gap(const std::string& value, const std::string& variable);
+/// Its gaps of any number of words become gaps of text.
+std::string as_one_word(std::string text);
+/// Takes out the gaps up to the kind `last`.
+std::string without_gaps(std::string_view text, Gap::Kind last = Gap::unset);
 /// What follows the last gap.
 std::string_view after_gaps(std::string_view text);
-
 /// Blanks out the characters that spell gaps.
 std::string without_gap_marks(std::string_view text);
 

@@ -1,50 +1,47 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
-#include <map>
-#include <set>
-#include <string>
-#include <string_view>
-#include <vector>
+#include <functional>
 
-#include "formats/shell/variables.hpp"
+#include "formats/shell/state.hpp"
 
 namespace plumbline {
 
 struct ShellCommand {
-  /// Expanded, and never empty. Those of `bash -c` are the words before it, then the inner command's.
+  /// Expanded. Those of `bash -c` are the words before it, then the inner command's.
   ShellWords words;
-  int64_t line = 0;
+  std::string place;
+  /// What leads to it.
+  ShellGuesses guesses;
+  /// Those of the watched variables that are set.
+  ShellEnvironment variables;
 };
 
-/// What a bash script would run when started with no arguments in an empty environment.
+/// What a bash script may run when started with no arguments in an empty environment.
 struct ShellTrace {
+  /// Those of every path.
   std::vector<ShellCommand> commands;
-  /// As they are at the end, in the order of their first assignment.
-  std::vector<std::pair<std::string, ShellWords>> variables;
+  /// For each path that reaches the end: the words of the variables that hold flags.
+  std::vector<ShellCommand> endings;
   std::set<std::string> variables_read;
-  /// The here-documents that were read as scripts, expanded.
-  std::string inner_scripts;
-  /// Where the reading had to choose, and the choice may matter.
-  std::vector<std::string> doubts;
+  /// What the reading rests on, and what it passed over.
+  std::vector<std::string> notes;
 };
 
 struct ShellPremises {
-  /// Variables that are set at the start.
-  std::map<std::string, std::string> environment;
-  /// Variables that keep these values, whatever the script assigns.
-  std::map<std::string, std::string> pinned;
-  /// The answer taken for a condition that only running the script could decide.
-  bool undecided_holds = false;
+  /// The text is a list of words, and not a script.
+  bool is_list = false;
+  /// Variables that keep these values, whatever the script assigns. "1" and so on are its arguments.
+  ShellEnvironment pinned;
+  ShellWords watched;
+  /// What is set at the start of the script, or of one in a here-document, given the words that submit it.
+  std::function<ShellEnvironment(std::string_view script, const ShellWords& submitter)> environment_of =
+      [](auto&&...) { return ShellEnvironment(); };
 };
 
-/// Follows assignments, conditions, loops, functions, `source`, `eval`, `bash -c` and here-documents. It
-/// starts no process and writes nothing. Throws InputError for text that bash would not take either.
+/// Takes both ways at each condition that only running the script would decide. It starts no process and
+/// writes nothing. Throws InputError for what bash would not take, or what could change any part of a launch.
 ShellTrace trace_shell_script(std::string_view text, const std::filesystem::path& file,
                               const ShellPremises& premises = {});
-
-/// Throws InputError for more text than a trace follows.
-void check_script_size(size_t bytes, const std::filesystem::path& file);
 
 }  // namespace plumbline
