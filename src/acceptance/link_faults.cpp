@@ -53,10 +53,12 @@ class LinkJudge {
     }
     sides_.resize(2 * ranks.size());
     for (const Link& link : links_) {
-      if (!link.is_measured()) {
+      measured_links_ += link.is_measured() ? 1 : 0;
+      open_links_ += is_open(link, std::fmax(least_, standard.floor.least)) ? 1 : 0;
+      // A slow link that was not retested is no witness that its ends are sound.
+      if (is_open(link, least_)) {
         continue;
       }
-      ++measured_links_;
       const bool is_slow = link.is_proven_below(least_);
       for (Side* side : {&sending(link.pair.source), &receiving(link.pair.destination)}) {
         ++side->links;
@@ -78,10 +80,10 @@ class LinkJudge {
     blame_rails();
     blame_ends();
     blame_pairs();
-    if (const int64_t open = std::ranges::count_if(links_, [&](const Link& link) { return is_open(link); })) {
+    if (open_links_ > 0) {
       findings_.push_back(
-          unmeasured(standard_.check, fmt::format("{} of {} could not be measured, or not retested", open,
-                                                  counted(std::ssize(links_), "link"))));
+          unmeasured(standard_.check, fmt::format("{} of {} could not be measured, or not retested",
+                                                  open_links_, counted(std::ssize(links_), "link"))));
     }
     if (findings_.empty()) {
       findings_.push_back(summary());
@@ -104,8 +106,7 @@ class LinkJudge {
     return ranks_[link.pair.source].host + "," + ranks_[link.pair.destination].host;
   }
 
-  bool is_open(const Link& link) const {
-    const double least = std::fmax(least_, standard_.floor.least);
+  static bool is_open(const Link& link, double least) {
     return !link.is_measured() ||
            (link.is_cut_short && link.best.bytes_per_second < least && !link.is_proven_below(least));
   }
@@ -331,6 +332,17 @@ class LinkJudge {
       ports.erase("");
       const std::string& from = host_name(*senders.begin());
       const std::string& to = host_name(*senders.begin() == ends.first ? ends.second : ends.first);
+      // In a test that was cut short, this may be the first link of a bad node, and the other end innocent.
+      const bool is_undecided =
+          open_links_ > 0 && hosts_.size() > 2 && std::ranges::none_of(links, [&](const Link* link) {
+            return sending(link->pair.source).is_sound() && receiving(link->pair.destination).is_sound();
+          });
+      if (is_undecided) {
+        blame("", fmt::format("{},{}", from, to), "", links,
+              fmt::format("between {} and {}; too few of their other links were tested to name a suspect",
+                          from, to));
+        continue;
+      }
       blame(
           "link", fmt::format("{},{}", from, to), join({ports.begin(), ports.end()}, " "), links,
           (senders.size() == 1 ? fmt::format("from {} to {} only", from, to) : "in both directions") +
@@ -360,6 +372,8 @@ class LinkJudge {
   /// Below this, a link is unlike its peers.
   double least_;
   size_t measured_links_ = 0;
+  /// Not measured, or slow and not retested.
+  int64_t open_links_ = 0;
   std::vector<std::vector<int>> hosts_;
   std::vector<int> host_of_;
   std::vector<size_t> rail_of_;

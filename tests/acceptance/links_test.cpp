@@ -132,6 +132,29 @@ TEST(Links, WithoutTimeForRetestsOnlyAVerySlowNodeIsNamedAndNothingSlowPasses) {
   EXPECT_THAT(Fabric{.rounds_in_time = 0}.verdict(node_at(1)), ElementsAre("incomplete"));
 }
 
+TEST(Links, WheneverTheTimeRunsOutNoSoundNodeIsNamed) {
+  for (const int nodes : {3, 4, 8}) {
+    for (const double share : {0.01, 0.12, 0.8}) {
+      for (int bad = 0; bad < nodes; ++bad) {
+        const Shares shares = [=](int from, int to) { return from == bad || to == bad ? share : 1; };
+        const std::vector<std::string> named{"fail", fmt::format("node n{}", bad)};
+        for (int rounds = 0; rounds < 10 * nodes; ++rounds) {
+          Fabric fabric{.nodes = nodes, .rounds_in_time = rounds};
+          ASSERT_THAT(fabric.verdict(shares),
+                      testing::AnyOf(named, ElementsAre("fail"), ElementsAre("incomplete")))
+              << "n" << bad << " of " << nodes << " at " << share << ", after " << rounds << " rounds";
+        }
+      }
+    }
+  }
+}
+
+TEST(Links, APairIsNamedWithoutRetestsOnceBothEndsWereSoundWithOthers) {
+  Fabric fabric{.nodes = 8, .rounds_in_time = 12};
+  EXPECT_THAT(fabric.verdict([](int from, int to) { return from == 1 && to == 2 ? 0.01 : 1; }),
+              ElementsAre("fail", "link n1,n2"));
+}
+
 TEST(Links, AUniformlySlowClusterFailsOnlyAFloorAndAccusesNobody) {
   const Shares slow = [](int, int) { return 0.8; };
   EXPECT_THAT(Fabric{}.verdict(slow), ElementsAre("pass"));
