@@ -43,7 +43,7 @@ std::optional<SamplingRule> rule_within(double seconds_left, SamplingRule rule, 
   }
   world.maximize(decision);
   rule.limit_seconds = decision[1];
-  rule.deadline_seconds = decision[2];
+  rule.deadline_seconds = std::min(rule.deadline_seconds, decision[2]);
   return decision[0] > 0 ? std::optional(rule) : std::nullopt;
 }
 

@@ -153,6 +153,12 @@ def test_a_very_slow_link_is_named_from_small_messages_and_no_collective_waits_f
     checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
     assert checks["link"]["measured"] == pytest.approx(KNOWN_BYTES_PER_SECOND / 100, rel=0.2)
     assert checks["all_reduce"]["outcome"] == "not_measured"
+    # Each of its small messages takes half a second, so one sample has to do.
+    with h5py.File(tmp_path / "run.h5") as file:
+        (run,) = file["runs"].values()
+        rows = run["measurements"]
+        is_small = (rows["bytes"][:] == 128 * 1024) & (rows["median_seconds"][:] > 0.4)
+        assert set(rows["stop_reason"].asstr()[:][is_small]) == {"time_limit"}
 
 
 @pytest.mark.parametrize(
