@@ -26,8 +26,10 @@ std::vector<std::string> assumed_links(const std::vector<Plan>& plans, const Clu
     return notes;
   }
   const CatalogueDevice& device = *cluster.catalogue;
-  if (any_from_catalogue(plans, [](const GroupPlacement& group) { return group.ranks > group.nodes; })) {
-    const bool spans_nodes = device.link_domain_devices > 0 && cluster.devices > cluster.devices_per_node;
+  const bool spans_nodes = device.link_domain_devices > 0 && cluster.devices > cluster.devices_per_node;
+  if (any_from_catalogue(plans, [&](const GroupPlacement& group) {
+        return group.ranks > (spans_nodes ? 1 : group.nodes);
+      })) {
     notes.push_back(fmt::format(
         "{} are taken to be joined by {} at {:.0f} GB/s each way; --catalogue changes that.",
         spans_nodes ? fmt::format("Up to {} GPUs, over several nodes,", device.link_domain_devices)
@@ -39,6 +41,7 @@ std::vector<std::string> assumed_links(const std::vector<Plan>& plans, const Clu
         device.link_bytes_per_second / 1e9));
   }
   const bool uses_network =
+      cluster.devices > device.link_domain_devices &&
       any_from_catalogue(plans, [](const GroupPlacement& group) { return group.nodes > 1; });
   if (uses_network && !is_network_given) {
     notes.push_back(

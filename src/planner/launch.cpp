@@ -1,5 +1,7 @@
 #include "planner/launch.hpp"
 
+#include <algorithm>
+
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "formats/megatron/arguments.hpp"
@@ -14,6 +16,9 @@ constexpr const char* refused_loss =
 std::optional<std::string> find_obstacle(const Job& job, const std::optional<CatalogueDevice>& gpu) {
   if (job.loss == LossKernel::transformer_engine) {
     return refused_loss;
+  }
+  if (job.fused_attention && (job.tensor_type() == DataType::fp32 || (gpu && !gpu->has_bf16))) {
+    return "Transformer Engine has fused attention only in 16 bits, and on GPUs from Ampere on";
   }
   // Grouped GEMMs came with bf16. No one flag turns them off in all releases.
   if (!job.model.experts.layers.empty() && gpu && !gpu->has_bf16) {
@@ -56,6 +61,19 @@ Translation translate(Job& job, const Framework& framework, const std::optional<
                     to_string(job.fp8_recipe)));
   }
   return translation;
+}
+
+std::optional<std::string> read_framework_option(const Arguments& arguments) {
+  auto label = arguments.text("framework");
+  if (label && !find_framework(*label)) {
+    std::vector<std::string> names(frameworks().size());
+    std::ranges::transform(frameworks(), names.begin(), &Framework::name);
+    if (const auto nearest = nearest_name(*label, names)) {
+      throw InputError("--framework {} is not known; did you mean {}? For other software, use general",
+                       printable(*label), *nearest);
+    }
+  }
+  return label;
 }
 
 void check_scriptable(const Job& job, const Translation& translation) {

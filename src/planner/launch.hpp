@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/arguments.hpp"
 #include "model/catalogue.hpp"
 #include "model/timing/framework.hpp"
 #include "workload/layout.hpp"
@@ -24,6 +25,9 @@ struct Translation {
 /// may have what they lack, so there the model stays. Adds what the user should know to `notes`.
 Translation translate(Job& job, const Framework& framework, const std::optional<CatalogueDevice>& gpu,
                       std::vector<std::string>& notes);
+
+/// --framework. Other software may be named, but a misspelling of a known name is refused.
+std::optional<std::string> read_framework_option(const Arguments& arguments);
 
 /// Throws InputError unless a job script would train the model that was asked for.
 void check_scriptable(const Job& job, const Translation& translation);

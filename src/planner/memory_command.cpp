@@ -1,6 +1,7 @@
 #include "core/program.hpp"
 #include "planner/command_options.hpp"
 #include "planner/gpus_command.hpp"
+#include "planner/launch.hpp"
 #include "planner/megatron_options.hpp"
 #include "planner/memory.hpp"
 #include "planner/mixed_command.hpp"
@@ -11,17 +12,18 @@ namespace plumbline {
 
 Command memory_command() {
   std::vector<Option> options = planner_job_options();
-  options.insert(
-      options.end(),
-      {{"gpu", OptionKind::value, "NAME",
-        "Say whether the run fits a GPU of the catalogue, such as H100-80GB"},
-       catalogue_option(),
-       {"profiles", OptionKind::list, "FILE.h5",
-        "Or the device that a profile measured, by default with its model"},
-       run_option(),
-       {"framework", OptionKind::value, "NAME", "As in the search. Memory is Megatron-LM's under each"},
-       {"node-gbps", OptionKind::value, "N", "As in the search; memory does not depend on it"},
-       {.name = "detail", .help = "Break each rank down by module"}});
+  options.insert(options.end(),
+                 {{"gpu", OptionKind::value, "NAME",
+                   "Say whether the run fits a GPU of the catalogue, such as H100-80GB"},
+                  catalogue_option(),
+                  {"profiles", OptionKind::list, "FILE.h5",
+                   "Or the device that a profile measured, by default with its model"},
+                  run_option(),
+                  {"framework", OptionKind::value, "NAME",
+                   "As in the search. Any but megatron keeps the parts of a model that Megatron-LM has no "
+                   "arguments for"},
+                  {"node-gbps", OptionKind::value, "N", "As in the search; memory does not depend on it"},
+                  {.name = "detail", .help = "Break each rank down by module"}});
   for (const std::vector<Option>& more : {room_options(), cluster_options()}) {
     options.insert(options.end(), more.begin(), more.end());
   }
@@ -47,12 +49,16 @@ MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inp
                         .detail = arguments.has("detail"),
                         .margin = room.given_margin,
                         .advised_margin = room.advised_margin,
-                        .framework = arguments.text("framework")};
+                        .framework = read_framework_option(arguments)};
   apply_cluster(arguments, inputs, request);
-  for (const char* name : {"framework", "node-gbps"}) {
-    if (arguments.has(name)) {
-      inputs.warn({fmt::format("--{} changes times only; this is the memory of a Megatron-LM run", name)});
-    }
+  if (arguments.has("node-gbps")) {
+    inputs.warn({"--node-gbps changes times only; this is the memory of a Megatron-LM run"});
+  }
+  if (request.framework) {
+    inputs.warn({"under any --framework, memory is counted as Megatron-LM's kernels and buffers take it"});
+  }
+  if (arguments.has("margin") && !request.gpu && !request.device_memory_bytes && request.runs.empty()) {
+    throw InputError("--margin needs a GPU to keep it on; add --gpu or --gpu-memory");
   }
   if (!request.job.model && request.runs.empty()) {
     request.job.model = example_model();

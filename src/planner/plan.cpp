@@ -220,6 +220,32 @@ const PlanResult& fastest_of(const std::vector<SizedResult>& sizes) {
   return *std::ranges::max_element(sizes, {}, merit)->result;
 }
 
+Trial fitting_trial(const PlanResult& result, int64_t devices) {
+  const Cluster& cluster = result.problem.cluster;
+  const auto trial_on = [&](int64_t count) {
+    return shrink_job(result.problem.job, result.search.plans.front().layout, cluster.devices_per_node,
+                      count);
+  };
+  const auto needed_bytes = [&](const Trial& trial) {
+    BlockCache cache(trial.job.model);
+    return FitCheck(cache, {cluster.is_gpu, cluster.overhead_bytes}, cluster.memory_bytes)
+        .needed_bytes(trial.job, trial.layout);
+  };
+  Trial trial = trial_on(devices);
+  if (needed_bytes(trial) <= cluster.memory_bytes) {
+    return trial;
+  }
+  // This ends at the job itself, which fits.
+  int64_t more = 2 * devices;
+  while (needed_bytes(trial_on(more)) > cluster.memory_bytes) {
+    more *= 2;
+  }
+  throw InputError(
+      "a trial on {} would need {} of a GPU's {}, since fewer replicas share the state; use --shrink-to {}",
+      counted(devices, "GPU"), format_bytes(needed_bytes(trial)), format_bytes(cluster.memory_bytes),
+      trial_on(more).layout.devices);
+}
+
 Trace trace_of(const PlanResult& result) {
   constexpr int64_t most_tasks = 2'000'000;
   const PricedStep& priced = result.priced;

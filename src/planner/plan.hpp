@@ -7,6 +7,7 @@
 #include "core/report.hpp"
 #include "formats/trace.hpp"
 #include "model/search/search.hpp"
+#include "model/search/shrink.hpp"
 #include "planner/launch.hpp"
 #include "planner/problem.hpp"
 
@@ -63,6 +64,10 @@ std::vector<SizedResult> compare_sizes(PlanRequest request, const std::vector<in
 
 /// The one with the most tokens per second, or else the last that has a result.
 const PlanResult& fastest_of(const std::vector<SizedResult>& sizes);
+
+/// A trial of the first plan on at most `devices`. Throws InputError, naming a count that would do, if none
+/// fits the GPUs.
+Trial fitting_trial(const PlanResult& result, int64_t devices);
 
 /// The first plan's step. Throws InputError if it has too many passes to draw.
 Trace trace_of(const PlanResult& result);

@@ -83,7 +83,7 @@ std::optional<double> read_tokens(const Arguments& arguments) {
 PlanRequest read_machine(const Arguments& arguments, CommandInputs& inputs, bool needs_machine) {
   read_catalogue_option(arguments);
   PlanRequest request{.gpu = arguments.text("gpu"),
-                      .framework = arguments.text("framework"),
+                      .framework = read_framework_option(arguments),
                       .budget = {read_tokens(arguments), arguments.number("price-per-gpu-hour", 0, 1e9)}};
   if (request.budget.price_per_device_hour && !request.budget.tokens) {
     throw InputError("--price-per-gpu-hour needs the length of the run; add --tokens");
@@ -159,6 +159,9 @@ std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arg
   if (arguments.has("sbatch")) {
     check_scriptable(result.problem.job, result.translation);
   }
+  const auto trial_devices = arguments.integer("shrink-to", 1, most_devices);
+  auto trial =
+      trial_devices && result.fits() ? std::optional(fitting_trial(result, *trial_devices)) : std::nullopt;
   save_plans(arguments, result);
   if (!result.fits()) {
     for (const char* name : {"trace", "sbatch"}) {
@@ -171,10 +174,6 @@ std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arg
   const Job& job = result.problem.job;
   const UniformLayout& layout = result.search.plans.front().layout;
   const Cluster& cluster = result.problem.cluster;
-  std::optional<Trial> trial;
-  if (const auto devices = arguments.integer("shrink-to", 1, most_devices)) {
-    trial = shrink_job(job, layout, cluster.devices_per_node, *devices);
-  }
   std::vector<std::pair<std::string, std::string>> files;
   if (const auto file = arguments.text("sbatch")) {
     files.emplace_back(*file,

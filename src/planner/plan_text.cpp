@@ -179,7 +179,7 @@ std::string no_fit_text(const PlanResult& result) {
                      format_bytes(leanest.required_bytes - capacity_bytes),
                      leanest.needed_bytes() <= capacity_bytes
                          ? fmt::format(
-                               "It would fit narrowly under --margin 0{}. ",
+                               "It would fit under --margin 0{}. ",
                                leanest.layout.ep > 1 && result.problem.cluster.margin.routing_imbalance > 1
                                    ? " --routing-imbalance 1"
                                    : "")

@@ -263,10 +263,11 @@ void check_arithmetic(const Job& job, const Cluster& cluster) {
   const double capability = cluster.catalogue->compute_capability;
   const bool needs_hopper = job.fp8_recipe == Fp8Recipe::blockwise && capability < 9;
   const bool needs_blackwell = job.fp8_recipe == Fp8Recipe::mxfp8 && (capability < 10 || capability >= 12);
-  if (capability > 0 && (needs_hopper || needs_blackwell)) {
-    throw InputError("--fp8-recipe {} needs {}, and {} has {:.1f}; use tensorwise", to_string(job.fp8_recipe),
+  if (needs_hopper || needs_blackwell) {
+    throw InputError("--fp8-recipe {} needs {}, and {} has {}; use tensorwise", to_string(job.fp8_recipe),
                      needs_hopper ? "compute capability 9.0 or more" : "a B200's compute capability, 10",
-                     cluster.device, capability);
+                     cluster.device,
+                     capability > 0 ? fmt::format("{:.1f}", capability) : "none in the catalogue");
   }
 }
 

@@ -28,7 +28,7 @@ Margin parse_margin(const std::string& text) {
     if (const double share = *number / (is_percent ? 100 : 1); share >= 0 && share < 1) {
       return {.share = share};
     }
-  } else if (const auto bytes = to_size_bytes(text); bytes >= mebibyte) {
+  } else if (const auto bytes = to_size_bytes(text); bytes >= mebibyte || bytes == 0) {
     return {.bytes = *bytes};
   }
   throw InputError(

@@ -132,7 +132,8 @@ std::vector<Option> layout_options() {
        "Every chunk's contents, such as 'Et|(tt|)*30L'",
        {"layout"}},
       {"cp-comm-type", value, "p2p|all_gather|a2a",
-       "How CP ranks exchange keys and values (default: p2p, a ring)"},
+       "How CP ranks exchange keys and values (default: p2p, a ring; all_gather with a sliding window, and "
+       "a2a with attention sinks)"},
       {"recompute-granularity", value, "none|selective|full", "Activation recompute"},
       {"recompute-method", value, "uniform|block", "For full: groups of N layers, or each chunk's first N"},
       {"recompute-num-layers", value, "N", "That N"},

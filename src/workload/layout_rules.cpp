@@ -253,8 +253,11 @@ Violation check_context(const Job& job, const UniformLayout& layout) {
   }
   const int64_t kv_heads = std::max<int64_t>(job.model.kv_heads / layout.tp, 1);
   if (layout.context_exchange == ContextExchange::all_to_all && kv_heads % layout.cp != 0) {
-    return fmt::format("--cp-comm-type a2a needs CP {} to divide the {} of a TP rank; use CP {}, or p2p",
-                       layout.cp, counted(kv_heads, "key/value head"), nearest_divisors(kv_heads, layout.cp));
+    const ContextExchange usual = default_context_exchange(job.model);
+    return fmt::format("--cp-comm-type a2a{} needs CP {} to divide the {} of a TP rank; use CP {}{}",
+                       usual == layout.context_exchange ? ", the only one for attention sinks," : "",
+                       layout.cp, counted(kv_heads, "key/value head"), nearest_divisors(kv_heads, layout.cp),
+                       usual == layout.context_exchange ? "" : fmt::format(", or {}", to_string(usual)));
   }
   return std::nullopt;
 }

@@ -144,8 +144,30 @@ def test_the_refused_loss_is_estimated_but_never_planned(programs):
     assert recorded["megatron_args"] == [] and recorded["peak_bytes"] < native["peak_bytes"]
 
 
-def test_experts_get_no_arguments_on_a_gpu_without_grouped_gemms(programs):
-    job = "--model qwen3-30b-a3b --gpu V100-32GB --gpus 64 --tp 2 --cp 1 --ep 8 --top 1"
+def test_a_trial_that_would_not_fit_is_refused(programs):
+    job = "--model qwen2.5-72b --gpu A100-40GB --gpus 256 --tp 1 --top 1 --sbatch trial.sh --shrink-to"
+    advised = refusal(programs, f"{job} 2").split()[-1]
+    assert not list(programs.folder.iterdir())
+    ask(programs, f"{job} {advised}")
+    assert ask(programs, "memory --megatron-args trial.sh --gpu A100-40GB")["fits"]
+
+
+def test_a_misspelt_framework_is_refused(programs):
+    for command in ("", "predict", "memory"):
+        assert "did you mean megatron?" in refusal(
+            programs, f"{command} --model gpt2 --gpu H100 --framework megatorn"
+        )
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "--model qwen3-30b-a3b --gpu V100-32GB --gpus 64 --tp 2 --cp 1 --ep 8 --top 1",
+        "--model gpt2 --gpu V100-32GB --attention-backend fused",
+        "--model gpt2 --gpu A100-80GB --dtype fp32 --attention-backend fused",
+    ],
+)
+def test_no_arguments_ask_for_a_kernel_that_the_gpu_lacks(programs, job):
     assert ask(programs, job)["plans"][0]["megatron_args"] == []
     assert "Ampere" in refusal(programs, f"{job} --sbatch job.sh")
 
@@ -165,6 +187,7 @@ def test_fp8_plans_state_a_recipe_that_allows_their_recompute(programs):
         ("--gpu H100 --dtype fp8 --fp8-recipe mxfp8", "9.0"),
         ("--gpu RTX5090 --dtype fp8 --fp8-recipe mxfp8", "12.0"),
         ("--gpu L40S --dtype fp8 --fp8-recipe blockwise", "8.9"),
+        ("--gpu MI300X --dtype fp8 --fp8-recipe mxfp8", "none in the catalogue"),
         ("--gpu B200 --fp8-recipe mxfp8", "needs fp8"),
     ],
 )
@@ -187,3 +210,4 @@ def test_a_recipe_that_cannot_run_is_refused(programs, command, options, cause):
 def test_what_is_assumed_of_the_machine_is_in_the_notes(programs, line, assumed):
     notes = " ".join(ask(programs, line)["notes"])
     assert [words for words in assumed if words not in notes] == []
+    assert "GB200" not in line or "Gbit/s" not in notes

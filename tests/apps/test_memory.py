@@ -215,7 +215,7 @@ def test_the_options_of_a_search_that_change_only_times_are_taken_with_a_warning
     words = ["memory", "--model", "gpt2", "--gpu", "H100-80GB"]
     result = programs.run("planner", *words, "--framework", "megatron", "--node-gbps", 400)
     assert result.stdout == programs.run("planner", *words).stdout
-    assert re.findall(r"warning: (\S+) changes times only", result.stderr) == ["--framework", "--node-gbps"]
+    assert re.findall(r"warning: .*?(--[a-z-]+)", result.stderr) == ["--node-gbps", "--framework"]
 
 
 def test_a_gpu_may_come_from_the_users_catalogue(programs):

@@ -62,9 +62,10 @@ TEST(MegatronArguments, RoutersAndAttentionAreThoseOfThePublishedConfigs) {
         "--moe-router-num-groups 8 --moe-router-group-topk 4 --moe-router-enable-expert-bias "}) {
     EXPECT_THAT(line_for("deepseek-v3"), HasSubstr(expected));
   }
-  for (const char* expected : {"--kv-channels 64 ", "--window-size 127,0 ", "--softmax-type learnable ",
-                               "--quick-geglu --glu-linear-offset 1 --activation-func-clamp-value 7 ",
-                               "--position-embedding-type yarn --rotary-base 150000 "}) {
+  for (const char* expected :
+       {"--kv-channels 64 ", "--window-size 127,0 ", "--softmax-type learnable ", "--no-bias-dropout-fusion ",
+        "--quick-geglu --glu-linear-offset 1 --activation-func-clamp-value 7 ",
+        "--position-embedding-type yarn --rotary-base 150000 "}) {
     EXPECT_THAT(line_for("gpt-oss-20b"), HasSubstr(expected));
   }
   EXPECT_THAT(line_for("mixtral-8x7b"), Not(HasSubstr("pre-softmax")));

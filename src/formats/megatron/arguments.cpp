@@ -220,6 +220,8 @@ void add_experts(ArgumentWords& words, const Architecture& model) {
   constexpr int64_t many_experts = 32;
   words.option("--moe-router-dtype", "fp32", experts.count >= many_experts);
   words.flag("--moe-grouped-gemm");
+  // Grouped experts with biases refuse that fusion when they are built, after the arguments have passed.
+  words.flag("--no-bias-dropout-fusion", has_linear_bias(model));
   words.flag("--moe-permute-fusion");
   words.option("--moe-token-dispatcher-type", "alltoall");
 }

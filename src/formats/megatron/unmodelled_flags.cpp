@@ -206,6 +206,7 @@ void drop_idle_flags(MegatronSettings& settings, const JobRequest& request) {
   const bool has_fsdp = request.layouts.sharding > Sharding::optimizer;
   for (const auto& [flag, is_idle] :
        {std::pair("no-rope-fusion", model.latent.kv_rank > 0 && model.yarn.factor == 1),
+        std::pair("no-bias-dropout-fusion", !model.experts.layers.empty() && experts_have_bias(model)),
         std::pair("no-masked-softmax-fusion",
                   request.fused_attention.value_or(request.precision != DataType::fp32)),
         std::pair("megatron-fsdp-grad-comm-dtype", !has_fsdp)}) {
@@ -220,6 +221,12 @@ void drop_idle_flags(MegatronSettings& settings, const JobRequest& request) {
 void note_unmodelled_flags(MegatronSettings& settings, const JobRequest& request) {
   std::vector<std::string> costly = unmodelled_expert_choices(settings, *request.model);
   drop_idle_flags(settings, request);
+  // From this length on, the loader's mask takes a gibibyte of each GPU, and four of each loader.
+  constexpr int64_t long_sequence = 32768;
+  if (settings.origin() == MegatronSettings::Origin::script && request.sequence >= long_sequence &&
+      !settings.has("no-create-attention-mask-in-dataloader")) {
+    costly.emplace_back("the lack of --no-create-attention-mask-in-dataloader");
+  }
   std::vector<std::string> unknown;
   for (const auto& entry : settings.unread()) {
     const auto& [flag, value] = entry;

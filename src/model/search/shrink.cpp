@@ -211,10 +211,8 @@ std::vector<std::string> untested_by(const Trial& trial, const Job& job, const U
                      job.sequence, layout.cp, trial.job.sequence, small.cp));
   const int64_t bytes = peak_bytes(job, layout);
   const int64_t trial_bytes = peak_bytes(trial.job, small);
-  add_if(trial_bytes != bytes,
-         fmt::format("whether the job's {} of tensors fit a GPU (the trial holds {}{})", format_bytes(bytes),
-                     format_bytes(trial_bytes),
-                     trial_bytes > bytes ? ", and may not fit where the job does" : ""));
+  add_if(trial_bytes != bytes, fmt::format("whether the job's {} of tensors fit a GPU (the trial holds {})",
+                                           format_bytes(bytes), format_bytes(trial_bytes)));
   add_if(trial.job.model.layers < job.model.layers,
          fmt::format("the loss and the checkpoints of {} layers (the trial has {})", job.model.layers,
                      trial.job.model.layers));
