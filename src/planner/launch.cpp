@@ -1,10 +1,12 @@
 #include "planner/launch.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "formats/megatron/arguments.hpp"
+#include "planner/labelled.hpp"
 
 namespace plumbline {
 namespace {
@@ -95,6 +97,41 @@ void check_launchable(const Job& job) {
         "estimate a run that used it",
         refused_loss);
   }
+}
+
+Json launch_json(const Job& job, const std::optional<UniformLayout>& layout) {
+  Json launch{{"megatron_args", Json::array()}, {"megatron_environment", Json::object()}};
+  if (layout) {
+    launch["megatron_args"] = megatron_arguments(job, *layout);
+    for (const auto& [name, value] : megatron_environment(job, *layout)) {
+      launch["megatron_environment"][name] = value ? Json(*value) : Json();
+    }
+  }
+  return launch;
+}
+
+std::string launch_text(const std::string& subject, const Job& job, const UniformLayout& layout) {
+  const std::vector<std::string> words = megatron_arguments(job, layout);
+  std::string text;
+  for (const EnvironmentSetting& setting : megatron_environment(job, layout)) {
+    text += fmt::format("{}  {}\n", text.empty() ? "\nThe environment that the arguments below need\n" : "",
+                        to_command(setting));
+  }
+  text += fmt::format("\nMegatron-LM arguments for {}\n ", subject);
+  size_t column = 1;
+  for (size_t index = 0; index < words.size(); ++index) {
+    std::string argument = " " + words[index];
+    while (index + 1 < words.size() && !words[index + 1].starts_with("--")) {
+      argument += " " + shell_quoted(words[++index]);
+    }
+    if (column + argument.size() + 2 > report_width) {
+      text += " \\\n ";
+      column = 1;
+    }
+    text += argument;
+    column += argument.size();
+  }
+  return text + "\n";
 }
 
 }  // namespace plumbline

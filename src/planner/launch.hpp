@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/arguments.hpp"
+#include "core/json.hpp"
 #include "model/catalogue.hpp"
 #include "model/timing/framework.hpp"
 #include "workload/layout.hpp"
@@ -34,5 +35,10 @@ void check_scriptable(const Job& job, const Translation& translation);
 
 /// Throws InputError if the job has a setting that must not be planned with.
 void check_launchable(const Job& job);
+
+/// `megatron_args` and `megatron_environment`, which are empty without a layout.
+Json launch_json(const Job& job, const std::optional<UniformLayout>& layout);
+/// The same for people. Lines end in backslashes, so that the arguments can be pasted into a script.
+std::string launch_text(const std::string& subject, const Job& job, const UniformLayout& layout);
 
 }  // namespace plumbline

@@ -143,6 +143,13 @@ std::vector<ClusterPlan> best_of_each_kind(std::vector<ClusterPlan> plans) {
 ClusterResult start_result(ClusterRequest request) {
   ClusterResult result{.budget = request.plan.budget};
   result.setting = resolve_setting(std::move(request), result.notes);
+  for (TypedCluster& type : result.setting.types) {
+    std::vector<std::string> notes;
+    const Translation own = translate(type.job, result.setting.framework, type.cluster.catalogue, notes);
+    result.translation = result.translation.obstacle ? result.translation : own;
+    std::ranges::copy_if(notes, std::back_inserter(result.notes),
+                         [&](const std::string& note) { return !contains(result.notes, note); });
+  }
   return result;
 }
 
@@ -173,6 +180,7 @@ ClusterResult plan_cluster(ClusterRequest request, double time_limit_seconds) {
   }
   ClusterResult result = start_result(std::move(request));
   const MixedSetting& setting = result.setting;
+  check_launchable(setting.types.front().job);
   const MixedProblem problem = physical_problem(setting);
   refuse_unpriced(problem);
   std::vector<ClusterPlan> plans;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/report.hpp"
+#include "planner/launch.hpp"
 #include "planner/mixed_setting.hpp"
 
 namespace plumbline {
@@ -31,6 +32,8 @@ struct ClusterResult {
   double lower_bound_seconds = 0;
   Budget budget;
   std::vector<std::string> notes;
+  /// With the first obstacle that any type has.
+  Translation translation;
 
   bool fits() const { return !plans.empty() && plans.front().cost.fits; }
 };

@@ -4,7 +4,6 @@
 #include "core/json.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "formats/megatron/arguments.hpp"
 #include "planner/mixed.hpp"
 #include "planner/mixed_notes.hpp"
 #include "planner/plan_report.hpp"
@@ -113,23 +112,14 @@ Table stage_table(const MixedSetting& setting, const ClusterPlan& plan) {
   return table;
 }
 
-std::vector<std::string> arguments_of(const MixedSetting& setting, const ClusterPlan& plan) {
-  // Unless it is told otherwise, Megatron-LM fuses attention on the GPUs that can.
-  Job job = setting.types.front().job;
-  job.fused_attention = false;
-  for (size_t type = 0; type < setting.types.size(); ++type) {
-    job.fused_attention |= plan.devices_of(type) > 0 && setting.types[type].job.fused_attention;
-  }
-  return plan.layout ? megatron_arguments(job, *plan.layout) : std::vector<std::string>();
-}
-
 Json plans_json(const ClusterResult& result, const Table& table) {
   Json plans = json_rows({table});
   for (size_t index = 0; index < plans.size(); ++index) {
     const ClusterPlan& plan = result.plans[index];
     plans[index]["stages"] = json_rows({stage_table(result.setting, plan)});
-    plans[index]["megatron_args"] = arguments_of(result.setting, plan);
-    plans[index]["megatron_obstacle"] = plan.layout ? Json() : Json(plan.obstacle);
+    const std::optional<std::string> obstacle = plan.layout ? result.translation.obstacle : plan.obstacle;
+    plans[index].update(launch_json(result.setting.types.front().job, obstacle ? std::nullopt : plan.layout));
+    plans[index]["megatron_obstacle"] = obstacle ? Json(*obstacle) : Json();
   }
   return plans;
 }
@@ -208,10 +198,10 @@ std::string plans_text(const ClusterResult& result, const Table& table) {
     if (plan->layout && plan->cost.stages.empty()) {
       text += fmt::format("\nThat is from the search for one type: {}.\n", layout_text(*plan->layout));
     }
-    std::vector<std::string> words = arguments_of(result.setting, *plan);
-    std::ranges::transform(words, words.begin(), shell_quoted);
-    text += fmt::format("\nMegatron-LM's arguments, with ranks in the order of those rows:\n  {}\n",
-                        join(words, " "));
+    if (plan->layout && !result.translation.obstacle) {
+      text += launch_text("it, with ranks in the order of those rows", result.setting.types.front().job,
+                          *plan->layout);
+    }
   }
   return text;
 }
@@ -248,7 +238,7 @@ Report to_report(const ClusterResult& result, int64_t plan_count) {
                    {"framework", setting.framework.name},
                    {"layer_profiles", setting.profiled_model ? Json(*setting.profiled_model) : Json()},
                    {"notes", result.notes},
-                   {"untranslated", untranslated_settings(job.model)}});
+                   {"untranslated", result.translation.untranslated}});
   std::string text = fmt::format("{}, sequence {}, global batch {}, {}, on\n", printable(job.model.name),
                                  job.sequence, job.global_batch, to_string(job.precision));
   for (size_t type = 0; type < setting.types.size(); ++type) {

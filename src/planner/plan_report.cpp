@@ -6,7 +6,6 @@
 #include "core/lists.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "formats/megatron/arguments.hpp"
 
 namespace plumbline {
 namespace {
@@ -28,15 +27,8 @@ Json evidence_json(const StepTime& time) {
   return operations;
 }
 
-Json launch_json(const PlanResult& result, const Job& job, const UniformLayout& layout) {
-  Json launch{{"megatron_args", Json::array()}, {"megatron_environment", Json::object()}};
-  if (!result.translation.obstacle) {
-    launch["megatron_args"] = megatron_arguments(job, layout);
-    for (const auto& [name, value] : megatron_environment(job, layout)) {
-      launch["megatron_environment"][name] = value ? Json(*value) : Json();
-    }
-  }
-  return launch;
+Json launch_keys(const PlanResult& result, const Job& job, const UniformLayout& layout) {
+  return launch_json(job, result.translation.obstacle ? std::nullopt : std::optional(layout));
 }
 
 /// To the plan's row of the table.
@@ -54,7 +46,7 @@ void add_details(const PlanResult& result, const Plan& plan, Json& entry) {
       entry["total_communication"][key] = plan.time.whole_seconds.at(index);
     }
   }
-  entry.update(launch_json(result, job, plan.layout));
+  entry.update(launch_keys(result, job, plan.layout));
 }
 
 Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
@@ -98,7 +90,7 @@ Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
                          {"layers", trial->job.model.layers},
                          {"global_batch_size", trial->job.global_batch},
                          {"untested", trial->untested}};
-    document["trial"].update(launch_json(result, trial->job, trial->layout));
+    document["trial"].update(launch_keys(result, trial->job, trial->layout));
   }
   return document;
 }

@@ -3,7 +3,6 @@
 
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "formats/megatron/arguments.hpp"
 #include "planner/labelled.hpp"
 #include "planner/plan_report.hpp"
 
@@ -130,31 +129,6 @@ std::string resources_text(const PlanResult& result) {
   return text;
 }
 
-/// Lines end in backslashes, so that the block can be pasted into a script.
-std::string megatron_text(const std::string& subject, const Job& job, const UniformLayout& layout) {
-  const std::vector<std::string> words = megatron_arguments(job, layout);
-  std::string text;
-  for (const EnvironmentSetting& setting : megatron_environment(job, layout)) {
-    text += fmt::format("{}  {}\n", text.empty() ? "\nEnvironment for " + subject + "\n" : "",
-                        to_command(setting));
-  }
-  text += fmt::format("\nMegatron-LM arguments for {}\n ", subject);
-  size_t column = 1;
-  for (size_t index = 0; index < words.size(); ++index) {
-    std::string argument = " " + words[index];
-    while (index + 1 < words.size() && !words[index + 1].starts_with("--")) {
-      argument += " " + shell_quoted(words[++index]);
-    }
-    if (column + argument.size() + 2 > report_width) {
-      text += " \\\n ";
-      column = 1;
-    }
-    text += argument;
-    column += argument.size();
-  }
-  return text + "\n";
-}
-
 std::string trial_text(const Trial& trial, const Translation& translation) {
   return "\n" +
          labelled("Trial",
@@ -162,7 +136,7 @@ std::string trial_text(const Trial& trial, const Translation& translation) {
                               counted(trial.layout.devices, "GPU"), layout_text(trial.layout),
                               trial.job.global_batch)) +
          (trial.untested.empty() ? "" : labelled("Untested", join(trial.untested, "; "))) +
-         (!translation.obstacle ? megatron_text("the trial", trial.job, trial.layout) : "");
+         (!translation.obstacle ? launch_text("the trial", trial.job, trial.layout) : "");
 }
 
 std::string no_fit_text(const PlanResult& result) {
@@ -235,7 +209,7 @@ std::string details_text(const PlanResult& result, const std::optional<Trial>& t
     return text + "\n" + no_fit_text(result);
   }
   if (result.problem.cluster.is_gpu && !result.translation.obstacle) {
-    text += megatron_text(subject_of(result), result.problem.job, best.layout);
+    text += launch_text(subject_of(result), result.problem.job, best.layout);
   }
   return text + (trial ? trial_text(*trial, result.translation) : "");
 }

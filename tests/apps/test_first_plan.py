@@ -1,5 +1,6 @@
 """A plan that is printed launches, fits, and gets the same figures from every command."""
 
+import json
 import random
 import re
 import shlex
@@ -134,6 +135,20 @@ def test_no_script_is_written_for_a_model_that_megatron_lacks(programs, model, l
     assert not list(programs.folder.iterdir())
     # Other software may have the model, and then Megatron-LM's arguments are not those of the estimate.
     assert ask(programs, f"{job} --framework megatron-bridge")["plans"][0]["megatron_args"] == []
+
+
+def test_a_mixed_cluster_keeps_to_the_same_rules(programs):
+    groups = [{"gpu": gpu, "gpus": 8} for gpu in ("H100-80GB", "A100-80GB")]
+    (programs.folder / "cluster.json").write_text(json.dumps({"groups": groups}))
+    job = "--model pythia-6.9b --cluster cluster.json --global-batch-size 32 --tp 2 --pp 2"
+    plan = ask(programs, f"predict {job}")
+    (programs.folder / "args").write_text(shlex.join(plan["megatron_args"]))
+    again = ask(programs, "predict --megatron-args args --cluster cluster.json")
+    assert plan["untranslated"] and again["peak_bytes"] == plan["peak_bytes"]
+    assert plan["megatron_environment"] == {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    loss = "--cross-entropy-loss-fusion --cross-entropy-fusion-impl te"
+    assert ask(programs, f"predict {job} {loss}")["megatron_args"] == []
+    assert "plan with native" in refusal(programs, f"{job} {loss}")
 
 
 def test_the_refused_loss_is_estimated_but_never_planned(programs):
