@@ -15,7 +15,8 @@ constexpr int64_t most_ranks = 1 << 20;
 int64_t parts_of(const NcclTable& table) {
   std::map<int64_t, int64_t> votes;
   for (const NcclRow& row : table.rows) {
-    ++votes[row.size_bytes / std::max<int64_t>(row.count, 1) / nccl_type_bytes(row.type)];
+    const int64_t type_bytes = std::max<int64_t>(nccl_type_bytes(row.type), 1);
+    ++votes[row.size_bytes / std::max<int64_t>(row.count, 1) / type_bytes];
   }
   const auto winner = std::max_element(votes.begin(), votes.end(), [](const auto& left, const auto& right) {
     return left.second < right.second;

@@ -12,6 +12,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "backend/gpu/simulated/pace.hpp"
@@ -155,7 +156,7 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
 
 cudaError_t cudaGetDeviceCount(int* count) {
   const char* setting = std::getenv("SIMULATED_GPUS");
-  *count = setting != nullptr ? std::atoi(setting) : 8;
+  *count = setting != nullptr ? std::stoi(setting) : 8;
   return *count > 0 ? cudaSuccess : cudaErrorInsufficientDriver;
 }
 
