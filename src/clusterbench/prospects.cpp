@@ -71,7 +71,10 @@ bool can_be_trained(const Job& job, const LayoutSpace& space, Pricer& pricer, in
 }  // namespace
 
 Job cut_to_fit(const Job& job, const LayoutSpace& space, const Cluster& target, int64_t free_bytes) {
-  Pricer pricer = guessing_pricer(target);
+  // The planner must then find a plan under its own defaults.
+  Cluster planned = target;
+  planned.margin = Margin::usual();
+  Pricer pricer = guessing_pricer(planned);
   if (can_be_trained(job, space, pricer, free_bytes)) {
     return job;
   }

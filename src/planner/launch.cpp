@@ -6,7 +6,6 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "formats/megatron/arguments.hpp"
-#include "planner/labelled.hpp"
 
 namespace plumbline {
 namespace {

@@ -1,5 +1,6 @@
 #include "planner/mixed.hpp"
 
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "model/mixed/mixed_search.hpp"
 #include "model/search/choices.hpp"

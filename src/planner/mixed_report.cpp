@@ -112,13 +112,24 @@ Table stage_table(const MixedSetting& setting, const ClusterPlan& plan) {
   return table;
 }
 
+/// Unless it is told otherwise, Megatron-LM fuses attention on the GPUs that can.
+Job launched_job(const MixedSetting& setting, const ClusterPlan& plan) {
+  Job job = setting.types.front().job;
+  job.fused_attention = false;
+  for (size_t type = 0; type < setting.types.size(); ++type) {
+    job.fused_attention |= plan.devices_of(type) > 0 && setting.types[type].job.fused_attention;
+  }
+  return job;
+}
+
 Json plans_json(const ClusterResult& result, const Table& table) {
   Json plans = json_rows({table});
   for (size_t index = 0; index < plans.size(); ++index) {
     const ClusterPlan& plan = result.plans[index];
     plans[index]["stages"] = json_rows({stage_table(result.setting, plan)});
     const std::optional<std::string> obstacle = plan.layout ? result.translation.obstacle : plan.obstacle;
-    plans[index].update(launch_json(result.setting.types.front().job, obstacle ? std::nullopt : plan.layout));
+    plans[index].update(
+        launch_json(launched_job(result.setting, plan), obstacle ? std::nullopt : plan.layout));
     plans[index]["megatron_obstacle"] = obstacle ? Json(*obstacle) : Json();
   }
   return plans;
@@ -199,7 +210,7 @@ std::string plans_text(const ClusterResult& result, const Table& table) {
       text += fmt::format("\nThat is from the search for one type: {}.\n", layout_text(*plan->layout));
     }
     if (plan->layout && !result.translation.obstacle) {
-      text += launch_text("it, with ranks in the order of those rows", result.setting.types.front().job,
+      text += launch_text("it, with ranks in the order of those rows", launched_job(result.setting, *plan),
                           *plan->layout);
     }
   }
