@@ -26,7 +26,7 @@ function(plumbline_program name layer)
           RENAME ${name})
 endfunction()
 
-install(FILES README.md DESTINATION share/doc/plumbline)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/plumbline)
 install(DIRECTORY docs DESTINATION share/doc/plumbline)
 if(NOT PLUMBLINE_PLANNER_ONLY)
   install(DIRECTORY scripts/slurm DESTINATION share/plumbline/scripts)
