@@ -66,7 +66,8 @@ void sort_by_trust(std::vector<Run>& runs) {
   const std::map<std::string, Standing> standings = standings_of_logs(runs);
   std::ranges::sort(runs, {}, [&](const Run& run) {
     const Standing& standing = standings.at(run.id);
-    return std::tuple(run.state == "complete", !is_imported(run),
+    // A log with no key in common is at no distance from the others, and has none of them to bear it out.
+    return std::tuple(run.state == "complete", !is_imported(run), standing.compared_rows > 0,
                       -standing.distance_sum / std::max(standing.compared_rows, 1.0), standing.best_rate,
                       is_imported(run) ? std::string_view() : std::string_view(run.started),
                       std::string_view(run.id));

@@ -186,6 +186,16 @@ TEST(NcclLogs, AJobAfterOneThatWasCancelledIsItsOwnRun) {
   EXPECT_EQ(std::pair(logs[1].run.measurements.size(), logs[1].is_cut_short), std::pair(size_t{6}, false));
 }
 
+TEST(NcclLogs, AJobThatRepeatsItsSweepAfterACancelledOneIsItsOwnRun) {
+  const Program program;
+  const std::string text = program.log();
+  const std::string twice =
+      replaced(text, program.row(2), program.row(2) + program.row(0) + program.row(1) + program.row(2));
+  const std::vector<LogRun> logs = read_all(text.substr(0, text.find(program.row(2))) + twice);
+  ASSERT_EQ(logs.size(), 2);
+  EXPECT_EQ(logs[1].run.measurements.size(), 12);
+}
+
 TEST(NcclLogs, OtherProgramsLinesAfterTheTableAreNoRows) {
   const LogRun log =
       read_first(Program().log() + "0 1 int registers\nstep 3 4096 float 0.5\n1 2 3 4 5 6 7 8\n");
@@ -254,11 +264,11 @@ TEST(NcclLogs, ContainersWithOneNameAreNotOneNode) {
 }
 
 TEST(NcclLogs, RanksThatEachSeeOneGpuAreCountedByTheirHosts) {
-  const auto nodes_of = [](int nodes, const char* bus, int process_step) {
+  const auto nodes_of = [](int nodes, const char* bus, int process_step, const char* gpu = "GH200") {
     std::string text;
     for (int rank = 0; rank < 4; ++rank) {
-      text += fmt::format("# Rank {} Group 0 Pid {} on box{} device 0 [{}] NVIDIA GH200\n", rank,
-                          50 + rank * process_step, rank * nodes / 4, bus);
+      text += fmt::format("# Rank {} Group 0 Pid {} on box{} device 0 [{}] NVIDIA {}\n", rank,
+                          50 + rank * process_step, rank * nodes / 4, bus, gpu);
     }
     return read_first(text + Program().table()).run.measurements.at(0).key.group.nodes;
   };
@@ -268,6 +278,7 @@ TEST(NcclLogs, RanksThatEachSeeOneGpuAreCountedByTheirHosts) {
   // One process or one whole address, four times, is four containers of one name.
   EXPECT_EQ(nodes_of(1, "0x01", 0), 0);
   EXPECT_EQ(nodes_of(1, "0009:01:00", 1), 0);
+  EXPECT_EQ(nodes_of(1, "0x01", 1, "L4"), 0);
 }
 
 TEST(NcclLogs, AListOfRanksWithoutItsMiddleStillGivesTheNodes) {

@@ -75,6 +75,14 @@ TEST(RunChoice, AnUnfinishedRunThatAgreesSuppliesWhatTheOthersLack) {
   EXPECT_THAT(pricer.conflicts(), IsEmpty());
 }
 
+TEST(RunChoice, ALogWithNoKeyInCommonDoesNotOutrankLogsThatAgree) {
+  const auto one = as_log(sweep_run("one", 100e9));
+  auto other = as_log(sweep_run("other", 101e9));
+  other.measurements.front().time.median_seconds *= 1.03;
+  Pricer pricer = pricer_from({one, other, as_log(sweep_run("slow", 3e9, 32 * mebibyte))});
+  EXPECT_NEAR(rate_at(pricer, gibibyte), 100e9, 2e9);
+}
+
 TEST(RunChoice, ASlowRunDoesNotSlipInUnderOtherSizesTypesOrTimings) {
   const auto good = as_log(sweep_run("good", 100e9));
   const auto changed = [](std::string MeasurementKey::* field, const char* value, int64_t first_bytes) {

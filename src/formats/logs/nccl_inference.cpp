@@ -161,7 +161,8 @@ bool is_one_node_of_lone_gpus(const std::vector<const NcclRank*>& group) {
   constexpr size_t most_node_ranks = 8;
   std::set<int64_t> processes;
   for (const NcclRank* rank : group) {
-    if (rank->slot != group.front()->slot || rank->slot.find(':') != std::string::npos) {
+    if (rank->slot != group.front()->slot || rank->slot.find(':') != std::string::npos ||
+        rank->device.find("GH200") == std::string::npos) {
       return false;
     }
     processes.insert(rank->process);

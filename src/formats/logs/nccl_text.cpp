@@ -97,7 +97,10 @@ class NcclTableReader {
   /// Jobs that write to one file at once each seem to open a table. The last of those then gets the rows and
   /// the closing lines of them all.
   void join_separate_jobs() {
-    const bool others_are_open = unclosed_tables_ > 0 || opening_lines_ > 1;
+    // One job that was cancelled among its rows may be followed by one that repeats its sweep.
+    const bool follows_cancelled_job =
+        unclosed_tables_ > 0 && closing_lines_ == 1 && !tables_.back().rows.empty();
+    const bool others_are_open = (unclosed_tables_ > 0 && !follows_cancelled_job) || opening_lines_ > 1;
     const int64_t jobs = std::max(closing_lines_, others_are_open ? most_repeats(table_) : 0);
     if (jobs < 2 || (!others_are_open && most_repeats(table_) < 2)) {
       return;
