@@ -109,7 +109,8 @@ class RandomScripts {
              "command eval %V=7", "builtin let %V=7", "unset -f f0", "unset -v %V %V", "exit", "exit 0", "exit 1", "cd .",
              "cd absent", "break", "return", "exec 3>&1", ": > \"log${%V:=7}\"", ": <<< $((%V=7))", "true() { false; }",
              "%V=%N export %V", "%V=%N :", "set %N %N", "export L", "export -f f0", "probe %x %x", "probe %x %x", "%V=%x",
-             "L=(%x %W)", "set -- %x %W", "eval \"$U %V=7\"", ": <<END\n%V=7 ${%V:=7}\nEND\n:", "unset $(echo %V)"}},
+             "L=(%x %W)", "set -- %x %W", "eval \"$U %V=7\"", ": <<END\n%V=7 ${%V:=7}\nEND\n:", "unset $(echo %V)",
+             "case $((%V++)) in 1|3) %V=7;; 2) %V=6;; esac"}},
       // Compound statements.
       {'S', {"%s", "%s", "%s", "%s", "%s", "%K", "%K", "%K", "%K"}},
       {'K', {"if %C; then %S; fi", "if %C; then %S; else %S; fi", "if %C\nthen\n%S\nelif %C; then %S; else %S\nfi", "%C && %s",

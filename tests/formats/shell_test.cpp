@@ -47,6 +47,7 @@ TEST(ShellScript, ReadsAsBashRuns) {
         "N=8; export M=$((N*2)) K=3; let L=M+K; ((N += 1)); train $M $L $N $(expr $K \\* 2)",
         "S=7B; if [ $S = 1B ]; then L=1; elif [[ $S == 7* && -n $S ]]; then L=2; else L=3; fi; train $L",
         "S=${1:-big}; case $S in small|tiny) L=1;; (b*) L=2 ;; *) L=3;; esac; train $L",
+        "S=c; case $S in a|b|c) case 1 in 2) ;; esac && L=1;; c) L=2;; esac; case x in esac && train $L",
         "[ -z \"$X\" ] && A=1 || A=2; [ 3 -gt 4 ] || B=3; if ! (( A > 0 )); then B=4; fi; train $A $B",
         ("go() { local n=$1; train $n \"$@\"; }\nfunction twice { go a; go b c; }\nfor i in 1 2; do twice; "
          "done"),

@@ -156,7 +156,7 @@ std::optional<std::string> MegatronSettings::text(const std::string& flag) {
   if (doubts_.contains(flag)) {
     ask_for(flag, doubts_.at(flag), "");
   }
-  const std::string value = unresolved_text(flag);
+  std::string value = unresolved_text(flag);
   if (const std::string all = join(flags_[flag], ""); has_gap(value) || is_unknown(all)) {
     const Gap gap = gaps_in(has_gap(value) ? value : without_gaps(all))[0];
     const bool is_own = gap.variable.empty() && fits_any(gap.origin, "$[[:alnum:]_]*");

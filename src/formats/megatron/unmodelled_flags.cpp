@@ -179,7 +179,7 @@ constexpr auto harmless_flags = std::to_array<const char*>({
 
 bool is_harmless(const std::string& flag) {
   return std::any_of(harmless_flags.begin(), harmless_flags.end(),
-                     [&](const char* pattern) { return fits_shell_pattern(flag, pattern); });
+                     [&](const char* pattern) { return fits_any(flag, pattern); });
 }
 
 /// The model of experts is not that of Megatron's defaults.

@@ -99,7 +99,10 @@ void run_test(ShellState& state, std::span<const std::string> written) {
   }
   // Bash expands only as much of it as decides it.
   state.forget_differences(before, "the test");
-  state.note_test(join(words, ""));
+  state.last_tested = join(words, "");
+  for (const Gap& missing : gaps_in(state.last_tested, Gap::unset)) {
+    state.reading->notes["its conditions are read with nothing in"].insert(missing.described());
+  }
   std::ranges::transform(words, words.begin(), [](const std::string& word) { return without_gaps(word); });
   const bool is_closed = written[0] == "[" && words.back() == "]";
   const std::span operands(words.begin() + 1, words.end() - (is_closed ? 1 : 0));
@@ -175,9 +178,6 @@ void run_reader(ShellState& state, const std::string& name, ShellWords operands,
   if (std::ranges::any_of(operands, is_unknown)) {
     state.forget_all(name);
   }
-  for (const char* implied : {"REPLY", "MAPFILE", "OPTARG"}) {
-    state.forget(implied, name);
-  }
 }
 
 }  // namespace
@@ -220,16 +220,14 @@ bool run_builtin(ShellState& state, const ShellWords& words, const ShellStatemen
   } else if (fits_any(name, "read mapfile readarray getopts") || fits_any(name + first, "printf-v* wait-*")) {
     operands.resize(name == "printf" ? std::min<size_t>(operands.size(), 2) : operands.size());
     run_reader(state, name, operands, command);
-  } else if (name == "alias") {
-    std::ranges::for_each(operands,
-                          [&](auto& word) { state.forget(word.substr(0, word.find('=')) + "()", name); });
   } else if (name == "trap" && operands.size() > 1 &&
              (operands.size() > 2 || !fits_any(operands[1], "EXIT 0"))) {
     state.assign_text(":trap", operands[first == "--" ? 1 : 0] + "\n", true);
   } else if (fits_any(name, "cd pushd popd")) {
     const bool is_relative = !first.starts_with('/') && !has_gap(first);
     state.assign_text("PWD", is_relative ? "/" + (first.empty() ? "-" : first) : first, is_relative);
-  } else if (fits_any(name, "break continue builtin enable coproc export local declare typeset readonly") ||
+  } else if (fits_any(name,
+                      "alias break continue builtin enable coproc export local declare typeset readonly") ||
              (name == "command" && !fits_any(first, "-[vV]")) ||
              (name == "shopt" &&
               !fits_any(join(operands, ""), "-[su]*glob -[su]globstar -[su]expand_aliases"))) {

@@ -29,7 +29,8 @@ Answer comparison(const std::string& left, const std::string& relation, const st
     return Answer::unknown;
   }
   if (relation.ends_with('=')) {
-    return answer((is_doubled ? fits_shell_pattern(left, right) : left == right) == (relation != "!="));
+    return answer((is_doubled ? fnmatch(right.c_str(), left.c_str(), 0) == 0 : left == right) ==
+                  (relation != "!="));
   }
   const auto first = to_integer(is_doubled && left.empty() ? "0" : left);
   const auto second = to_integer(is_doubled && right.empty() ? "0" : right);
@@ -49,7 +50,7 @@ Answer simple_condition(std::span<const std::string> words, bool is_doubled) {
   if (words.size() == 3 && fits_any(words[1], "= == != -eq -ne -[lg][te]")) {
     return comparison(words[0], words[1], words[2], is_doubled);
   }
-  if (words[0] == "!" && !(words.size() == 3 && fits_any(words[1], "-[ao]"))) {
+  if (words[0] == "!" && (words.size() != 3 || !fits_any(words[1], "-[ao]"))) {
     const Answer inner = simple_condition(words.subspan(1), is_doubled);
     return inner > Answer::yes ? inner : answer(inner == Answer::no);
   }
@@ -90,12 +91,9 @@ std::optional<bool> shell_condition(std::span<const std::string> words, bool is_
   return found == Answer::unknown ? std::nullopt : std::optional(found == Answer::yes);
 }
 
-bool fits_shell_pattern(const std::string& text, const std::string& pattern) {
-  return fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
-}
-
 bool fits_any(const std::string& text, std::string_view patterns) {
-  return std::ranges::any_of(split(patterns, ' '), [&](auto& one) { return fits_shell_pattern(text, one); });
+  return std::ranges::any_of(split(patterns, ' '),
+                             [&](auto& one) { return fnmatch(one.c_str(), text.c_str(), 0) == 0; });
 }
 
 }  // namespace plumbline

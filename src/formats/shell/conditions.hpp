@@ -11,9 +11,7 @@ namespace plumbline {
 /// Nothing if that rests on a gap, on a file or on an operator that is not followed.
 std::optional<bool> shell_condition(std::span<const std::string> words, bool is_doubled);
 
-/// Whether `text` fits a pattern of `case` or `[[ ]]`.
-bool fits_shell_pattern(const std::string& text, const std::string& pattern);
-/// Whether it fits one of several, which have spaces between them.
+/// Whether `text` fits one of several shell patterns, which have spaces between them.
 bool fits_any(const std::string& text, std::string_view patterns);
 
 }  // namespace plumbline

@@ -111,9 +111,6 @@ class Expander {
 
   /// No items, if it is unset.
   ShellWords items_of(const std::string& name, const std::string& subscript) {
-    if (name == "?") {
-      return {state_.succeeded == true ? "0" : reading_.gap(Gap::text, "$?")};
-    }
     const bool is_argument = name != "0" && fits_any(name, "[0-9@*]*");
     ShellWords items = state_.look_up(is_argument ? "@" : name).value_or(ShellWords());
     if (fits_any(name + subscript, "*[@*]") && subscript.size() < 2) {

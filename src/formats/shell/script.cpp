@@ -46,21 +46,6 @@ Paths merged(Paths paths) {
   return kept;
 }
 
-/// The paths on which a condition holds, and the others. One that cannot tell is among both.
-std::pair<Paths, Paths> decided(Paths paths, const ShellPlace& place) {
-  std::pair<Paths, Paths> sides;
-  for (ShellState& path : paths) {
-    if (path.jump == Jump::none && !path.succeeded) {
-      path.last_tested.clear();
-      ShellState& other = sides.first.emplace_back(path);
-      other.guesses.emplace(place.text(), other.succeeded.emplace(true));
-      path.guesses.emplace(place.text(), path.succeeded.emplace(false));
-    }
-    (path.jump == Jump::none && *path.succeeded ? sides.first : sides.second).push_back(std::move(path));
-  }
-  return sides;
-}
-
 class Tracer {
  public:
   Tracer(const fs::path& file, const ShellPremises& premises)
@@ -174,12 +159,22 @@ class Tracer {
     return paths;
   }
 
-  std::pair<Paths, Paths> run_condition(const ShellStatement& condition, const ShellState& path,
+  /// The paths on which it holds, and the others. One that cannot tell is among both.
+  std::pair<Paths, Paths> run_condition(const ShellStatement& condition, const ShellState& start,
                                         bool may_jump) {
     const bool was_testing = std::exchange(is_testing_, true);
-    Paths paths = may_jump ? run(condition, {path}) : run_apart(condition, path);
+    std::pair<Paths, Paths> sides;
+    for (ShellState& path : may_jump ? run(condition, {start}) : run_apart(condition, start)) {
+      if (path.jump == Jump::none && !path.succeeded) {
+        path.last_tested.clear();
+        ShellState& other = sides.first.emplace_back(path);
+        other.guesses.emplace(condition.place.text(), other.succeeded.emplace(true));
+        path.guesses.emplace(condition.place.text(), path.succeeded.emplace(false));
+      }
+      (path.jump == Jump::none && *path.succeeded ? sides.first : sides.second).push_back(std::move(path));
+    }
     is_testing_ = was_testing;
-    return decided(std::move(paths), condition.place);
+    return sides;
   }
 
   Paths run_by_kind(const ShellStatement& statement, ShellState path) {
@@ -190,14 +185,17 @@ class Tracer {
       case command:
         paths = run_command(statement, std::move(path));
         std::erase_if(paths, [&](auto& after) {
-          return after.has_option('e') && after.succeeded == false && !is_testing_;
+          return after.has_option('e') && !after.succeeded.value_or(true) && !is_testing_;
         });
         break;
-      case selection: return run_selection(statement, std::move(path));
       case loop: return run_loop(statement, path);
       case for_each: return run_for_each(statement, std::move(path));
       case branch: {
         auto [held, failed] = run_condition(statement.parts[0], path, true);
+        if (!statement.words.empty()) {
+          // The tests of a `case` leave no status in bash.
+          std::ranges::for_each(held, forget_status);
+        }
         paths = run(statement.parts[1], std::move(held));
         append(paths, run(statement.parts[2], std::move(failed)));
         break;
@@ -236,28 +234,6 @@ class Tracer {
       reading_.place = statement.place;
       in_trap_ = false;
     }
-  }
-
-  Paths run_selection(const ShellStatement& selection, ShellState path) {
-    path.note_test(expand_whole(path, selection.words[0]));
-    const std::string subject = without_gaps(path.last_tested);
-    Paths after;
-    for (const ShellStatement& arm : selection.parts) {
-      for (const std::string& word : arm.words) {
-        const std::string pattern = without_gaps(expand_whole(path, word, Expansion::pattern));
-        path.succeeded = shell_condition(ShellWords{subject, "==", pattern}, true);
-        auto [chosen, others] = decided({path}, arm.place);
-        std::ranges::for_each(chosen, forget_status);
-        append(after, run(arm, std::move(chosen)));
-        if (others.empty()) {
-          return after;
-        }
-        path = std::move(others[0]);
-      }
-    }
-    path.succeeded = true;
-    after.push_back(std::move(path));
-    return after;
   }
 
   /// Returns the paths that go round again, and adds those that leave the loop to `done`.

@@ -21,7 +21,8 @@ void ShellReading::need(std::string_view text) {
 void ShellReading::spend(size_t bytes) {
   constexpr int64_t most_work = 200'000'000;
   // Each piece also costs its bookkeeping.
-  if ((work += static_cast<int64_t>(bytes) + 200) > most_work) {
+  work += static_cast<int64_t>(bytes) + 200;
+  if (work > most_work) {
     refuse("the script loops, branches or expands too far to follow");
   }
 }
@@ -44,7 +45,8 @@ std::optional<ShellWords> ShellState::look_up(const std::string& name) const {
   }
   std::optional<ShellWords> found = stored(name).values;
   // Bash, the login and Slurm set these.
-  if (fits_any(name, "BASH* RANDOM SRANDOM SECONDS EPOCH* LINENO FUNCNAME PIPESTATUS OPTIND [_0$!-]") ||
+  if (fits_any(name, "BASH* RANDOM SRANDOM SECONDS EPOCH* LINENO FUNCNAME PIPESTATUS [_0$!?-]") ||
+      fits_any(name, "OPTIND OPTARG REPLY MAPFILE") ||
       (!found &&
        fits_any(name, "PATH HOME USER OLDPWD HOSTNAME HOSTTYPE OSTYPE UID EUID PPID SHELL SHLVL")) ||
       (!found && name.starts_with("SLURM_") && stored("SLURM_JOB_ID").values)) {
@@ -55,13 +57,6 @@ std::optional<ShellWords> ShellState::look_up(const std::string& name) const {
     (*found)[index] = named_gap((*found)[index], shell_name(name));
   }
   return found;
-}
-
-void ShellState::note_test(const std::string& words) {
-  last_tested = words;
-  for (const Gap& missing : gaps_in(words, Gap::unset)) {
-    reading->notes["its conditions are read with nothing in"].insert(missing.described());
-  }
 }
 
 void ShellState::assign(const std::string& name, ShellWords values) {

@@ -69,7 +69,6 @@ struct ShellState {
   /// Its values as the script reads them.
   std::optional<ShellWords> look_up(const std::string& name) const;
   bool has_option(char letter) const { return stored({':', letter}).values == ShellWords{"-"}; }
-  void note_test(const std::string& words);
 
   void assign(const std::string& name, ShellWords values);
   /// Sets the first item alone, as NAME=value does.

@@ -186,9 +186,10 @@ class Parser {
     skip_lines();
     ShellStatement all = made(StatementKind::sequence);
     for (; std::ranges::count(closing_words, next()) == 0; skip_lines()) {
-      ShellStatement part = chain();
-      all.parts.push_back(take("&") ? made(StatementKind::subshells, parts_of(std::move(part)))
-                                    : std::move(part));
+      all.parts.push_back(chain());
+      if (take("&")) {
+        all.parts.back() = made(StatementKind::subshells, parts_of(std::move(all.parts.back())));
+      }
       take(";");
     }
     return all;
@@ -241,7 +242,10 @@ class Parser {
       return branch(place);
     }
     if (take("case")) {
-      return selection(place);
+      const std::string subject = word();
+      skip_lines();
+      expect("in", place);
+      return arms(subject, place);
     }
     if (take("for")) {
       return for_each(place);
@@ -267,20 +271,29 @@ class Parser {
     return all;
   }
 
-  ShellStatement selection(const ShellPlace& place) {
-    ShellStatement all{StatementKind::selection, place, {word()}};
+  /// The rest of a `case`, as `elif` on `[[ ]]`. What the subject may assign is unknown after the first test.
+  ShellStatement arms(const std::string& subject, const ShellPlace& place) {
+    const auto fits = [&](const std::string& pattern) {
+      return ShellStatement{StatementKind::command, place_, {"[[", subject, "==", pattern}};
+    };
     skip_lines();
-    expect("in", place);
-    for (skip_lines(); !take("esac"); skip_lines()) {
-      take("(");
-      ShellWords patterns{word()};
-      while (take("|")) {
-        patterns.push_back(word());
-      }
-      expect(")", place);
-      all.parts.emplace_back(sequence()).words = std::move(patterns);
-      take(";;");
+    if (take("esac")) {
+      return fits("*");
     }
+    descend();
+    const int arm_depth = depth_;
+    take("(");
+    ShellStatement all = tested(tested(fits(word())));
+    for (ShellStatement* last = all.parts.data(); take("|"); last = &last->parts[2]) {
+      descend();
+      last->parts[2] = tested(fits(word()));
+    }
+    depth_ = arm_depth;
+    all.words = {"case"};
+    expect(")", place);
+    all.parts[1] = sequence();
+    take(";;");
+    all.parts[2] = arms(subject, place);
     return all;
   }
 

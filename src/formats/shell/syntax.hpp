@@ -36,8 +36,7 @@ struct ShellStatement {
     command,    ///< `words` and `redirections`
     sequence,   ///< `parts` in turn
     subshells,  ///< each of `parts` in a copy of the shell: brackets, a pipeline or a background job
-    branch,     ///< a condition, what follows its success, and what follows its failure: if, &&, || and !
-    selection,  ///< `case`: one word, and `parts` that have their patterns as `words`
+    branch,     ///< a condition, and what follows its success and its failure: if, case, &&, || and !
     loop,       ///< a condition and a body
     for_each,   ///< a loop with an empty condition, whose `words` are the variable and its values
     function,   ///< one word and one part
