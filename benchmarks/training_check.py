@@ -176,7 +176,7 @@ def main() -> int:
     parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
     parser.add_argument("--rounds", type=int, default=3, help="times that each side trains each model")
     options = parser.parse_args()
-    restart_for_the_peers(1)
+    restart_for_the_peers(1, only_avx2=False)
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     transformers.logging.set_verbosity_error()
 

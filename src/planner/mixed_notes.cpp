@@ -71,10 +71,6 @@ void note_node(const MixedSetting& setting, size_t type, const GpuGroup& given, 
   const Cluster& cluster = setting.types[type].cluster;
   const CatalogueDevice& device = cluster.catalogue.value();
   const std::string name = type_name(setting, type);
-  if (folded_device_name(given.gpu) != folded_device_name(device.name)) {
-    notes.push_back(
-        fmt::format("'{}' is taken to be the {}; `planner gpus` lists the names.", given.gpu, device.name));
-  }
   std::vector<std::string> assumed;
   if (sources.assumes_kernels()) {
     assumed.emplace_back("its kernels' times");

@@ -133,7 +133,11 @@ PlanResult plan(const PlanRequest& request) {
   check_launchable(problem.job);
   Pricer pricer(problem.cluster, request.runs);
   StepModel model(problem.job, pricer, problem.framework);
-  result.search = search_plans(model, problem.layouts, {request.plan_count, request.search_seconds});
+  try {
+    result.search = search_plans(model, problem.layouts, {request.plan_count, request.search_seconds});
+  } catch (const InputError& error) {
+    throw InputError("{}{}", error.what(), request.job.devices ? "" : guessed_count(problem.cluster.devices));
+  }
   if (result.search.ran_out_of_time) {
     problem.notes.emplace_back(
         "The search ran out of time, so faster plans may exist; raise --time-limit, or fix more options.");

@@ -85,9 +85,9 @@ def test_a_text_log_goes_through_the_importer(command, tmp_path, monkeypatch):
     (tmp_path / "a.log").write_text(nccl_log(busbw=50e9, wrong_size=2**20), "utf-16")
     result = command("csv", "a.log", status=1)
     assert "left out" in result.stderr and names_in(tmp_path) == ["a.log"]
-    assert list(pd.read_csv(io.StringIO(result.stdout))["busbw_bytes_per_second"]) == pytest.approx(
-        [50e9] * 4, 1e-3
-    )
+    rates = pd.read_csv(io.StringIO(result.stdout)).groupby("status")["busbw_bytes_per_second"]
+    assert list(rates.get_group("ok")) == pytest.approx([50e9] * 4, 1e-3)
+    assert list(rates.get_group("wrong_data").isna()) == [True] * 2
     (tmp_path / "mm.out").write_text(
         "Elapsed time for 64x64x64: 0.001\nThroughput (in TFLOP/s) for 64x64x64: 0.001\n"
     )

@@ -167,6 +167,13 @@ def test_a_trial_that_would_not_fit_is_refused(programs):
     assert ask(programs, "memory --megatron-args trial.sh --gpu A100-40GB")["fits"]
 
 
+@pytest.mark.parametrize("command", ["", "predict", "memory"])
+def test_an_error_says_that_the_gpu_count_was_assumed(programs, command):
+    job = f"{command} --model gpt2 --gpu H100 --global-batch-size 3 --tp 1 --pp 1 --cp 1"
+    assert "count of 8 is assumed" in refusal(programs, job)
+    assert "assumed" not in refusal(programs, f"{job} --gpus 8")
+
+
 def test_a_misspelt_framework_is_refused(programs):
     for command in ("", "predict", "memory"):
         assert "did you mean megatron?" in refusal(

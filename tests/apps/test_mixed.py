@@ -69,7 +69,7 @@ def test_the_answer_names_what_it_assumes_and_nothing_that_was_given(programs):
     notes = programs.json(*words, *where)["notes"]
     text = " ".join(programs.run(*words, *where).stdout.split())
     assert all(note in text for note in notes)
-    for assumption in ("'H100' is taken to be the H100-80GB", "3200 Gbit/s", "450 GB/s", "nodes of 8 GPUs"):
+    for assumption in ("the catalogue's H100-80GB", "3200 Gbit/s", "450 GB/s", "nodes of 8 GPUs"):
         assert assumption in text
     assert "Between H100-80GB and A100-40GB" in text
     assert [note for note in notes if note.startswith("A100")] == [
