@@ -87,8 +87,8 @@ float PairTest::slowest_of(const Visit& visit) const {
 std::vector<PairTest::Visit> PairTest::slow_visits(double least, double least_among_peers) const {
   // A very slow link is also very slow to measure, so one retest settles it.
   const auto is_open = [&](const Link& link) {
-    return !link.best.is_wrong && link.best.bytes_per_second < least &&
-           !(link.readings > 1 && link.is_far_below(least_among_peers));
+    const bool is_settled = link.readings > 1 && link.is_far_below(least_among_peers);
+    return !link.best.is_wrong && link.best.bytes_per_second < least && !is_settled;
   };
   std::vector<Visit> visits;
   for (size_t first = 0; first < links_.size();) {

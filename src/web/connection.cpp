@@ -75,7 +75,7 @@ bool Connection::write(std::string_view bytes) {
     if (count > 0) {
       count_progress(count);
       bytes.remove_prefix(count);
-    } else if (errno != EAGAIN) {
+    } else if (count == 0 || errno != EAGAIN) {
       break;
     }
   }

@@ -144,9 +144,10 @@ TEST(NcclLogs, LaunchersTagsInsideABrokenRowChangeNothing) {
            {" 0: ", "12: "},
            {"box0: ", "box1: "},
            {"2026-03-01 10:00:07 ", "2026-03-01 10:00:08 "}}) {
-    const std::string message = other + "box1:77:77 [0] NCCL INFO 8 Bytes -> time 54.7\n" + own;
+    const std::string message =
+        fmt::format("{}box1:77:77 [0] NCCL INFO 8 Bytes -> time 54.7\n{}", other, own);
     const std::string broken = replaced(replaced(with_prefix(text, own), "    -1 ", "    -1" + message + " "),
-                                        "60.00 0 ", "60.00 0" + message + message + " ");
+                                        "60.00 0 ", fmt::format("60.00 0{0}{0} ", message));
     const LogRun log = read_first(broken);
     EXPECT_EQ(log.identity, read_first(text).identity) << broken;
     EXPECT_THAT(log.left_out, testing::IsEmpty());

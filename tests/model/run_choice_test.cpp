@@ -125,6 +125,7 @@ TEST(RunChoice, InAnyOrderOfImportTheMedianLogIsUsedAndTheExtremesAreRivals) {
       rates.push_back(rates.back() * std::uniform_real_distribution(1.5, 10.0)(random));
     }
     std::vector<plumbline::Run> logs;
+    logs.reserve(rates.size());
     for (const double rate : rates) {
       logs.push_back(as_log(sweep_run(std::to_string(random()), rate)));
     }
