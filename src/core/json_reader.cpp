@@ -143,7 +143,7 @@ class Builder final : public nlohmann::json_sax<Json> {
     if (rest.starts_with('\'') || rest.starts_with("“") || rest.starts_with("”")) {
       return "use straight double quotes";
     }
-    return reason.find("ill-formed UTF-8") != npos ? "save it as UTF-8" : "mend it there";
+    return reason.find("ill-formed UTF-8") != npos ? "save it as UTF-8" : "fix it there";
   }
 
   bool add(Json value) {

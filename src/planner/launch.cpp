@@ -58,7 +58,7 @@ Translation translate(Job& job, const Framework& framework, const std::optional<
   }
   if (job.fp8_recipe != Fp8Recipe::delayed) {
     notes.push_back(
-        fmt::format("fp8 has the recipe {}, which is estimated as if it were delayed; see --fp8-recipe.",
+        fmt::format("The fp8 recipe is {}, which is estimated as if it were delayed; see --fp8-recipe.",
                     to_string(job.fp8_recipe)));
   }
   return translation;

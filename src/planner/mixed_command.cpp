@@ -46,7 +46,7 @@ std::vector<GpuGroup> groups_of_profiles(const ClusterRequest& request) {
   std::vector<GpuGroup> groups;
   groups.reserve(names.size());
   for (const std::string& name : names) {
-    groups.push_back({name, plan.job.devices, plan.job.devices_per_node, std::nullopt,
+    groups.push_back({name, plan.job.devices, plan.job.devices_per_node, plan.device_memory_bytes,
                       plan.node_network_bytes_per_second});
   }
   return groups;

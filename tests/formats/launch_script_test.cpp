@@ -50,7 +50,7 @@ TEST_F(LaunchScript, AnUnknownSizeIsAnErrorThatNamesTheLineAndTheFix) {
         "eval $(cat tp)", "export $(cat .env)", "declare -i TP", "TP=${TP%0}",
         "for TP in $(seq 3); do :; done", "((1 ? TP = 8 : 0))",
         "while read host; do TP=$((TP * 2)); done < hosts", "for TP in {2,8}; do :; done"}) {
-    const std::string script = "TP=2\n" + middle + launch_with_tp;
+    const std::string script = fmt::format("TP=2\n{}{}", middle, launch_with_tp);
     EXPECT_THAT(refusal(script), AllOf(HasSubstr("--tensor-model-parallel-size"), HasSubstr("line 2"),
                                        HasSubstr("add --set ")))
         << middle;
@@ -64,8 +64,9 @@ TEST_F(LaunchScript, NoConditionIsGuessed) {
   for (const std::string middle :
        {"[ -f big ] && TP=8", "grep -q H100 gpus || TP=8", "case $(hostname) in a*) TP=8;; esac",
         "if [[ $TP =~ 2 ]]; then TP=8; fi", "f() { [ -d x ] && return; TP=8; }; f"}) {
-    EXPECT_THAT(refusal("TP=2; [ -f last ] && LOAD=last\n" + middle + launch_with_tp + "--load $LOAD"),
-                HasSubstr("--tensor-model-parallel-size depends on the condition on line 2, which"))
+    EXPECT_THAT(
+        refusal(fmt::format("TP=2; [ -f last ] && LOAD=last\n{}{}--load $LOAD", middle, launch_with_tp)),
+        HasSubstr("--tensor-model-parallel-size depends on the condition on line 2, which"))
         << middle;
   }
   const std::string script = "\n[ -f big ] && MORE=--swiglu" + launch + "$MORE";
@@ -131,7 +132,7 @@ TEST_F(LaunchScript, TheGpuCountIsTheLaunchersOrIsAskedFor) {
   for (const std::string launcher :
        {"torchrun --nproc_per_node $N", "torchrun --nproc_per_node 8 --nnodes=$N", "torchrun $N",
         "srun -n $N python", "mpirun -np $N python"}) {
-    const std::string script = "N=$(wc -l < hosts)\n" + launcher + program;
+    const std::string script = fmt::format("N=$(wc -l < hosts)\n{}{}", launcher, program);
     EXPECT_THAT(refusal(script), AllOf(HasSubstr("the GPU count depends on $N (from $(wc ...) on line 1)"),
                                        HasSubstr("--gpus")));
     EXPECT_EQ(read(script, "--gpus 4").job.devices, 4);

@@ -120,7 +120,7 @@ void MegatronSettings::ask_for(const std::string& flag, const std::string& reaso
   const bool is_count = flag == "world-size";
   std::string message = fmt::format(
       "{}: {} {}; {}add --set {}=VALUE{}", source_, is_count ? "the GPU count" : "--" + flag, reason,
-      reason.find("backslash") == npos ? "" : "mend it there, or ", variable.empty() ? flag : variable,
+      reason.find("backslash") == npos ? "" : "fix it there, or ", variable.empty() ? flag : variable,
       is_count && flags_.contains(flag) ? ", or --gpus N" : "");
   // What was missing may have chosen the branch that leads here.
   for (const std::string& note : notes_) {

@@ -96,7 +96,7 @@ std::vector<CsvRow> sailor_json_rows(std::string_view text, const std::string& f
     const std::string place = fmt::format("{} at {}", file, join(path, "/"));
     std::optional<Cells> cells = cells_at(path, *value);
     if (!cells || path.size() != first.size()) {
-      throw InputError("{} is not of the same form as {}; mend it there", place, join(first, "/"));
+      throw InputError("{} is not of the same form as {}; fix it there", place, join(first, "/"));
     }
     if (path.size() != inter_depth || (path[0] == first[0] && path[3] == first[0])) {
       rows.emplace_back(place, std::move(*cells), '.');

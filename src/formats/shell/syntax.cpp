@@ -67,7 +67,7 @@ class Parser {
 
  private:
   [[noreturn]] void refuse(const ShellPlace& place, const std::string& what) const {
-    throw InputError("{}, {}: {}; mend it there", source_, place.text(), what);
+    throw InputError("{}, {}: {}; fix it there", source_, place.text(), what);
   }
 
   std::string_view advance(size_t count) {
