@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "acceptance/link_faults.hpp"
+#include "acceptance/links/link_faults.hpp"
 
 namespace plumbline {
 namespace {

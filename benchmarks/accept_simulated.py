@@ -16,12 +16,12 @@ PROJECT = Path(__file__).resolve().parents[1]
 SOURCES = [
     "benchmarks/accept_simulated.cpp",
     "src/acceptance/findings.cpp",
-    "src/acceptance/link_faults.cpp",
-    "src/acceptance/pair_test.cpp",
+    "src/acceptance/links/link_faults.cpp",
+    "src/acceptance/links/pair_test.cpp",
     "src/acceptance/yardstick.cpp",
     "src/core/text.cpp",
     "src/core/units.cpp",
-    "src/workload/pairing.cpp",
+    "src/workload/operations/pairing.cpp",
 ]
 # A plain model of flows, in which only the network takes time.
 SETTINGS = [

@@ -3,8 +3,8 @@
 
 #include <numeric>
 
+#include "core/cli/program.hpp"
 #include "core/clock.hpp"
-#include "core/program.hpp"
 #include "profile/keys.hpp"
 #include "profile/store.hpp"
 

@@ -8,10 +8,10 @@
 #include <map>
 #include <set>
 
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "core/units.hpp"
 #include "model/timing/calibration.hpp"
-#include "planner/recorded_runs.hpp"
+#include "planner/runs/recorded_runs.hpp"
 
 namespace plumbline {
 namespace {

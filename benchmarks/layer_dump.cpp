@@ -10,11 +10,11 @@
 
 #include "backend/cpu/cpu_device.hpp"
 #include "core/error.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "core/text.hpp"
 #include "transformer/executor.hpp"
-#include "workload/blocks.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
+#include "workload/blocks/blocks.hpp"
 
 namespace plumbline {
 namespace {

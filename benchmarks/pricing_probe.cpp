@@ -9,12 +9,12 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "core/json.hpp"
-#include "core/program.hpp"
-#include "model/timing/collective_times.hpp"
-#include "model/timing/kernel_times.hpp"
-#include "model/timing/pricer.hpp"
-#include "planner/runs.hpp"
+#include "core/cli/program.hpp"
+#include "core/json/json.hpp"
+#include "model/timing/operations/collective_times.hpp"
+#include "model/timing/operations/estimator.hpp"
+#include "model/timing/operations/kernel_times.hpp"
+#include "planner/inputs/profile_runs.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {
@@ -48,7 +48,7 @@ MeasurementKey key_of(const Json& row) {
           .group = {row.at("ranks"), row.at("nodes")}};
 }
 
-Json price_trial(const Json& trial) {
+Json estimate_trial(const Json& trial) {
   const auto gpu = find_catalogue_device(trial.at("device"));
   Cluster cluster = gpu ? catalogue_cluster(*gpu) : Cluster{.device = trial.at("device")};
   cluster.devices = int64_t{1} << 20;
@@ -62,21 +62,21 @@ Json price_trial(const Json& trial) {
   }
   const KernelTimes kernels(cluster, {}, rows);
   const CollectiveTimes collectives(cluster, {}, rows);
-  Json prices = Json::array();
+  Json estimates = Json::array();
   for (const Json& row : trial.at("asked")) {
     const MeasurementKey key = key_of(row);
     const auto kind = find_collective_kind(key.operation);
-    const Price price =
-        kind ? collectives.price({*kind, DataType::uint8, row.at("bytes")}, key.group, key)
-             : kernels.price({key.operation, parse_data_type(key.data_type), parse_shape(key.shape),
-                              key.variant, row.at("flops"), row.at("bytes")},
-                             key);
-    prices.push_back({price.seconds, price.low_seconds, price.high_seconds});
+    const Estimate estimate =
+        kind ? collectives.estimate({*kind, DataType::uint8, row.at("bytes")}, key.group, key)
+             : kernels.estimate({key.operation, parse_data_type(key.data_type), parse_shape(key.shape),
+                                 key.variant, row.at("flops"), row.at("bytes")},
+                                key);
+    estimates.push_back({estimate.seconds, estimate.low_seconds, estimate.high_seconds});
   }
-  return prices;
+  return estimates;
 }
 
-Json time_pricing() {
+Json time_estimates() {
   constexpr int count = 10'000;
   const Cluster cluster = catalogue_cluster(find_catalogue_device("H100").value());
   std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same shapes in every run
@@ -93,9 +93,9 @@ Json time_pricing() {
     row.time.median_seconds = 5e-6 + static_cast<double>(row.flops) / 6e14;
   }
   const auto start = std::chrono::steady_clock::now();
-  Pricer pricer(cluster, runs);
+  Estimator estimator(cluster, runs);
   for (int index = 0; index < count; ++index) {
-    pricer.price(product());
+    estimator.estimate(product());
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   return {{"rows", count}, {"operations", count}, {"seconds", elapsed.count()}};
@@ -103,11 +103,11 @@ Json time_pricing() {
 
 Json answer(const std::string& word) {
   if (word != "-") {
-    return word == "--speed" ? time_pricing() : list_rows(word);
+    return word == "--speed" ? time_estimates() : list_rows(word);
   }
   Json answers = Json::array();
   for (const Json& trial : Json::parse(std::cin)) {
-    answers.push_back(price_trial(trial));
+    answers.push_back(estimate_trial(trial));
   }
   return answers;
 }

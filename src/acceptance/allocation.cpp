@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "acceptance/silence.hpp"
+#include "acceptance/links/silence.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {

@@ -5,7 +5,7 @@
 #include "acceptance/allocation.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "profile/results.hpp"
+#include "profile/results/results.hpp"
 
 namespace plumbline {
 namespace {

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "acceptance/yardstick.hpp"
-#include "core/json.hpp"
+#include "core/json/json.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {

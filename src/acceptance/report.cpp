@@ -9,10 +9,10 @@
 
 #include "acceptance/exclusions.hpp"
 #include "acceptance/findings.hpp"
-#include "acceptance/slow_readings.hpp"
+#include "acceptance/links/slow_readings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "profile/results.hpp"
+#include "profile/results/results.hpp"
 #include "profile/utf8.hpp"
 
 namespace plumbline {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "core/json.hpp"
-#include "core/table.hpp"
+#include "core/cli/table.hpp"
+#include "core/json/json.hpp"
 #include "profile/records.hpp"
 
 // An acceptance run's answer in each form, all from what the profile holds.

@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/json_fields.hpp"
-#include "core/json_settings.hpp"
+#include "core/json/json_fields.hpp"
+#include "core/json/json_settings.hpp"
 #include "core/text.hpp"
-#include "model/timing/link_model.hpp"
+#include "model/timing/operations/link_model.hpp"
 
 namespace plumbline {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "acceptance/yardstick.hpp"
 #include "core/data_type.hpp"
-#include "workload/collective.hpp"
+#include "workload/operations/collective.hpp"
 
 namespace plumbline {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "acceptance/pair_test.hpp"
-#include "acceptance/slow_readings.hpp"
+#include "acceptance/links/pair_test.hpp"
+#include "acceptance/links/slow_readings.hpp"
 #include "acceptance/yardstick.hpp"
 
 namespace plumbline {

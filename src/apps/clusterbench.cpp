@@ -1,6 +1,6 @@
 #include "clusterbench/accept_command.hpp"
 #include "clusterbench/profile_command.hpp"
-#include "core/manual.hpp"
+#include "core/cli/manual.hpp"
 
 int main(int argc, char** argv) {
   const std::string_view command = argc > 1 ? argv[1] : "";

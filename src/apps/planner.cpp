@@ -1,4 +1,4 @@
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "planner/commands.hpp"
 #include "web/serve_command.hpp"
 

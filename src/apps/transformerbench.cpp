@@ -1,5 +1,5 @@
-#include "core/manual.hpp"
-#include "training/modes.hpp"
+#include "core/cli/manual.hpp"
+#include "training/command/modes.hpp"
 
 int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "workload/kernel_facts.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 // Operands whose elements depend on each other. They are small, so the host makes them for every back end.
 

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "core/error.hpp"
-#include "workload/kernel_facts.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workload/kernel.hpp"
+#include "workload/operations/kernel.hpp"
 
 namespace plumbline {
 

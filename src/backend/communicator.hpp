@@ -7,7 +7,7 @@
 #include <string>
 
 #include "backend/device.hpp"
-#include "workload/collective.hpp"
+#include "workload/operations/collective.hpp"
 
 namespace plumbline {
 

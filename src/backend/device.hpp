@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "backend/memory_pool.hpp"
-#include "workload/kernel.hpp"
-#include "workload/kernel_facts.hpp"
+#include "workload/operations/kernel.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline {
 

@@ -7,7 +7,7 @@
 #include "acceptance/report.hpp"
 #include "clusterbench/accept/inspection.hpp"
 #include "clusterbench/accept/roll_call.hpp"
-#include "profile/results.hpp"
+#include "profile/results/results.hpp"
 
 namespace plumbline {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "workload/lifetimes.hpp"
+#include "workload/blocks/lifetimes.hpp"
 
 namespace plumbline {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "compute/rotation.hpp"
-#include "workload/block.hpp"
+#include "workload/blocks/block.hpp"
 
 namespace plumbline {
 

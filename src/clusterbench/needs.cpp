@@ -7,8 +7,8 @@
 #include "collectives/collective_case.hpp"
 #include "compute/kernel_case.hpp"
 #include "core/counts.hpp"
-#include "harness/placement.hpp"
-#include "model/timing/charges.hpp"
+#include "harness/launch/placement.hpp"
+#include "model/timing/part_times.hpp"
 #include "profile/keys.hpp"
 #include "workload/step.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "harness/case.hpp"
 #include "model/cluster.hpp"
-#include "workload/layout.hpp"
+#include "workload/layout/layout.hpp"
 
 namespace plumbline {
 

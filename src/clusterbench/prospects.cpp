@@ -47,14 +47,14 @@ std::vector<UniformLayout> variations_of(const UniformLayout& best, const Job& j
 }
 
 /// Nothing is measured yet, so a device that the catalogue lacks is ranked as if it were a common one.
-Pricer guessing_pricer(Cluster target) {
+Estimator guessing_estimator(Cluster target) {
   target.catalogue = target.catalogue ? target.catalogue : find_catalogue_device("A100-80GB");
   return {target, {}};
 }
 
 /// Whether the job has a plan, and a rank has the memory to train the best one.
-bool can_be_trained(const Job& job, const LayoutSpace& space, Pricer& pricer, int64_t free_bytes) {
-  StepModel model(job, pricer, default_framework(job.runtime));
+bool can_be_trained(const Job& job, const LayoutSpace& space, Estimator& estimator, int64_t free_bytes) {
+  StepModel model(job, estimator, default_framework(job.runtime));
   const std::vector<Plan> plans = search_plans(model, space, {1, forever_seconds}).plans;
   if (plans.empty()) {
     return false;
@@ -74,8 +74,8 @@ Job cut_to_fit(const Job& job, const LayoutSpace& space, const Cluster& target, 
   // The planner must then find a plan under its own defaults.
   Cluster planned = target;
   planned.margin = Margin::usual();
-  Pricer pricer = guessing_pricer(planned);
-  if (can_be_trained(job, space, pricer, free_bytes)) {
+  Estimator estimator = guessing_estimator(planned);
+  if (can_be_trained(job, space, estimator, free_bytes)) {
     return job;
   }
   Job cut = job;
@@ -83,7 +83,7 @@ Job cut_to_fit(const Job& job, const LayoutSpace& space, const Cluster& target, 
     cut.model = cut_to_layers(job.model, layers);
     cut.model.name += " cut to " + counted(layers, "layer");
     try {
-      if (can_be_trained(cut, space, pricer, free_bytes)) {
+      if (can_be_trained(cut, space, estimator, free_bytes)) {
         return cut;
       }
     } catch (const InputError&) {
@@ -99,8 +99,8 @@ Job cut_to_fit(const Job& job, const LayoutSpace& space, const Cluster& target, 
 
 std::vector<UniformLayout> layouts_to_measure(const Job& job, const LayoutSpace& space,
                                               const Cluster& target) {
-  Pricer pricer = guessing_pricer(target);
-  StepModel model(job, pricer, default_framework(job.runtime));
+  Estimator estimator = guessing_estimator(target);
+  StepModel model(job, estimator, default_framework(job.runtime));
   const Choices choices(job, space, model.framework());
   std::vector<UniformLayout> layouts;
   // With no time limit, since every rank must come to the same list.

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "model/cluster.hpp"
-#include "workload/layout_space.hpp"
+#include "workload/layout/layout_space.hpp"
 
 namespace plumbline {
 

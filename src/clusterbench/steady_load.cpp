@@ -30,7 +30,7 @@ Case load_case(DataType type, const DeviceInfo& device) {
   while (3 * side * side * element_bytes(type) < cache_turnovers * device.cache_bytes) {
     side *= 2;
   }
-  return kernel_case(Gemm{type, product_type(type), 1, side, side, side, false, true}, device);
+  return kernel_case(Gemm{type, gemm_type(type), 1, side, side, side, false, true}, device);
 }
 
 SteadyLoad::SteadyLoad(const Case& gemm, Device& device, double limit_seconds)

@@ -8,7 +8,7 @@
 #include "core/counts.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "harness/agreement.hpp"
+#include "harness/launch/agreement.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {

@@ -10,7 +10,7 @@
 #include "core/counts.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "harness/placement.hpp"
+#include "harness/launch/placement.hpp"
 #include "harness/summary.hpp"
 
 namespace plumbline {

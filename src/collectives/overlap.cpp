@@ -11,7 +11,7 @@
 #include "compute/kernel_case.hpp"
 #include "core/clock.hpp"
 #include "core/counts.hpp"
-#include "profile/results.hpp"
+#include "profile/results/results.hpp"
 
 namespace plumbline {
 namespace {

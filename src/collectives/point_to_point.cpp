@@ -9,7 +9,7 @@
 #include "collectives/groups.hpp"
 #include "collectives/pattern.hpp"
 #include "core/counts.hpp"
-#include "harness/placement.hpp"
+#include "harness/launch/placement.hpp"
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 

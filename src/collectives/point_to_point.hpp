@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "harness/case.hpp"
-#include "workload/pairing.hpp"
+#include "workload/operations/pairing.hpp"
 
 namespace plumbline {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "workload/collective.hpp"
+#include "workload/operations/collective.hpp"
 
 // Which of whose elements each rank of a group ends up with.
 

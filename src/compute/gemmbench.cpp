@@ -9,7 +9,7 @@
 #include "compute/probes.hpp"
 #include "compute/sizing_text.hpp"
 #include "compute/sweep.hpp"
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "profile/keys.hpp"
@@ -48,8 +48,8 @@ std::vector<Case> sweep_cases(const Arguments& arguments, const DeviceInfo& devi
   for (const DataType type : types) {
     for (const std::string& layout : layouts) {
       for (const std::vector<int64_t>& shape : shapes) {
-        const Gemm gemm{type,     product_type(type), shape[0],         shape[1],
-                        shape[3], shape[2],           layout[0] == 't', layout[1] == 't'};
+        const Gemm gemm{type,     gemm_type(type), shape[0],         shape[1],
+                        shape[3], shape[2],        layout[0] == 't', layout[1] == 't'};
         cases.push_back(kernel_case(gemm, device));
         cases.back().record.name = has_axis(arguments, "b") ? "bmm" : "mm";
       }
@@ -62,8 +62,8 @@ std::vector<Case> sweep_cases(const Arguments& arguments, const DeviceInfo& devi
 void measure_peak(DataType type, const DeviceInfo& device, Session& session, MeasureOptions options) {
   constexpr size_t finalists = 3;
   constexpr double sustained_seconds = 2;
-  const int64_t size = usual_product_size(device);
-  const Gemm start{type, product_type(type), 1, size, size, size};
+  const int64_t size = usual_gemm_size(device);
+  const Gemm start{type, gemm_type(type), 1, size, size, size};
   const auto cases_of = [&](const std::vector<Gemm>& shapes, const char* row_family) {
     std::vector<Case> cases;
     for (const Gemm& shape : shapes) {
@@ -83,7 +83,7 @@ void measure_peak(DataType type, const DeviceInfo& device, Session& session, Mea
   };
   session.record(
       [&](Run&) { print_note(fmt::format("Searching for the fastest {} shapes", to_string(type))); });
-  const std::vector<Gemm> best = search_fast_products(start, rates_of, finalists);
+  const std::vector<Gemm> best = search_fast_gemms(start, rates_of, finalists);
   // If nothing ran, the start shape's row says why.
   const std::vector<Case> cases = cases_of(best.empty() ? std::vector{start} : best, family::kernel);
   options.rule.converged_seconds = options.rule.limit_seconds = sustained_seconds;
@@ -120,10 +120,10 @@ void report_peaks(const Run& run, Report& report, Json& document) {
   }
 }
 
-BenchmarkPlan plan_products(const Arguments& arguments, const Machine& machine) {
+BenchmarkPlan plan_gemms(const Arguments& arguments, const Machine& machine) {
   const DeviceInfo& device = machine.planned_device;
   if (!arguments.has("find-peak")) {
-    return compute_plan(sweep_cases(arguments, device), arguments, machine, sizing_products_text);
+    return compute_plan(sweep_cases(arguments, device), arguments, machine, sizing_gemms_text);
   }
   const std::vector<std::string> sweep_options{"layout", "cache", "shard", "resume", "num_iterations"};
   if (has_sizes(arguments) || std::any_of(sweep_options.begin(), sweep_options.end(),
@@ -131,7 +131,7 @@ BenchmarkPlan plan_products(const Arguments& arguments, const Machine& machine) 
     throw InputError("--find-peak chooses its own products and times; leave out the sizes and --{}",
                      join(sweep_options, ", --"));
   }
-  BenchmarkPlan plan = compute_plan({}, arguments, machine, sizing_products_text);
+  BenchmarkPlan plan = compute_plan({}, arguments, machine, sizing_gemms_text);
   plan.measure = [device, types = read_precisions(arguments, device)](Session& session,
                                                                       const BenchmarkPlan& own) {
     for (const DataType type : types) {
@@ -166,7 +166,7 @@ Benchmark gemmbench() {
            .examples = {"gemmbench -m 1024 -k 1024 -n 1024 2048",
                         "gemmbench -b 16 -m 512 -n 64 --k_range 128 1025 128",
                         "gemmbench --find-peak --dtype fp32 bf16"}},
-          plan_products};
+          plan_gemms};
 }
 
 }  // namespace plumbline

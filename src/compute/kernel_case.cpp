@@ -45,12 +45,12 @@ class KernelWork : public TimedWork {
   std::optional<std::string> find_error() override {
     const std::vector<void*>& addresses = addresses_.front();
     if (const auto* gemm = std::get_if<Gemm>(&kernel_)) {
-      if (auto error = find_product_error(*gemm, addresses.back(), context_)) {
+      if (auto error = find_gemm_error(*gemm, addresses.back(), context_)) {
         return error;
       }
     }
     if (const auto* gemm = std::get_if<GroupedGemm>(&kernel_)) {
-      if (auto error = find_product_error(*gemm, addresses.back(), context_)) {
+      if (auto error = find_gemm_error(*gemm, addresses.back(), context_)) {
         return error;
       }
     }
@@ -105,8 +105,8 @@ Case kernel_case(const Kernel& kernel, const DeviceInfo& device, const Rotation&
                  return std::make_unique<KernelWork>(kernel, rotation, context);
                }};
   planned.record.pass = to_string(Pass::forward);
-  const bool is_product = std::holds_alternative<Gemm>(kernel) || std::holds_alternative<GroupedGemm>(kernel);
-  planned.record.check = is_product ? "reference" : "finite";
+  const bool is_gemm = std::holds_alternative<Gemm>(kernel) || std::holds_alternative<GroupedGemm>(kernel);
+  planned.record.check = is_gemm ? "reference" : "finite";
   return planned;
 }
 

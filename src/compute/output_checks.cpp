@@ -34,7 +34,7 @@ struct Expected {
 };
 
 /// `index` counts from the product's own start.
-Expected product_entry(const GroupProduct& product, const std::vector<Operand>& operands, int64_t index) {
+Expected gemm_entry(const GroupGemm& product, const std::vector<Operand>& operands, int64_t index) {
   const Gemm& gemm = product.gemm;
   const int64_t column = index % gemm.n;
   const int64_t row = index / gemm.n % gemm.m;
@@ -67,7 +67,7 @@ Expected product_entry(const GroupProduct& product, const std::vector<Operand>& 
   return {sum, 16 * roundoff * std::sqrt(squares) + 2 * unit_roundoff(gemm.output_type) * std::abs(sum)};
 }
 
-std::optional<std::string> find_wrong_entry(const GroupProduct& product, const std::vector<Operand>& operands,
+std::optional<std::string> find_wrong_entry(const GroupGemm& product, const std::vector<Operand>& operands,
                                             uint64_t entries, const void* c, const CaseContext& context) {
   const Gemm& gemm = product.gemm;
   const int64_t elements = gemm.batch * gemm.m * gemm.n;
@@ -76,7 +76,7 @@ std::optional<std::string> find_wrong_entry(const GroupProduct& product, const s
     const int64_t own =
         entry == 0 ? elements - 1 : static_cast<int64_t>(random_bits(product.c_start, entry) % elements);
     const int64_t index = product.c_start + own;
-    const Expected expected = product_entry(product, operands, own);
+    const Expected expected = gemm_entry(product, operands, own);
     const double found =
         load_value(download(c, gemm.output_type, index, 1, context).data(), gemm.output_type, 0);
     if (std::isnan(found) || std::abs(found - expected.value) > expected.tolerance) {
@@ -124,17 +124,17 @@ void fill_operand(const Operand& operand, void* data, const CaseContext& context
   }
 }
 
-std::optional<std::string> find_product_error(const Gemm& gemm, const void* c, const CaseContext& context) {
+std::optional<std::string> find_gemm_error(const Gemm& gemm, const void* c, const CaseContext& context) {
   return find_wrong_entry({gemm}, describe(gemm).operands, checked_entries, c, context);
 }
 
-std::optional<std::string> find_product_error(const GroupedGemm& gemm, const void* result,
-                                              const CaseContext& context) {
+std::optional<std::string> find_gemm_error(const GroupedGemm& gemm, const void* result,
+                                           const CaseContext& context) {
   const std::vector<Operand> operands = describe(gemm).operands;
   const std::vector<int32_t> offsets = arrangement_of(operands[2]);
   const int64_t entries_each = std::max<int64_t>(checked_entries / gemm.groups, 2);
   for (int64_t group = 0; group < gemm.groups; ++group) {
-    const GroupProduct product = group_product(gemm, group, offsets[group], offsets[group + 1]);
+    const GroupGemm product = group_gemm(gemm, group, offsets[group], offsets[group + 1]);
     if (auto error = find_wrong_entry(product, operands, entries_each, result, context)) {
       return error;
     }

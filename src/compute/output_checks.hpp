@@ -19,10 +19,10 @@ std::vector<int32_t> arrangement_of(const Operand& operand);
 void fill_operand(const Operand& operand, void* data, const CaseContext& context);
 
 /// Compares a spread of the entries of `c`, after one call on fill_operand's values, with fp64 sums.
-std::optional<std::string> find_product_error(const Gemm& gemm, const void* c, const CaseContext& context);
+std::optional<std::string> find_gemm_error(const Gemm& gemm, const void* c, const CaseContext& context);
 /// The same, with entries of every group.
-std::optional<std::string> find_product_error(const GroupedGemm& gemm, const void* result,
-                                              const CaseContext& context);
+std::optional<std::string> find_gemm_error(const GroupedGemm& gemm, const void* result,
+                                           const CaseContext& context);
 
 /// Looks for NaN, infinity, poison and indices out of range, in stretches from the start of an output to its
 /// end.

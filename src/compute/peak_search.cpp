@@ -66,7 +66,7 @@ std::vector<Gemm> along(int64_t Gemm::* dimension, Gemm shape, const Gemm& start
 
 }  // namespace
 
-std::vector<Gemm> search_fast_products(const Gemm& start, const RateMeter& rates_of, size_t count) {
+std::vector<Gemm> search_fast_gemms(const Gemm& start, const RateMeter& rates_of, size_t count) {
   constexpr int most_rounds = 4;
   constexpr double telling_gain = 1.005;
   Climb climb(rates_of);

@@ -9,7 +9,7 @@
 #include "core/counts.hpp"
 #include "core/units.hpp"
 #include "profile/keys.hpp"
-#include "profile/roofline.hpp"
+#include "profile/results/roofline.hpp"
 
 namespace plumbline {
 namespace {
@@ -78,7 +78,7 @@ class ColdWork : public TimedWork {
 
 }  // namespace
 
-int64_t usual_product_size(const DeviceInfo& device) {
+int64_t usual_gemm_size(const DeviceInfo& device) {
   constexpr int64_t size_for_one_thread = 768;
   const auto scaled =
       static_cast<int64_t>(size_for_one_thread * std::sqrt(static_cast<double>(device.threads)));
@@ -121,10 +121,10 @@ std::vector<Case> peak_probes(const std::vector<Case>& cases, const DeviceInfo& 
     scales.insert(scale);
   }
   std::vector<Case> probes = host_copy_probes(device);
-  const int64_t size = usual_product_size(device);
+  const int64_t size = usual_gemm_size(device);
   for (const std::string& name : types) {
     const DataType type = parse_data_type(name);
-    probes.push_back(kernel_case(Gemm{type, product_type(type), 1, size, size, size, false, true}, device));
+    probes.push_back(kernel_case(Gemm{type, gemm_type(type), 1, size, size, size, false, true}, device));
   }
   for (const int64_t scale : scales) {
     probes.push_back(copy_probe(scale, device));

@@ -7,7 +7,7 @@
 namespace plumbline {
 
 /// The side of a square product that comes close to the device's peak in a few milliseconds.
-int64_t usual_product_size(const DeviceInfo& device);
+int64_t usual_gemm_size(const DeviceInfo& device);
 
 /// A copy inside the device's memory that is too large for its caches.
 Case memory_probe(const DeviceInfo& device);

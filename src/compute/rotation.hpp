@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "workload/kernel_facts.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline {
 

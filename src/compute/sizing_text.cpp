@@ -4,7 +4,7 @@
 
 #include "core/text.hpp"
 #include "profile/keys.hpp"
-#include "profile/results.hpp"
+#include "profile/results/results.hpp"
 
 namespace plumbline {
 namespace {
@@ -52,7 +52,7 @@ int64_t dimension_of(const Measurement& row, std::string_view name) {
   return 0;
 }
 
-std::string sizing_products_text(const Run& run) {
+std::string sizing_gemms_text(const Run& run) {
   std::string text;
   std::string last_setting;
   for (const Measurement& row : run.measurements) {

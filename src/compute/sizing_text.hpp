@@ -24,6 +24,6 @@ std::string device_text(const Measurement& row);
 /// The size of a dimension in the row's shape, or 0.
 int64_t dimension_of(const Measurement& row, std::string_view name);
 
-std::string sizing_products_text(const Run& run);
+std::string sizing_gemms_text(const Run& run);
 
 }  // namespace plumbline

@@ -33,7 +33,7 @@ int64_t element_bytes(DataType type) { return type_facts.at(static_cast<size_t>(
 
 std::string_view to_string(DataType type) { return type_facts.at(static_cast<size_t>(type)).names[0]; }
 
-DataType product_type(DataType type) {
+DataType gemm_type(DataType type) {
   return type == DataType::fp8 ? DataType::bf16 : type == DataType::tf32 ? DataType::fp32 : type;
 }
 

@@ -12,7 +12,7 @@ int64_t element_bytes(DataType type);
 std::string_view to_string(DataType type);
 
 /// What a product of this type gives: fp8 is too narrow for its own sums, and tf32 is only a way to multiply.
-DataType product_type(DataType type);
+DataType gemm_type(DataType type);
 
 /// Also takes the spellings of PyTorch and nccl-tests, such as float32 and half. Throws InputError.
 DataType parse_data_type(std::string_view name);

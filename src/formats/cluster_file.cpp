@@ -6,12 +6,12 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
-#include "core/json_fields.hpp"
-#include "core/json_settings.hpp"
+#include "core/files/files.hpp"
+#include "core/json/json_fields.hpp"
+#include "core/json/json_settings.hpp"
+#include "core/json/known_keys.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "formats/known_keys.hpp"
 #include "formats/metis/metis_cluster.hpp"
 #include "workload/job_options.hpp"
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/error.hpp"
-#include "core/input_text.hpp"
+#include "core/files/input_text.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/cell_numbers.hpp"

@@ -8,7 +8,7 @@
 #include <ranges>
 
 #include "core/error.hpp"
-#include "core/json_fields.hpp"
+#include "core/json/json_fields.hpp"
 #include "core/units.hpp"
 #include "formats/logs/log_run.hpp"
 #include "profile/keys.hpp"

@@ -6,12 +6,12 @@
 #include <set>
 
 #include "core/error.hpp"
-#include "core/input_text.hpp"
+#include "core/files/input_text.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/csv_rows.hpp"
 #include "formats/misspelt_columns.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "core/json.hpp"
-#include "workload/kernel_facts.hpp"
+#include "core/json/json.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "workload/schedule.hpp"
+#include "workload/schedule/schedule.hpp"
 
 namespace plumbline {
 

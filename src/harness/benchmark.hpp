@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "core/json.hpp"
-#include "core/options.hpp"
-#include "core/report.hpp"
+#include "core/cli/options.hpp"
+#include "core/cli/report.hpp"
+#include "core/json/json.hpp"
 #include "harness/session.hpp"
 
 namespace plumbline {

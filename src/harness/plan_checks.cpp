@@ -4,7 +4,7 @@
 
 #include "backend/random.hpp"
 #include "core/units.hpp"
-#include "harness/agreement.hpp"
+#include "harness/launch/agreement.hpp"
 
 namespace plumbline {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "harness/case.hpp"
-#include "harness/machine.hpp"
+#include "harness/launch/machine.hpp"
 
 namespace plumbline {
 

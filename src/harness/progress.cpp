@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/files.hpp"
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
+#include "core/files/files.hpp"
 
 namespace plumbline {
 namespace {

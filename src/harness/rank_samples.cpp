@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/json.hpp"
+#include "core/json/json.hpp"
 
 namespace plumbline {
 

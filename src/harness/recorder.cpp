@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/statistics.hpp"
-#include "harness/host.hpp"
+#include "harness/launch/host.hpp"
 
 namespace plumbline {
 namespace {

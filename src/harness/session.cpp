@@ -6,9 +6,9 @@
 #include <set>
 
 #include "core/units.hpp"
-#include "harness/agreement.hpp"
 #include "harness/forecast.hpp"
-#include "harness/placement.hpp"
+#include "harness/launch/agreement.hpp"
+#include "harness/launch/placement.hpp"
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 

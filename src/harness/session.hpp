@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "harness/case.hpp"
-#include "harness/machine.hpp"
+#include "harness/launch/machine.hpp"
 #include "harness/progress.hpp"
 #include "harness/sampling.hpp"
 #include "harness/supervisor.hpp"

@@ -11,7 +11,7 @@
 #include <cstring>
 #include <utility>
 
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "core/units.hpp"
 
 namespace plumbline {

@@ -7,8 +7,8 @@
 #include <string>
 #include <thread>
 
+#include "harness/launch/roster.hpp"
 #include "harness/recorder.hpp"
-#include "harness/roster.hpp"
 
 namespace plumbline {
 

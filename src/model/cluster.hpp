@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model/catalogue.hpp"
+#include "hardware/catalogue.hpp"
 #include "model/memory/margin.hpp"
 #include "profile/records.hpp"
 

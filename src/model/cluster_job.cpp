@@ -1,6 +1,6 @@
 #include "model/cluster_job.hpp"
 
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 

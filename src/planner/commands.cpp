@@ -1,16 +1,16 @@
 #include "planner/commands.hpp"
 
-#include "core/manual.hpp"
-#include "core/program.hpp"
+#include "core/cli/manual.hpp"
+#include "core/cli/program.hpp"
 #include "core/text.hpp"
-#include "planner/command_options.hpp"
 #include "planner/fit.hpp"
 #include "planner/gpus_command.hpp"
-#include "planner/import_command.hpp"
-#include "planner/memory.hpp"
+#include "planner/import/import_command.hpp"
+#include "planner/inputs/command_options.hpp"
+#include "planner/memory/memory.hpp"
 #include "planner/metis_command.hpp"
 #include "planner/models.hpp"
-#include "planner/plan_command.hpp"
+#include "planner/plan/plan_command.hpp"
 #include "planner/show.hpp"
 
 namespace plumbline {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/json.hpp"
-#include "core/report.hpp"
+#include "core/cli/report.hpp"
+#include "core/json/json.hpp"
 #include "formats/gguf/gguf.hpp"
 #include "model/fit/serving.hpp"
 

@@ -1,11 +1,11 @@
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "model/catalogue.hpp"
-#include "planner/command_options.hpp"
+#include "hardware/catalogue.hpp"
 #include "planner/fit.hpp"
 #include "planner/fit_gpus.hpp"
 #include "planner/gpus_command.hpp"
+#include "planner/inputs/command_options.hpp"
 
 namespace plumbline {
 namespace {

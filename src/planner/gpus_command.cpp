@@ -2,13 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/json.hpp"
-#include "core/program.hpp"
-#include "core/report.hpp"
+#include "core/cli/program.hpp"
+#include "core/cli/report.hpp"
+#include "core/json/json.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "model/catalogue.hpp"
-#include "planner/command_options.hpp"
+#include "hardware/catalogue.hpp"
+#include "planner/inputs/command_options.hpp"
 
 namespace plumbline {
 namespace {

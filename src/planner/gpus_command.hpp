@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "core/cli/options.hpp"
 #include "core/error.hpp"
-#include "core/json.hpp"
-#include "core/options.hpp"
-#include "model/catalogue.hpp"
+#include "core/json/json.hpp"
+#include "hardware/catalogue.hpp"
 
 namespace plumbline {
 

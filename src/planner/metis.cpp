@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/json_fields.hpp"
+#include "core/json/json_fields.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
@@ -96,7 +96,7 @@ class PlanReader {
 };
 
 /// The file is one plan, or this command's own JSON, of which the first plan is taken.
-void price_given_plan(const MetisRequest& request, MetisAnswer& answer) {
+void estimate_given_plan(const MetisRequest& request, MetisAnswer& answer) {
   const Json document = parse_json(*request.plan_text, request.plan_source);
   const bool lists_plans =
       document.contains("plans") && document["plans"].is_array() && !document["plans"].empty();
@@ -104,7 +104,7 @@ void price_given_plan(const MetisRequest& request, MetisAnswer& answer) {
   answer.homogeneous = request.homogeneous || reader.has("mbs");
   if (answer.homogeneous) {
     answer.problem = as_homogeneous(request.problem);
-    answer.search.plans.push_back(price_uniform_plan(
+    answer.search.plans.push_back(estimate_uniform_plan(
         answer.problem, {reader.count("dp"), reader.count("pp"), reader.count("tp"), reader.count("mbs")}));
     return;
   }
@@ -113,12 +113,12 @@ void price_given_plan(const MetisRequest& request, MetisAnswer& answer) {
   if (reader.has("stages_costed")) {
     plan.stages_costed = reader.count("stages_costed");
   }
-  answer.search.plans.push_back(price_metis_plan(answer.problem, plan));
+  answer.search.plans.push_back(estimate_metis_plan(answer.problem, plan));
 }
 
 void rank_homogeneous(const MetisRequest& request, MetisAnswer& answer) {
   const MetisProblem& problem = answer.problem = as_homogeneous(request.problem);
-  std::vector<PricedMetisPlan>& plans = answer.search.plans = rank_uniform_plans(problem);
+  std::vector<EstimatedMetisPlan>& plans = answer.search.plans = rank_uniform_plans(problem);
   plans.resize(std::min(plans.size(), static_cast<size_t>(request.limits.plan_count)));
   answer.search.complete = true;
   if (plans.empty()) {
@@ -142,7 +142,7 @@ void add_warnings(const MetisRequest& request, MetisAnswer& answer) {
   if (answer.search.plans.empty()) {
     return;
   }
-  const PricedMetisPlan& first = answer.search.plans.front();
+  const EstimatedMetisPlan& first = answer.search.plans.front();
   const char* subject = answer.searched ? "the winner" : "the plan";
   if (!first.faults.empty()) {
     warnings.push_back(fmt::format("{} is malformed ({}), so its cost is not that of a whole step", subject,
@@ -162,7 +162,7 @@ MetisAnswer answer_metis(const MetisRequest& request) {
   MetisAnswer answer{
       .problem = request.problem, .homogeneous = request.homogeneous, .searched = !request.plan_text};
   if (request.plan_text) {
-    price_given_plan(request, answer);
+    estimate_given_plan(request, answer);
   } else if (request.homogeneous) {
     rank_homogeneous(request, answer);
   } else {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/report.hpp"
+#include "core/cli/report.hpp"
 #include "model/metis/metis_search.hpp"
 
 namespace plumbline {

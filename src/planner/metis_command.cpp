@@ -1,10 +1,10 @@
 #include "planner/metis_command.hpp"
 
-#include "core/files.hpp"
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
+#include "core/files/files.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "planner/command_options.hpp"
+#include "planner/inputs/command_options.hpp"
 #include "planner/metis.hpp"
 
 namespace plumbline {

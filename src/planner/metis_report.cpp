@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/json.hpp"
+#include "core/json/json.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "planner/metis.hpp"
@@ -22,7 +22,7 @@ std::string listed(const Items& items, const Show& show, std::string_view separa
 }
 
 /// A few are written out, and many as "512x3".
-std::string split_text(const PricedMetisStage& stage) {
+std::string split_text(const EstimatedMetisStage& stage) {
   return listed(stage.shares, [](const ReplicaShare& share) {
     const std::string samples = std::to_string(share.samples);
     return share.replicas > 4 ? fmt::format("{}x{}", share.replicas, samples)
@@ -30,7 +30,7 @@ std::string split_text(const PricedMetisStage& stage) {
   });
 }
 
-bool has_split(const PricedMetisStage& stage) { return stage.gpus.size() > 1 && stage.time_ms; }
+bool has_split(const EstimatedMetisStage& stage) { return stage.gpus.size() > 1 && stage.time_ms; }
 
 std::vector<std::pair<std::string, double>> named_terms(const MetisTerms& terms) {
   return {{"execution", terms.execution},
@@ -41,7 +41,7 @@ std::vector<std::pair<std::string, double>> named_terms(const MetisTerms& terms)
           {"batch_generator", terms.batch_generator}};
 }
 
-Json stage_json(const MetisProblem& problem, const PricedMetisStage& stage) {
+Json stage_json(const MetisProblem& problem, const EstimatedMetisStage& stage) {
   Json gpus = Json::object();
   for (const TypeRun& run : stage.gpus) {
     gpus[problem.types[run.type].name] = run.count;
@@ -52,14 +52,14 @@ Json stage_json(const MetisProblem& problem, const PricedMetisStage& stage) {
           {"gpu_memory_mb", stage.gpu_memory_mb}};
 }
 
-Json plan_json(const MetisAnswer& answer, const PricedMetisPlan& priced) {
-  const MetisPlan& plan = priced.plan;
+Json plan_json(const MetisAnswer& answer, const EstimatedMetisPlan& estimated) {
+  const MetisPlan& plan = estimated.plan;
   Json json = Json::object();
   if (answer.homogeneous) {
     json = {{"dp", plan.strategies.front().dp},
             {"pp", plan.strategies.size()},
             {"tp", plan.strategies.front().tp},
-            {"mbs", priced.stages.front().shares.front().samples}};
+            {"mbs", estimated.stages.front().shares.front().samples}};
   }
   for (const size_t type : plan.node_sequence) {
     json["node_sequence"].push_back(answer.problem.types[type].name);
@@ -73,12 +73,12 @@ Json plan_json(const MetisAnswer& answer, const PricedMetisPlan& priced) {
   if (plan.stages_costed) {
     json["stages_costed"] = *plan.stages_costed;
   }
-  json["cost"] = priced.terms.total();
-  for (const auto& [name, value] : named_terms(priced.terms)) {
+  json["cost"] = estimated.terms.total();
+  for (const auto& [name, value] : named_terms(estimated.terms)) {
     json["terms"][name] = value;
   }
   json["mixed_stage_splits"] = Json::array();
-  for (const PricedMetisStage& stage : priced.stages) {
+  for (const EstimatedMetisStage& stage : estimated.stages) {
     if (has_split(stage)) {
       std::vector<int64_t> split;
       for (const ReplicaShare& share : stage.shares) {
@@ -90,10 +90,10 @@ Json plan_json(const MetisAnswer& answer, const PricedMetisPlan& priced) {
     json["memory_capacity_mb"].push_back(stage.capacity_mb);
     json["stages"].push_back(stage_json(answer.problem, stage));
   }
-  json["fits"] = priced.fits;
-  json["faults"] = priced.faults;
-  json["sound"] = priced.warnings.empty();
-  json["warnings"] = priced.warnings;
+  json["fits"] = estimated.fits;
+  json["faults"] = estimated.faults;
+  json["sound"] = estimated.warnings.empty();
+  json["warnings"] = estimated.warnings;
   return json;
 }
 
@@ -121,7 +121,7 @@ Json answer_json(const MetisAnswer& answer) {
     json["missing_profiles"] = missing_profiles(search);
   }
   json["plans"] = Json::array();
-  for (const PricedMetisPlan& plan : search.plans) {
+  for (const EstimatedMetisPlan& plan : search.plans) {
     json["plans"].push_back(plan_json(answer, plan));
   }
   if (search.plans.empty()) {
@@ -147,21 +147,21 @@ Table ranking_table(const MetisAnswer& answer) {
                {"layer_partition", "layer_partition"},
                {"mixed_stage_splits", "splits"}}};
   const auto number = [](int64_t value) { return std::to_string(value); };
-  for (const PricedMetisPlan& priced : answer.search.plans) {
-    const MetisPlan& plan = priced.plan;
-    std::vector<PricedMetisStage> mixed;
-    std::ranges::copy_if(priced.stages, std::back_inserter(mixed), has_split);
+  for (const EstimatedMetisPlan& estimated : answer.search.plans) {
+    const MetisPlan& plan = estimated.plan;
+    std::vector<EstimatedMetisStage> mixed;
+    std::ranges::copy_if(estimated.stages, std::back_inserter(mixed), has_split);
     table.rows.push_back(
-        {std::ssize(table.rows) + 1, priced.terms.total(), fmt::format("{:.3f}", priced.terms.total()),
+        {std::ssize(table.rows) + 1, estimated.terms.total(), fmt::format("{:.3f}", estimated.terms.total()),
          node_sequence_text(answer.problem, plan.node_sequence),
          "[" + listed(plan.strategies, [&](MetisStrategy each) { return number(each.gpus()); }) + "]",
          "[" +
              listed(plan.strategies,
                     [](MetisStrategy each) { return fmt::format("({}, {})", each.dp, each.tp); }) +
              "]",
-         plan.batches, answer.homogeneous ? Cell(priced.stages.front().shares.front().samples) : Cell(),
+         plan.batches, answer.homogeneous ? Cell(estimated.stages.front().shares.front().samples) : Cell(),
          "[" + listed(plan.layer_partition, number) + "]",
-         listed(mixed, [](const PricedMetisStage& stage) { return "[" + split_text(stage) + "]"; }, " ")});
+         listed(mixed, [](const EstimatedMetisStage& stage) { return "[" + split_text(stage) + "]"; }, " ")});
   }
   return table;
 }
@@ -174,25 +174,25 @@ Table terms_table(const MetisAnswer& answer) {
   table.columns.insert(table.columns.end(), {{"memory_demand_share", "demand/capacity", Unit::share},
                                              {"gpu_need_share", "fullest GPU", Unit::share},
                                              {"sound", "sound"}});
-  for (const PricedMetisPlan& priced : answer.search.plans) {
+  for (const EstimatedMetisPlan& estimated : answer.search.plans) {
     std::vector<Cell> row{std::ssize(table.rows) + 1};
-    for (const auto& [name, value] : named_terms(priced.terms)) {
+    for (const auto& [name, value] : named_terms(estimated.terms)) {
       row.emplace_back(value);
     }
     double demand_share = 0;
     double need_share = 0;
-    for (const PricedMetisStage& stage : priced.stages) {
+    for (const EstimatedMetisStage& stage : estimated.stages) {
       demand_share = std::max(demand_share, stage.demand_mb.value_or(infinite_cost) / stage.capacity_mb);
       need_share =
           std::max(need_share, stage.gpu_memory_mb > 0 ? stage.gpu_need_mb / stage.gpu_memory_mb : 0);
     }
-    row.insert(row.end(), {demand_share, need_share, priced.warnings.empty()});
+    row.insert(row.end(), {demand_share, need_share, estimated.warnings.empty()});
     table.rows.push_back(std::move(row));
   }
   return table;
 }
 
-Table stage_table(const MetisProblem& problem, const PricedMetisPlan& priced) {
+Table stage_table(const MetisProblem& problem, const EstimatedMetisPlan& estimated) {
   Table table{{{"", "stage"},
                {"", "GPUs"},
                {"", "dp"},
@@ -205,8 +205,8 @@ Table stage_table(const MetisProblem& problem, const PricedMetisPlan& priced) {
                {"", "one GPU needs MB", Unit::count},
                {"", "has MB", Unit::count}}};
   const auto cell = [](std::optional<double> value) { return value ? Cell(*value) : Cell(); };
-  for (const PricedMetisStage& stage : priced.stages) {
-    const MetisStrategy strategy = priced.plan.strategies[table.rows.size()];
+  for (const EstimatedMetisStage& stage : estimated.stages) {
+    const MetisStrategy strategy = estimated.plan.strategies[table.rows.size()];
     table.rows.push_back(
         {std::ssize(table.rows), gpus_text(problem, stage.gpus), strategy.dp, strategy.tp,
          fmt::format("[{}, {})", stage.layers.first, stage.layers.end),

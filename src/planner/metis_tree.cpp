@@ -44,7 +44,7 @@ std::string alternative_verdict(const MetisAlternative& alternative, double winn
 
 /// Each stage's rivals, with the next stage's under the one that was chosen.
 std::vector<TreeNode> stage_nodes(const MetisAnswer& answer, size_t stage) {
-  const PricedMetisPlan& winner = answer.search.plans.front();
+  const EstimatedMetisPlan& winner = answer.search.plans.front();
   const double winner_ms = winner.terms.total();
   std::vector<TreeNode> nodes;
   TreeNode chosen;

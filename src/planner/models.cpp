@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/json.hpp"
-#include "workload/builtin_models.hpp"
-#include "workload/model_config.hpp"
+#include "core/json/json.hpp"
+#include "workload/architecture/builtin_models.hpp"
+#include "workload/architecture/model_config.hpp"
 #include "workload/step.hpp"
 
 namespace plumbline {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/report.hpp"
+#include "core/cli/report.hpp"
 
 namespace plumbline {
 

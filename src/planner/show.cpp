@@ -6,11 +6,11 @@
 #include <nlohmann/json.hpp>
 
 #include "acceptance/report.hpp"
-#include "core/json.hpp"
+#include "core/json/json.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "model/cluster.hpp"
-#include "profile/results.hpp"
+#include "profile/results/results.hpp"
 
 namespace plumbline {
 namespace {

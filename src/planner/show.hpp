@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "core/json.hpp"
-#include "core/report.hpp"
+#include "core/cli/report.hpp"
+#include "core/json/json.hpp"
 #include "profile/records.hpp"
 
 namespace plumbline {

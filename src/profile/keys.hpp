@@ -4,8 +4,8 @@
 #include <string>
 
 #include "profile/records.hpp"
-#include "workload/collective.hpp"
-#include "workload/kernel_facts.hpp"
+#include "workload/operations/collective.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 // The benchmarks store a time under these keys, and the planner looks it up under the same ones.
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/statistics.hpp"
-#include "workload/collective.hpp"
+#include "workload/operations/collective.hpp"
 
 // A profile in memory. docs/profile-format.md gives each field's place in the file. Words such as a
 // status are stored as text, so that a later release can add one without a new format version.

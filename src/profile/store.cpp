@@ -11,11 +11,11 @@
 #include <tuple>
 
 #include "core/error.hpp"
-#include "core/file_system.hpp"
-#include "profile/disk.hpp"
-#include "profile/lock.hpp"
-#include "profile/profile_image.hpp"
-#include "profile/side_files.hpp"
+#include "core/files/file_system.hpp"
+#include "profile/storage/disk.hpp"
+#include "profile/storage/lock.hpp"
+#include "profile/storage/profile_image.hpp"
+#include "profile/storage/side_files.hpp"
 
 namespace plumbline {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/json.hpp"
+#include "core/json/json.hpp"
 #include "profile/records.hpp"
 #include "workload/plan_file.hpp"
 

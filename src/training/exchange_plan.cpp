@@ -4,7 +4,7 @@
 #include <map>
 
 #include "model/timing/pipeline.hpp"
-#include "workload/kernel_facts.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "backend/random.hpp"
 #include "core/counts.hpp"
-#include "workload/blocks.hpp"
+#include "workload/blocks/blocks.hpp"
 
 namespace plumbline {
 namespace {

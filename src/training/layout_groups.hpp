@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "backend/host_group.hpp"
-#include "workload/layout.hpp"
+#include "workload/layout/layout.hpp"
 
 namespace plumbline {
 

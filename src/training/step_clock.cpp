@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "workload/kernel_facts.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "core/clock.hpp"
 #include "formats/trace.hpp"
-#include "model/timing/charges.hpp"
+#include "model/timing/part_times.hpp"
 #include "training/layout_groups.hpp"
 
 namespace plumbline {

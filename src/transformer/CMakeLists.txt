@@ -1,4 +1,1 @@
-plumbline_layer(transformer
-  SOURCES advice.cpp block_case.cpp executor.cpp layer_cases.cpp layer_sweep.cpp layer_totals.cpp
-          parameters.cpp routing.cpp sizing_layers.cpp transformerbench.cpp
-  USES compute model)
+plumbline_layer(transformer USES compute model)

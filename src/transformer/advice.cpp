@@ -12,7 +12,7 @@ namespace plumbline {
 namespace {
 
 /// Products reach their best rate when each dimension on a rank is a multiple of this.
-constexpr int64_t product_multiple = 64;
+constexpr int64_t gemm_multiple = 64;
 /// Fused attention kernels come in steps of this head size.
 constexpr int64_t head_multiple = 32;
 
@@ -21,7 +21,7 @@ int64_t nearest_multiple(int64_t value, int64_t multiple) {
 }
 
 std::optional<Misalignment> check_vocabulary(const LayerPoint& point) {
-  const int64_t multiple = product_multiple * point.shape.tp;
+  const int64_t multiple = gemm_multiple * point.shape.tp;
   if (padded_vocabulary(point.model(), point.shape.tp) % multiple == 0) {
     return std::nullopt;
   }
@@ -71,17 +71,17 @@ std::optional<Misalignment> check_head_size(const LayerPoint& point) {
 
 std::optional<Misalignment> check_hidden_size(const LayerPoint& point) {
   const Architecture& model = point.model();
-  if (model.hidden % product_multiple == 0) {
+  if (model.hidden % gemm_multiple == 0) {
     return std::nullopt;
   }
   const bool heads_follow = model.heads * model.head_size == model.hidden;
   const int64_t good = nearest_multiple(
       model.hidden,
-      heads_follow ? std::lcm(product_multiple, model.heads * (model.rotary ? 2 : 1)) : product_multiple);
+      heads_follow ? std::lcm(gemm_multiple, model.heads * (model.rotary ? 2 : 1)) : gemm_multiple);
   Misalignment found{"hidden size",
                      model.hidden,
                      good,
-                     product_multiple,
+                     gemm_multiple,
                      "the same head count",
                      point,
                      point,
@@ -128,7 +128,7 @@ void measure_advice(const Misalignment& found, const DeviceInfo& device, Session
     double flops = 0;
     double seconds = 0;
   };
-  const auto time_products = [&](const LayerPoint& point) {
+  const auto time_gemms = [&](const LayerPoint& point) {
     std::vector<Case> cases = layer_cases(point, {found.blocks, {Pass::forward}}, device).cases;
     std::erase_if(cases, [](const Case& planned) { return planned.record.flops == 0; });
     Timing timing;
@@ -140,8 +140,8 @@ void measure_advice(const Misalignment& found, const DeviceInfo& device, Session
     timing.seconds = std::accumulate(medians.begin(), medians.end(), 0.0);
     return timing;
   };
-  const Timing before = time_products(found.point);
-  const Timing after = time_products(found.aligned);
+  const Timing before = time_gemms(found.point);
+  const Timing after = time_gemms(found.aligned);
   // A padded vocabulary does no more useful work, where another width does.
   const double work_ratio = found.what == "vocabulary" ? 1 : after.flops / before.flops;
   const double ratio = work_ratio * before.seconds / after.seconds;

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "harness/case.hpp"
-#include "workload/block.hpp"
+#include "workload/blocks/block.hpp"
 
 namespace plumbline {
 

@@ -5,7 +5,7 @@
 
 #include "backend/random.hpp"
 #include "core/error.hpp"
-#include "workload/blocks.hpp"
+#include "workload/blocks/blocks.hpp"
 
 namespace plumbline {
 namespace {

@@ -10,7 +10,7 @@
 #include "backend/communicator.hpp"
 #include "transformer/parameters.hpp"
 #include "transformer/routing.hpp"
-#include "workload/lifetimes.hpp"
+#include "workload/blocks/lifetimes.hpp"
 
 namespace plumbline {
 

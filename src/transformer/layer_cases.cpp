@@ -11,7 +11,7 @@
 #include "core/text.hpp"
 #include "profile/keys.hpp"
 #include "transformer/block_case.hpp"
-#include "workload/blocks.hpp"
+#include "workload/blocks/blocks.hpp"
 
 namespace plumbline {
 namespace {
@@ -37,17 +37,17 @@ std::vector<Operation> kernels_of(const Block& block, Pass pass) {
 }
 
 /// The block with its products in the point's precision. fp8 is for the linear layers only, as in training.
-Block with_products(Block block, const LayerPoint& point) {
+Block with_gemms(Block block, const LayerPoint& point) {
   for (std::vector<Operation>* operations : {&block.forward, &block.backward}) {
     for (Operation& operation : *operations) {
       auto* kernel = std::get_if<Kernel>(&operation.work);
       const bool is_linear =
           block_of(operation) != "attention_score" && block_of(operation) != "attention_over_value";
       if (auto* gemm = std::get_if<Gemm>(kernel);
-          gemm != nullptr && (is_linear || point.product_precision != DataType::fp8)) {
-        gemm->type = point.product_precision;
+          gemm != nullptr && (is_linear || point.gemm_precision != DataType::fp8)) {
+        gemm->type = point.gemm_precision;
       } else if (auto* grouped = std::get_if<GroupedGemm>(kernel)) {
-        grouped->type = point.product_precision;
+        grouped->type = point.gemm_precision;
       }
     }
   }
@@ -55,7 +55,7 @@ Block with_products(Block block, const LayerPoint& point) {
 }
 
 Block layer_of(const LayerPoint& point, LayerPart part = LayerPart::whole) {
-  return with_products(layer_block(point.model(), point.shape, part), point);
+  return with_gemms(layer_block(point.model(), point.shape, part), point);
 }
 
 /// The optimizer's step for one layer's parameters.
@@ -100,7 +100,7 @@ class CaseList {
   void add_whole(const NamedPart& part, Pass pass) {
     Case planned = block_case([point = point_, which = part.part] { return layer_of(point, which); }, pass,
                               record_of(part.name, pass));
-    if (point_.product_precision == DataType::fp8) {
+    if (point_.gemm_precision == DataType::fp8) {
       planned.prepare = [](const CaseContext&) -> std::unique_ptr<TimedWork> {
         throw Unsupported("a whole layer in fp8 needs casts between its blocks; --blocks times the products");
       };
@@ -148,7 +148,7 @@ class CaseList {
   Measurement record_of(const std::string& name, Pass pass) const {
     return {.key = {.operation = name + (pass == Pass::backward ? "_backward" : ""),
                     .shape = name_,
-                    .data_type = std::string(to_string(point_.product_precision)),
+                    .data_type = std::string(to_string(point_.gemm_precision)),
                     .variant = fingerprint_ + (point_.shape.fused_attention ? " fused" : " unfused"),
                     .device = device_.name,
                     .threads = device_.threads,
@@ -213,7 +213,7 @@ LayerCases layer_cases(const LayerPoint& point, const BlockChoice& choice, const
     }
     if (has_ends) {
       list.add_kernels(embedding_block(point.model(), point.shape), pass, names);
-      list.add_kernels(with_products(head_block(point.model(), point.shape), point), pass, names);
+      list.add_kernels(with_gemms(head_block(point.model(), point.shape), point), pass, names);
     }
     for (const NamedPart& part : layer_parts) {
       if (blocks.empty()) {

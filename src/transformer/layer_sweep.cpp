@@ -7,8 +7,8 @@
 #include "compute/sweep.hpp"
 #include "core/counts.hpp"
 #include "core/text.hpp"
+#include "workload/architecture/model_config.hpp"
 #include "workload/job_options.hpp"
-#include "workload/model_config.hpp"
 
 namespace plumbline {
 namespace {
@@ -100,7 +100,7 @@ std::string LayerPoint::name() const {
                      model().hidden, model().heads, model().vocabulary, shape.sequence, shape.micro_batch,
                      shape.tp, shape.layer.window > 0 ? fmt::format(" window={}", shape.layer.window) : "",
                      shape.layer.has_experts ? fmt::format(" experts={}", model().experts.count) : "",
-                     to_string(product_precision));
+                     to_string(gemm_precision));
 }
 
 void add_layer_options(std::vector<Option>& options) {
@@ -143,7 +143,7 @@ LayerSweep read_layer_sweep(const Arguments& arguments, const DeviceInfo& device
   for (const std::vector<int64_t>& sizes : sweep_sizes) {
     const int64_t sequence = sizes[0];
     const int64_t tp = sizes[1];
-    RecordedJob recorded{.job = {base, sequence, global_batch, product_type(types.front()), fused},
+    RecordedJob recorded{.job = {base, sequence, global_batch, gemm_type(types.front()), fused},
                          .layers_given = from_config || arguments.has("num_layers")};
     recorded.job.model.vocabulary = sizes[5];
     LayerPoint point{.shape = {.micro_batch = sizes[4],
@@ -164,8 +164,8 @@ LayerSweep read_layer_sweep(const Arguments& arguments, const DeviceInfo& device
     }
     sweep.recorded = sweep.points.empty() ? recorded : sweep.recorded;
     for (const DataType type : types) {
-      point.product_precision = type;
-      point.shape.precision = product_type(type);
+      point.gemm_precision = type;
+      point.shape.precision = gemm_type(type);
       for (const LayerKind& kind : kinds) {
         point.shape.layer = kind;
         point.is_first_kind = kind == *kinds.begin();

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "backend/device.hpp"
-#include "core/options.hpp"
-#include "workload/block_builder.hpp"
+#include "core/cli/options.hpp"
+#include "workload/blocks/block_builder.hpp"
 #include "workload/job_document.hpp"
 
 namespace plumbline {
@@ -15,7 +15,7 @@ struct LayerPoint {
   RecordedJob recorded;
   BlockShape shape;
   /// tf32 and fp8 are for the products alone; the rest stays in the shape's precision.
-  DataType product_precision = DataType::fp32;
+  DataType gemm_precision = DataType::fp32;
   bool is_first_kind = true;
 
   const Architecture& model() const { return recorded.job.model; }

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "backend/device.hpp"
-#include "workload/block.hpp"
+#include "workload/blocks/block.hpp"
 
 namespace plumbline {
 

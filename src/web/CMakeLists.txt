@@ -19,22 +19,5 @@ foreach(file IN LISTS page_files)
 endforeach()
 file(CONFIGURE OUTPUT page_files.inc CONTENT "@entries@" @ONLY)
 
-plumbline_layer(web
-  SOURCES
-    connection.cpp
-    connection_pool.cpp
-    fit_route.cpp
-    guard.cpp
-    http.cpp
-    http_server.cpp
-    job_inputs.cpp
-    mentions.cpp
-    page_files.cpp
-    plan_views.cpp
-    planner_site.cpp
-    request_options.cpp
-    search_runner.cpp
-    serve_command.cpp
-  USES planner
-  LINKS ${http_library} Threads::Threads)
+plumbline_layer(web USES planner LINKS ${http_library} Threads::Threads)
 target_include_directories(plumbline_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -5,7 +5,7 @@
 
 #include "core/units.hpp"
 #include "planner/fit.hpp"
-#include "web/guard.hpp"
+#include "web/http/guard.hpp"
 #include "web/request_options.hpp"
 
 namespace plumbline {

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <string>
 
-#include "core/json.hpp"
-#include "core/options.hpp"
+#include "core/cli/options.hpp"
+#include "core/json/json.hpp"
 #include "formats/gguf/gguf.hpp"
 
 namespace plumbline {

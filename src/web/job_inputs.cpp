@@ -4,8 +4,8 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "workload/builtin_models.hpp"
-#include "workload/model_loader.hpp"
+#include "workload/architecture/builtin_models.hpp"
+#include "workload/architecture/model_loader.hpp"
 
 namespace plumbline {
 namespace {

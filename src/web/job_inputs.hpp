@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "planner/command_inputs.hpp"
+#include "planner/inputs/command_inputs.hpp"
 #include "web/request_options.hpp"
 
 namespace plumbline {

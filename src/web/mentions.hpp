@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/options.hpp"
+#include "core/cli/options.hpp"
 
 namespace plumbline {
 

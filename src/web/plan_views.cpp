@@ -35,7 +35,7 @@ Json timeline_json(const std::vector<TraceSpan>& spans) {
 
 /// Of the first plan.
 Json replayed_timeline(const PlanResult& result) {
-  if (result.priced.pipeline.tasks() > most_traced_passes) {
+  if (result.estimated.pipeline.tasks() > most_traced_passes) {
     return nullptr;
   }
   Trace trace = trace_of(result);
@@ -94,13 +94,13 @@ void add_formula_views(const MixedCost& cost, Json& entry) {
 /// For a mixed cluster's plan that the search for one type found.
 void add_replayed_views(const MixedSetting& setting, const ClusterPlan& plan, Json& entry) {
   const TypedCluster& own = setting.types[plan.stages.front().replicas.front().type];
-  Pricer pricer(own.cluster, setting.runs);
-  StepModel model(own.job, pricer, setting.framework);
+  Estimator estimator(own.cluster, setting.runs);
+  StepModel model(own.job, estimator, setting.framework);
   // GCC 12 destroys a nested aggregate twice if a later initialiser throws, so these are assigned.
   PlanResult result;
   result.problem.job = own.job;
   result.search.plans.push_back(predict_layout(model, *plan.layout));
-  result.priced = model.price(model.outline(*plan.layout));
+  result.estimated = model.estimate(model.outline(*plan.layout));
   for (size_t part = 0; part < part_count; ++part) {
     entry["breakdown"][fmt::format("{}_seconds", to_string(static_cast<Part>(part)))] =
         result.search.plans.front().time.part_seconds.at(part);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/json.hpp"
-#include "planner/plan_answer.hpp"
+#include "core/json/json.hpp"
+#include "planner/plan/plan_answer.hpp"
 
 namespace plumbline {
 

@@ -2,13 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "core/units.hpp"
 #include "planner/fit.hpp"
 #include "planner/gpus_command.hpp"
-#include "planner/memory.hpp"
+#include "planner/memory/memory.hpp"
 #include "planner/models.hpp"
-#include "planner/plan_command.hpp"
+#include "planner/plan/plan_command.hpp"
 #include "web/mentions.hpp"
 #include "web/page_files.hpp"
 #include "web/plan_views.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "web/fit_route.hpp"
-#include "web/guard.hpp"
+#include "web/http/guard.hpp"
 #include "web/job_inputs.hpp"
 #include "web/search_runner.hpp"
 

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/json.hpp"
-#include "core/options.hpp"
+#include "core/cli/options.hpp"
+#include "core/json/json.hpp"
 
 namespace plumbline {
 

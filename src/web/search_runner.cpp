@@ -10,9 +10,9 @@
 #include <csignal>
 #include <cstring>
 
+#include "core/cli/program.hpp"
 #include "core/clock.hpp"
-#include "core/files.hpp"
-#include "core/program.hpp"
+#include "core/files/files.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-#include "web/http.hpp"
+#include "web/http/http.hpp"
 
 namespace plumbline {
 

@@ -6,12 +6,12 @@
 #include <csignal>
 #include <filesystem>
 
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "core/text.hpp"
-#include "planner/command_options.hpp"
 #include "planner/gpus_command.hpp"
-#include "planner/runs.hpp"
-#include "web/http_server.hpp"
+#include "planner/inputs/command_options.hpp"
+#include "planner/inputs/profile_runs.hpp"
+#include "web/http/http_server.hpp"
 #include "web/planner_site.hpp"
 
 namespace plumbline {

@@ -1,6 +1,6 @@
 #include "workload/job_document.hpp"
 
-#include "core/json_fields.hpp"
+#include "core/json/json_fields.hpp"
 #include "workload/stored_fields.hpp"
 
 namespace plumbline {

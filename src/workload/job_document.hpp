@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "workload/architecture.hpp"
+#include "workload/architecture/architecture.hpp"
 
 namespace plumbline {
 

@@ -5,9 +5,9 @@
 #include "core/counts.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "workload/layout_options.hpp"
-#include "workload/model_config.hpp"
-#include "workload/model_loader.hpp"
+#include "workload/architecture/model_config.hpp"
+#include "workload/architecture/model_loader.hpp"
+#include "workload/layout/layout_options.hpp"
 
 namespace plumbline {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "core/options.hpp"
-#include "workload/architecture.hpp"
-#include "workload/layout_space.hpp"
+#include "core/cli/options.hpp"
+#include "workload/architecture/architecture.hpp"
+#include "workload/layout/layout_space.hpp"
 
 // The options that the planner's commands and `clusterbench profile` share, so that all mean the same job.
 // Each that Megatron-LM has goes by Megatron-LM's name too.

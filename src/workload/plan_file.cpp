@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/json_settings.hpp"
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
+#include "core/json/json_settings.hpp"
 #include "workload/job_options.hpp"
 #include "workload/stored_fields.hpp"
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "workload/layout.hpp"
+#include "workload/layout/layout.hpp"
 
 // What `--save-plan` writes and `transformerbench --plan` runs. docs/training.md gives the format.
 

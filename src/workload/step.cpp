@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/counts.hpp"
-#include "workload/kernel_facts.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline {
 namespace {

@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "workload/architecture.hpp"
-#include "workload/block_cache.hpp"
-#include "workload/layout.hpp"
-#include "workload/schedule.hpp"
+#include "workload/architecture/architecture.hpp"
+#include "workload/blocks/block_cache.hpp"
+#include "workload/layout/layout.hpp"
+#include "workload/schedule/schedule.hpp"
 #include "workload/update.hpp"
 
 namespace plumbline {

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "core/error.hpp"
-#include "core/json.hpp"
-#include "workload/architecture.hpp"
+#include "core/json/json.hpp"
+#include "workload/architecture/architecture.hpp"
 
 // What a run's job and a plan file share. Each lists its fields once, for writing and for reading, and the
 // names are part of their formats. Private to this folder.

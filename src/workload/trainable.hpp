@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "workload/layout.hpp"
+#include "workload/layout/layout.hpp"
 
 // What our own executor can train.
 

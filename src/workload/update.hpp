@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "workload/block_cache.hpp"
+#include "workload/blocks/block_cache.hpp"
 
 // What is done with a rank's parameters: how their state is held, and how it is reduced and updated.
 

@@ -5,9 +5,9 @@
 #include <random>
 
 #include "acceptance/inventory.hpp"
+#include "acceptance/links/silence.hpp"
 #include "acceptance/rates.hpp"
 #include "acceptance/report.hpp"
-#include "acceptance/silence.hpp"
 #include "clusters.hpp"
 
 namespace plumbline {

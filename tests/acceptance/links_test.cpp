@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "acceptance/link_faults.hpp"
+#include "acceptance/links/link_faults.hpp"
 #include "clusters.hpp"
 
 namespace plumbline {

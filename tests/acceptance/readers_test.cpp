@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "acceptance/nccl_log.hpp"
-#include "acceptance/ports.hpp"
+#include "acceptance/links/nccl_log.hpp"
+#include "acceptance/links/ports.hpp"
 #include "backend/gpu/gpu_health.hpp"
 #include "backend/gpu/gpu_presence.hpp"
 #include "clusters.hpp"

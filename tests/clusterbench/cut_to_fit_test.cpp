@@ -3,9 +3,9 @@
 #include "clusterbench/prospects.hpp"
 #include "core/units.hpp"
 #include "model/cluster_job.hpp"
-#include "planner/plan.hpp"
+#include "planner/plan/plan.hpp"
 #include "support/errors.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 namespace {

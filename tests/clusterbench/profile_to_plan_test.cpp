@@ -3,11 +3,11 @@
 #include "clusterbench/needs.hpp"
 #include "clusterbench/prospects.hpp"
 #include "core/units.hpp"
-#include "planner/plan.hpp"
+#include "planner/plan/plan.hpp"
 #include "profile/keys.hpp"
 #include "support/errors.hpp"
+#include "workload/architecture/model_config.hpp"
 #include "workload/job_document.hpp"
-#include "workload/model_config.hpp"
 
 namespace plumbline {
 namespace {
@@ -52,11 +52,11 @@ TEST(ProfileToPlan, EveryLayoutRestsOnWhatWasProfiled) {
         plan({.runs = {ideal_run(gpt2_job(), hosts, ranks_per_host)}, .plan_count = 1000});
     ASSERT_EQ(std::ssize(result.search.plans), result.search.degree_choices);
     for (const Plan& listed : result.search.plans) {
-      for (const auto& [key, price, share] : listed.time.operations) {
+      for (const auto& [key, estimate, share] : listed.time.operations) {
         // Only the update of an uneven split may have a size that was not measured.
         const bool is_update = key.group.ranks > 0 || key.operation == "adam" || key.operation == "clear" ||
                                key.operation == "square_sum";
-        EXPECT_TRUE(price.source == Source::measured || (is_update && listed.layout.split != LayerSplit()))
+        EXPECT_TRUE(estimate.source == Source::measured || (is_update && listed.layout.split != LayerSplit()))
             << key.operation << " on " << hosts << " x " << ranks_per_host;
       }
     }
@@ -102,7 +102,7 @@ TEST(ProfileToPlan, SlowCollectivesTurnTheChoiceToAPipeline) {
       2);
 }
 
-TEST(ProfileToPlan, ACpuProfileNeverPricesAGpu) {
+TEST(ProfileToPlan, ACpuProfileNeverEstimatesAGpu) {
   const PlanResult result = plan({.gpu = "H100-80GB", .runs = {ideal_run(gpt2_job(), 1, 2)}});
   EXPECT_EQ(result.problem.job.precision, DataType::bf16);
   EXPECT_NEAR(result.search.plans[0].time.source_shares[2], 1, 1e-12);
@@ -168,8 +168,8 @@ TEST(ProfileToPlan, AGpusEstimateRestsOnSustainedTimesThoughABriefOneIsNearer) {
     row.key.timing_mode = is_brief ? isolated_timing : in_step_timing;
     row.time.median_seconds = static_cast<double>(row.flops) / sustained_rate / (is_brief ? 1.3 : 1);
   }
-  Pricer pricer(measured_cluster(run.ranks), {run});
-  const double seconds = pricer.price(gemm_of(6144)).second.seconds;
+  Estimator estimator(measured_cluster(run.ranks), {run});
+  const double seconds = estimator.estimate(gemm_of(6144)).second.seconds;
   EXPECT_NEAR(2.0 * 6144 * 8192 * 8192 / seconds / sustained_rate, 1, 0.06);
 }
 

@@ -18,7 +18,7 @@ Measurement round_of(const std::vector<double>& median_seconds) {
   return row;
 }
 
-TEST(Rounds, ThePriceIsTheMeanOfEachRoundsSlowestRank) {
+TEST(Rounds, TheEstimateIsTheMeanOfEachRoundsSlowestRank) {
   const Measurement joined = join_rounds(round_of({1, 2}), {round_of({3, 1}), round_of({2, 10})});
   EXPECT_THAT(joined.sample_seconds, ElementsAre(1, 3, 2, 2, 1, 10));
   EXPECT_EQ(joined.time.samples, 3);

@@ -1,6 +1,6 @@
 // The figures that are derived from times, on runs whose times are made up.
 
-#include "profile/results.hpp"
+#include "profile/results/results.hpp"
 
 #include <gmock/gmock.h>
 
@@ -8,10 +8,10 @@
 #include <nlohmann/json.hpp>
 
 #include "collectives/collective_case.hpp"
-#include "collectives/nccl_format.hpp"
-#include "collectives/param_format.hpp"
+#include "collectives/command/nccl_format.hpp"
+#include "collectives/command/param_format.hpp"
 #include "core/error.hpp"
-#include "core/json.hpp"
+#include "core/json/json.hpp"
 #include "core/units.hpp"
 #include "harness/summary.hpp"
 

@@ -56,8 +56,7 @@ TEST(KernelCase, TheCheckFailsUntilTheKernelHasRun) {
                                    SplitColumns{pass, type, 3, 4, 5}, Route{pass, type, 9, 5, 2},
                                    Permute{pass, type, 9, 7, 2}, Combine{pass, type, 9, 7, 2}});
   }
-  for (const GroupedProduct product :
-       {GroupedProduct::output, GroupedProduct::input_gradient, GroupedProduct::weight_gradient}) {
+  for (const GemmRole product : {GemmRole::output, GemmRole::input_gradient, GemmRole::weight_gradient}) {
     kernels.emplace_back(GroupedGemm{product, DataType::fp32, 9, 14, 33, 21, 5});
   }
   for (const Kernel& kernel : kernels) {
@@ -80,7 +79,7 @@ TEST(KernelCase, AnIndexBeyondItsLimitIsCaught) {
             "element 1 of choices is 5");
 }
 
-TEST(KernelCase, AProductThatIsOffByATenthOfAPercentIsCaught) {
+TEST(KernelCase, AGemmThatIsOffByATenthOfAPercentIsCaught) {
   const TestRank rank;
   const Gemm gemm{.m = 8, .n = 8, .k = 512};
   std::vector<Buffer> buffers;
@@ -92,11 +91,11 @@ TEST(KernelCase, AProductThatIsOffByATenthOfAPercentIsCaught) {
     rank.device->fill_random(*rank.stream, addresses.back(), fill);
   }
   rank.device->prepare(gemm)->run(*rank.stream, addresses, {});
-  EXPECT_THAT(find_product_error(gemm, addresses.back(), {*rank.device, *rank.stream}).value_or(""),
+  EXPECT_THAT(find_gemm_error(gemm, addresses.back(), {*rank.device, *rank.stream}).value_or(""),
               HasSubstr("of the product is"));
 }
 
-TEST(KernelCase, ALongProductMayCutItsSumsAsATensorCoreDoesAndMayNotLoseATile) {
+TEST(KernelCase, ALongGemmMayCutItsSumsAsATensorCoreDoesAndMayNotLoseATile) {
   const TestRank rank;
   const Gemm gemm{DataType::bf16, DataType::fp32, 1, 3, 3, 1 << 17, false, true};
   std::vector<Buffer> buffers;
@@ -117,7 +116,7 @@ TEST(KernelCase, ALongProductMayCutItsSumsAsATensorCoreDoesAndMayNotLoseATile) {
       }
       store_value(buffers[2].data(), gemm.output_type, entry, sum);
     }
-    return find_product_error(gemm, buffers[2].data(), {*rank.device, *rank.stream});
+    return find_gemm_error(gemm, buffers[2].data(), {*rank.device, *rank.stream});
   };
   EXPECT_EQ(error_from(0), std::nullopt);
   EXPECT_NE(error_from(16), std::nullopt);

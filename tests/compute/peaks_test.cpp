@@ -7,7 +7,7 @@
 #include "compute/probes.hpp"
 #include "core/units.hpp"
 #include "profile/keys.hpp"
-#include "profile/roofline.hpp"
+#include "profile/results/roofline.hpp"
 #include "support/ranks.hpp"
 
 namespace plumbline {
@@ -22,13 +22,13 @@ TEST(PeakSearch, ClimbsToTheTopOfAKnownHill) {
     }
     return rates;
   };
-  const Gemm best = search_fast_products({.m = 512, .n = 512, .k = 512}, rates_of, 3).at(0);
+  const Gemm best = search_fast_gemms({.m = 512, .n = 512, .k = 512}, rates_of, 3).at(0);
   EXPECT_EQ(std::tuple(best.m, best.n, best.k, best.transpose_a, best.transpose_b),
             std::tuple(768, 128, 1536, false, true));
   const auto nothing_runs = [](const std::vector<Gemm>& shapes) {
     return std::vector(shapes.size(), not_measured);
   };
-  EXPECT_TRUE(search_fast_products({}, nothing_runs, 3).empty());
+  EXPECT_TRUE(search_fast_gemms({}, nothing_runs, 3).empty());
 }
 
 Measurement row_of(const char* row_family, const char* operation, int64_t flops, int64_t bytes,

@@ -1,4 +1,4 @@
-#include "core/options.hpp"
+#include "core/cli/options.hpp"
 
 #include <gmock/gmock.h>
 

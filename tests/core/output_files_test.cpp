@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/file_system.hpp"
-#include "core/files.hpp"
+#include "core/files/file_system.hpp"
+#include "core/files/files.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 

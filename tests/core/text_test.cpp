@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/files.hpp"
-#include "core/json.hpp"
+#include "core/files/files.hpp"
+#include "core/json/json.hpp"
 #include "core/statistics.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"

@@ -3,13 +3,13 @@ plumbline_unit_test(formats_test
   LINKS plumbline_formats)
 plumbline_unit_test(launch_script_test
   SOURCES launch_script_test.cpp shell_against_bash_test.cpp shell_test.cpp
-  LINKS plumbline_formats)
+  LINKS plumbline_frameworks plumbline_formats)
 plumbline_unit_test(layer_profiles_test
   SOURCES layer_profiles_test.cpp
   LINKS plumbline_formats)
 plumbline_unit_test(megatron_test
   SOURCES megatron_reader_test.cpp megatron_writer_test.cpp
-  LINKS plumbline_formats)
+  LINKS plumbline_frameworks plumbline_formats)
 plumbline_unit_test(gguf_test
   SOURCES gguf_test.cpp
   LINKS plumbline_formats)

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "core/text.hpp"
-#include "formats/megatron/read_job.hpp"
+#include "frameworks/megatron/read_job.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 

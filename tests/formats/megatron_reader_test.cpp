@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
 #include "core/text.hpp"
-#include "formats/megatron/layer_pattern.hpp"
-#include "formats/megatron/logged_run.hpp"
-#include "formats/megatron/read_job.hpp"
+#include "frameworks/megatron/layer_pattern.hpp"
+#include "frameworks/megatron/logged_run.hpp"
+#include "frameworks/megatron/read_job.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 

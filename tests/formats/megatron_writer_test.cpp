@@ -1,4 +1,4 @@
-#include "formats/megatron/arguments.hpp"
+#include "frameworks/megatron/arguments.hpp"
 
 #include <gmock/gmock.h>
 
@@ -6,13 +6,13 @@
 #include <numeric>
 
 #include "core/text.hpp"
-#include "formats/megatron/job_script.hpp"
-#include "formats/megatron/read_job.hpp"
+#include "frameworks/megatron/job_script.hpp"
+#include "frameworks/megatron/read_job.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/random_plans.hpp"
-#include "workload/builtin_models.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/builtin_models.hpp"
+#include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 namespace {

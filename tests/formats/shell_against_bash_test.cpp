@@ -8,10 +8,10 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "formats/megatron/launch_script.hpp"
 #include "formats/random_scripts.hpp"
-#include "formats/shell/conditions.hpp"
-#include "formats/shell/script.hpp"
+#include "frameworks/megatron/launch_script.hpp"
+#include "frameworks/shell/conditions.hpp"
+#include "frameworks/shell/script.hpp"
 #include "support/files.hpp"
 
 namespace plumbline {

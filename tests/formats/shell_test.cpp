@@ -4,8 +4,8 @@
 #include <random>
 
 #include "core/text.hpp"
-#include "formats/shell/gaps.hpp"
-#include "formats/shell/script.hpp"
+#include "frameworks/shell/gaps.hpp"
+#include "frameworks/shell/script.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 

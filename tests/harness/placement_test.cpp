@@ -1,11 +1,11 @@
-#include "harness/placement.hpp"
+#include "harness/launch/placement.hpp"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 
 #include "harness/forecast.hpp"
-#include "harness/host.hpp"
+#include "harness/launch/host.hpp"
 #include "harness/progress.hpp"
 #include "harness/summary.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "harness/agreement.hpp"
+#include "harness/launch/agreement.hpp"
 #include "support/errors.hpp"
 #include "support/ranks.hpp"
 

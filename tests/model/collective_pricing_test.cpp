@@ -23,88 +23,88 @@ std::vector<Measurement> curve(CollectiveKind kind, GroupPlacement group, double
   return rows;
 }
 
-Price price_of(const std::vector<Measurement>& rows, CollectiveKind kind, GroupPlacement group,
-               int64_t bytes = large_bytes, const Cluster& cluster = h100_cluster()) {
-  return pricer_of(rows, cluster).price(sized(kind, bytes), group).second;
+Estimate estimate_of(const std::vector<Measurement>& rows, CollectiveKind kind, GroupPlacement group,
+                     int64_t bytes = large_bytes, const Cluster& cluster = h100_cluster()) {
+  return estimator_of(rows, cluster).estimate(sized(kind, bytes), group).second;
 }
 
 double catalogue_bytes_per_second(const std::string& gpu, CollectiveKind kind, GroupPlacement group) {
   return bus_factor(kind, group.ranks) * large /
-         price_of({}, kind, group, large_bytes, catalogue_cluster(*find_catalogue_device(gpu))).seconds;
+         estimate_of({}, kind, group, large_bytes, catalogue_cluster(*find_catalogue_device(gpu))).seconds;
 }
 
-TEST(CollectivePricing, BelowACurveThePriceIsPositiveNoSlowerAndExtrapolated) {
+TEST(CollectiveEstimates, BelowACurveTheEstimateIsPositiveNoSlowerAndExtrapolated) {
   const auto rows = curve(all_reduce, {8, 1}, 1.75 / 400e9);
   for (const bool in_catalogue : {true, false}) {
     Cluster cluster = h100_cluster();
     cluster.catalogue = in_catalogue ? cluster.catalogue : std::nullopt;
-    const Price price = price_of(rows, all_reduce, {8, 1}, 64 * kibibyte, cluster);
-    EXPECT_GT(price.low_seconds, 0);
-    EXPECT_LE(price.seconds, rows.front().time.median_seconds);
-    EXPECT_TRUE(price.extrapolated);
-    EXPECT_THAT(price.basis, HasSubstr("extrapolated from 1 MiB"));
+    const Estimate estimate = estimate_of(rows, all_reduce, {8, 1}, 64 * kibibyte, cluster);
+    EXPECT_GT(estimate.low_seconds, 0);
+    EXPECT_LE(estimate.seconds, rows.front().time.median_seconds);
+    EXPECT_TRUE(estimate.extrapolated);
+    EXPECT_THAT(estimate.basis, HasSubstr("extrapolated from 1 MiB"));
   }
-  EXPECT_FALSE(price_of(rows, all_reduce, {8, 1}, 3 * mebibyte).extrapolated);
+  EXPECT_FALSE(estimate_of(rows, all_reduce, {8, 1}, 3 * mebibyte).extrapolated);
 }
 
-TEST(CollectivePricing, HalvingTheNicsDoublesAReductionOverTwoNodes) {
+TEST(CollectiveEstimates, HalvingTheNicsDoublesAReductionOverTwoNodes) {
   Cluster slow = h100_cluster();
   slow.catalogue->node_network_bytes_per_second /= 2;
   for (const CollectiveKind kind : {all_reduce, reduce_scatter, all_gather}) {
-    EXPECT_NEAR(
-        price_of({}, kind, {2, 2}, gibibyte, slow).seconds / price_of({}, kind, {2, 2}, gibibyte).seconds, 2,
-        0.05);
-    EXPECT_EQ(price_of({}, kind, {8, 1}, gibibyte, slow).seconds,
-              price_of({}, kind, {8, 1}, gibibyte).seconds);
+    EXPECT_NEAR(estimate_of({}, kind, {2, 2}, gibibyte, slow).seconds /
+                    estimate_of({}, kind, {2, 2}, gibibyte).seconds,
+                2, 0.05);
+    EXPECT_EQ(estimate_of({}, kind, {8, 1}, gibibyte, slow).seconds,
+              estimate_of({}, kind, {8, 1}, gibibyte).seconds);
   }
 }
 
-TEST(CollectivePricing, TwoNodesPlanTwoThousandFromTheirRails) {
+TEST(CollectiveEstimates, TwoNodesPlanTwoThousandFromTheirRails) {
   constexpr double rail = 20e9;
   // Reduced inside each node first, an eighth of the buffer goes over each rail, once.
   const auto two_level = curve(all_reduce, {16, 2}, 1 / (8 * rail));
   for (const auto& rows :
        {two_level, curve(all_gather, {16, 2}, 15.0 / 16 / (8 * rail)), curve(all_reduce, {2, 2}, 1 / rail)}) {
-    const Price spread = price_of(rows, all_reduce, {2048, 2048});
+    const Estimate spread = estimate_of(rows, all_reduce, {2048, 2048});
     EXPECT_NEAR(spread.seconds / (2 * large / rail), 1, 0.04);
     EXPECT_TRUE(spread.extrapolated);
     EXPECT_GT(spread.high_seconds, 2 * spread.seconds);
     EXPECT_EQ(spread.command, "srun -N 4 --ntasks-per-node 8 commsbench --collective all_reduce --split 8");
-    EXPECT_NEAR(price_of(rows, all_gather, {64, 8}).seconds / (63.0 / 64 * large / (8 * rail)), 1, 0.04);
-    EXPECT_NEAR(price_of(rows, pt2pt, {2, 2}).seconds / (large / rail), 1, 0.04);
+    EXPECT_NEAR(estimate_of(rows, all_gather, {64, 8}).seconds / (63.0 / 64 * large / (8 * rail)), 1, 0.04);
+    EXPECT_NEAR(estimate_of(rows, pt2pt, {2, 2}).seconds / (large / rail), 1, 0.04);
   }
   // Had it been a ring, the rails would be nearly twice as fast.
-  EXPECT_LT(price_of(two_level, all_gather, {16, 2}).low_seconds, 0.5 * large / (8 * rail));
+  EXPECT_LT(estimate_of(two_level, all_gather, {16, 2}).low_seconds, 0.5 * large / (8 * rail));
 }
 
-TEST(CollectivePricing, FastRailsDoNotOutrunTheLinksInsideANode) {
+TEST(CollectiveEstimates, FastRailsDoNotOutrunTheLinksInsideANode) {
   auto rows = curve(all_gather, {2, 2}, 0.5 / 50e9);
   const auto inside = curve(all_gather, {8, 1}, 0.875 / 30e9);
   rows.insert(rows.end(), inside.begin(), inside.end());
-  EXPECT_NEAR(price_of(rows, all_gather, {32, 4}).seconds / (0.875 * large / 30e9), 1, 0.01);
+  EXPECT_NEAR(estimate_of(rows, all_gather, {32, 4}).seconds / (0.875 * large / 30e9), 1, 0.01);
 }
 
-TEST(CollectivePricing, AGroupThatHadANicToItselfMustShareItInTraining) {
-  const auto price = [](int64_t ranks_per_node) {
+TEST(CollectiveEstimates, AGroupThatHadANicToItselfMustShareItInTraining) {
+  const auto estimate = [](int64_t ranks_per_node) {
     plumbline::Run run{.measurements = {reduce_row(mebibyte, {2, 2}, 1)}};
     for (int64_t rank = 0; rank < 2 * ranks_per_node; ++rank) {
       run.ranks.push_back({.host = rank < ranks_per_node ? "a" : "b", .device_kind = "cpu"});
       run.measurements[0].ranks.push_back(rank);
     }
-    return Pricer(cpu_cluster(), {run}).price(sized(all_reduce, mebibyte), {2, 2}).second;
+    return Estimator(cpu_cluster(), {run}).estimate(sized(all_reduce, mebibyte), {2, 2}).second;
   };
-  EXPECT_EQ(price(4).source, Source::measured);
-  EXPECT_EQ(price(1).source, Source::estimated);
-  EXPECT_DOUBLE_EQ(price(1).seconds, 4);
+  EXPECT_EQ(estimate(4).source, Source::measured);
+  EXPECT_EQ(estimate(1).source, Source::estimated);
+  EXPECT_DOUBLE_EQ(estimate(1).seconds, 4);
 }
 
-TEST(CollectivePricing, AllToAllSendsEachRanksRemoteShareOverItsOwnRail) {
+TEST(CollectiveEstimates, AllToAllSendsEachRanksRemoteShareOverItsOwnRail) {
   const auto rows = curve(all_to_all, {16, 2}, 0.5 / 20e9);
-  EXPECT_NEAR(price_of(rows, all_to_all, {64, 8}).seconds / (56.0 / 64 * large / 20e9), 1, 0.01);
-  EXPECT_EQ(price_of(curve(scatter, {16, 2}, 1e-9), all_to_all, {16, 2}).source, Source::catalogue);
+  EXPECT_NEAR(estimate_of(rows, all_to_all, {64, 8}).seconds / (56.0 / 64 * large / 20e9), 1, 0.01);
+  EXPECT_EQ(estimate_of(curve(scatter, {16, 2}, 1e-9), all_to_all, {16, 2}).source, Source::catalogue);
 }
 
-TEST(CollectivePricing, TheCatalogueIsNearPublishedBusBandwidths) {
+TEST(CollectiveEstimates, TheCatalogueIsNearPublishedBusBandwidths) {
   const auto expect_near = [](const std::string& gpu, CollectiveKind kind, GroupPlacement group,
                               double gigabytes) {
     EXPECT_NEAR(catalogue_bytes_per_second(gpu, kind, group) / 1e9 / gigabytes, 1, 0.11)
@@ -121,11 +121,11 @@ TEST(CollectivePricing, TheCatalogueIsNearPublishedBusBandwidths) {
   expect_near("GH200", pt2pt, {2, 2}, 22.9);
 }
 
-TEST(CollectivePricing, ALinkThatJoinsARackCarriesOnlyTheGroupsInsideIt) {
+TEST(CollectiveEstimates, ALinkThatJoinsARackCarriesOnlyTheGroupsInsideIt) {
   Cluster cluster = catalogue_cluster(*find_catalogue_device("GB200"));
   cluster.devices = 1024;
   const auto rate = [&](GroupPlacement group) {
-    return large / price_of({}, all_to_all, group, large_bytes, cluster).seconds;
+    return large / estimate_of({}, all_to_all, group, large_bytes, cluster).seconds;
   };
   EXPECT_GT(rate({64, 16}), 600e9);
   EXPECT_LT(rate({256, 64}), 60e9);
@@ -133,7 +133,7 @@ TEST(CollectivePricing, ALinkThatJoinsARackCarriesOnlyTheGroupsInsideIt) {
   EXPECT_LT(rate({2, 2}), 90e9);
 }
 
-TEST(CollectivePricing, AnyCurveGivesAnOrderedFiniteRange) {
+TEST(CollectiveEstimates, AnyCurveGivesAnOrderedFiniteRange) {
   std::mt19937 random(9);
   const auto kind = [&] { return std::array{all_reduce, all_gather, all_to_all, pt2pt}.at(random() % 4); };
   const auto group = [&] {
@@ -149,11 +149,11 @@ TEST(CollectivePricing, AnyCurveGivesAnOrderedFiniteRange) {
                                 1e-6 * static_cast<double>(1 + random() % 9999)));
       }
     }
-    const Price price = price_of(rows, kind(), group(), int64_t{4} << random() % 36);
-    EXPECT_TRUE(0 < price.low_seconds && price.low_seconds <= price.seconds &&
-                price.seconds <= price.high_seconds && std::isfinite(price.high_seconds))
+    const Estimate estimate = estimate_of(rows, kind(), group(), int64_t{4} << random() % 36);
+    EXPECT_TRUE(0 < estimate.low_seconds && estimate.low_seconds <= estimate.seconds &&
+                estimate.seconds <= estimate.high_seconds && std::isfinite(estimate.high_seconds))
         << trial;
-    EXPECT_EQ(price.command.empty(), price.source == Source::measured);
+    EXPECT_EQ(estimate.command.empty(), estimate.source == Source::measured);
   }
 }
 

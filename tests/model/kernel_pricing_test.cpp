@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "model/timing/neighbours.hpp"
+#include "model/timing/operations/neighbours.hpp"
 #include "priced_rows.hpp"
 #include "support/errors.hpp"
 
@@ -13,10 +13,10 @@ constexpr DataType bf16 = DataType::bf16;
 
 Cluster gpu(const std::string& name) { return catalogue_cluster(*find_catalogue_device(name)); }
 
-Gemm half_product(int64_t m, int64_t n, int64_t k) { return {bf16, bf16, 1, m, n, k}; }
+Gemm half_gemm(int64_t m, int64_t n, int64_t k) { return {bf16, bf16, 1, m, n, k}; }
 
 double catalogue_seconds(const std::string& name, const Kernel& kernel) {
-  return Pricer(gpu(name), {}).price(kernel).second.seconds;
+  return Estimator(gpu(name), {}).estimate(kernel).second.seconds;
 }
 
 double teraflops(const std::string& name, const Kernel& kernel) {
@@ -53,7 +53,7 @@ TEST(NeighbourSearch, FindsWhatComparingEveryPointFinds) {
   }
 }
 
-TEST(KernelPricing, AProductFollowsNeighboursOfItsOwnAlignment) {
+TEST(KernelEstimates, AGemmFollowsNeighboursOfItsOwnAlignment) {
   // A device whose penalties are not the catalogue's.
   const auto truth = [](int64_t k) {
     return static_cast<double>(k) * 1e-6 * (k % 8 == 0 ? 1 : k % 2 == 0 ? 1.3 : 6);
@@ -62,33 +62,34 @@ TEST(KernelPricing, AProductFollowsNeighboursOfItsOwnAlignment) {
     std::vector<Measurement> rows;
     for (int64_t k = 4064; k <= 4160; ++k) {
       if (k != left_out) {
-        rows.push_back(kernel_row(half_product(8192, 8192, k), truth(k), 0, "A100"));
+        rows.push_back(kernel_row(half_gemm(8192, 8192, k), truth(k), 0, "A100"));
       }
     }
-    const Price price = pricer_of(rows, gpu("A100")).price(half_product(8192, 8192, left_out)).second;
-    EXPECT_NEAR(price.seconds / truth(left_out), 1, 0.04) << left_out;
-    EXPECT_LT(price.low_seconds, truth(left_out));
-    EXPECT_GT(price.high_seconds, truth(left_out));
+    const Estimate estimate =
+        estimator_of(rows, gpu("A100")).estimate(half_gemm(8192, 8192, left_out)).second;
+    EXPECT_NEAR(estimate.seconds / truth(left_out), 1, 0.04) << left_out;
+    EXPECT_LT(estimate.low_seconds, truth(left_out));
+    EXPECT_GT(estimate.high_seconds, truth(left_out));
   }
 }
 
-TEST(KernelPricing, AHostClocksOverheadIsNotScaledWithTheWork) {
+TEST(KernelEstimates, AHostClocksOverheadIsNotScaledWithTheWork) {
   const auto measured = [](int64_t rows) {
-    return 35e-6 + catalogue_seconds("H100", half_product(rows, 1024, 1024));
+    return 35e-6 + catalogue_seconds("H100", half_gemm(rows, 1024, 1024));
   };
   for (const std::vector<int64_t>& sizes : {std::vector<int64_t>{512}, {128, 512, 2048, 4096, 8192}}) {
     std::vector<Measurement> rows;
     rows.reserve(sizes.size());
     for (const int64_t size : sizes) {
-      rows.push_back(kernel_row(half_product(size, 1024, 1024), measured(size), 0, "H100"));
+      rows.push_back(kernel_row(half_gemm(size, 1024, 1024), measured(size), 0, "H100"));
     }
-    const Price price = pricer_of(rows, gpu("H100")).price(half_product(32000, 1024, 1024)).second;
-    EXPECT_NEAR(price.seconds / measured(32000), 1, 0.15);
-    EXPECT_TRUE(price.extrapolated);
+    const Estimate estimate = estimator_of(rows, gpu("H100")).estimate(half_gemm(32000, 1024, 1024)).second;
+    EXPECT_NEAR(estimate.seconds / measured(32000), 1, 0.15);
+    EXPECT_TRUE(estimate.extrapolated);
   }
 }
 
-TEST(KernelPricing, EveryKindOfKernelIsInterpolatedOnACpu) {
+TEST(KernelEstimates, EveryKindOfKernelIsInterpolatedOnACpu) {
   const std::vector<Kernel (*)(int64_t)> kinds{
       [](int64_t size) -> Kernel { return Attention{.heads = {1, size, 4, 4, 64, 64}}; },
       [](int64_t size) -> Kernel {
@@ -104,8 +105,8 @@ TEST(KernelPricing, EveryKindOfKernelIsInterpolatedOnACpu) {
     for (int64_t size = 64; size <= 4096; size *= 2) {
       rows.push_back(kernel_row(make(size), truth(make(size))));
     }
-    const Price between = pricer_of(rows).price(make(768)).second;
-    const Price beyond = pricer_of(rows).price(make(40000)).second;
+    const Estimate between = estimator_of(rows).estimate(make(768)).second;
+    const Estimate beyond = estimator_of(rows).estimate(make(40000)).second;
     EXPECT_NEAR(between.seconds / truth(make(768)), 1, 0.06);
     EXPECT_FALSE(between.extrapolated);
     EXPECT_TRUE(beyond.extrapolated);
@@ -114,21 +115,22 @@ TEST(KernelPricing, EveryKindOfKernelIsInterpolatedOnACpu) {
   }
 }
 
-TEST(KernelPricing, ACpuRunNeverPricesAGpuEvenUnderItsName) {
+TEST(KernelEstimates, ACpuRunNeverEstimatesAGpuEvenUnderItsName) {
   const std::vector<plumbline::Run> runs{{.ranks = {{.device_kind = "cpu", .device = "H100"}},
                                           .measurements = {kernel_row(square(64), 1, 0, "H100")}}};
-  EXPECT_EQ(Pricer(gpu("H100"), runs).price(square(64)).second.source, Source::catalogue);
-  EXPECT_THAT(error_message([&] { Pricer({.device = "H100", .is_gpu = true}, runs).price(square(64)); }),
-              testing::HasSubstr("has no fp32 product"));
+  EXPECT_EQ(Estimator(gpu("H100"), runs).estimate(square(64)).second.source, Source::catalogue);
+  EXPECT_THAT(
+      error_message([&] { Estimator({.device = "H100", .is_gpu = true}, runs).estimate(square(64)); }),
+      testing::HasSubstr("has no fp32 product"));
 }
 
 TEST(CatalogueKernels, ShowTheStepsOfTheA100sLogs) {
-  EXPECT_NEAR(teraflops("A100", half_product(8192, 14336, 51136)), 255, 15);
-  EXPECT_NEAR(teraflops("A100", half_product(8192, 14336, 51138)), 137, 25);
-  EXPECT_NEAR(teraflops("A100", half_product(8192, 14336, 51137)), 76, 6);
+  EXPECT_NEAR(teraflops("A100", half_gemm(8192, 14336, 51136)), 255, 15);
+  EXPECT_NEAR(teraflops("A100", half_gemm(8192, 14336, 51138)), 137, 25);
+  EXPECT_NEAR(teraflops("A100", half_gemm(8192, 14336, 51137)), 76, 6);
   // 108 tiles are exactly one wave.
-  EXPECT_GT(teraflops("A100", half_product(2304, 1536, 4096)),
-            1.1 * teraflops("A100", half_product(2304, 1600, 4096)));
+  EXPECT_GT(teraflops("A100", half_gemm(2304, 1536, 4096)),
+            1.1 * teraflops("A100", half_gemm(2304, 1600, 4096)));
 }
 
 TEST(CatalogueKernels, AttentionIsNearCudnnsPublishedRates) {
@@ -141,12 +143,12 @@ TEST(CatalogueKernels, AttentionIsNearCudnnsPublishedRates) {
 }
 
 TEST(CatalogueKernels, EachTypeRunsAtItsOwnRateOrTheNextWiderOnes) {
-  const auto product = [](DataType type) { return Gemm{type, product_type(type), 1, 8192, 8192, 8192}; };
+  const auto product = [](DataType type) { return Gemm{type, gemm_type(type), 1, 8192, 8192, 8192}; };
   const double half = teraflops("H100", product(bf16));
   EXPECT_NEAR(teraflops("H100", product(DataType::fp8)) / half, 1403.0 / 795, 0.05);
   EXPECT_NEAR(teraflops("H100", product(DataType::tf32)) / half, 0.5, 0.02);
   EXPECT_LT(teraflops("V100", product(DataType::tf32)), 15.7);
-  EXPECT_THAT(Pricer(gpu("A100"), {}).price(product(DataType::fp8)).second.caveat,
+  EXPECT_THAT(Estimator(gpu("A100"), {}).estimate(product(DataType::fp8)).second.caveat,
               testing::HasSubstr("lacks"));
 }
 
@@ -154,30 +156,31 @@ TEST(CatalogueKernels, NoShapeBeatsThePeakOrTheMemory) {
   std::mt19937 random(5);
   const auto size = [&](int bits) { return 1 + static_cast<int64_t>(random() % (2U << random() % bits)); };
   for (const CatalogueDevice& device : device_catalogue()) {
-    Pricer pricer(catalogue_cluster(device), {});
+    Estimator estimator(catalogue_cluster(device), {});
     for (int trial = 0; trial < 20; ++trial) {
       const int64_t head = size(8);
       for (const Kernel& kernel :
-           {Kernel{half_product(size(16), size(16), size(16))},
+           {Kernel{half_gemm(size(16), size(16), size(16))},
             Kernel{
                 Attention{.type = bf16, .heads = {size(4), size(16), 8, 2, head, head}, .window = size(16)}},
             Kernel{GroupedGemm{.groups = size(8), .rows = size(16), .inputs = size(12), .outputs = size(12)}},
             Kernel{Norm{.rows = size(16), .columns = size(14)}}}) {
         const KernelFacts facts = describe(kernel);
-        const Price& price = pricer.price(kernel).second;
-        EXPECT_GE(price.seconds, static_cast<double>(facts.flops) / device.peak_flops_per_second(facts.type));
-        EXPECT_GT(price.seconds, static_cast<double>(facts.bytes) / device.memory_bytes_per_second);
-        EXPECT_TRUE(0 < price.low_seconds && price.low_seconds <= price.seconds &&
-                    price.seconds < price.high_seconds);
+        const Estimate& estimate = estimator.estimate(kernel).second;
+        EXPECT_GE(estimate.seconds,
+                  static_cast<double>(facts.flops) / device.peak_flops_per_second(facts.type));
+        EXPECT_GT(estimate.seconds, static_cast<double>(facts.bytes) / device.memory_bytes_per_second);
+        EXPECT_TRUE(0 < estimate.low_seconds && estimate.low_seconds <= estimate.seconds &&
+                    estimate.seconds < estimate.high_seconds);
       }
     }
   }
 }
 
-TEST(CatalogueKernels, FollowTheConstantsThatThePricerHolds) {
+TEST(CatalogueKernels, FollowTheConstantsThatTheEstimatorHolds) {
   const Kernel clear = Clear{1'000'000'000};
-  Pricer pricer(gpu("H100"), {}, {.kernel_floor_seconds = 1, .streaming_efficiency = 0.5});
-  EXPECT_DOUBLE_EQ(pricer.price(clear).second.seconds, 1 + 4e9 / (3350e9 * 0.5));
+  Estimator estimator(gpu("H100"), {}, {.kernel_floor_seconds = 1, .streaming_efficiency = 0.5});
+  EXPECT_DOUBLE_EQ(estimator.estimate(clear).second.seconds, 1 + 4e9 / (3350e9 * 0.5));
 }
 
 }  // namespace

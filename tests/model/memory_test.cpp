@@ -7,8 +7,8 @@
 #include "model/memory/breakdown.hpp"
 #include "support/plain_schedule.hpp"
 #include "support/random_runs.hpp"
-#include "workload/blocks.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
+#include "workload/blocks/blocks.hpp"
 
 namespace plumbline {
 namespace {
@@ -86,7 +86,7 @@ TEST(Memory, EachPrecisionAndShardingHasItsBytesPerParameter) {
   EXPECT_EQ(quarter_bytes(job, Sharding::optimizer), 4 * 4 + 16);
 }
 
-TEST(Memory, Fp8NarrowsTheInputsOfProductsAndAddsCopiesOfTheirWeights) {
+TEST(Memory, Fp8NarrowsTheInputsOfGemmsAndAddsCopiesOfTheirWeights) {
   Job job{load_model("llama-3.1-8b"), 1024, 1, DataType::bf16};
   const StageMemory wide = first_stage(job, {});
   job.precision = DataType::fp8;

@@ -120,12 +120,12 @@ TEST(MetisSearch, RanksAsBruteForceOverThePlainFormulasDoes) {
       const MetisSearchResult result = search_metis(problem, {static_cast<int64_t>(count)});
       ASSERT_EQ(result.plans.size(), std::min(count, costs.size())) << seed;
       for (size_t rank = 0; rank < result.plans.size(); ++rank) {
-        const PricedMetisPlan& priced = result.plans[rank];
-        ASSERT_NEAR(priced.terms.total(), costs[rank], 1e-9) << "seed " << seed << ", rank " << rank;
-        EXPECT_THAT(priced.faults, IsEmpty());
-        EXPECT_TRUE(priced.fits);
+        const EstimatedMetisPlan& estimated = result.plans[rank];
+        ASSERT_NEAR(estimated.terms.total(), costs[rank], 1e-9) << "seed " << seed << ", rank " << rank;
+        EXPECT_THAT(estimated.faults, IsEmpty());
+        EXPECT_TRUE(estimated.fits);
         with_splits +=
-            std::ranges::any_of(priced.stages, [](const auto& stage) { return stage.shares.size() > 1; });
+            std::ranges::any_of(estimated.stages, [](const auto& stage) { return stage.shares.size() > 1; });
       }
     }
     with_plans += costs.empty() ? 0 : 1;
@@ -137,14 +137,15 @@ TEST(MetisSearch, RanksAsBruteForceOverThePlainFormulasDoes) {
 TEST(MetisSearch, BoundsTheWinnersOwnChoicesByItsCost) {
   for (unsigned seed = 0; seed < 40; ++seed) {
     const MetisProblem problem = random_problem(seed);
-    for (const PricedMetisPlan& priced : search_metis(problem, {}).plans) {
-      const auto stages = metis_alternatives(problem, priced.plan);
-      for (size_t stage = 0; stage < priced.stages.size(); ++stage) {
-        const auto own =
-            std::ranges::find(stages.at(stage), priced.plan.strategies[stage], &MetisAlternative::strategy);
+    for (const EstimatedMetisPlan& estimated : search_metis(problem, {}).plans) {
+      const auto stages = metis_alternatives(problem, estimated.plan);
+      for (size_t stage = 0; stage < estimated.stages.size(); ++stage) {
+        const auto own = std::ranges::find(stages.at(stage), estimated.plan.strategies[stage],
+                                           &MetisAlternative::strategy);
         ASSERT_NE(own, stages[stage].end());
-        EXPECT_LE(own->lower_bound_ms, priced.terms.total() + 1e-9);
-        EXPECT_GE(own->fitting_layers, priced.stages[stage].layers.end - priced.stages[stage].layers.first);
+        EXPECT_LE(own->lower_bound_ms, estimated.terms.total() + 1e-9);
+        EXPECT_GE(own->fitting_layers,
+                  estimated.stages[stage].layers.end - estimated.stages[stage].layers.first);
       }
     }
   }
@@ -155,14 +156,14 @@ TEST(MetisSearch, PutsFiveEqualLayersOnFourStagesWithoutLosingOne) {
   const MetisProblem problem = problem_of({node("A", 4)}, {{{"A", 1, 1}, even_profile(5, 10)}}, 7);
   const MetisSearchResult result = search_metis(problem, {10});
   ASSERT_EQ(result.plans.size(), 4);
-  for (const PricedMetisPlan& priced : result.plans) {
+  for (const EstimatedMetisPlan& estimated : result.plans) {
     std::vector<int64_t> counts;
-    counts.reserve(priced.stages.size());
-    for (const PricedMetisStage& stage : priced.stages) {
+    counts.reserve(estimated.stages.size());
+    for (const EstimatedMetisStage& stage : estimated.stages) {
       counts.push_back(stage.layers.end - stage.layers.first);
     }
     EXPECT_THAT(counts, testing::UnorderedElementsAre(2, 1, 1, 1));
-    EXPECT_DOUBLE_EQ(priced.terms.execution, 6 * 20 + 50);
+    EXPECT_DOUBLE_EQ(estimated.terms.execution, 6 * 20 + 50);
   }
 }
 
@@ -172,27 +173,27 @@ TEST(MetisCost, GivesASlowReplicaNoSampleAtAFiniteCost) {
                           {{"V100", 1, 1}, even_profile(2, 3.5)},
                           {{"V100", 1, 2}, even_profile(2, 7)}};
   const MetisProblem problem = problem_of({node("V100", 2), node("A100", 2)}, profiles, 4);
-  const PricedMetisPlan priced = price_metis_plan(problem, {{1, 0}, {{4, 1}}, 1, {0, 2}});
+  const EstimatedMetisPlan estimated = estimate_metis_plan(problem, {{1, 0}, {{4, 1}}, 1, {0, 2}});
   std::vector<int64_t> samples;
-  for (const ReplicaShare& share : priced.stages[0].shares) {
+  for (const ReplicaShare& share : estimated.stages[0].shares) {
     samples.insert(samples.end(), share.replicas, share.samples);
   }
   EXPECT_THAT(samples, ElementsAre(0, 0, 2, 2));
-  EXPECT_DOUBLE_EQ(priced.terms.execution, 4);
-  EXPECT_THAT(priced.faults, IsEmpty());
+  EXPECT_DOUBLE_EQ(estimated.terms.execution, 4);
+  EXPECT_THAT(estimated.faults, IsEmpty());
 }
 
 TEST(MetisSearch, TrainsOnTheWholeBatch) {
   const MetisProblem problem = problem_of(
       {node("A", 8)}, {{{"A", 1, 1}, even_profile(4, 10)}, {{"A", 1, 2}, even_profile(4, 11)}}, 96);
   // 12 samples on 8 replicas are rounded down to 8, so Metis would train on 64.
-  EXPECT_THAT(price_metis_plan(problem, {{0}, {{8, 1}}, 8, {0, 4}}).faults, ElementsAre("samples_lost"));
-  const std::vector<PricedMetisPlan> searched = search_metis(problem, {1000}).plans;
+  EXPECT_THAT(estimate_metis_plan(problem, {{0}, {{8, 1}}, 8, {0, 4}}).faults, ElementsAre("samples_lost"));
+  const std::vector<EstimatedMetisPlan> searched = search_metis(problem, {1000}).plans;
   for (const auto& plans : {searched, rank_uniform_plans(as_homogeneous(problem))}) {
     ASSERT_GT(plans.size(), 3);
-    for (const PricedMetisPlan& priced : plans) {
-      for (const PricedMetisStage& stage : priced.stages) {
-        EXPECT_EQ(stage.shares.at(0).replicas * stage.shares[0].samples * priced.plan.batches, 96);
+    for (const EstimatedMetisPlan& estimated : plans) {
+      for (const EstimatedMetisStage& stage : estimated.stages) {
+        EXPECT_EQ(stage.shares.at(0).replicas * stage.shares[0].samples * estimated.plan.batches, 96);
       }
     }
   }
@@ -201,7 +202,7 @@ TEST(MetisSearch, TrainsOnTheWholeBatch) {
 TEST(MetisCost, NamesTheFaultsOfAGivenPlan) {
   const MetisProblem problem = problem_of({node("A", 2)}, {{{"A", 1, 1}, even_profile(3, 10)}}, 2);
   const auto faults = [&](std::vector<int64_t> partition, std::optional<int64_t> costed = {}) {
-    return price_metis_plan(problem, {{0}, {{1, 1}, {1, 1}}, 2, std::move(partition), costed}).faults;
+    return estimate_metis_plan(problem, {{0}, {{1, 1}, {1, 1}}, 2, std::move(partition), costed}).faults;
   };
   EXPECT_THAT(faults({0, 1, 3}), IsEmpty());
   EXPECT_THAT(faults({0, 1, 2}), ElementsAre("layers_lost"));
@@ -215,20 +216,21 @@ TEST(MetisSoundness, CountsTheMicroBatchesInFlight) {
   const Profiles profiles{{{"A", 1, 1}, even_profile(4, 10, 12 * 1024)},
                           {{"A", 1, 2}, even_profile(4, 20, 14 * 1024)}};
   const MetisProblem problem = problem_of({node("A", 16, 16)}, profiles, 32);
-  const PricedMetisPlan priced =
-      price_metis_plan(problem, {{0}, std::vector<MetisStrategy>(4, {4, 1}), 8, {0, 1, 2, 3, 4}});
-  EXPECT_TRUE(priced.fits);
+  const EstimatedMetisPlan estimated =
+      estimate_metis_plan(problem, {{0}, std::vector<MetisStrategy>(4, {4, 1}), 8, {0, 1, 2, 3, 4}});
+  EXPECT_TRUE(estimated.fits);
   EXPECT_THAT(
-      priced.warnings,
+      estimated.warnings,
       ElementsAre(
           "stage 0: one A needs 18432 MB of memory and has 16384 MB, with 4 micro-batches in flight"));
-  EXPECT_DOUBLE_EQ(priced.stages[3].gpu_need_mb, 12 * 1024);
+  EXPECT_DOUBLE_EQ(estimated.stages[3].gpu_need_mb, 12 * 1024);
 }
 
 TEST(MetisSoundness, SeesTensorGroupsThatLeaveANode) {
   const Profiles profiles{{{"A", 4, 1}, even_profile(2, 1)}, {{"B", 4, 1}, even_profile(2, 2)}};
   const auto warnings = [&](const std::vector<MetisNode>& nodes, std::vector<size_t> order) {
-    return price_metis_plan(problem_of(nodes, profiles, 1), {std::move(order), {{1, 4}}, 1, {0, 2}}).warnings;
+    return estimate_metis_plan(problem_of(nodes, profiles, 1), {std::move(order), {{1, 4}}, 1, {0, 2}})
+        .warnings;
   };
   EXPECT_THAT(warnings({node("A", 4)}, {0}), IsEmpty());
   EXPECT_THAT(warnings({node("A", 2), node("A", 2)}, {0}), ElementsAre(HasSubstr("group of 4 spans nodes,")));
@@ -236,14 +238,14 @@ TEST(MetisSoundness, SeesTensorGroupsThatLeaveANode) {
               ElementsAre(HasSubstr("B GPUs are timed as A")));
 }
 
-TEST(MetisCost, PricesTheHomogeneousVariantByItsClosedForm) {
+TEST(MetisCost, EstimatesTheHomogeneousVariantByItsClosedForm) {
   MetisProfile profile = even_profile(7, 10);
   profile.sync_ms = 3;
   const MetisProblem problem =
       as_homogeneous(problem_of({node("A", 2, 80, 50), node("A", 2, 80, 5)}, {{{"A", 1, 2}, profile}}, 16));
-  const PricedMetisPlan priced = price_uniform_plan(problem, {2, 2, 1, 2});
-  EXPECT_THAT(priced.plan.layer_partition, ElementsAre(0, 3, 7));
-  EXPECT_NEAR(priced.terms.total(),
+  const EstimatedMetisPlan estimated = estimate_uniform_plan(problem, {2, 2, 1, 2});
+  EXPECT_THAT(estimated.plan.layer_partition, ElementsAre(0, 3, 7));
+  EXPECT_NEAR(estimated.terms.total(),
               3 * 40 + 70 + 4 * 3 + 2.0 / 2 + (4e6 + 2 * 1024 * 1024) / (50 * 1024 * 1024), 1e-9);
 }
 

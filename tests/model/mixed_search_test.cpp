@@ -9,7 +9,7 @@
 #include "model/mixed/measured_layers.hpp"
 #include "model/mixed/pools.hpp"
 #include "model/search/search.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 namespace {
@@ -96,15 +96,15 @@ struct BruteForce {
 
   void extend(int64_t layer, TypeSet taken, const Pool* latest, int64_t spent) {
     if (layer == problem.layers) {
-      const MixedCost cost = price_stages(problem, stages);
+      const MixedCost cost = estimate_stages(problem, stages);
       if (cost.fits && problem.pp.value_or(std::ssize(stages)) == std::ssize(stages)) {
         least_seconds = std::min(least_seconds, cost.seconds);
       }
       return;
     }
     for (const Pool& pool : pools) {
-      for (const auto& [stage, price] : pool.stages) {
-        const int64_t total = price + (&pool == latest ? spent : 0);
+      for (const auto& [stage, estimate] : pool.stages) {
+        const int64_t total = estimate + (&pool == latest ? spent : 0);
         if (total > pool.budget || (&pool != latest && (pool.types & taken) != 0)) {
           continue;
         }
@@ -146,7 +146,7 @@ double brute_force_seconds(const MixedProblem& problem, bool is_even) {
 }
 
 void expect_sound(const MixedProblem& problem, const std::vector<MixedStage>& stages) {
-  const MixedCost cost = price_stages(problem, stages);
+  const MixedCost cost = estimate_stages(problem, stages);
   EXPECT_TRUE(cost.fits);
   int64_t layer = 0;
   std::vector<int64_t> devices(problem.types.size());
@@ -178,7 +178,7 @@ TEST(MixedSearch, AgreesWithBruteForceOnRandomClusters) {
         continue;
       }
       ++with_plans;
-      EXPECT_NEAR(price_stages(problem, answer.stages).seconds, expected, expected * 1e-12);
+      EXPECT_NEAR(estimate_stages(problem, answer.stages).seconds, expected, expected * 1e-12);
       expect_sound(problem, answer.stages);
       EXPECT_LE(search_mixed(problem, {problem.all_types(), is_even, 0}).lower_bound_seconds,
                 expected * (1 + 1e-12));
@@ -199,7 +199,7 @@ TEST(MixedSearch, FiveEqualLayersOnFourStagesLoseNone) {
   std::ranges::transform(stages, layers.begin(), &MixedStage::layers);
   std::ranges::sort(layers);
   EXPECT_EQ(layers, (std::vector<int64_t>{1, 1, 1, 2}));
-  EXPECT_DOUBLE_EQ(price_stages(problem, stages).seconds, 5 + 7 * 2);
+  EXPECT_DOUBLE_EQ(estimate_stages(problem, stages).seconds, 5 + 7 * 2);
 }
 
 TEST(MixedSearch, ASlowReplicaMayGetNoSample) {
@@ -207,14 +207,14 @@ TEST(MixedSearch, ASlowReplicaMayGetNoSample) {
       problem_of(equal_layers({3.5, 1}, 1), {{"V100", 2, 2, 1000}, {"A100", 2, 2, 1000}}, 4);
   EXPECT_EQ(share_samples(problem, {2, 2}, 1, 4), (std::vector<Replicas>{{1, 2, 2}}));
   EXPECT_EQ(share_samples(problem, {2, 2}, 1, 7), (std::vector<Replicas>{{0, 1, 1}, {1, 2, 3}}));
-  EXPECT_DOUBLE_EQ(price_stages(problem, search_mixed(problem, {3}).stages).seconds, 2);
+  EXPECT_DOUBLE_EQ(estimate_stages(problem, search_mixed(problem, {3}).stages).seconds, 2);
 }
 
 TEST(MixedSearch, ABatchOf96NeverTrainsOn64) {
   const MixedProblem problem = problem_of(equal_layers({1}, 1), {{"", 64, 8, 1000}}, 96);
   const std::vector<MixedStage> stages = search_mixed(problem, {1}).stages;
   expect_sound(problem, stages);
-  EXPECT_DOUBLE_EQ(price_stages(problem, stages).seconds, 2);
+  EXPECT_DOUBLE_EQ(estimate_stages(problem, stages).seconds, 2);
 }
 
 TEST(MixedSearch, MicroBatchesInFlightCountAgainstMemory) {
@@ -226,7 +226,7 @@ TEST(MixedSearch, MicroBatchesInFlightCountAgainstMemory) {
   problem.replica_samples = 1;
   EXPECT_TRUE(search_mixed(problem, {1}).stages.empty());
   problem.types[0].most_peak_bytes = 18;
-  EXPECT_EQ(price_stages(problem, search_mixed(problem, {1}).stages).peak_bytes, 10 + 4 * 2);
+  EXPECT_EQ(estimate_stages(problem, search_mixed(problem, {1}).stages).peak_bytes, 10 + 4 * 2);
 }
 
 TEST(DeviceCosts, OneTypeCostsWhatTheReplayedStepDoes) {
@@ -238,8 +238,8 @@ TEST(DeviceCosts, OneTypeCostsWhatTheReplayedStepDoes) {
                 .precision = DataType::bf16};
   const MixedSetting setting{.types = {{job, cluster}}, .framework = default_framework(Runtime::megatron)};
   const MixedProblem problem = physical_problem(setting);
-  Pricer pricer(cluster, {});
-  StepModel model(job, pricer, setting.framework);
+  Estimator estimator(cluster, {});
+  StepModel model(job, estimator, setting.framework);
   for (const auto& [tp, pp] : {std::pair<int64_t, int64_t>(1, 1), {4, 1}, {2, 2}, {2, 4}, {1, 8}}) {
     UniformLayout layout = plain_layout(setting, tp, 64 / tp, 1);
     layout.pp = pp;
@@ -249,7 +249,7 @@ TEST(DeviceCosts, OneTypeCostsWhatTheReplayedStepDoes) {
       stages.push_back(
           {tp, {{0, layout.dp(), 1}}, {}, index * 32 / pp, 32 / pp, index == 0, index == pp - 1});
     }
-    const MixedCost cost = price_stages(problem, stages);
+    const MixedCost cost = estimate_stages(problem, stages);
     const Plan replayed = predict_layout(model, layout);
     EXPECT_EQ(cost.peak_bytes, replayed.memory.peak_bytes()) << tp << " " << pp;
     EXPECT_NEAR(cost.seconds / replayed.time.seconds, 1, pp == 1 ? 1e-9 : 0.03) << tp << " " << pp;

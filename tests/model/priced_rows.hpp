@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/timing/pricer.hpp"
+#include "model/timing/operations/estimator.hpp"
 #include "profile/keys.hpp"
 
 // Small profiles for the tests of pricing.
@@ -27,7 +27,7 @@ inline Measurement reduce_row(int64_t bytes, GroupPlacement group, double second
   return timed(collective_record(sized(CollectiveKind::all_reduce, bytes), "chip", group), seconds);
 }
 
-inline Pricer pricer_of(const std::vector<Measurement>& rows, const Cluster& cluster = cpu_cluster()) {
+inline Estimator estimator_of(const std::vector<Measurement>& rows, const Cluster& cluster = cpu_cluster()) {
   return {cluster, {{.id = "only", .measurements = rows}}};
 }
 

@@ -9,104 +9,107 @@ namespace {
 
 using testing::HasSubstr;
 
-TEST(Pricing, TheNewestCleanMatchWins) {
+TEST(Estimates, TheNewestCleanMatchWins) {
   Measurement wrong = kernel_row(square(64), 3);
   wrong.status = status::wrong_data;
   Measurement crowded = kernel_row(square(64), 4);
   crowded.oversubscribed = true;
-  Pricer pricer(cpu_cluster(),
-                {{.id = "old", .measurements = {kernel_row(square(64), 1)}},
-                 {.id = "new", .measurements = {kernel_row(square(64), 2)}},
-                 {.id = "newest",
-                  .measurements = {wrong, crowded, kernel_row(square(64), 5, 1, "other chip"),
-                                   kernel_row(square(64), 0), kernel_row(square(64), not_measured)}}});
-  const Price price = pricer.price(square(64)).second;
-  EXPECT_EQ(price.seconds, 2);
-  EXPECT_EQ(price.source, Source::measured);
-  EXPECT_EQ(price.run, "new");
+  Estimator estimator(cpu_cluster(),
+                      {{.id = "old", .measurements = {kernel_row(square(64), 1)}},
+                       {.id = "new", .measurements = {kernel_row(square(64), 2)}},
+                       {.id = "newest",
+                        .measurements = {wrong, crowded, kernel_row(square(64), 5, 1, "other chip"),
+                                         kernel_row(square(64), 0), kernel_row(square(64), not_measured)}}});
+  const Estimate estimate = estimator.estimate(square(64)).second;
+  EXPECT_EQ(estimate.seconds, 2);
+  EXPECT_EQ(estimate.source, Source::measured);
+  EXPECT_EQ(estimate.run, "new");
 }
 
-TEST(Pricing, AnUnmeasuredShapeIsScaledFromTheNearestAndSaysSo) {
-  Pricer pricer = pricer_of({kernel_row(square(64), 1), kernel_row(square(1024), 1000)});
-  const Price price = pricer.price(square(128)).second;
+TEST(Estimates, AnUnmeasuredShapeIsScaledFromTheNearestAndSaysSo) {
+  Estimator estimator = estimator_of({kernel_row(square(64), 1), kernel_row(square(1024), 1000)});
+  const Estimate estimate = estimator.estimate(square(128)).second;
   // Between the rates of the two rows, and nearer the first.
-  EXPECT_GT(price.seconds, 4);
-  EXPECT_LT(price.seconds, 8);
-  EXPECT_FALSE(price.extrapolated);
-  EXPECT_EQ(price.command, "gemmbench -b 1 -m 128 -n 128 -k 128 --dtype fp32 --layout nn");
-  EXPECT_EQ(price.source, Source::estimated);
-  EXPECT_THAT(price.basis, HasSubstr("rows=64"));
+  EXPECT_GT(estimate.seconds, 4);
+  EXPECT_LT(estimate.seconds, 8);
+  EXPECT_FALSE(estimate.extrapolated);
+  EXPECT_EQ(estimate.command, "gemmbench -b 1 -m 128 -n 128 -k 128 --dtype fp32 --layout nn");
+  EXPECT_EQ(estimate.source, Source::estimated);
+  EXPECT_THAT(estimate.basis, HasSubstr("rows=64"));
 }
 
-TEST(Pricing, ATimeOnTwoThreadsIsNotATimeOnOne) {
-  const Price price = pricer_of({kernel_row(square(64), 1, 2)}).price(square(64)).second;
-  EXPECT_NEAR(price.seconds, 2, 1e-9);
-  EXPECT_EQ(price.source, Source::estimated);
+TEST(Estimates, ATimeOnTwoThreadsIsNotATimeOnOne) {
+  const Estimate estimate = estimator_of({kernel_row(square(64), 1, 2)}).estimate(square(64)).second;
+  EXPECT_NEAR(estimate.seconds, 2, 1e-9);
+  EXPECT_EQ(estimate.source, Source::estimated);
 }
 
-TEST(Pricing, ABackwardKernelFollowsItsForwardOne) {
+TEST(Estimates, ABackwardKernelFollowsItsForwardOne) {
   const Attention attention{.heads = {1, 128, 4, 4, 16, 16}};
-  EXPECT_NEAR(pricer_of({kernel_row(attention, 2), kernel_row(square(128), 77)})
-                  .price(backward_of(attention))
+  EXPECT_NEAR(estimator_of({kernel_row(attention, 2), kernel_row(square(128), 77)})
+                  .estimate(backward_of(attention))
                   .second.seconds,
               4.5, 0.5);
 }
 
-TEST(Pricing, ProductsNeverPriceMemoryBoundKernels) {
-  EXPECT_THAT(error_message([] { pricer_of({kernel_row(square(64), 1)}).price(Clear{1000}); }),
+TEST(Estimates, GemmsNeverEstimateMemoryBoundKernels) {
+  EXPECT_THAT(error_message([] { estimator_of({kernel_row(square(64), 1)}).estimate(Clear{1000}); }),
               HasSubstr("no element-wise kernel"));
 }
 
-TEST(Pricing, ACurveIsFollowedEvenWhereItFalls) {
-  Pricer pricer = pricer_of({reduce_row(mebibyte, {4, 1}, 9), reduce_row(4 * mebibyte, {4, 1}, 4)});
-  const auto price = [&](int64_t bytes) {
-    return pricer.price(sized(CollectiveKind::all_reduce, bytes), {4, 1}).second;
+TEST(Estimates, ACurveIsFollowedEvenWhereItFalls) {
+  Estimator estimator = estimator_of({reduce_row(mebibyte, {4, 1}, 9), reduce_row(4 * mebibyte, {4, 1}, 4)});
+  const auto estimate = [&](int64_t bytes) {
+    return estimator.estimate(sized(CollectiveKind::all_reduce, bytes), {4, 1}).second;
   };
-  EXPECT_NEAR(price(2 * mebibyte).seconds, 6, 1e-9);
-  EXPECT_DOUBLE_EQ(price(8 * mebibyte).seconds, 8);
-  EXPECT_DOUBLE_EQ(price(64 * kibibyte).seconds, 9);
-  EXPECT_THAT(price(64 * kibibyte).basis, HasSubstr("extrapolated"));
+  EXPECT_NEAR(estimate(2 * mebibyte).seconds, 6, 1e-9);
+  EXPECT_DOUBLE_EQ(estimate(8 * mebibyte).seconds, 8);
+  EXPECT_DOUBLE_EQ(estimate(64 * kibibyte).seconds, 9);
+  EXPECT_THAT(estimate(64 * kibibyte).basis, HasSubstr("extrapolated"));
 }
 
-TEST(Pricing, AnIdealRingIsExtendedExactly) {
+TEST(Estimates, AnIdealRingIsExtendedExactly) {
   constexpr double link_bytes_per_second = 1e9;
   std::vector<Measurement> rows;
   for (int64_t bytes = kibibyte; bytes <= gibibyte; bytes *= 4) {
     rows.push_back(reduce_row(bytes, {2, 2}, static_cast<double>(bytes) / link_bytes_per_second));
   }
-  Pricer pricer = pricer_of(rows);
-  EXPECT_NEAR(pricer.price(sized(CollectiveKind::all_reduce, 16'000'000), {16, 16}).second.seconds, 0.030,
+  Estimator estimator = estimator_of(rows);
+  EXPECT_NEAR(estimator.estimate(sized(CollectiveKind::all_reduce, 16'000'000), {16, 16}).second.seconds,
+              0.030, 1e-9);
+  EXPECT_NEAR(estimator.estimate(sized(CollectiveKind::all_gather, 16'000'000), {4, 4}).second.seconds, 0.012,
               1e-9);
-  EXPECT_NEAR(pricer.price(sized(CollectiveKind::all_gather, 16'000'000), {4, 4}).second.seconds, 0.012,
+  EXPECT_NEAR(estimator.estimate(sized(CollectiveKind::pt2pt, 16'000'000), {2, 2}).second.seconds, 0.016,
               1e-9);
-  EXPECT_NEAR(pricer.price(sized(CollectiveKind::pt2pt, 16'000'000), {2, 2}).second.seconds, 0.016, 1e-9);
 }
 
-TEST(Pricing, ATinyAllReduceGrowsWithTheLogarithmOfTheRanks) {
+TEST(Estimates, ATinyAllReduceGrowsWithTheLogarithmOfTheRanks) {
   const Collective tiny = sized(CollectiveKind::all_reduce, 4);
-  EXPECT_NEAR(pricer_of({reduce_row(4, {4, 4}, 1)}).price(tiny, {1024, 1024}).second.seconds, 5, 1e-3);
-  EXPECT_LT(
-      Pricer(catalogue_cluster(*find_catalogue_device("H100")), {}).price(tiny, {16384, 2048}).second.seconds,
-      1e-3);
+  EXPECT_NEAR(estimator_of({reduce_row(4, {4, 4}, 1)}).estimate(tiny, {1024, 1024}).second.seconds, 5, 1e-3);
+  EXPECT_LT(Estimator(catalogue_cluster(*find_catalogue_device("H100")), {})
+                .estimate(tiny, {16384, 2048})
+                .second.seconds,
+            1e-3);
 }
 
-TEST(Pricing, LatencyScaledUpToALargeMessageCarriesAWarning) {
-  EXPECT_THAT(pricer_of({reduce_row(8, {2, 1}, 1e-6)})
-                  .price(sized(CollectiveKind::all_reduce, gibibyte), {2, 1})
+TEST(Estimates, LatencyScaledUpToALargeMessageCarriesAWarning) {
+  EXPECT_THAT(estimator_of({reduce_row(8, {2, 1}, 1e-6)})
+                  .estimate(sized(CollectiveKind::all_reduce, gibibyte), {2, 1})
                   .second.caveat,
               HasSubstr("far smaller"));
 }
 
-TEST(Pricing, SharedMemoryNeverPricesTheNetwork) {
-  Pricer pricer = pricer_of({reduce_row(mebibyte, {2, 1}, 1)});
-  EXPECT_THAT(error_message([&] { pricer.price(sized(CollectiveKind::all_reduce, mebibyte), {2, 2}); }),
+TEST(Estimates, SharedMemoryNeverEstimatesTheNetwork) {
+  Estimator estimator = estimator_of({reduce_row(mebibyte, {2, 1}, 1)});
+  EXPECT_THAT(error_message([&] { estimator.estimate(sized(CollectiveKind::all_reduce, mebibyte), {2, 2}); }),
               HasSubstr("between nodes"));
 }
 
-TEST(Pricing, TheCatalogueNeverBeatsTheDataSheet) {
+TEST(Estimates, TheCatalogueNeverBeatsTheDataSheet) {
   for (const CatalogueDevice& device : device_catalogue()) {
-    Pricer pricer(catalogue_cluster(device), {});
-    const Price product = pricer.price(Gemm{DataType::fp16, DataType::fp16, 1, 8192, 8192, 8192}).second;
+    Estimator estimator(catalogue_cluster(device), {});
+    const Estimate product =
+        estimator.estimate(Gemm{DataType::fp16, DataType::fp16, 1, 8192, 8192, 8192}).second;
     const double peak_seconds = 2.0 * 8192 * 8192 * 8192 / device.half_flops_per_second;
     EXPECT_EQ(product.source, Source::catalogue);
     EXPECT_GT(product.seconds, peak_seconds) << device.name;
@@ -114,19 +117,19 @@ TEST(Pricing, TheCatalogueNeverBeatsTheDataSheet) {
   }
 }
 
-TEST(Pricing, OneRankOnEachNodeGetsOneNic) {
-  Pricer pricer(catalogue_cluster(*find_catalogue_device("h100 80gb")), {});
+TEST(Estimates, OneRankOnEachNodeGetsOneNic) {
+  Estimator estimator(catalogue_cluster(*find_catalogue_device("h100 80gb")), {});
   const Collective gradients = sized(CollectiveKind::all_reduce, 8 * gibibyte);
-  const double spread_seconds = pricer.price(gradients, {8, 8}).second.seconds;
+  const double spread_seconds = estimator.estimate(gradients, {8, 8}).second.seconds;
   EXPECT_NEAR(spread_seconds, 1.75 * 8 * gibibyte / 45e9, 2e-3);
-  EXPECT_LT(pricer.price(gradients, {8, 1}).second.seconds, spread_seconds / 7);
+  EXPECT_LT(estimator.estimate(gradients, {8, 1}).second.seconds, spread_seconds / 7);
 }
 
-TEST(Pricing, ATinyMeasurementDoesNotOutweighTheCatalogue) {
+TEST(Estimates, ATinyMeasurementDoesNotOutweighTheCatalogue) {
   Cluster cluster = catalogue_cluster(*find_catalogue_device("H100"));
-  Pricer pricer = pricer_of({kernel_row(square(32), 1e-5, 0, cluster.device)}, cluster);
-  EXPECT_EQ(pricer.price(square(8192)).second.source, Source::catalogue);
-  EXPECT_EQ(pricer.price(square(64)).second.source, Source::estimated);
+  Estimator estimator = estimator_of({kernel_row(square(32), 1e-5, 0, cluster.device)}, cluster);
+  EXPECT_EQ(estimator.estimate(square(8192)).second.source, Source::catalogue);
+  EXPECT_EQ(estimator.estimate(square(64)).second.source, Source::estimated);
 }
 
 Measurement changed(Measurement row, const std::string& variant,
@@ -136,73 +139,76 @@ Measurement changed(Measurement row, const std::string& variant,
   return row;
 }
 
-TEST(Pricing, APlainIsolatedSumIsPreferredToOtherCalls) {
+TEST(Estimates, APlainIsolatedSumIsPreferredToOtherCalls) {
   const auto row = [](double seconds) { return reduce_row(mebibyte, {4, 1}, seconds); };
   std::vector<Measurement> rows{changed(row(4), "mpi"), changed(row(3), "max"), changed(row(2), "", "queued"),
                                 row(1)};
   for (const double seconds : {1, 2, 3, 4}) {
-    const Price price = pricer_of(rows).price(sized(CollectiveKind::all_reduce, 2 * mebibyte), {4, 1}).second;
-    EXPECT_DOUBLE_EQ(price.seconds, 2 * seconds);
-    EXPECT_EQ(price.caveat.empty(), seconds < 4);
+    const Estimate estimate =
+        estimator_of(rows).estimate(sized(CollectiveKind::all_reduce, 2 * mebibyte), {4, 1}).second;
+    EXPECT_DOUBLE_EQ(estimate.seconds, 2 * seconds);
+    EXPECT_EQ(estimate.caveat.empty(), seconds < 4);
     rows.pop_back();
   }
 }
 
-TEST(Pricing, AQueuedTimeIsAnEstimateEvenAtItsOwnSize) {
-  Pricer pricer = pricer_of({changed(reduce_row(mebibyte, {4, 1}, 3), "", "queued")});
-  const Price price = pricer.price(sized(CollectiveKind::all_reduce, mebibyte), {4, 1}).second;
-  EXPECT_DOUBLE_EQ(price.seconds, 3);
-  EXPECT_EQ(price.source, Source::estimated);
+TEST(Estimates, AQueuedTimeIsAnEstimateEvenAtItsOwnSize) {
+  Estimator estimator = estimator_of({changed(reduce_row(mebibyte, {4, 1}, 3), "", "queued")});
+  const Estimate estimate = estimator.estimate(sized(CollectiveKind::all_reduce, mebibyte), {4, 1}).second;
+  EXPECT_DOUBLE_EQ(estimate.seconds, 3);
+  EXPECT_EQ(estimate.source, Source::estimated);
 }
 
-TEST(Pricing, ADeviceMatchesUnderAnyOfItsNamesAndOurOwnRunBeatsALog) {
-  Pricer pricer(h100_cluster(),
-                {{.id = "ours", .measurements = {kernel_row(square(64), 1, 0, "NVIDIA H100 80GB HBM3")}},
-                 {.id = "log", .origin = "imported", .measurements = {kernel_row(square(64), 2, 0, "H100")}},
-                 {.id = "other", .measurements = {kernel_row(square(64), 3, 0, "NVIDIA H100 PCIe")}}});
-  EXPECT_EQ(pricer.price(square(64)).second.run, "ours");
+TEST(Estimates, ADeviceMatchesUnderAnyOfItsNamesAndOurOwnRunBeatsALog) {
+  Estimator estimator(
+      h100_cluster(),
+      {{.id = "ours", .measurements = {kernel_row(square(64), 1, 0, "NVIDIA H100 80GB HBM3")}},
+       {.id = "log", .origin = "imported", .measurements = {kernel_row(square(64), 2, 0, "H100")}},
+       {.id = "other", .measurements = {kernel_row(square(64), 3, 0, "NVIDIA H100 PCIe")}}});
+  EXPECT_EQ(estimator.estimate(square(64)).second.run, "ours");
   EXPECT_EQ(device_identity("A100-SXM4-40GB"), "A100-40GB");
 }
 
-TEST(Pricing, ACurveOfLargeSizesDoesNotSetTheLatency) {
-  Pricer pricer =
-      pricer_of({h100_row(CollectiveKind::all_reduce, 8 * gibibyte, {8, 1}, 0.032)}, h100_cluster());
-  EXPECT_LT(pricer.price(sized(CollectiveKind::all_reduce, 4), {8, 1}).second.seconds, 2e-4);
-  EXPECT_NEAR(pricer.price(sized(CollectiveKind::all_reduce, gibibyte), {8, 1}).second.seconds, 0.004, 2e-4);
+TEST(Estimates, ACurveOfLargeSizesDoesNotSetTheLatency) {
+  Estimator estimator =
+      estimator_of({h100_row(CollectiveKind::all_reduce, 8 * gibibyte, {8, 1}, 0.032)}, h100_cluster());
+  EXPECT_LT(estimator.estimate(sized(CollectiveKind::all_reduce, 4), {8, 1}).second.seconds, 2e-4);
+  EXPECT_NEAR(estimator.estimate(sized(CollectiveKind::all_reduce, gibibyte), {8, 1}).second.seconds, 0.004,
+              2e-4);
 }
 
-TEST(Pricing, OnlyACurveThatReachedItsBandwidthIsExtendedFar) {
-  const auto price = [](double last_seconds) {
-    return pricer_of({h100_row(CollectiveKind::all_gather, 16 * mebibyte, {16, 2}, 1),
-                      h100_row(CollectiveKind::all_gather, 32 * mebibyte, {16, 2}, last_seconds)},
-                     h100_cluster())
-        .price(sized(CollectiveKind::all_gather, 32 * gibibyte), {16, 2})
+TEST(Estimates, OnlyACurveThatReachedItsBandwidthIsExtendedFar) {
+  const auto estimate = [](double last_seconds) {
+    return estimator_of({h100_row(CollectiveKind::all_gather, 16 * mebibyte, {16, 2}, 1),
+                         h100_row(CollectiveKind::all_gather, 32 * mebibyte, {16, 2}, last_seconds)},
+                        h100_cluster())
+        .estimate(sized(CollectiveKind::all_gather, 32 * gibibyte), {16, 2})
         .second;
   };
-  EXPECT_DOUBLE_EQ(price(2).seconds, 2048);
-  EXPECT_EQ(price(1.2).source, Source::catalogue);
+  EXPECT_DOUBLE_EQ(estimate(2).seconds, 2048);
+  EXPECT_EQ(estimate(1.2).source, Source::catalogue);
 }
 
-TEST(Pricing, AllReduceOnTwoNodesIsTheLastResortForMoreNodes) {
+TEST(Estimates, AllReduceOnTwoNodesIsTheLastResortForMoreNodes) {
   const Measurement reduce = h100_row(CollectiveKind::all_reduce, gibibyte, {16, 2}, 1);
   const Measurement gather = h100_row(CollectiveKind::all_gather, gibibyte, {16, 2}, 1);
   const Collective wanted = sized(CollectiveKind::all_reduce, 4 * gibibyte);
-  EXPECT_THAT(pricer_of({reduce}, h100_cluster()).price(wanted, {64, 8}).second.caveat,
+  EXPECT_THAT(estimator_of({reduce}, h100_cluster()).estimate(wanted, {64, 8}).second.caveat,
               HasSubstr("two nodes"));
-  EXPECT_THAT(pricer_of({reduce, gather}, h100_cluster()).price(wanted, {64, 8}).second.basis,
+  EXPECT_THAT(estimator_of({reduce, gather}, h100_cluster()).estimate(wanted, {64, 8}).second.basis,
               HasSubstr("all_gather"));
 }
 
-TEST(Pricing, AnAlignedFp16ProductPricesBf16AndAMisalignedOneDoesNot) {
+TEST(Estimates, AnAlignedFp16GemmEstimatesBf16AndAMisalignedOneDoesNot) {
   const auto product = [](DataType type, int64_t inner) { return Gemm{type, type, 1, 4096, 4096, inner}; };
-  const auto price = [&](int64_t inner) {
-    return pricer_of({kernel_row(product(DataType::fp16, inner), 1, 0, "H100")}, h100_cluster())
-        .price(product(DataType::bf16, 4096))
+  const auto estimate = [&](int64_t inner) {
+    return estimator_of({kernel_row(product(DataType::fp16, inner), 1, 0, "H100")}, h100_cluster())
+        .estimate(product(DataType::bf16, 4096))
         .second;
   };
-  EXPECT_NEAR(price(4096).seconds, 1, 1e-9);
-  EXPECT_EQ(price(4096).source, Source::estimated);
-  EXPECT_EQ(price(4097).source, Source::catalogue);
+  EXPECT_NEAR(estimate(4096).seconds, 1, 1e-9);
+  EXPECT_EQ(estimate(4096).source, Source::estimated);
+  EXPECT_EQ(estimate(4097).source, Source::catalogue);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "core/units.hpp"
-#include "planner/runs.hpp"
+#include "planner/inputs/profile_runs.hpp"
 #include "priced_rows.hpp"
 
 namespace plumbline {
@@ -35,16 +35,16 @@ Run as_log(Run run) {
   return run;
 }
 
-Pricer pricer_from(std::vector<Run> runs) {
+Estimator estimator_from(std::vector<Run> runs) {
   Cluster cluster = h100_cluster();
   cluster.hosts = {"own"};
   sort_by_trust(runs);
   return {cluster, runs};
 }
 
-double rate_at(Pricer& pricer, int64_t bytes) {
+double rate_at(Estimator& estimator, int64_t bytes) {
   return static_cast<double>(bytes) /
-         pricer.price(sized(CollectiveKind::all_gather, bytes), two_nodes).second.seconds;
+         estimator.estimate(sized(CollectiveKind::all_gather, bytes), two_nodes).second.seconds;
 }
 
 TEST(RunChoice, ANewerRunWinsUnlessItIsUnfinishedOrFromElsewhere) {
@@ -58,29 +58,29 @@ TEST(RunChoice, ANewerRunWinsUnlessItIsUnfinishedOrFromElsewhere) {
   elsewhere.ranks.front().host = "other";
   for (const auto& [second, rate] :
        {std::pair{newer, 10e9}, {cancelled, 100e9}, {elsewhere, 100e9}, {as_log(newer), 100e9}}) {
-    Pricer pricer = pricer_from({older, second});
-    EXPECT_DOUBLE_EQ(rate_at(pricer, gibibyte), rate);
-    ASSERT_THAT(pricer.conflicts(),
+    Estimator estimator = estimator_from({older, second});
+    EXPECT_DOUBLE_EQ(rate_at(estimator, gibibyte), rate);
+    ASSERT_THAT(estimator.conflicts(),
                 ElementsAre(AllOf(HasSubstr("run older"), HasSubstr("run newer"), HasSubstr("10.0 times"))));
-    EXPECT_DOUBLE_EQ(rate_at(pricer.rival(0), gibibyte), 110e9 - rate);
+    EXPECT_DOUBLE_EQ(rate_at(estimator.rival(0), gibibyte), 110e9 - rate);
   }
 }
 
 TEST(RunChoice, AnUnfinishedRunThatAgreesSuppliesWhatTheOthersLack) {
   auto cancelled = sweep_run("cancelled", 90e9, 64 * mebibyte);
   cancelled.state = "running";
-  Pricer pricer = pricer_from({sweep_run("whole", 100e9), cancelled});
-  EXPECT_DOUBLE_EQ(rate_at(pricer, gibibyte), 100e9);
-  EXPECT_DOUBLE_EQ(rate_at(pricer, 16 * gibibyte), 90e9);
-  EXPECT_THAT(pricer.conflicts(), IsEmpty());
+  Estimator estimator = estimator_from({sweep_run("whole", 100e9), cancelled});
+  EXPECT_DOUBLE_EQ(rate_at(estimator, gibibyte), 100e9);
+  EXPECT_DOUBLE_EQ(rate_at(estimator, 16 * gibibyte), 90e9);
+  EXPECT_THAT(estimator.conflicts(), IsEmpty());
 }
 
 TEST(RunChoice, ALogWithNoKeyInCommonDoesNotOutrankLogsThatAgree) {
   const auto one = as_log(sweep_run("one", 100e9));
   auto other = as_log(sweep_run("other", 101e9));
   other.measurements.front().time.median_seconds *= 1.03;
-  Pricer pricer = pricer_from({one, other, as_log(sweep_run("slow", 3e9, 32 * mebibyte))});
-  EXPECT_NEAR(rate_at(pricer, gibibyte), 100e9, 2e9);
+  Estimator estimator = estimator_from({one, other, as_log(sweep_run("slow", 3e9, 32 * mebibyte))});
+  EXPECT_NEAR(rate_at(estimator, gibibyte), 100e9, 2e9);
 }
 
 TEST(RunChoice, ASlowRunDoesNotSlipInUnderOtherSizesTypesOrTimings) {
@@ -97,11 +97,11 @@ TEST(RunChoice, ASlowRunDoesNotSlipInUnderOtherSizesTypesOrTimings) {
                            changed(&MeasurementKey::variant, "in_place", 64 * mebibyte),
                            changed(&MeasurementKey::data_type, "bf16", 64 * mebibyte),
                            changed(&MeasurementKey::timing_mode, "queued", 64 * mebibyte)}) {
-    Pricer pricer = pricer_from({good, slow});
-    ASSERT_THAT(pricer.conflicts(), ElementsAre(HasSubstr("slower in run slow from slow.log")));
+    Estimator estimator = estimator_from({good, slow});
+    ASSERT_THAT(estimator.conflicts(), ElementsAre(HasSubstr("slower in run slow from slow.log")));
     for (const int64_t bytes : {192 * mebibyte, gibibyte, 16 * gibibyte}) {
-      EXPECT_NEAR(rate_at(pricer, bytes), 100e9, 5e9);
-      EXPECT_NEAR(rate_at(pricer.rival(0), bytes), 3e9, 0.15e9);
+      EXPECT_NEAR(rate_at(estimator, bytes), 100e9, 5e9);
+      EXPECT_NEAR(rate_at(estimator.rival(0), bytes), 3e9, 0.15e9);
     }
   }
 }
@@ -112,9 +112,9 @@ TEST(RunChoice, AGpusTimeAsInAStepComesFirst) {
   for (Measurement& row : in_step.measurements) {
     row.key.timing_mode = in_step_timing;
   }
-  Pricer pricer = pricer_from({in_step, sweep_run("alone", 100e9)});
-  EXPECT_DOUBLE_EQ(rate_at(pricer, gibibyte), 50e9);
-  EXPECT_THAT(pricer.conflicts(), IsEmpty());
+  Estimator estimator = estimator_from({in_step, sweep_run("alone", 100e9)});
+  EXPECT_DOUBLE_EQ(rate_at(estimator, gibibyte), 50e9);
+  EXPECT_THAT(estimator.conflicts(), IsEmpty());
 }
 
 TEST(RunChoice, InAnyOrderOfImportTheMedianLogIsUsedAndTheExtremesAreRivals) {
@@ -130,17 +130,17 @@ TEST(RunChoice, InAnyOrderOfImportTheMedianLogIsUsedAndTheExtremesAreRivals) {
       logs.push_back(as_log(sweep_run(std::to_string(random()), rate)));
     }
     std::ranges::sort(logs, {}, &plumbline::Run::id);
-    const std::vector<std::string> conflicts = pricer_from(logs).conflicts();
+    const std::vector<std::string> conflicts = estimator_from(logs).conflicts();
     do {
       for (size_t index = 0; index < logs.size(); ++index) {
         logs[index].started = fmt::format("2026-01-0{}", index + 1);
       }
-      Pricer pricer = pricer_from(logs);
-      std::vector<double> covered{rate_at(pricer, gibibyte)};
+      Estimator estimator = estimator_from(logs);
+      std::vector<double> covered{rate_at(estimator, gibibyte)};
       EXPECT_DOUBLE_EQ(covered.front(), rates[rates.size() / 2]);
-      ASSERT_EQ(pricer.conflicts(), conflicts);
+      ASSERT_EQ(estimator.conflicts(), conflicts);
       for (size_t index = 0; index < conflicts.size(); ++index) {
-        covered.push_back(rate_at(pricer.rival(index), gibibyte));
+        covered.push_back(rate_at(estimator.rival(index), gibibyte));
       }
       EXPECT_DOUBLE_EQ(std::ranges::min(covered), rates.front());
       EXPECT_DOUBLE_EQ(std::ranges::max(covered), rates.back());

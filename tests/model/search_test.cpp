@@ -15,7 +15,7 @@
 #include "model/search/splits.hpp"
 #include "priced_rows.hpp"
 #include "support/errors.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 namespace {
@@ -34,12 +34,12 @@ Splits splits_of(int64_t layers, int64_t pp, int64_t vpp) {
 /// searched.
 class BruteForce {
  public:
-  struct Priced {
+  struct Estimated {
     std::pair<Shape, int64_t> degrees;
     double seconds;
     int64_t needed_bytes;
   };
-  std::vector<Priced> layouts;
+  std::vector<Estimated> layouts;
 
   BruteForce(StepModel& model, int64_t devices) : model_(model) {
     const Job& job = model.job();
@@ -72,7 +72,7 @@ class BruteForce {
 
   std::vector<double> best_seconds(int64_t memory_bytes, size_t count) const {
     std::map<std::pair<Shape, int64_t>, double> best;
-    for (const Priced& layout : layouts) {
+    for (const Estimated& layout : layouts) {
       if (layout.needed_bytes <= memory_bytes) {
         double& seconds = best.try_emplace(layout.degrees, layout.seconds).first->second;
         seconds = std::min(seconds, layout.seconds);
@@ -111,7 +111,7 @@ class BruteForce {
       for (const Recompute& recompute : recomputes_) {
         layout.recompute = recompute;
         layouts.push_back({{shape_of(layout), layout.pp},
-                           model_.price(model_.outline(layout)).seconds(),
+                           model_.estimate(model_.outline(layout)).seconds(),
                            size_layout(model_, layout).required_bytes});
       }
     }
@@ -152,17 +152,17 @@ TEST_P(RandomCase, PruningFindsWhatBruteForceFinds) {
   }
   job.precision = GetParam() % 4 < 2 && cluster.catalogue->has_fp8() ? DataType::fp8 : job.precision;
   const Framework framework = default_framework(Runtime::megatron);
-  Pricer any_memory(cluster, {});
+  Estimator any_memory(cluster, {});
   StepModel plain(job, any_memory, framework);
   BruteForce brute(plain, cluster.devices);
-  std::ranges::sort(brute.layouts, {}, &BruteForce::Priced::needed_bytes);
+  std::ranges::sort(brute.layouts, {}, &BruteForce::Estimated::needed_bytes);
 
   for (const double share_that_fits : {0.0, 0.01, 0.05, 0.2, 0.5, 1.0}) {
     cluster.memory_bytes =
         brute.layouts[static_cast<size_t>(share_that_fits * static_cast<double>(brute.layouts.size() - 1))]
             .needed_bytes;
-    Pricer pricer(cluster, {});
-    StepModel searched(job, pricer, framework);
+    Estimator estimator(cluster, {});
+    StepModel searched(job, estimator, framework);
     std::vector<double> found_seconds;
     for (const Plan& plan :
          search_plans(searched, {.devices = cluster.devices}, {4, forever_seconds}).plans) {
@@ -212,8 +212,8 @@ TEST(Splits, EachHoldsEveryLayerAndHasAnExpressionThatMegatronTakes) {
 }
 
 struct OnH100 {
-  explicit OnH100(const Job& job) : model(job, pricer, default_framework(Runtime::megatron)) {}
-  Pricer pricer{h100_cluster(), {}};
+  explicit OnH100(const Job& job) : model(job, estimator, default_framework(Runtime::megatron)) {}
+  Estimator estimator{h100_cluster(), {}};
   StepModel model;
 };
 

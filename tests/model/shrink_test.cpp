@@ -6,7 +6,7 @@
 #include "model/memory/fit.hpp"
 #include "support/errors.hpp"
 #include "support/random_plans.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "model/timing/calibration.hpp"
 #include "priced_rows.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 namespace {
@@ -20,8 +20,8 @@ StepTime time_of(const Job& job, const UniformLayout& layout, const StepConstant
   Cluster cluster = h100_cluster();
   cluster.devices = layout.devices;
   cluster.catalogue->node_network_bytes_per_second *= network_share;
-  Pricer pricer(cluster, {});
-  StepModel model(job, pricer, {.constants = constants});
+  Estimator estimator(cluster, {});
+  StepModel model(job, estimator, {.constants = constants});
   EXPECT_EQ(find_violation(job, layout), std::nullopt);
   return explain_step(model, model.outline(layout));
 }
@@ -32,13 +32,13 @@ double whole(const StepTime& time, Part part) { return time.whole_seconds.at(sta
 TEST(StepTime, WithNothingHiddenAStepIsTheSumOfItsOperations) {
   const Job job = llama_job(8);
   const UniformLayout layout{.devices = 4, .recompute = Recompute::block(3), .sharding = Sharding::none};
-  Pricer pricer(h100_cluster(), {});
+  Estimator estimator(h100_cluster(), {});
   const auto sum = [&](const std::vector<Operation>& operations) {
     double seconds = 0;
     for (const Operation& operation : operations) {
       const auto* work = std::get_if<GroupCollective>(&operation.work);
-      seconds += (work != nullptr ? pricer.price(work->collective, {4, 1})
-                                  : pricer.price(std::get<Kernel>(operation.work)))
+      seconds += (work != nullptr ? estimator.estimate(work->collective, {4, 1})
+                                  : estimator.estimate(std::get<Kernel>(operation.work)))
                      .second.seconds;
     }
     return seconds;
@@ -130,8 +130,8 @@ TEST(StepTime, AGroupUsesTheNetworkOnlyIfItLeavesItsRack) {
   const auto reduction_seconds_per_byte = [](const UniformLayout& layout) {
     Cluster cluster = catalogue_cluster(*find_catalogue_device("GB200"));
     cluster.devices = layout.devices;
-    Pricer pricer(cluster, {});
-    StepModel model({load_model("llama-3.1-70b"), 4096, 72, DataType::bf16}, pricer, {});
+    Estimator estimator(cluster, {});
+    StepModel model({load_model("llama-3.1-70b"), 4096, 72, DataType::bf16}, estimator, {});
     return whole(explain_step(model, model.outline(layout)), Part::gradient_reduction) *
            static_cast<double>(layout.tp * layout.pp);
   };
@@ -150,18 +150,19 @@ TEST(Frameworks, LabelsAreMatchedByTheWordsInThem) {
 }
 
 TEST(Calibration, FindsTheConstantsBehindRunsDespiteAStrayOne) {
-  Pricer pricer(h100_cluster(), {});
+  Estimator estimator(h100_cluster(), {});
   const StepConstants start = default_framework(Runtime::megatron).constants;
   StepConstants truth = start;
-  truth.product_factor *= 1.15;
+  truth.gemm_factor *= 1.15;
   truth.kernel_launch_seconds *= 2;
   std::vector<MeasuredStep> steps;
   for (const int64_t sequence : {256, 2048, 16384}) {
-    const auto model = std::make_shared<StepModel>(
-        Job{load_model("llama-3.2-1b"), sequence, 32, DataType::bf16}, pricer, Framework{.constants = truth});
+    const auto model =
+        std::make_shared<StepModel>(Job{load_model("llama-3.2-1b"), sequence, 32, DataType::bf16}, estimator,
+                                    Framework{.constants = truth});
     for (const int64_t tp : {1, 2, 4, 8}) {
       const Step step = model->outline({.devices = 8, .tp = tp, .micro_batch = 2});
-      steps.push_back({model, step, model->price(step).seconds()});
+      steps.push_back({model, step, model->estimate(step).seconds()});
     }
   }
   steps.back().seconds *= 3;

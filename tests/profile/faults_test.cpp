@@ -16,7 +16,7 @@
 
 #include "core/text.hpp"
 #include "fixtures.hpp"
-#include "profile/lock.hpp"
+#include "profile/storage/lock.hpp"
 #include "profile/store.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"

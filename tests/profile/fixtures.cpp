@@ -10,7 +10,7 @@
 #include <random>
 #include <stdexcept>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "core/text.hpp"
 #include "profile/store.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workload/architecture.hpp"
+#include "workload/architecture/architecture.hpp"
 
 namespace plumbline {
 

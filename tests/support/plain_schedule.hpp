@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "workload/schedule.hpp"
+#include "workload/schedule/schedule.hpp"
 
 namespace plumbline {
 

@@ -4,7 +4,7 @@
 #include <random>
 #include <utility>
 
-#include "workload/layout.hpp"
+#include "workload/layout/layout.hpp"
 
 namespace plumbline {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "support/models.hpp"
-#include "workload/layout.hpp"
+#include "workload/layout/layout.hpp"
 
 namespace plumbline {
 

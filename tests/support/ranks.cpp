@@ -5,7 +5,7 @@
 #include "backend/cpu/cpu_device.hpp"
 #include "backend/mpi/mpi_world.hpp"
 #include "core/units.hpp"
-#include "harness/launcher.hpp"
+#include "harness/launch/launcher.hpp"
 
 namespace plumbline {
 namespace {

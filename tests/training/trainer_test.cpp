@@ -256,13 +256,13 @@ TEST(StepClock, TellsTheWaitForALateRankFromTheCommunication) {
   const bool is_late = test_world().rank() == 0;
   test_world().barrier();
   clock.start(true);
-  clock.enter(Part::products);
+  clock.enter(Part::gemms);
   sleep_seconds(is_late ? late_seconds : 0);
   clock.meet(Part::gradient_reduction, Group::data);
   test_world().barrier();
   clock.stop();
   const PartSeconds parts = clock.settle().part_seconds;
-  EXPECT_GE(parts[static_cast<size_t>(is_late ? Part::products : Part::stragglers)], late_seconds / 2);
+  EXPECT_GE(parts[static_cast<size_t>(is_late ? Part::gemms : Part::stragglers)], late_seconds / 2);
   EXPECT_EQ(parts[static_cast<size_t>(Part::pipeline_idle)], 0);
   const double total_seconds = std::accumulate(parts.begin(), parts.end(), 0.0);
   EXPECT_NEAR(sum_over(test_world(), total_seconds), static_cast<double>(ranks) * total_seconds, 1e-9);

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
 #include "transformer/layer_cases.hpp"
-#include "workload/blocks.hpp"
-#include "workload/builtin_models.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/builtin_models.hpp"
+#include "workload/architecture/model_config.hpp"
+#include "workload/blocks/blocks.hpp"
 
 namespace plumbline {
 namespace {

@@ -12,7 +12,7 @@
 #include "support/models.hpp"
 #include "support/ranks.hpp"
 #include "transformer/plain_model.hpp"
-#include "workload/blocks.hpp"
+#include "workload/blocks/blocks.hpp"
 
 // The world's ranks are the tensor-parallel group. The CPU device's memory can be read in place.
 
@@ -225,8 +225,7 @@ TEST(Executor, RefusesByNameWhatItCannotRun) {
     return refusal(layer_block(model, shape));
   };
   EXPECT_THAT(layer(tiny_llama(), {.cp = 2}), HasSubstr("context parallelism"));
-  EXPECT_THAT(layer(tiny_llama(), {.precision = DataType::bf16, .products = DataType::fp8}),
-              HasSubstr("fp8"));
+  EXPECT_THAT(layer(tiny_llama(), {.precision = DataType::bf16, .gemms = DataType::fp8}), HasSubstr("fp8"));
   EXPECT_THAT(layer(tiny_llama(), {.tp = 8}), HasSubstr("more TP ranks than key/value heads"));
   EXPECT_THAT(layer(tiny_qwen_moe(), {.ep = 2}), HasSubstr("dispatch to experts"));
   EXPECT_THAT(layer(tiny_qwen_moe(), {.etp = 2}), HasSubstr("dispatch to experts"));

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "workload/architecture.hpp"
+#include "workload/architecture/architecture.hpp"
 
 namespace plumbline {
 

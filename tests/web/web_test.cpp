@@ -6,12 +6,12 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
-#include "planner/memory.hpp"
-#include "planner/plan_command.hpp"
+#include "planner/memory/memory.hpp"
+#include "planner/plan/plan_command.hpp"
 #include "support/errors.hpp"
-#include "web/connection_pool.hpp"
 #include "web/fit_route.hpp"
-#include "web/guard.hpp"
+#include "web/http/connection_pool.hpp"
+#include "web/http/guard.hpp"
 #include "web/job_inputs.hpp"
 #include "web/search_runner.hpp"
 

@@ -1,11 +1,11 @@
-#include "workload/builtin_models.hpp"
+#include "workload/architecture/builtin_models.hpp"
 
 #include <gmock/gmock.h>
 
 #include <map>
 
 #include "support/files.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 #include "workload/step.hpp"
 
 namespace plumbline {

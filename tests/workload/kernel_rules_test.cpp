@@ -4,9 +4,9 @@
 #include <tuple>
 
 #include "support/random_plans.hpp"
-#include "workload/builtin_models.hpp"
-#include "workload/kernel_facts.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/builtin_models.hpp"
+#include "workload/architecture/model_config.hpp"
+#include "workload/operations/kernel_facts.hpp"
 #include "workload/plan_file.hpp"
 #include "workload/step.hpp"
 

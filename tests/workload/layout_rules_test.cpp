@@ -4,7 +4,7 @@
 
 #include "support/errors.hpp"
 #include "support/random_runs.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 namespace {

@@ -1,4 +1,4 @@
-#include "workload/layout.hpp"
+#include "workload/layout/layout.hpp"
 
 #include <gmock/gmock.h>
 
@@ -9,9 +9,9 @@
 #include "core/counts.hpp"
 #include "support/errors.hpp"
 #include "support/models.hpp"
-#include "workload/layout_space.hpp"
-#include "workload/model_config.hpp"
-#include "workload/schedule.hpp"
+#include "workload/architecture/model_config.hpp"
+#include "workload/layout/layout_space.hpp"
+#include "workload/schedule/schedule.hpp"
 
 namespace plumbline {
 namespace {

@@ -1,4 +1,4 @@
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
 
 #include <gmock/gmock.h>
 

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/json.hpp"
+#include "core/json/json.hpp"
 #include "support/errors.hpp"
 #include "support/models.hpp"
 #include "workload/trainable.hpp"

@@ -1,4 +1,4 @@
-#include "workload/schedule.hpp"
+#include "workload/schedule/schedule.hpp"
 
 #include <gmock/gmock.h>
 

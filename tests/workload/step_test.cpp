@@ -6,9 +6,9 @@
 
 #include "core/error.hpp"
 #include "support/random_runs.hpp"
-#include "workload/blocks.hpp"
-#include "workload/kernel_facts.hpp"
-#include "workload/model_config.hpp"
+#include "workload/architecture/model_config.hpp"
+#include "workload/blocks/blocks.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline {
 namespace {

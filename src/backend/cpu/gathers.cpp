@@ -129,13 +129,13 @@ void combine_backward(Combine combine, Operands operands, Part part) {
     const float* d_y = gradients + place / combine.top_k * combine.columns;
     float* d_x = results + slots[place] * combine.columns;
     const Floats weight = all(weights[place]);
-    Floats products = all(0);
+    Floats gemms = all(0);
     for_each_vector(combine.columns, [&](auto at) HWY_ATTR {
       const Floats gradient = at.get(d_y);
-      products = hn::MulAdd(gradient, at.get(x), products);
+      gemms = hn::MulAdd(gradient, at.get(x), gemms);
       at.put(gradient * weight, d_x);
     });
-    d_weights[place] = sum_of(products);
+    d_weights[place] = sum_of(gemms);
   }
 }
 

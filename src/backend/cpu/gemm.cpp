@@ -121,7 +121,7 @@ Routine prepare(const GroupedGemm& gemm, Team team) {
     float* c = operands.next();
     const auto rows_of = [&](int64_t group) { return offsets[group + 1] - offsets[group]; };
     const auto multiply = [&](int64_t group, Team workers) {
-      const GroupProduct own = group_product(gemm, group, offsets[group], offsets[group + 1]);
+      const GroupGemm own = group_gemm(gemm, group, offsets[group], offsets[group + 1]);
       const GemmOperands matrices{a + own.a_start, b + own.b_start, nullptr, c + own.c_start};
       if (suits_sgemm(own.gemm)) {
         return run_sgemm(own.gemm, matrices);

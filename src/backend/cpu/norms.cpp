@@ -34,7 +34,7 @@ void collect(const Scratch& partial_sums, int64_t parts, int64_t columns, float*
 
 struct Moments {
   Floats sum;
-  Floats products;
+  Floats gemms;
 };
 
 /// Runs `add(at, moments)` along a row, on four sets of sums in turn so that no addition waits for the last.
@@ -57,7 +57,7 @@ HWY_API std::pair<float, float> row_means(int64_t columns, const Add& add) {
   });
   const float per_column = 1 / static_cast<float>(columns);
   return {sum_of((first.sum + second.sum) + (third.sum + fourth.sum)) * per_column,
-          sum_of((first.products + second.products) + (third.products + fourth.products)) * per_column};
+          sum_of((first.gemms + second.gemms) + (third.gemms + fourth.gemms)) * per_column};
 }
 
 /// A row's normalised values are (x - centre) * scale + shift.
@@ -76,7 +76,7 @@ HWY_API RowStatistics statistics(const Norm& norm, const float* x) {
   const Floats centre = all(centred ? row_means(norm.columns, add).first : 0);
   const auto [mean, mean_square] = row_means(norm.columns, [&](auto at, Moments& moments) HWY_ATTR {
     const Floats value = at.padded(at.get(x) - centre, 0);
-    moments = {moments.sum + value, hn::MulAdd(value, value, moments.products)};
+    moments = {moments.sum + value, hn::MulAdd(value, value, moments.gemms)};
   });
   const float remainder = centred ? mean : 0;
   const float variance = std::max(mean_square - remainder * remainder, 0.0F);
@@ -122,7 +122,7 @@ void norm_backward(Norm norm, NormGradients tensors, float* d_weight, float* d_b
       const Floats normalised = at.padded(row_statistics.normalised(at.get(x)), 0);
       const Floats gradient = at.get(d_y);
       const Floats weighted = gradient * at.get(tensors.weight);
-      moments = {moments.sum + weighted, hn::MulAdd(weighted, normalised, moments.products)};
+      moments = {moments.sum + weighted, hn::MulAdd(weighted, normalised, moments.gemms)};
       at.put(hn::MulAdd(gradient, normalised, at.get(d_weight)), d_weight);
       if (centred) {
         at.put(gradient + at.get(d_bias), d_bias);

@@ -163,9 +163,9 @@ void multiply_piece(Piece piece, int64_t thin_lines) {
   }
 }
 
-class ThinProduct {
+class ThinGemm {
  public:
-  ThinProduct(const Gemm& gemm, Lines thin, Lines wide, Team team)
+  ThinGemm(const Gemm& gemm, Lines thin, Lines wide, Team team)
       : gemm_(gemm),
         thin_(thin),
         wide_(wide),
@@ -257,7 +257,7 @@ bool suits_thin(const Gemm& gemm) {
 
 Routine prepare_thin(const Gemm& gemm, Team team) {
   const auto [thin, wide] = lines_of(gemm);
-  return ThinProduct(gemm, thin, wide, team);
+  return ThinGemm(gemm, thin, wide, team);
 }
 
 }  // namespace

@@ -6,12 +6,12 @@ add_library(plumbline_cuda_host OBJECT
   cudnn_graph.cpp
   expert_routines.cpp
   gpu.cpp
-  grouped_products.cpp
+  grouped_gemms.cpp
   head_routines.cpp
   jobs.cpp
   module.cpp
   norm_routines.cpp
-  products.cpp
+  gemms.cpp
   row_routines.cpp
   sensors.cpp
   streams.cpp
@@ -24,7 +24,8 @@ set_target_properties(plumbline_cuda_host PROPERTIES POSITION_INDEPENDENT_CODE O
 # Only the headers of the layers below: their code is the program's, so that there is one copy of it.
 add_library(plumbline_cuda_headers INTERFACE)
 target_include_directories(plumbline_cuda_headers INTERFACE
-  ${PROJECT_BINARY_DIR}/include/backend ${PROJECT_BINARY_DIR}/include/workload ${PROJECT_BINARY_DIR}/include/core)
+  ${PROJECT_BINARY_DIR}/include/backend ${PROJECT_BINARY_DIR}/include/workload ${PROJECT_BINARY_DIR}/include/hardware
+  ${PROJECT_BINARY_DIR}/include/core)
 target_include_directories(plumbline_cuda_headers SYSTEM INTERFACE
   ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR})
 target_link_libraries(plumbline_cuda_host PUBLIC plumbline_cuda_headers fmt::fmt ${CMAKE_DL_LIBS})

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "workload/kernel.hpp"
+#include "workload/operations/kernel.hpp"
 
 // cuDNN recognises attention by the exact pattern of a graph of plain operations, and runs it as one fused
 // kernel. The patterns here are those that NVIDIA's cudnn-frontend submits.

@@ -23,9 +23,9 @@ struct StoredMatrix {
 
 /// A row-major matrix is its own transpose in column-major order, so c = a b is run as c^T = b^T a^T. The
 /// library's first operand is thus our b, and its second is our a.
-struct ColumnMajorProduct {
+struct ColumnMajorGemm {
   /// Throws Unsupported for types that are no product's.
-  explicit ColumnMajorProduct(const Gemm& gemm);
+  explicit ColumnMajorGemm(const Gemm& gemm);
 
   StoredMatrix first;
   StoredMatrix second;

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "workload/collective.hpp"
+#include "workload/operations/collective.hpp"
 
 // The arithmetic that MPI lacks, on host memory. Private to this folder.
 

@@ -15,9 +15,9 @@ namespace plumbline {
 namespace {
 
 /// A product with room for the result that it should give.
-class ProductWork : public TimedWork {
+class GemmWork : public TimedWork {
  public:
-  ProductWork(const Gemm& product, const CaseContext& place)
+  GemmWork(const Gemm& product, const CaseContext& place)
       : gemm(product), context(place), prepared_(context.device.prepare(gemm)) {
     for (const Operand& operand : describe(gemm).operands) {
       addresses.push_back(buffers_.emplace_back(context.device.memory().allocate(operand.bytes())).data());
@@ -54,9 +54,9 @@ class ProductWork : public TimedWork {
   std::vector<Buffer> buffers_;
 };
 
-class RepeatedProduct : public ProductWork {
+class RepeatedGemm : public GemmWork {
  public:
-  using ProductWork::ProductWork;
+  using GemmWork::GemmWork;
 
   std::optional<std::string> find_error() override {
     if (has_first_result_) {
@@ -64,7 +64,7 @@ class RepeatedProduct : public ProductWork {
     }
     has_first_result_ = true;
     context.device.copy(context.stream, expected.data(), addresses.back(), expected.bytes());
-    return find_product_error(gemm, addresses.back(), context);
+    return find_gemm_error(gemm, addresses.back(), context);
   }
 
  private:
@@ -72,9 +72,9 @@ class RepeatedProduct : public ProductWork {
 };
 
 /// The rows of a and of the transposed b repeat, so the host needs only a small table of sums.
-class ExactProduct : public ProductWork {
+class ExactGemm : public GemmWork {
  public:
-  ExactProduct(const Gemm& product, const CaseContext& place) : ProductWork(product, place) {
+  ExactGemm(const Gemm& product, const CaseContext& place) : GemmWork(product, place) {
     upload_rows(addresses[0], gemm.type, a_period,
                 [](int64_t row, int64_t inner) { return entry(1, row, inner); });
     upload_rows(addresses[1], gemm.type, b_period,
@@ -137,7 +137,7 @@ class OwnDeviceWork : public TimedWork {
 };
 
 template <typename Work>
-Case product_case(DataType type, DataType output_type, int64_t size, const DeviceInfo& device) {
+Case gemm_case(DataType type, DataType output_type, int64_t size, const DeviceInfo& device) {
   const Gemm gemm{type, output_type, 1, size, size, size, false, true};
   Case planned = kernel_case(gemm, device);
   planned.memory_bytes += size * size * element_bytes(output_type);
@@ -147,14 +147,14 @@ Case product_case(DataType type, DataType output_type, int64_t size, const Devic
 
 }  // namespace
 
-Case sustained_product_case(DataType type, int64_t size, const DeviceInfo& device) {
-  return product_case<RepeatedProduct>(type, product_type(type), size, device);
+Case sustained_gemm_case(DataType type, int64_t size, const DeviceInfo& device) {
+  return gemm_case<RepeatedGemm>(type, gemm_type(type), size, device);
 }
 
-Case exact_product_case(DataType type, int64_t size, const DeviceInfo& device) {
+Case exact_gemm_case(DataType type, int64_t size, const DeviceInfo& device) {
   // Its sums stay far below 2^24.
   constexpr int64_t largest_size = 4096;
-  Case planned = product_case<ExactProduct>(type, DataType::fp32, std::min(size, largest_size), device);
+  Case planned = gemm_case<ExactGemm>(type, DataType::fp32, std::min(size, largest_size), device);
   planned.record.check = "exact";
   return planned;
 }

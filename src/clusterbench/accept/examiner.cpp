@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "acceptance/report.hpp"
-#include "core/files.hpp"
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
+#include "core/files/files.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {

@@ -14,12 +14,12 @@
 #include "collectives/collective_case.hpp"
 #include "collectives/groups.hpp"
 #include "compute/probes.hpp"
+#include "core/cli/program.hpp"
 #include "core/counts.hpp"
-#include "core/program.hpp"
 #include "core/text.hpp"
-#include "harness/launcher.hpp"
-#include "harness/placement.hpp"
-#include "model/catalogue.hpp"
+#include "hardware/catalogue.hpp"
+#include "harness/launch/launcher.hpp"
+#include "harness/launch/placement.hpp"
 
 namespace plumbline {
 namespace {
@@ -203,7 +203,7 @@ class Inspection {
                                                       : DataType::bf16;
 
     std::vector<Finding> exact =
-        judge_devices(exact_product_case(type, request_.gemm_size, device),
+        judge_devices(exact_gemm_case(type, request_.gemm_size, device),
                       {.fixed_samples = 1, .fixed_warm_up_calls = 1, .later_checks = 1},
                       {.check = exact_check, .tolerance = 1});
     for (Finding& finding : exact) {
@@ -217,7 +217,7 @@ class Inspection {
     const double seconds = on_gpus_ ? (request_.is_quick ? 1 : 10) : (request_.is_quick ? 0.15 : 0.3);
     const SamplingRule sustained{
         .tolerance = -1, .limit_seconds = seconds, .later_checks = on_gpus_ ? 20 : 3};
-    examiner_.publish(judge_devices(sustained_product_case(type, request_.gemm_size, device), sustained,
+    examiner_.publish(judge_devices(sustained_gemm_case(type, request_.gemm_size, device), sustained,
                                     standards.of(rate_check::gemm, gemm_floor(device.name, type))));
     check_throttling();
 

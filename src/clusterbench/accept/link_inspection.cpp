@@ -4,12 +4,12 @@
 #include <cmath>
 #include <cstring>
 
-#include "acceptance/link_faults.hpp"
+#include "acceptance/links/link_faults.hpp"
 #include "collectives/point_to_point.hpp"
+#include "core/cli/program.hpp"
 #include "core/counts.hpp"
-#include "core/program.hpp"
 #include "core/text.hpp"
-#include "harness/placement.hpp"
+#include "harness/launch/placement.hpp"
 
 namespace plumbline {
 namespace {

@@ -4,12 +4,12 @@
 
 #include "acceptance/baseline.hpp"
 #include "compute/probes.hpp"
+#include "core/cli/report.hpp"
 #include "core/counts.hpp"
-#include "core/files.hpp"
-#include "core/report.hpp"
+#include "core/files/files.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "harness/launcher.hpp"
+#include "harness/launch/launcher.hpp"
 #include "profile/store.hpp"
 
 namespace plumbline {
@@ -63,7 +63,7 @@ AcceptRequest read_accept_request(const Arguments& arguments, const Machine& mac
       .duration_seconds = arguments.seconds("duration").value_or(0),
       .partners = arguments.integer("partners", 3),
       .gemm_size =
-          arguments.integer("gemm-size", 16, 65536).value_or(usual_product_size(machine.planned_device)),
+          arguments.integer("gemm-size", 16, 65536).value_or(usual_gemm_size(machine.planned_device)),
       .message_bytes = arguments.size_bytes("message-size").value_or((on_gpus ? 128 : 2) * mebibyte),
       .rails = split(arguments.text("rails").value_or(""), ','),
       .junit_file = arguments.text("junit"),

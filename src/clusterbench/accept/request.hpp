@@ -7,9 +7,9 @@
 
 #include "acceptance/allocation.hpp"
 #include "acceptance/standards.hpp"
+#include "core/cli/options.hpp"
 #include "core/clock.hpp"
-#include "core/options.hpp"
-#include "harness/machine.hpp"
+#include "harness/launch/machine.hpp"
 
 namespace plumbline {
 

@@ -4,11 +4,11 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "acceptance/silence.hpp"
+#include "acceptance/links/silence.hpp"
 #include "core/clock.hpp"
-#include "core/json.hpp"
+#include "core/json/json.hpp"
 #include "core/text.hpp"
-#include "harness/host.hpp"
+#include "harness/launch/host.hpp"
 
 namespace plumbline {
 namespace {

@@ -3,9 +3,9 @@
 #include <fstream>
 #include <utility>
 
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "core/text.hpp"
-#include "harness/placement.hpp"
+#include "harness/launch/placement.hpp"
 
 namespace plumbline {
 

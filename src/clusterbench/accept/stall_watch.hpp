@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "acceptance/silence.hpp"
+#include "acceptance/links/silence.hpp"
 #include "harness/session.hpp"
 
 namespace plumbline {

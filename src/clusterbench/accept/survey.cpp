@@ -8,7 +8,7 @@
 
 #include "backend/gpu/gpu_presence.hpp"
 #include "backend/mpi/mpi_world.hpp"
-#include "core/program.hpp"
+#include "core/cli/program.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "profile/store.hpp"

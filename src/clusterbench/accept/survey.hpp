@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "acceptance/inventory.hpp"
-#include "acceptance/nccl_log.hpp"
-#include "acceptance/ports.hpp"
+#include "acceptance/links/nccl_log.hpp"
+#include "acceptance/links/ports.hpp"
 #include "backend/device.hpp"
 #include "backend/gpu/gpu_health.hpp"
 

@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "core/error.hpp"
-#include "core/file_uses.hpp"
+#include "core/files/file_uses.hpp"
 
 namespace plumbline {
 

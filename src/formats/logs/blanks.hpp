@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "workload/collective.hpp"
+#include "workload/operations/collective.hpp"
 
 namespace plumbline {
 

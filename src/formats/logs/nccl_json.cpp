@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/json_fields.hpp"
-#include "core/json_settings.hpp"
+#include "core/json/json_fields.hpp"
+#include "core/json/json_settings.hpp"
 #include "core/text.hpp"
 #include "formats/logs/nccl_table.hpp"
 #include "formats/logs/readers.hpp"

@@ -5,13 +5,13 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
-#include "core/input_text.hpp"
-#include "core/json_fields.hpp"
-#include "core/json_settings.hpp"
+#include "core/files/files.hpp"
+#include "core/files/input_text.hpp"
+#include "core/json/json_fields.hpp"
+#include "core/json/json_settings.hpp"
+#include "core/json/known_keys.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "formats/known_keys.hpp"
 
 namespace plumbline {
 namespace {

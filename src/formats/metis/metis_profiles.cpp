@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
-#include "core/json_fields.hpp"
-#include "core/json_settings.hpp"
+#include "core/files/files.hpp"
+#include "core/json/json_fields.hpp"
+#include "core/json/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "formats/cell_numbers.hpp"

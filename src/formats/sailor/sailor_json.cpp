@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/json.hpp"
+#include "core/json/json.hpp"
 #include "core/text.hpp"
 #include "formats/sailor/sailor_json.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "workload/architecture.hpp"
+#include "workload/architecture/architecture.hpp"
 
 namespace plumbline {
 

@@ -102,7 +102,7 @@ int64_t unsharded_bytes(const Job& job, const Layout& layout, const Stage& stage
 
 /// Products add weight gradients straight to their sums, but PyTorch must be handed a tensor all the same, so
 /// Transformer Engine keeps one of each shape. It and PyTorch also give cuBLAS 32 MiB each.
-int64_t product_buffer_bytes(const Job& job, const StageWork& work) {
+int64_t gemm_buffer_bytes(const Job& job, const StageWork& work) {
   std::vector<std::pair<int64_t, int64_t>> shapes;
   int64_t elements = 0;
   for (const auto& [block, repeats] : distinct_blocks(work)) {
@@ -210,7 +210,7 @@ StageMemory stage_memory(const Job& job, const Step& step, int64_t stage) {
       step.layout.sharding >= Sharding::gradients ? unsharded_bytes(job, step.layout, degrees, work) : 0;
   const int64_t buffers =
       job.runtime == Runtime::megatron
-          ? checked_sum({product_buffer_bytes(job, work), overlap_buffer_bytes(job, step.layout, degrees)})
+          ? checked_sum({gemm_buffer_bytes(job, work), overlap_buffer_bytes(job, step.layout, degrees)})
           : 0;
   return {state_of(job, step.layout, degrees, work.parameters), peak.kept_bytes,
           checked_sum({peak.peak_bytes - peak.kept_bytes, unsharded}), buffers};

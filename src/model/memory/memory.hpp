@@ -42,7 +42,7 @@ struct StageMemory : StateBytes {
 };
 
 /// The part of `buffer_bytes` that follows from the blocks.
-int64_t product_buffer_bytes(const Job& job, const StageWork& work);
+int64_t gemm_buffer_bytes(const Job& job, const StageWork& work);
 
 /// For a step or its outline.
 StageMemory stage_memory(const Job& job, const Step& step, int64_t stage);

@@ -7,7 +7,7 @@
 
 #include "core/counts.hpp"
 #include "core/units.hpp"
-#include "workload/kernel_facts.hpp"
+#include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline {
 namespace {

@@ -28,7 +28,7 @@ void check_form(const MetisProblem& problem, const MetisPlan& plan) {
   }
 }
 
-void check_priceable(const MetisStage& stage, size_t index, bool is_last, const MetisProblem& problem) {
+void check_estimable(const MetisStage& stage, size_t index, bool is_last, const MetisProblem& problem) {
   if (stage.micro_batch_size() < 1 && (is_last || !stage.is_mixed())) {
     throw InputError(
         "the plan has no cost: stage {} has more replicas than a micro-batch has samples; lower "
@@ -49,49 +49,52 @@ void check_priceable(const MetisStage& stage, size_t index, bool is_last, const 
   }
 }
 
-void find_faults(const MetisProblem& problem, PricedMetisPlan& priced) {
-  const MetisPlan& plan = priced.plan;
-  const auto loses_samples = [&](const PricedMetisStage& stage) {
+void find_faults(const MetisProblem& problem, EstimatedMetisPlan& estimated) {
+  const MetisPlan& plan = estimated.plan;
+  const auto loses_samples = [&](const EstimatedMetisStage& stage) {
     int64_t samples = 0;
     for (const ReplicaShare& share : stage.shares) {
       samples += share.replicas * share.samples;
     }
     return stage.time_ms && samples * plan.batches != problem.global_batch_size;
   };
-  const auto is_empty = [](const PricedMetisStage& stage) { return stage.layers.first == stage.layers.end; };
-  priced.faults.clear();
+  const auto is_empty = [](const EstimatedMetisStage& stage) {
+    return stage.layers.first == stage.layers.end;
+  };
+  estimated.faults.clear();
   for (const auto& [applies, fault] :
-       {std::pair{!priced.stages.back().time_ms, "only_first_stage_costed"},
+       {std::pair{!estimated.stages.back().time_ms, "only_first_stage_costed"},
         std::pair{plan.layer_partition.back() < problem.layers, "layers_lost"},
-        std::pair{std::ranges::any_of(priced.stages, is_empty), "empty_stage"},
-        std::pair{std::ranges::any_of(priced.stages, loses_samples), "samples_lost"}}) {
+        std::pair{std::ranges::any_of(estimated.stages, is_empty), "empty_stage"},
+        std::pair{std::ranges::any_of(estimated.stages, loses_samples), "samples_lost"}}) {
     if (applies) {
-      priced.faults.emplace_back(fault);
+      estimated.faults.emplace_back(fault);
     }
   }
 }
 
-PricedMetisPlan price_with_samples(const MetisProblem& problem, const MetisPlan& plan, int64_t samples) {
+EstimatedMetisPlan estimate_with_samples(const MetisProblem& problem, const MetisPlan& plan,
+                                         int64_t samples) {
   check_form(problem, plan);
   const MetisRanks ranks(problem, plan.node_sequence);
   const size_t stages = plan.strategies.size();
   const size_t costed = std::min(stages, static_cast<size_t>(plan.stages_costed.value_or(stages)));
   const auto batches = static_cast<double>(plan.batches);
-  PricedMetisPlan priced{plan};
-  MetisTerms& terms = priced.terms;
+  EstimatedMetisPlan estimated{plan};
+  MetisTerms& terms = estimated.terms;
   double slowest_ms = 0;
   int64_t first_rank = 0;
   for (size_t index = 0; index < stages; ++index) {
     const MetisStage stage(ranks, first_rank, plan.strategies[index], samples);
     const LayerSpan layers{plan.layer_partition[index], plan.layer_partition[index + 1]};
-    PricedMetisStage& result = priced.stages.emplace_back(
-        PricedMetisStage{stage.gpus(), stage.shares(), layers, {}, {}, stage.capacity_mb()});
+    EstimatedMetisStage& result = estimated.stages.emplace_back(
+        EstimatedMetisStage{stage.gpus(), stage.shares(), layers, {}, {}, stage.capacity_mb()});
     if (stage.missing_for_memory().empty()) {
       result.demand_mb = stage.demand_mb(layers);
     }
-    priced.fits = priced.fits && result.demand_mb && *result.demand_mb <= result.capacity_mb;
+    estimated.fits = estimated.fits && result.demand_mb && *result.demand_mb <= result.capacity_mb;
     if (index < costed) {
-      check_priceable(stage, index, index + 1 == costed, problem);
+      check_estimable(stage, index, index + 1 == costed, problem);
       result.time_ms = stage.time_ms(layers);
       slowest_ms = std::max(slowest_ms, *result.time_ms);
       terms.execution += *result.time_ms;
@@ -108,18 +111,18 @@ PricedMetisPlan price_with_samples(const MetisProblem& problem, const MetisPlan&
   }
   terms.execution += (batches - 1) * slowest_ms;
   terms.batch_generator = problem.batch_generator_ms * batches;
-  find_faults(problem, priced);
-  check_soundness(ranks, priced);
-  return priced;
+  find_faults(problem, estimated);
+  check_soundness(ranks, estimated);
+  return estimated;
 }
 
 }  // namespace
 
-PricedMetisPlan price_metis_plan(const MetisProblem& problem, const MetisPlan& plan) {
-  return price_with_samples(problem, plan, problem.global_batch_size / plan.batches);
+EstimatedMetisPlan estimate_metis_plan(const MetisProblem& problem, const MetisPlan& plan) {
+  return estimate_with_samples(problem, plan, problem.global_batch_size / plan.batches);
 }
 
-PricedMetisPlan price_uniform_plan(const MetisProblem& problem, const UniformMetisPlan& uniform) {
+EstimatedMetisPlan estimate_uniform_plan(const MetisProblem& problem, const UniformMetisPlan& uniform) {
   const auto [dp, pp, tp, micro_batch_size] = uniform;
   if (checked_product({dp, pp, tp}) != problem.gpus) {
     throw InputError("the plan has dp x pp x tp = {} but the hostfile has {}; Metis's plans use them all",
@@ -140,13 +143,13 @@ PricedMetisPlan price_uniform_plan(const MetisProblem& problem, const UniformMet
                                    (stage <= blocks % pp ? 1 : 0));
   }
   plan.layer_partition.push_back(problem.layers);
-  PricedMetisPlan priced = price_with_samples(problem, plan, dp * micro_batch_size);
-  priced.terms.update = problem.update_ms / static_cast<double>(pp) / static_cast<double>(tp);
-  return priced;
+  EstimatedMetisPlan estimated = estimate_with_samples(problem, plan, dp * micro_batch_size);
+  estimated.terms.update = problem.update_ms / static_cast<double>(pp) / static_cast<double>(tp);
+  return estimated;
 }
 
-std::vector<PricedMetisPlan> rank_uniform_plans(const MetisProblem& problem) {
-  std::vector<PricedMetisPlan> plans;
+std::vector<EstimatedMetisPlan> rank_uniform_plans(const MetisProblem& problem) {
+  std::vector<EstimatedMetisPlan> plans;
   for (const auto& [key, profile] : problem.profiles) {
     if (key.type != problem.lead.type || key.tp > problem.max_tp || problem.gpus % key.tp != 0) {
       continue;
@@ -154,12 +157,13 @@ std::vector<PricedMetisPlan> rank_uniform_plans(const MetisProblem& problem) {
     for (const int64_t pp : divisors(problem.gpus / key.tp)) {
       const int64_t dp = problem.gpus / key.tp / pp;
       if (pp <= problem.layers && problem.global_batch_size % (dp * key.batch_size) == 0) {
-        plans.push_back(price_uniform_plan(problem, {dp, pp, key.tp, key.batch_size}));
+        plans.push_back(estimate_uniform_plan(problem, {dp, pp, key.tp, key.batch_size}));
       }
     }
   }
-  std::erase_if(plans, [](const PricedMetisPlan& priced) { return !priced.faults.empty(); });
-  std::ranges::stable_sort(plans, {}, [](const PricedMetisPlan& priced) { return priced.terms.total(); });
+  std::erase_if(plans, [](const EstimatedMetisPlan& estimated) { return !estimated.faults.empty(); });
+  std::ranges::stable_sort(plans, {},
+                           [](const EstimatedMetisPlan& estimated) { return estimated.terms.total(); });
   return plans;
 }
 

@@ -20,7 +20,7 @@ struct MetisTerms {
   double total() const { return execution + fb_sync + update + dp + pp + batch_generator; }
 };
 
-struct PricedMetisStage {
+struct EstimatedMetisStage {
   std::vector<TypeRun> gpus;
   std::vector<ReplicaShare> shares;
   LayerSpan layers;
@@ -34,10 +34,10 @@ struct PricedMetisStage {
   double gpu_memory_mb = 0;
 };
 
-struct PricedMetisPlan {
+struct EstimatedMetisPlan {
   MetisPlan plan;
   MetisTerms terms;
-  std::vector<PricedMetisStage> stages;
+  std::vector<EstimatedMetisStage> stages;
   /// By Metis's rule.
   bool fits = true;
   /// What makes it no plan for this job, such as "layers_lost". The search emits none with a fault.
@@ -47,7 +47,7 @@ struct PricedMetisPlan {
 };
 
 /// Prices any plan that Metis can, malformed or not. Throws InputError for one that it cannot.
-PricedMetisPlan price_metis_plan(const MetisProblem& problem, const MetisPlan& plan);
+EstimatedMetisPlan estimate_metis_plan(const MetisProblem& problem, const MetisPlan& plan);
 
 /// A plan of Metis's homogeneous variant.
 struct UniformMetisPlan {
@@ -58,9 +58,9 @@ struct UniformMetisPlan {
 };
 
 /// `problem` comes from as_homogeneous.
-PricedMetisPlan price_uniform_plan(const MetisProblem& problem, const UniformMetisPlan& uniform);
+EstimatedMetisPlan estimate_uniform_plan(const MetisProblem& problem, const UniformMetisPlan& uniform);
 
 /// Every plan of that variant without a fault, cheapest first. As in Metis, memory rejects none.
-std::vector<PricedMetisPlan> rank_uniform_plans(const MetisProblem& problem);
+std::vector<EstimatedMetisPlan> rank_uniform_plans(const MetisProblem& problem);
 
 }  // namespace plumbline

@@ -103,10 +103,10 @@ MetisSearchResult search_metis(const MetisProblem& problem, const StageSearchLim
     result.branches[index].outcome = found.branches[index];
   }
   for (const StagePath& path : found.paths) {
-    result.plans.push_back(price_metis_plan(problem, plan_of(result.branches[path.branch], path)));
+    result.plans.push_back(estimate_metis_plan(problem, plan_of(result.branches[path.branch], path)));
   }
   // The search adds the same terms in another order, which can move a last digit.
-  std::ranges::sort(result.plans, [](const PricedMetisPlan& left, const PricedMetisPlan& right) {
+  std::ranges::sort(result.plans, [](const EstimatedMetisPlan& left, const EstimatedMetisPlan& right) {
     return left.terms.total() != right.terms.total() ? left.terms.total() < right.terms.total()
                                                      : left.plan < right.plan;
   });
@@ -122,9 +122,9 @@ std::string why_no_metis_plan(const MetisProblem& problem) {
     std::ranges::fill(profile.layer_memory_mb, 0);
   }
   if (const auto plan = cheapest_plan(eased)) {
-    const std::vector<PricedMetisStage> stages = price_metis_plan(problem, *plan).stages;
+    const std::vector<EstimatedMetisStage> stages = estimate_metis_plan(problem, *plan).stages;
     const auto fullest = std::ranges::max_element(
-        stages, {}, [](const PricedMetisStage& stage) { return *stage.demand_mb / stage.capacity_mb; });
+        stages, {}, [](const EstimatedMetisStage& stage) { return *stage.demand_mb / stage.capacity_mb; });
     return fmt::format(
         "No plan fits in memory by Metis's rule, which takes 5 times a profile's memory. Stage {} of the "
         "cheapest would demand {:.0f} MB and has {:.0f} MB. Add GPUs, or profiles of a larger tp.",

@@ -18,7 +18,7 @@ struct MetisBranch {
 
 struct MetisSearchResult {
   /// Cheapest first.
-  std::vector<PricedMetisPlan> plans;
+  std::vector<EstimatedMetisPlan> plans;
   std::vector<MetisBranch> branches;
   /// Whether no well-formed plan that is left out is cheaper than the last.
   bool complete = false;

@@ -36,7 +36,7 @@ double need_mb(const MetisProblem& problem, const MetisProfileKey& key, LayerSpa
 
 /// Returns the type of the GPU with the least room.
 std::string find_fullest_gpu(const MetisRanks& ranks, int64_t rank, int64_t tp, int64_t in_flight,
-                             PricedMetisStage& stage) {
+                             EstimatedMetisStage& stage) {
   const MetisProblem& problem = ranks.problem();
   std::string fullest_type;
   for (const ReplicaShare& share : stage.shares) {
@@ -85,20 +85,20 @@ std::optional<std::string> tensor_group_warning(const MetisRanks& ranks, int64_t
 
 }  // namespace
 
-void check_soundness(const MetisRanks& ranks, PricedMetisPlan& priced) {
+void check_soundness(const MetisRanks& ranks, EstimatedMetisPlan& estimated) {
   int64_t first_rank = 0;
-  for (size_t index = 0; index < priced.stages.size(); ++index) {
-    PricedMetisStage& stage = priced.stages[index];
-    const MetisStrategy strategy = priced.plan.strategies[index];
+  for (size_t index = 0; index < estimated.stages.size(); ++index) {
+    EstimatedMetisStage& stage = estimated.stages[index];
+    const MetisStrategy strategy = estimated.plan.strategies[index];
     if (const auto warning = tensor_group_warning(ranks, first_rank, strategy)) {
-      priced.warnings.push_back(fmt::format("stage {}: {}", index, *warning));
+      estimated.warnings.push_back(fmt::format("stage {}: {}", index, *warning));
     }
     // Under one-forward-one-backward scheduling.
     const int64_t in_flight =
-        std::min(priced.plan.batches, static_cast<int64_t>(priced.stages.size() - index));
+        std::min(estimated.plan.batches, static_cast<int64_t>(estimated.stages.size() - index));
     const std::string type = find_fullest_gpu(ranks, first_rank, strategy.tp, in_flight, stage);
     if (stage.gpu_need_mb > stage.gpu_memory_mb) {
-      priced.warnings.push_back(fmt::format(
+      estimated.warnings.push_back(fmt::format(
           "stage {}: one {} needs {:.0f} MB of memory and has {:.0f} MB, with {} micro-batch{} in flight",
           index, type, std::ceil(stage.gpu_need_mb), stage.gpu_memory_mb, in_flight,
           in_flight == 1 ? "" : "es"));

@@ -39,7 +39,7 @@ class DeviceCosts : public MixedCosts {
   std::optional<double> layer_seconds(size_t type, int64_t tp, int64_t samples) override {
     const auto [entry, is_new] = layer_seconds_.try_emplace({type, tp, samples});
     if (is_new) {
-      entry->second = measured_.empty() ? priced_layer_seconds(type, tp, samples)
+      entry->second = measured_.empty() ? estimated_layer_seconds(type, tp, samples)
                                         : measured_[type].least_layer_seconds(tp, samples);
     }
     return entry->second;
@@ -53,10 +53,10 @@ class DeviceCosts : public MixedCosts {
     const size_t index = stage.is_first ? 0 : 1;
     const Step step = step_around(model, stage, replicas.samples);
     const StageMemory memory = stage_memory(model.job(), step, static_cast<int64_t>(index));
-    const PricedStep priced = model.price(step);
-    const PassTimes& times = priced.pipeline.chunks[index];
-    ReplicaCost cost{times.forward_seconds + times.backward_seconds, priced.reduction_seconds[index],
-                     priced.update_seconds, memory.peak_bytes(),
+    const EstimatedStep estimated = model.estimate(step);
+    const PassTimes& times = estimated.pipeline.chunks[index];
+    ReplicaCost cost{times.forward_seconds + times.backward_seconds, estimated.reduction_seconds[index],
+                     estimated.update_seconds, memory.peak_bytes(),
                      chunk_memory(step.stages[index].chunks.front()).kept_bytes};
     if (!measured_.empty()) {
       const MeasuredLayers& measured = measured_[replicas.type];
@@ -85,9 +85,9 @@ class DeviceCosts : public MixedCosts {
  private:
   struct Machine {
     Machine(const MixedSetting& setting, const Job& job, Cluster cluster)
-        : pricer(std::move(cluster), setting.runs), model(job, pricer, setting.framework) {}
+        : estimator(std::move(cluster), setting.runs), model(job, estimator, setting.framework) {}
 
-    Pricer pricer;
+    Estimator estimator;
     StepModel model;
   };
 
@@ -117,7 +117,7 @@ class DeviceCosts : public MixedCosts {
     return machine->model;
   }
 
-  std::optional<double> priced_layer_seconds(size_t type, int64_t tp, int64_t samples) {
+  std::optional<double> estimated_layer_seconds(size_t type, int64_t tp, int64_t samples) {
     StepModel& model = model_of(type);
     const Step step =
         step_around(model, {tp, {{type, 1, samples}}, {}, 0, model.job().model.layers, true, true}, samples);
@@ -185,8 +185,8 @@ class DeviceCosts : public MixedCosts {
     double seconds = 0;
     for (const size_t type : {from, to}) {
       StepModel& model = model_of(type);
-      seconds = std::max(seconds, price_collective(message, {2, between_nodes ? 2 : 1},
-                                                   Part::pipeline_transfers, model.pricer())
+      seconds = std::max(seconds, estimate_collective(message, {2, between_nodes ? 2 : 1},
+                                                      Part::pipeline_transfers, model.estimator())
                                       .seconds(model.constants()));
     }
     return seconds;

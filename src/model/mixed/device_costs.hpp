@@ -7,7 +7,7 @@
 #include "formats/layer_profiles.hpp"
 #include "model/mixed/mixed_plan.hpp"
 #include "model/timing/step_model.hpp"
-#include "workload/layout_space.hpp"
+#include "workload/layout/layout_space.hpp"
 
 namespace plumbline {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/catalogue.hpp"
+#include "hardware/catalogue.hpp"
 
 namespace plumbline {
 namespace {

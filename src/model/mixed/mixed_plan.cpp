@@ -59,7 +59,7 @@ double exchange_seconds(const MixedProblem& problem, const MixedStage& stage, Ty
   return seconds;
 }
 
-MixedCost price_stages(const MixedProblem& problem, const std::vector<MixedStage>& stages) {
+MixedCost estimate_stages(const MixedProblem& problem, const std::vector<MixedStage>& stages) {
   MixedCost cost{.micro_batches = problem.global_batch / std::max<int64_t>(stages.front().samples(), 1)};
   StageTerms total;
   for (size_t index = 0; index < stages.size(); ++index) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "model/mixed/stage_space.hpp"
-#include "workload/recompute.hpp"
+#include "workload/layout/recompute.hpp"
 
 // A pipeline over several GPU types, and what it costs. docs/mixed-clusters.md gives the formula.
 
@@ -142,6 +142,6 @@ struct MixedCost {
 };
 
 /// Every stage must take the same samples, which divide the batch.
-MixedCost price_stages(const MixedProblem& problem, const std::vector<MixedStage>& stages);
+MixedCost estimate_stages(const MixedProblem& problem, const std::vector<MixedStage>& stages);
 
 }  // namespace plumbline

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "model/timing/framework.hpp"
-#include "workload/layout_space.hpp"
+#include "workload/layout/layout_space.hpp"
 
 namespace plumbline {
 

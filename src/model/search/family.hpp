@@ -3,7 +3,7 @@
 #include <limits>
 #include <vector>
 
-#include "model/search/floors.hpp"
+#include "model/search/lower_bounds.hpp"
 
 namespace plumbline {
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "core/counts.hpp"
-#include "model/search/floors.hpp"
+#include "model/search/lower_bounds.hpp"
 #include "model/search/splits.hpp"
 #include "workload/job_options.hpp"
 

@@ -91,7 +91,7 @@ class Search {
         if (ranked.least_seconds > std::min(ceiling_seconds_, leaders_.last_seconds()) || is_out_of_time()) {
           break;
         }
-        unless_unpriced([&] { search_shape(ranked.shape); });
+        unless_unestimated([&] { search_shape(ranked.shape); });
       }
     }
     for (const Leaders::Leader& leader : leaders_.all()) {
@@ -118,11 +118,12 @@ class Search {
   };
 
   template <typename Work>
-  void unless_unpriced(const Work& work) {
+  void unless_unestimated(const Work& work) {
     try {
       work();
     } catch (const MissingMeasurement& missing) {
-      result_.unpriced_reason = result_.unpriced_reason.empty() ? missing.what() : result_.unpriced_reason;
+      result_.unestimated_reason =
+          result_.unestimated_reason.empty() ? missing.what() : result_.unestimated_reason;
     }
   }
 
@@ -143,7 +144,7 @@ class Search {
       choices_.refuse();
     }
     for (const Shape& shape : choices_.shapes()) {
-      unless_unpriced([&] {
+      unless_unestimated([&] {
         if (const double seconds = floors_.rough_seconds(shape, room_bytes_); seconds < infinity) {
           shapes_.push_back(ranked(shape, seconds));
         }
@@ -158,7 +159,7 @@ class Search {
            shapes_[next_shape_].least_seconds <= std::min(ceiling_seconds_, leaders_.last_seconds());
          ++next_shape_) {
       const Shape& shape = shapes_[next_shape_].shape;
-      unless_unpriced([&] {
+      unless_unestimated([&] {
         admitted_.push_back(ranked(
             shape, floors_.total_seconds(floors_.can_sketch() ? floors_.sketched(shape, Recompute::none)
                                                               : floors_.described(shape, Recompute::none))));
@@ -198,7 +199,7 @@ class Search {
     for (const int64_t pp : choices_.pps(shape)) {
       for (const Sharding sharding : choices_.shardings(shape, pp)) {
         Family family{choices_.layout(shape, pp, sharding), choices_.micro_batches(shape, pp), room_bytes_};
-        unless_unpriced([&] { search_recomputes(family, floors); });
+        unless_unestimated([&] { search_recomputes(family, floors); });
       }
     }
   }
@@ -332,10 +333,11 @@ class Search {
       const UniformLayout layout = member_of(family, candidate.chunks, recomputed);
       const Step worst = outline_step(worst_job_, to_stages(worst_job_, layout), model_.blocks());
       if (!heeds_memory_ || fits(worst)) {
-        const PricedStep priced = layout.ep > 1 ? model_.price(model_.outline(layout)) : model_.price(worst);
-        if (priced.lower_bound_seconds() < leaders_.seconds_to_beat(layout)) {
+        const EstimatedStep estimated =
+            layout.ep > 1 ? model_.estimate(model_.outline(layout)) : model_.estimate(worst);
+        if (estimated.lower_bound_seconds() < leaders_.seconds_to_beat(layout)) {
           ++result_.replayed_layouts;
-          leaders_.offer(layout, priced.seconds());
+          leaders_.offer(layout, estimated.seconds());
         }
         return;
       }

@@ -6,7 +6,7 @@
 
 #include "model/memory/fit.hpp"
 #include "model/timing/step_time.hpp"
-#include "workload/layout_space.hpp"
+#include "workload/layout/layout_space.hpp"
 
 namespace plumbline {
 
@@ -40,7 +40,7 @@ struct SearchResult {
   int64_t degree_choices = 0;
   int64_t replayed_layouts = 0;
   /// If some layout needed an operation with no price, the first such message.
-  std::string unpriced_reason;
+  std::string unestimated_reason;
   /// The plans are then only the best that were found.
   bool ran_out_of_time = false;
 };

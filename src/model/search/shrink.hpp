@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "workload/architecture.hpp"
-#include "workload/layout.hpp"
+#include "workload/architecture/architecture.hpp"
+#include "workload/layout/layout.hpp"
 
 namespace plumbline {
 

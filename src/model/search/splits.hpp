@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "workload/layout.hpp"
+#include "workload/layout/layout.hpp"
 
 // The splits of the layers that the search tries. The first and the last chunk take from none to twice an
 // even share, or every chunk of their ranks does. The other chunks share the rest as evenly as they can, and

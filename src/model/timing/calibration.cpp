@@ -105,7 +105,7 @@ std::vector<double> relative_errors(const std::vector<MeasuredStep>& steps, cons
   errors.reserve(steps.size());
   for (const MeasuredStep& measured : steps) {
     measured.model->set_constants(constants);
-    errors.push_back(measured.model->price(measured.step).seconds() / measured.seconds - 1);
+    errors.push_back(measured.model->estimate(measured.step).seconds() / measured.seconds - 1);
   }
   return errors;
 }

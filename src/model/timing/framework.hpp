@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "workload/layout.hpp"
+#include "workload/layout/layout.hpp"
 
 namespace plumbline {
 
@@ -19,7 +19,7 @@ struct StepConstants {
   double pass_seconds = 0;
 
   /// An operation's time in training over its time alone.
-  double product_factor = 1;
+  double gemm_factor = 1;
   double attention_factor = 1;
   double pointwise_factor = 1;
   double optimizer_factor = 1;

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "workload/schedule.hpp"
+#include "workload/schedule/schedule.hpp"
 
 namespace plumbline {
 

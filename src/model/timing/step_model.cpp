@@ -34,10 +34,10 @@ std::array<int64_t, 9> parameter_facts(const Layout& layout, const Stage& stage,
 }  // namespace
 
 /// Adds one stage to a priced step.
-class StepModel::StagePricing {
+class StepModel::StageEstimator {
  public:
-  StagePricing(StepModel& model, const Step& step, int64_t stage, const Placements& placements,
-               Ledger* ledger)
+  StageEstimator(StepModel& model, const Step& step, int64_t stage, const Placements& placements,
+                 Ledger* ledger)
       : model_(model),
         constants_(model.constants_),
         step_(step),
@@ -61,13 +61,14 @@ class StepModel::StagePricing {
     }
   }
 
-  void add_update(PricedStep& priced) {
-    const PricedUpdate& update =
-        model_.priced_update(step_.layout, stage(), step_.stages[index_].parameters, placements_);
-    priced.reduction_seconds.push_back(
-        beside_passes(update.reduce_gradients, priced.pipeline, &PassTimes::backward_seconds));
-    priced.update_seconds = std::max(
-        priced.update_seconds, beside_passes(update.optimize, priced.pipeline, &PassTimes::forward_seconds));
+  void add_update(EstimatedStep& estimated) {
+    const EstimatedUpdate& update =
+        model_.estimated_update(step_.layout, stage(), step_.stages[index_].parameters, placements_);
+    estimated.reduction_seconds.push_back(
+        beside_passes(update.reduce_gradients, estimated.pipeline, &PassTimes::backward_seconds));
+    estimated.update_seconds =
+        std::max(estimated.update_seconds,
+                 beside_passes(update.optimize, estimated.pipeline, &PassTimes::forward_seconds));
   }
 
  private:
@@ -76,20 +77,20 @@ class StepModel::StagePricing {
   PassTimes times_of(const CountedBlock& block, double calls) {
     PassTimes times = model_.block_times(block, placements_);
     if (ledger_ != nullptr) {
-      const PricedBlock& priced = model_.priced_block(block, placements_);
-      book(ledger_, index_, charge_pass(priced.forward, constants_), calls, constants_);
-      book(ledger_, index_, charge_pass(priced.backward, constants_), calls, constants_);
+      const EstimatedBlock& estimated = model_.estimated_block(block, placements_);
+      book(ledger_, index_, charge_pass(estimated.forward, constants_), calls, constants_);
+      book(ledger_, index_, charge_pass(estimated.backward, constants_), calls, constants_);
     }
     if (step_.layout.sharding >= Sharding::gradients) {
-      const PricedPasses& traffic =
-          model_.priced_traffic(step_.layout, stage(), block.parameters, placements_);
+      const EstimatedPasses& traffic =
+          model_.estimated_traffic(step_.layout, stage(), block.parameters, placements_);
       times.forward_seconds += beside(traffic.forward, times.forward_seconds, calls);
       times.backward_seconds += beside(traffic.backward, times.backward_seconds, calls);
     }
     return times;
   }
 
-  double beside(const PricedList& operations, double hidden_seconds, double calls) {
+  double beside(const EstimatedList& operations, double hidden_seconds, double calls) {
     charges_.clear();
     charge_beside(operations, hidden_seconds, constants_, charges_);
     book(ledger_, index_, charges_, calls, constants_);
@@ -99,7 +100,7 @@ class StepModel::StagePricing {
   /// A chunk's gradients are ready from its last backward pass on, and its weights are needed from its first
   /// forward pass. Under interleaving, whole groups of the earlier chunks' passes lie between that and the
   /// update.
-  double beside_passes(const PricedList& operations, const Pipeline& pipeline, double PassTimes::* pass) {
+  double beside_passes(const EstimatedList& operations, const Pipeline& pipeline, double PassTimes::* pass) {
     const ParameterCounts& counts = step_.stages[index_].parameters;
     const double whole_seconds = overlapping_seconds(operations, constants_);
     const int64_t chunks = pipeline.chunks_per_stage();
@@ -129,7 +130,7 @@ class StepModel::StagePricing {
   Charges charges_;
 };
 
-double PricedStep::seconds() const {
+double EstimatedStep::seconds() const {
   const std::vector<double> end_seconds = replay_pipeline(pipeline);
   double reduced_seconds = 0;
   for (size_t stage = 0; stage < end_seconds.size(); ++stage) {
@@ -138,12 +139,12 @@ double PricedStep::seconds() const {
   return reduced_seconds * straggler_factor + update_seconds;
 }
 
-double PricedStep::lower_bound_seconds() const {
+double EstimatedStep::lower_bound_seconds() const {
   return (pipeline_lower_bound(pipeline) + reduction_seconds.front()) * straggler_factor + update_seconds;
 }
 
-StepModel::StepModel(Job job, Pricer& pricer, Framework framework)
-    : job_(std::move(job)), pricer_(pricer), framework_(std::move(framework)), blocks_(job_.model) {
+StepModel::StepModel(Job job, Estimator& estimator, Framework framework)
+    : job_(std::move(job)), estimator_(estimator), framework_(std::move(framework)), blocks_(job_.model) {
   set_constants(framework_.constants);
 }
 
@@ -156,21 +157,21 @@ void StepModel::set_constants(const StepConstants& constants) {
     constants_.attention_factor *=
         std::max(1.0, device->half_flops_per_second / device->memory_bytes_per_second / a100_flops_per_byte);
   }
-  for (auto& [key, block] : priced_blocks_) {
+  for (auto& [key, block] : estimated_blocks_) {
     block.times.reset();
   }
 }
 
-PricedStep StepModel::price(const Step& step, Ledger* ledger) {
+EstimatedStep StepModel::estimate(const Step& step, Ledger* ledger) {
   const std::vector<Placements> placements = this->placements(step.layout);
-  PricedStep priced{.pipeline = empty_pipeline(step, placements, ledger),
-                    .straggler_factor = straggler_factor(placements.front()[Group::world].ranks)};
+  EstimatedStep estimated{.pipeline = empty_pipeline(step, placements, ledger),
+                          .straggler_factor = straggler_factor(placements.front()[Group::world].ranks)};
   for (int64_t stage = 0; stage < step.layout.pp(); ++stage) {
-    StagePricing pricing(*this, step, stage, placements[stage], ledger);
-    pricing.add_passes(priced.pipeline);
-    pricing.add_update(priced);
+    StageEstimator estimator(*this, step, stage, placements[stage], ledger);
+    estimator.add_passes(estimated.pipeline);
+    estimator.add_update(estimated);
   }
-  return priced;
+  return estimated;
 }
 
 Placements StepModel::placements(const Layout& layout, int64_t stage) const {
@@ -183,11 +184,11 @@ std::vector<Placements> StepModel::placements(const Layout& layout) const {
 
 UpdateTimes StepModel::update_times(const Layout& layout, const Stage& stage, const ParameterCounts& counts,
                                     const Placements& placements) {
-  const PricedUpdate& update = priced_update(layout, stage, counts, placements);
+  const EstimatedUpdate& update = estimated_update(layout, stage, counts, placements);
   UpdateTimes times{0, overlapping_seconds(update.reduce_gradients, constants_),
                     overlapping_seconds(update.optimize, constants_)};
-  for (const PricedList* list : {&update.reduce_gradients, &update.optimize}) {
-    for (const PricedOperation& operation : *list) {
+  for (const EstimatedList* list : {&update.reduce_gradients, &update.optimize}) {
+    for (const EstimatedOperation& operation : *list) {
       times.fixed_seconds += operation.overlap == Overlap::none ? operation.seconds(constants_) : 0;
     }
   }
@@ -195,17 +196,17 @@ UpdateTimes StepModel::update_times(const Layout& layout, const Stage& stage, co
 }
 
 PassTimes StepModel::block_times(const CountedBlock& block, const Placements& placements) {
-  PricedBlock& priced = priced_block(block, placements);
-  if (!priced.times) {
-    priced.times = {total_seconds(charge_pass(priced.forward, constants_)),
-                    total_seconds(charge_pass(priced.backward, constants_))};
+  EstimatedBlock& estimated = estimated_block(block, placements);
+  if (!estimated.times) {
+    estimated.times = {total_seconds(charge_pass(estimated.forward, constants_)),
+                       total_seconds(charge_pass(estimated.backward, constants_))};
   }
-  return *priced.times;
+  return *estimated.times;
 }
 
 PassTimes StepModel::shard_traffic_times(const Layout& layout, const Stage& stage,
                                          const ParameterCounts& block, const Placements& placements) {
-  const PricedPasses& traffic = priced_traffic(layout, stage, block, placements);
+  const EstimatedPasses& traffic = estimated_traffic(layout, stage, block, placements);
   return {total_seconds(charge_pass(traffic.forward, constants_, false)),
           total_seconds(charge_pass(traffic.backward, constants_, false))};
 }
@@ -220,7 +221,7 @@ Pipeline StepModel::empty_pipeline(const Step& step, const std::vector<Placement
       std::vector(layout.pp() * layout.vpp(), PassTimes{constants.pass_seconds, constants.pass_seconds}),
       layout.pp(), step.micro_batches, layout.interleave_group};
   std::pair<int64_t, GroupPlacement> latest;
-  PricedOperation send;
+  EstimatedOperation send;
   for (int64_t chunk = 0; chunk < std::ssize(pipeline.chunks); ++chunk) {
     const int64_t stage = chunk % layout.pp();
     if (ledger != nullptr) {
@@ -235,7 +236,7 @@ Pipeline StepModel::empty_pipeline(const Step& step, const std::vector<Placement
       message.elements = ceil_div(message.elements, layout.stages[stage].tp);
     }
     if (const std::pair wanted(message.elements, placements[stage][Group::pipeline]); wanted != latest) {
-      send = price_collective(message, wanted.second, Part::pipeline_transfers, pricer_);
+      send = estimate_collective(message, wanted.second, Part::pipeline_transfers, estimator_);
       latest = wanted;
     }
     // The gradient comes back over the same link.
@@ -259,44 +260,45 @@ double StepModel::straggler_factor(int64_t devices) const {
   return 1 + constants_.node_spread * std::sqrt(2 * std::log(nodes));
 }
 
-StepModel::PricedBlock& StepModel::priced_block(const CountedBlock& block, const Placements& placements) {
+StepModel::EstimatedBlock& StepModel::estimated_block(const CountedBlock& block,
+                                                      const Placements& placements) {
   const bool has_experts = block.key.shape.layer.has_experts;
   const std::array<int64_t, 5> key{static_cast<int64_t>(block.index), placements[Group::tensor].nodes,
                                    placements[Group::context].nodes,
                                    has_experts ? placements[Group::expert_tensor].nodes : 0,
                                    has_experts ? placements[Group::expert].nodes : 0};
-  if (const auto known = priced_blocks_.find(key); known != priced_blocks_.end()) {
+  if (const auto known = estimated_blocks_.find(key); known != estimated_blocks_.end()) {
     return known->second;
   }
-  return priced_blocks_[key] = {{price_pass(block.forward, placements, pricer_),
-                                 price_pass(block.backward, placements, pricer_)}};
+  return estimated_blocks_[key] = {{estimate_pass(block.forward, placements, estimator_),
+                                    estimate_pass(block.backward, placements, estimator_)}};
 }
 
-const StepModel::PricedPasses& StepModel::priced_traffic(const Layout& layout, const Stage& stage,
-                                                         const ParameterCounts& block,
-                                                         const Placements& placements) {
+const StepModel::EstimatedPasses& StepModel::estimated_traffic(const Layout& layout, const Stage& stage,
+                                                               const ParameterCounts& block,
+                                                               const Placements& placements) {
   const ParameterKey key{parameter_facts(layout, {}, block),
                          {{placements[Group::data], placements[Group::expert_data]}}};
-  if (const auto known = priced_traffic_.find(key); known != priced_traffic_.end()) {
+  if (const auto known = estimated_traffic_.find(key); known != estimated_traffic_.end()) {
     return known->second;
   }
   const ShardTraffic traffic = describe_shard_traffic(job_, layout, stage, block);
-  const PricedList gather = price_update(traffic.gather_weights, placements, pricer_);
-  PricedList backward = price_update(traffic.scatter_gradients, placements, pricer_);
+  const EstimatedList gather = estimate_update(traffic.gather_weights, placements, estimator_);
+  EstimatedList backward = estimate_update(traffic.scatter_gradients, placements, estimator_);
   backward.insert(backward.begin(), gather.begin(), gather.end());
-  return priced_traffic_[key] = {gather, std::move(backward)};
+  return estimated_traffic_[key] = {gather, std::move(backward)};
 }
 
-const StepModel::PricedUpdate& StepModel::priced_update(const Layout& layout, const Stage& stage,
-                                                        const ParameterCounts& counts,
-                                                        const Placements& placements) {
+const StepModel::EstimatedUpdate& StepModel::estimated_update(const Layout& layout, const Stage& stage,
+                                                              const ParameterCounts& counts,
+                                                              const Placements& placements) {
   const ParameterKey key{parameter_facts(layout, stage, counts), placements};
-  if (const auto known = priced_updates_.find(key); known != priced_updates_.end()) {
+  if (const auto known = estimated_updates_.find(key); known != estimated_updates_.end()) {
     return known->second;
   }
   const Update update = describe_update(job_, layout, stage, counts);
-  return priced_updates_[key] = {price_update(update.reduce_gradients, placements, pricer_),
-                                 price_update(update.optimize, placements, pricer_)};
+  return estimated_updates_[key] = {estimate_update(update.reduce_gradients, placements, estimator_),
+                                    estimate_update(update.optimize, placements, estimator_)};
 }
 
 }  // namespace plumbline

@@ -4,14 +4,14 @@
 #include <tuple>
 #include <vector>
 
-#include "model/timing/charges.hpp"
+#include "model/timing/part_times.hpp"
 #include "model/timing/pipeline.hpp"
 #include "workload/step.hpp"
 
 namespace plumbline {
 
 /// A step with every operation priced, before its schedule is played out.
-struct PricedStep {
+struct EstimatedStep {
   Pipeline pipeline;
   /// For each stage, what is left of its gradient reduction after its last backward pass.
   std::vector<double> reduction_seconds;
@@ -38,12 +38,12 @@ struct Ledger {
     int64_t stage = 0;
     Part part = Part::host;
     /// Null for time that no operation accounts for.
-    const Pricer::Entry* entry = nullptr;
+    const Estimator::Entry* entry = nullptr;
     /// Over the whole step: what it adds, its time with nothing hidden, and that without the framework's
     /// factor.
     double seconds = 0;
     double whole_seconds = 0;
-    double price_seconds = 0;
+    double estimate_seconds = 0;
   };
   std::vector<Line> lines;
 };
@@ -52,20 +52,20 @@ struct Ledger {
 /// takes microseconds. All that prices throws MissingMeasurement.
 class StepModel {
  public:
-  StepModel(Job job, Pricer& pricer, Framework framework);
+  StepModel(Job job, Estimator& estimator, Framework framework);
 
   const Job& job() const { return job_; }
   const Framework& framework() const { return framework_; }
   /// The framework's, as they apply to this device.
   const StepConstants& constants() const { return constants_; }
-  const Cluster& cluster() const { return pricer_.cluster(); }
-  Pricer& pricer() { return pricer_; }
+  const Cluster& cluster() const { return estimator_.cluster(); }
+  Estimator& estimator() { return estimator_; }
   BlockCache& blocks() { return blocks_; }
   void set_constants(const StepConstants& constants);
 
   /// Of a valid layout. The steps that the others take must come from `blocks`.
   Step outline(const UniformLayout& layout) { return outline_step(job_, to_stages(job_, layout), blocks_); }
-  PricedStep price(const Step& step, Ledger* ledger = nullptr);
+  EstimatedStep estimate(const Step& step, Ledger* ledger = nullptr);
 
   Placements placements(const Layout& layout, int64_t stage) const;
   std::vector<Placements> placements(const Layout& layout) const;
@@ -83,39 +83,39 @@ class StepModel {
   double straggler_factor(int64_t devices) const;
 
  private:
-  struct PricedPasses {
-    PricedList forward;
-    PricedList backward;
+  struct EstimatedPasses {
+    EstimatedList forward;
+    EstimatedList backward;
   };
-  struct PricedBlock : PricedPasses {
+  struct EstimatedBlock : EstimatedPasses {
     std::optional<PassTimes> times;
   };
-  struct PricedUpdate {
-    PricedList reduce_gradients;
-    PricedList optimize;
+  struct EstimatedUpdate {
+    EstimatedList reduce_gradients;
+    EstimatedList optimize;
   };
   /// All that the work on some parameters depends on.
   using ParameterKey = std::tuple<std::array<int64_t, 9>, Placements>;
-  class StagePricing;
+  class StageEstimator;
 
   int64_t domain_devices() const {
     return cluster().catalogue ? cluster().catalogue->link_domain_devices : 0;
   }
-  PricedBlock& priced_block(const CountedBlock& block, const Placements& placements);
-  const PricedPasses& priced_traffic(const Layout& layout, const Stage& stage, const ParameterCounts& block,
-                                     const Placements& placements);
-  const PricedUpdate& priced_update(const Layout& layout, const Stage& stage, const ParameterCounts& counts,
-                                    const Placements& placements);
+  EstimatedBlock& estimated_block(const CountedBlock& block, const Placements& placements);
+  const EstimatedPasses& estimated_traffic(const Layout& layout, const Stage& stage,
+                                           const ParameterCounts& block, const Placements& placements);
+  const EstimatedUpdate& estimated_update(const Layout& layout, const Stage& stage,
+                                          const ParameterCounts& counts, const Placements& placements);
 
   Job job_;
-  Pricer& pricer_;
+  Estimator& estimator_;
   Framework framework_;
   StepConstants constants_;
   BlockCache blocks_;
   /// By the block's index, and the nodes of the groups that work on one micro-batch.
-  std::map<std::array<int64_t, 5>, PricedBlock> priced_blocks_;
-  std::map<ParameterKey, PricedPasses> priced_traffic_;
-  std::map<ParameterKey, PricedUpdate> priced_updates_;
+  std::map<std::array<int64_t, 5>, EstimatedBlock> estimated_blocks_;
+  std::map<ParameterKey, EstimatedPasses> estimated_traffic_;
+  std::map<ParameterKey, EstimatedUpdate> estimated_updates_;
 };
 
 }  // namespace plumbline

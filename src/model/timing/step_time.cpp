@@ -21,8 +21,8 @@ constexpr double most_validated_devices = 512;
 
 double sum_of(const PartSeconds& parts) { return std::accumulate(parts.begin(), parts.end(), 0.0); }
 
-void add_parts(const Ledger& ledger, const PricedStep& priced, StepTime& time) {
-  std::vector<PartSeconds> stages(priced.pipeline.stages);
+void add_parts(const Ledger& ledger, const EstimatedStep& estimated, StepTime& time) {
+  std::vector<PartSeconds> stages(estimated.pipeline.stages);
   for (const Ledger::Line& line : ledger.lines) {
     stages[line.stage].at(static_cast<size_t>(line.part)) += line.seconds;
   }
@@ -32,7 +32,7 @@ void add_parts(const Ledger& ledger, const PricedStep& priced, StepTime& time) {
   time.busiest_stage = busiest - stages.begin();
   time.part_seconds = *busiest;
   time.part_seconds[static_cast<size_t>(Part::stragglers)] =
-      (time.seconds - priced.update_seconds) * (1 - 1 / priced.straggler_factor);
+      (time.seconds - estimated.update_seconds) * (1 - 1 / estimated.straggler_factor);
   if (stages.size() > 1) {
     time.part_seconds[static_cast<size_t>(Part::pipeline_idle)] =
         std::max(0.0, time.seconds - sum_of(time.part_seconds));
@@ -47,15 +47,16 @@ void add_parts(const Ledger& ledger, const PricedStep& priced, StepTime& time) {
 
 /// Returns the share that the framework's constants add.
 double add_operations(const Ledger& ledger, double straggler_factor, StepTime& time) {
-  std::map<const Pricer::Entry*, double> priced_seconds;
+  std::map<const Estimator::Entry*, double> estimated_seconds;
   double working_seconds = 0;
   for (const Ledger::Line& line : ledger.lines) {
     working_seconds += line.seconds * straggler_factor;
     if (line.entry != nullptr && line.whole_seconds > 0) {
-      priced_seconds[line.entry] += line.seconds * std::min(1.0, line.price_seconds / line.whole_seconds);
+      estimated_seconds[line.entry] +=
+          line.seconds * std::min(1.0, line.estimate_seconds / line.whole_seconds);
     }
   }
-  for (const auto& [entry, seconds] : priced_seconds) {
+  for (const auto& [entry, seconds] : estimated_seconds) {
     time.operations.push_back({entry->first, entry->second, seconds / working_seconds});
   }
   std::sort(time.operations.begin(), time.operations.end(), [](const auto& left, const auto& right) {
@@ -63,7 +64,7 @@ double add_operations(const Ledger& ledger, double straggler_factor, StepTime& t
   });
   double added_share = 1;
   for (const OperationShare& operation : time.operations) {
-    time.source_shares.at(static_cast<size_t>(operation.price.source)) += operation.share;
+    time.source_shares.at(static_cast<size_t>(operation.estimate.source)) += operation.share;
     added_share -= operation.share;
   }
   constexpr double rounding = 1e-12;
@@ -73,10 +74,11 @@ double add_operations(const Ledger& ledger, double straggler_factor, StepTime& t
 }
 
 /// Operations of one kind err together, and the kinds apart.
-double operations_doubt(const StepTime& time, double Price::* end) {
+double operations_doubt(const StepTime& time, double Estimate::* end) {
   std::map<std::pair<std::string, bool>, double> kinds;
-  for (const auto& [key, price, share] : time.operations) {
-    kinds[{key.operation, key.group.nodes > 1}] += share * std::abs(std::log(price.*end / price.seconds));
+  for (const auto& [key, estimate, share] : time.operations) {
+    kinds[{key.operation, key.group.nodes > 1}] +=
+        share * std::abs(std::log(estimate.*end / estimate.seconds));
   }
   double doubt = 0;
   for (const auto& [kind, kind_doubt] : kinds) {
@@ -87,17 +89,18 @@ double operations_doubt(const StepTime& time, double Price::* end) {
 
 StepTime explain_by_own_rows(StepModel& model, const Step& step) {
   Ledger ledger;
-  const PricedStep priced = model.price(step, &ledger);
-  StepTime time{.seconds = priced.seconds()};
-  add_parts(ledger, priced, time);
-  const double added_share = add_operations(ledger, priced.straggler_factor, time);
+  const EstimatedStep estimated = model.estimate(step, &ledger);
+  StepTime time{.seconds = estimated.seconds()};
+  add_parts(ledger, estimated, time);
+  const double added_share = add_operations(ledger, estimated.straggler_factor, time);
 
   const double doubt = std::hypot(model_doubt, added_share * constants_doubt,
                                   model.framework().is_fitted ? 0 : software_doubt);
   const double doublings = std::log2(static_cast<double>(model.cluster().devices) / most_validated_devices);
-  time.low_seconds = time.seconds * std::exp(-std::hypot(doubt, operations_doubt(time, &Price::low_seconds)));
+  time.low_seconds =
+      time.seconds * std::exp(-std::hypot(doubt, operations_doubt(time, &Estimate::low_seconds)));
   time.high_seconds =
-      time.seconds * std::exp(std::hypot(doubt, operations_doubt(time, &Price::high_seconds)) +
+      time.seconds * std::exp(std::hypot(doubt, operations_doubt(time, &Estimate::high_seconds)) +
                               doubling_doubt * std::max(0.0, doublings));
   return time;
 }
@@ -107,8 +110,8 @@ StepTime explain_by_own_rows(StepModel& model, const Step& step) {
 StepTime explain_step(StepModel& model, const Step& step) {
   StepTime time = explain_by_own_rows(model, step);
   // The step is played out again, since slower communication may no longer be hidden.
-  for (std::string& conflict : model.pricer().conflicts()) {
-    StepModel rival(model.job(), model.pricer().rival(time.rivals.size()), model.framework());
+  for (std::string& conflict : model.estimator().conflicts()) {
+    StepModel rival(model.job(), model.estimator().rival(time.rivals.size()), model.framework());
     const StepTime other = explain_by_own_rows(rival, step);
     time.low_seconds = std::min(time.low_seconds, other.low_seconds);
     time.high_seconds = std::max(time.high_seconds, other.high_seconds);
@@ -123,10 +126,10 @@ std::optional<Advice> most_useful_measurement(const StepTime& time) {
     double doubt = 0;
   };
   std::map<std::string, Worth> commands;
-  for (const auto& [key, price, share] : time.operations) {
-    if (!price.command.empty()) {
-      commands[price.command].share += share;
-      commands[price.command].doubt += share * std::log(price.high_seconds / price.low_seconds);
+  for (const auto& [key, estimate, share] : time.operations) {
+    if (!estimate.command.empty()) {
+      commands[estimate.command].share += share;
+      commands[estimate.command].doubt += share * std::log(estimate.high_seconds / estimate.low_seconds);
     }
   }
   const auto best = std::max_element(

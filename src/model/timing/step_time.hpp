@@ -11,7 +11,7 @@ namespace plumbline {
 /// One distinct operation's part in a step.
 struct OperationShare {
   MeasurementKey key;
-  Price price;
+  Estimate estimate;
   /// Of the time that all stages work.
   double share = 0;
 };

@@ -83,13 +83,13 @@ TEST_P(GpuTest, OwnKernelsMatchOnRowsTooWideForOneTeam) {
   EXPECT_EQ(fault(Embedding{Pass::backward, DataType::bf16, 3000, 8, 2000}), "");
 }
 
-TEST_P(GpuTest, ProductsMatchInEveryTypeAndLayout) {
+TEST_P(GpuTest, GemmsMatchInEveryTypeAndLayout) {
   const bool has_fp8 = std::stod(device->info().versions.at("compute_capability")) >= 8.9;
   for (const DataType type : {DataType::tf32, DataType::fp16, DataType::bf16, DataType::fp8}) {
-    for (const Kernel& kernel : products(type == DataType::fp8 ? 1 : 2, 32, 48, 80)) {
+    for (const Kernel& kernel : gemms(type == DataType::fp8 ? 1 : 2, 32, 48, 80)) {
       Gemm gemm = std::get<Gemm>(kernel);
       gemm.type = type;
-      gemm.output_type = gemm.accumulate && !gemm.bias ? DataType::fp32 : product_type(type);
+      gemm.output_type = gemm.accumulate && !gemm.bias ? DataType::fp32 : gemm_type(type);
       const bool is_coarse = type == DataType::tf32 || type == DataType::fp8;
       if (type == DataType::fp8 && !has_fp8) {
         EXPECT_THROW(device->prepare(gemm), Unsupported);
@@ -102,10 +102,9 @@ TEST_P(GpuTest, ProductsMatchInEveryTypeAndLayout) {
   }
 }
 
-TEST_P(GpuTest, GroupedProductsMatchInOneCallAndInTurn) {
+TEST_P(GpuTest, GroupedGemmsMatchInOneCallAndInTurn) {
   for (const DataType type : {DataType::fp32, DataType::bf16, DataType::fp16}) {
-    for (const GroupedProduct product :
-         {GroupedProduct::output, GroupedProduct::input_gradient, GroupedProduct::weight_gradient}) {
+    for (const GemmRole product : {GemmRole::output, GemmRole::input_gradient, GemmRole::weight_gradient}) {
       const GroupedGemm gemm{product, type, 5, 41, 64, 40};
       Tensors inputs = reference::random_operands(gemm, 1);
       inputs["offsets"] = {0, 0, 1, 24, 24, 41};

@@ -114,7 +114,7 @@ TEST_P(CpuGemmTest, TheBlockedKernelGivesTheSameBitsOnAnyNumberOfThreads) {
 
 TEST_P(CpuGemmTest, ExpertsOfUnequalLoadsMayTakeDifferentKernels) {
   // The busiest expert has over 64 rows, and the others few enough for oneDNN's kernel.
-  EXPECT_EQ(fault(GroupedGemm{GroupedProduct::input_gradient, DataType::fp32, 6, 90, 256, 256, 4.5F}), "");
+  EXPECT_EQ(fault(GroupedGemm{GemmRole::input_gradient, DataType::fp32, 6, 90, 256, 256, 4.5F}), "");
 }
 
 TEST_P(CpuGemmTest, TheChoiceAvoidsTheSizesAtWhichOneDnnIsSlow) {

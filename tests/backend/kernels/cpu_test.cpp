@@ -72,8 +72,8 @@ INSTANTIATE_TEST_SUITE_P(Cpu, CpuTest, testing::ValuesIn(cpu_back_ends()), testi
 TEST_P(CpuTest, NoKernelReadsBeyondAnOperand) {
   const Heads heads{1, 67, 2, 1, 7, 5};
   for (const std::vector<Kernel>& kernels :
-       {products(2, 7, 19, 13), products(2, 3, 37, 35), products(2, 37, 3, 35), products(1, 67, 83, 35),
-        products(1, 9, 531, 35), products(1, 101, 19, 5), products(2, 9, 32, 17), products(2, 1, 48, 9),
+       {gemms(2, 7, 19, 13), gemms(2, 3, 37, 35), gemms(2, 37, 3, 35), gemms(1, 67, 83, 35),
+        gemms(1, 9, 531, 35), gemms(1, 101, 19, 5), gemms(2, 9, 32, 17), gemms(2, 1, 48, 9),
         row_kernels(3, 19), head_kernels(heads, 9), fused_attention(heads, 9, 0.1F),
         expert_kernels(5, 19, 7, 3)}) {
     for (const Kernel& kernel : kernels) {
@@ -122,7 +122,7 @@ TEST(CpuDevice, RefusesTypesThatItWouldHaveToEmulate) {
   EXPECT_THAT(refusal(Norm{.type = DataType::bf16}), HasSubstr("layer_norm in fp32 only"));
 }
 
-TEST(CpuDevice, HasBf16ProductsOnlyWithTheInstructionsForThem) {
+TEST(CpuDevice, HasBf16GemmsOnlyWithTheInstructionsForThem) {
   const std::unique_ptr<Device> device = open_cpu(1);
   const std::string set = device->info().versions.at("onednn_instruction_set");
   const std::string refusal = error_message<Unsupported>(

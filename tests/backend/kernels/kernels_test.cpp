@@ -22,7 +22,7 @@ using testing::HasSubstr;
 constexpr std::array passes{Pass::forward, Pass::backward};
 constexpr KernelScalars second_shard{.seed = 9, .first_token = 1000, .shard = 1};
 
-TEST_P(BackEndTest, ProductsMatchWithEverySwitch) {
+TEST_P(BackEndTest, GemmsMatchWithEverySwitch) {
   for (const auto& [batch, m, n, k] : std::vector<std::array<int64_t, 4>>{{1, 1, 1, 1},
                                                                           {1, 1, 37, 19},
                                                                           {1, 37, 1, 19},
@@ -30,13 +30,13 @@ TEST_P(BackEndTest, ProductsMatchWithEverySwitch) {
                                                                           {3, 17, 33, 29},
                                                                           {1, 70, 131, 67},
                                                                           {1, 7, 9, 1100}}) {
-    for (const Kernel& kernel : products(batch, m, n, k)) {
+    for (const Kernel& kernel : gemms(batch, m, n, k)) {
       EXPECT_EQ(fault(kernel), "");
     }
   }
 }
 
-TEST_P(BackEndTest, ProductsLargeEnoughToSplitAmongThreadsMatch) {
+TEST_P(BackEndTest, GemmsLargeEnoughToSplitAmongThreadsMatch) {
   EXPECT_EQ(fault(Gemm{.m = 211, .n = 401, .k = 130, .transpose_b = true, .bias = true}), "");
   EXPECT_EQ(fault(Gemm{.m = 37, .n = 41, .k = 6000, .transpose_a = true, .accumulate = true}), "");
   EXPECT_EQ(fault(Gemm{.batch = 2, .m = 33, .n = 50, .k = 2500}), "");
@@ -44,14 +44,14 @@ TEST_P(BackEndTest, ProductsLargeEnoughToSplitAmongThreadsMatch) {
   EXPECT_EQ(fault(Gemm{.batch = 13, .m = 5, .n = 257, .k = 259, .transpose_a = true}), "");
 }
 
-TEST_P(BackEndTest, ProductsWithAFewRowsOrColumnsMatch) {
+TEST_P(BackEndTest, GemmsWithAFewRowsOrColumnsMatch) {
   for (const auto& [batch, m, n, k] : std::vector<std::array<int64_t, 4>>{{3, 1, 1, 70},
                                                                           {2, 1, 1101, 37},
                                                                           {5, 2, 35, 33},
                                                                           {1, 3, 301, 131},
                                                                           {2, 4, 64, 64},
                                                                           {1, 4, 40, 1}}) {
-    for (const std::vector<Kernel>& kernels : {products(batch, m, n, k), products(batch, n, m, k)}) {
+    for (const std::vector<Kernel>& kernels : {gemms(batch, m, n, k), gemms(batch, n, m, k)}) {
       for (const Kernel& kernel : kernels) {
         EXPECT_EQ(fault(kernel), "");
       }
@@ -59,14 +59,14 @@ TEST_P(BackEndTest, ProductsWithAFewRowsOrColumnsMatch) {
   }
 }
 
-TEST_P(BackEndTest, ProductsOfNoTokensChangeNothing) {
+TEST_P(BackEndTest, GemmsOfNoTokensChangeNothing) {
   EXPECT_EQ(fault(Gemm{.m = 0, .n = 5, .k = 3}), "");
   EXPECT_EQ(fault(Gemm{.m = 5, .n = 3, .k = 0, .transpose_a = true, .accumulate = true}), "");
 }
 
-TEST_P(BackEndTest, NarrowProductsMatchOrAreRefusedByName) {
+TEST_P(BackEndTest, NarrowGemmsMatchOrAreRefusedByName) {
   for (const DataType type : {DataType::bf16, DataType::fp16}) {
-    for (const Kernel& kernel : products(2, 19, 35, 45)) {
+    for (const Kernel& kernel : gemms(2, 19, 35, 45)) {
       Gemm gemm = std::get<Gemm>(kernel);
       gemm.type = type;
       gemm.output_type = gemm.accumulate ? DataType::fp32 : type;
@@ -126,7 +126,7 @@ TEST_P(BackEndTest, KernelsMatchAtSeededRandomSizes) {
     const int64_t window = trial % 2 == 0 ? 0 : up_to(heads.sequence);
     const std::array sizes{up_to(3), up_to(40), up_to(80), up_to(60)};
     for (const std::vector<Kernel>& kernels :
-         {products(sizes[0], sizes[1], sizes[2], sizes[3]), row_kernels(sizes[1], 2 + sizes[2]),
+         {gemms(sizes[0], sizes[1], sizes[2], sizes[3]), row_kernels(sizes[1], 2 + sizes[2]),
           head_kernels(heads, window),
           has_fp32_attention() ? fused_attention(heads, window, trial % 3 == 0 ? 0.1F : 0)
                                : std::vector<Kernel>()}) {

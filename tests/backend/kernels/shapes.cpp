@@ -2,7 +2,7 @@
 
 namespace plumbline {
 
-std::vector<Kernel> products(int64_t batch, int64_t m, int64_t n, int64_t k) {
+std::vector<Kernel> gemms(int64_t batch, int64_t m, int64_t n, int64_t k) {
   std::vector<Kernel> kernels;
   for (unsigned switches = 0; switches < 16; ++switches) {
     const auto on = [&](unsigned bit) { return (switches >> bit & 1U) != 0; };
@@ -89,8 +89,7 @@ std::vector<Kernel> expert_kernels(int64_t rows, int64_t columns, int64_t expert
     kernels.insert(kernels.end(),
                    {Permute{pass, type, rows, columns, top_k}, Combine{pass, type, rows, columns, top_k}});
   }
-  for (const GroupedProduct product :
-       {GroupedProduct::output, GroupedProduct::input_gradient, GroupedProduct::weight_gradient}) {
+  for (const GemmRole product : {GemmRole::output, GemmRole::input_gradient, GemmRole::weight_gradient}) {
     kernels.emplace_back(GroupedGemm{product, type, experts, rows, columns, 7 + columns / 8, 4});
   }
   return kernels;

@@ -124,9 +124,9 @@ void compute(const Combine& combine, Tensors& tensors, const KernelScalars& /*sc
 }
 
 void compute(const GroupedGemm& gemm, Tensors& tensors, const KernelScalars& /*scalars*/) {
-  const bool for_output = gemm.product == GroupedProduct::output;
-  const bool for_input = gemm.product == GroupedProduct::input_gradient;
-  const bool for_weight = gemm.product == GroupedProduct::weight_gradient;
+  const bool for_output = gemm.product == GemmRole::output;
+  const bool for_input = gemm.product == GemmRole::input_gradient;
+  const bool for_weight = gemm.product == GemmRole::weight_gradient;
   Tensor& xs = tensors.at(for_input ? "d_x" : "x");
   Tensor& ys = tensors.at(for_output ? "y" : "d_y");
   Tensor& weights = tensors.at(for_weight ? "d_weight" : "weight");

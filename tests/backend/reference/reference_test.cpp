@@ -151,13 +151,10 @@ TEST(BackwardReference, IsTheSlopeOfTheExpertKernels) {
   expect_gradients(permute, backward_of(permute), {{"x", "d_x"}}, {{"y", "d_y"}});
   const Combine combine{.rows = 5, .columns = 3, .top_k = 2};
   expect_gradients(combine, backward_of(combine), {{"x", "d_x"}, {"weights", "d_weights"}}, {{"y", "d_y"}});
-  const auto grouped = [](GroupedProduct product) {
-    return GroupedGemm{product, DataType::fp32, 5, 6, 3, 4, 3};
-  };
-  const GroupedGemm forward = grouped(GroupedProduct::output);
-  expect_gradients(forward, grouped(GroupedProduct::input_gradient), {{"x", "d_x"}}, {{"y", "d_y"}});
-  expect_gradients(forward, grouped(GroupedProduct::weight_gradient), {{"weight", "d_weight"}},
-                   {{"y", "d_y"}});
+  const auto grouped = [](GemmRole product) { return GroupedGemm{product, DataType::fp32, 5, 6, 3, 4, 3}; };
+  const GroupedGemm forward = grouped(GemmRole::output);
+  expect_gradients(forward, grouped(GemmRole::input_gradient), {{"x", "d_x"}}, {{"y", "d_y"}});
+  expect_gradients(forward, grouped(GemmRole::weight_gradient), {{"weight", "d_weight"}}, {{"y", "d_y"}});
 }
 
 TEST(BackwardReference, IsTheSlopeOfTheLoss) {

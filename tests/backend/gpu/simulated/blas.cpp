@@ -48,7 +48,7 @@ struct Matrix {
   }
 };
 
-struct Product {
+struct LinearGemm {
   int64_t m, n, k;
   float alpha, beta;
   Matrix a, b, c;
@@ -202,11 +202,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
   const bool has_bias =
       get<uint32_t>(getter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE) == CUBLASLT_EPILOGUE_BIAS;
   for (int64_t place = 0; place < result.batch; ++place) {
-    queue_work(
-        stream,
-        Product{result.rows, result.columns, left.columns, *static_cast<const float*>(alpha),
-                *static_cast<const float*>(beta), left.at(place), right.at(place), result.at(place),
-                has_bias ? get<const void*>(getter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER) : nullptr});
+    queue_work(stream,
+               LinearGemm{result.rows, result.columns, left.columns, *static_cast<const float*>(alpha),
+                          *static_cast<const float*>(beta), left.at(place), right.at(place), result.at(place),
+                          has_bias ? get<const void*>(getter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+                                   : nullptr});
   }
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -216,14 +216,14 @@ cublasStatus_t cublasGemmEx(cublasHandle_t, cublasOperation_t a_operation, cubla
                             int a_leading, const void* b, cudaDataType b_type, int b_leading,
                             const void* beta, void* c, cudaDataType c_type, int c_leading,
                             cublasComputeType_t, cublasGemmAlgo_t) {
-  queue_work(blas_stream, Product{m,
-                                  n,
-                                  k,
-                                  *static_cast<const float*>(alpha),
-                                  *static_cast<const float*>(beta),
-                                  {a, a_type, a_leading, a_operation},
-                                  {b, b_type, b_leading, b_operation},
-                                  {c, c_type, c_leading}});
+  queue_work(blas_stream, LinearGemm{m,
+                                     n,
+                                     k,
+                                     *static_cast<const float*>(alpha),
+                                     *static_cast<const float*>(beta),
+                                     {a, a_type, a_leading, a_operation},
+                                     {b, b_type, b_leading, b_operation},
+                                     {c, c_type, c_leading}});
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -238,14 +238,14 @@ cublasStatus_t cublasGemmGroupedBatchedEx(cublasHandle_t, const cublasOperation_
           "a grouped product has one type, and its addresses on the device");
   for (int i = 0; i < groups; ++i) {
     require(sizes[i] == 1, "a group is one product");
-    Product product{m[i],
-                    n[i],
-                    k[i],
-                    static_cast<const float*>(alphas)[i],
-                    static_cast<const float*>(betas)[i],
-                    {nullptr, a_type, a_leading[i], a_operations[i]},
-                    {nullptr, b_type, b_leading[i], b_operations[i]},
-                    {nullptr, c_type, c_leading[i]}};
+    LinearGemm product{m[i],
+                       n[i],
+                       k[i],
+                       static_cast<const float*>(alphas)[i],
+                       static_cast<const float*>(betas)[i],
+                       {nullptr, a_type, a_leading[i], a_operations[i]},
+                       {nullptr, b_type, b_leading[i], b_operations[i]},
+                       {nullptr, c_type, c_leading[i]}};
     queue_work(blas_stream, [=]() mutable {
       require(is_aligned(a[i], 16) && is_aligned(b[i], 16) && is_aligned(c[i], 16),
               "grouped matrices are aligned");

@@ -1,0 +1,190 @@
+#include "acceptance/links/pair_test.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <span>
+
+namespace plumbline {
+namespace {
+
+constexpr size_t most_lone_retests = 64;
+
+}  // namespace
+
+int usual_partners(int nodes, bool is_quick) {
+  constexpr int quick_partners = 7;
+  constexpr int sampled_partners = 32;
+  return is_quick ? quick_partners : nodes <= most_nodes_for_all_pairs ? nodes : sampled_partners;
+}
+
+PairTest::PairTest(std::vector<std::vector<int>> hosts, int partners)
+    : hosts_(std::move(hosts)),
+      partners_(std::min(partners, pairing_round_count(static_cast<int>(hosts_.size())))) {
+  for (int host = 0; host < std::ssize(hosts_); ++host) {
+    for (const int rank : hosts_[host]) {
+      host_of_.resize(std::max<size_t>(host_of_.size(), rank + 1));
+      host_of_[rank] = host;
+    }
+  }
+}
+
+int PairTest::most_rounds() const {
+  return sweep_rounds() * (1 + concurrent_retests) + 2 * static_cast<int>(most_lone_retests);
+}
+
+void PairTest::sweep(const RoundMeter& meter, int cycle) {
+  const auto nodes = static_cast<int>(hosts_.size());
+  const int all_rounds = pairing_round_count(nodes);
+  links_.clear();
+  links_.reserve(host_of_.size() * partners_);
+  for (int round = 0; round < sweep_rounds(); ++round) {
+    std::vector<RankPair> pairs;
+    for (auto [from, to] : pairing_round(nodes, (round / 2 * all_rounds / partners_ + cycle) % all_rounds)) {
+      // Whoever goes first meets most of what slows the whole fabric for a moment, so they take turns.
+      if ((round + cycle) % 2 == 1) {
+        std::swap(from, to);
+      }
+      for (size_t rail = 0; rail < std::min(hosts_[from].size(), hosts_[to].size()); ++rail) {
+        pairs.push_back({hosts_[from][rail], hosts_[to][rail]});
+      }
+    }
+    const std::vector<LinkReading> readings = meter(pairs);
+    for (size_t index = 0; index < pairs.size(); ++index) {
+      links_.push_back({pairs[index], readings[index], static_cast<int16_t>(round)});
+    }
+  }
+}
+
+double PairTest::typical_rate() const {
+  constexpr size_t enough_partners = 64;
+  std::vector<std::vector<float>> rates_of_rank(host_of_.size());
+  for (const Link& link : links_) {
+    std::vector<float>& rates = rates_of_rank[link.pair.source];
+    if (rates.size() < enough_partners && link.best.bytes_per_second > 0) {
+      rates.push_back(link.best.bytes_per_second);
+    }
+  }
+  std::vector<double> upper_quartiles;
+  for (std::vector<float>& rates : rates_of_rank) {
+    if (!rates.empty()) {
+      std::ranges::sort(rates);
+      upper_quartiles.push_back(rates[rates.size() * 3 / 4]);
+    }
+  }
+  return upper_median(upper_quartiles);
+}
+
+float PairTest::slowest_of(const Visit& visit) const {
+  float slowest = std::numeric_limits<float>::infinity();
+  for (size_t index = visit.first; index < visit.second; ++index) {
+    const LinkReading& best = links_[index].best;
+    slowest = !best.is_wrong && best.bytes_per_second < slowest ? best.bytes_per_second : slowest;
+  }
+  return slowest;
+}
+
+std::vector<PairTest::Visit> PairTest::slow_visits(double least, double least_among_peers) const {
+  // A very slow link is also very slow to measure, so one retest settles it.
+  const auto is_open = [&](const Link& link) {
+    const bool is_settled = link.readings > 1 && link.is_far_below(least_among_peers);
+    return !link.best.is_wrong && link.best.bytes_per_second < least && !is_settled;
+  };
+  std::vector<Visit> visits;
+  for (size_t first = 0; first < links_.size();) {
+    const RankPair pair = links_[first].pair;
+    const Visit visit{first, first + std::min(hosts_[host_of_[pair.source]].size(),
+                                              hosts_[host_of_[pair.destination]].size())};
+    if (std::ranges::any_of(std::span(links_).subspan(visit.first, visit.second - visit.first), is_open)) {
+      visits.push_back(visit);
+    }
+    first = visit.second;
+  }
+  return visits;
+}
+
+void PairTest::measure_again(const std::vector<Visit>& visits, const RoundMeter& meter) {
+  std::vector<RankPair> pairs;
+  std::vector<Link*> links;
+  for (const auto& [first, end] : visits) {
+    for (size_t index = first; index < end; ++index) {
+      pairs.push_back(links_[index].pair);
+      links.push_back(&links_[index]);
+    }
+  }
+  const std::vector<LinkReading> readings = meter(pairs);
+  for (size_t index = 0; index < links.size(); ++index) {
+    const LinkReading& reading = readings[index];
+    LinkReading& best = links[index]->best;
+    ++links[index]->readings;
+    links[index]->is_cut_short |= std::isnan(reading.bytes_per_second);
+    if (!best.is_wrong && (reading.is_wrong || reading.bytes_per_second > best.bytes_per_second)) {
+      best = reading;
+    }
+  }
+}
+
+void PairTest::retest_alone(std::vector<Visit> visits, double least, const RoundMeter& meter) {
+  std::vector<int> slow_sends(hosts_.size());
+  std::vector<int> slow_receives(hosts_.size());
+  for (const Visit& visit : visits) {
+    ++slow_sends[host_of_[links_[visit.first].pair.source]];
+    ++slow_receives[host_of_[links_[visit.first].pair.destination]];
+  }
+  const auto support_of = [&](const Visit& visit) {
+    const RankPair pair = links_[visit.first].pair;
+    return std::max(slow_sends[host_of_[pair.source]], slow_receives[host_of_[pair.destination]]);
+  };
+  // Of too many, it takes the slowest, those that most stand alone, and a spread that stands for the rest.
+  constexpr size_t half = most_lone_retests / 2;
+  const bool is_sampled = visits.size() > most_lone_retests;
+  if (is_sampled) {
+    std::ranges::partial_sort(visits, visits.begin() + half / 2, {},
+                              [&](const Visit& visit) { return slowest_of(visit); });
+    std::ranges::stable_sort(visits.begin() + half / 2, visits.end(), {}, support_of);
+  }
+  std::vector<bool> is_retested(visits.size());
+  size_t recovered = 0;
+  for (size_t turn = 0; turn < std::min(visits.size(), most_lone_retests); ++turn) {
+    const bool is_of_spread = is_sampled && turn >= half;
+    const size_t index = is_of_spread ? half + (turn - half) * (visits.size() - half) / half : turn;
+    measure_again({visits[index]}, meter);
+    is_retested[index] = true;
+    recovered += is_of_spread && slowest_of(visits[index]) >= least ? 1 : 0;
+  }
+  // Where links recover alone, the earlier readings were unfair, and one fair reading is too few to accuse.
+  const auto is_slow = [&](const Visit& visit) { return slowest_of(visit) < least; };
+  const bool has_recoveries = !std::ranges::all_of(visits, is_slow);
+  for (size_t index = 0; has_recoveries && index < visits.size(); ++index) {
+    if (is_retested[index] && is_slow(visits[index])) {
+      measure_again({visits[index]}, meter);
+    }
+  }
+  for (size_t index = 0; recovered > half / 2 && index < visits.size(); ++index) {
+    // Congestion does not slow one node with nearly all of its partners.
+    const bool is_excused = !is_retested[index] && 10 * support_of(visits[index]) < 9 * (partners_ - 1);
+    for (size_t link = visits[index].first; link < visits[index].second; ++link) {
+      links_[link].is_excused = is_excused;
+    }
+  }
+}
+
+void PairTest::retest(const Standard& standard, const RoundMeter& meter) {
+  for (int pass = 0; pass <= concurrent_retests; ++pass) {
+    const double least_among_peers = standard.least_among(typical_rate());
+    const double least = std::fmax(least_among_peers, standard.floor.least);
+    const std::vector<Visit> visits = slow_visits(least, least_among_peers);
+    if (visits.empty() || pass == concurrent_retests) {
+      return retest_alone(visits, least, meter);
+    }
+    for (auto first = visits.begin(); first != visits.end();) {
+      const auto end = std::find_if(first, visits.end(), [&](const Visit& visit) {
+        return links_[visit.first].round != links_[first->first].round;
+      });
+      measure_again({first, end}, meter);
+      first = end;
+    }
+  }
+}
+
+}  // namespace plumbline

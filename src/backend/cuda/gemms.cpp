@@ -1,0 +1,246 @@
+// Products through cuBLASLt.
+
+#include <cublasLt.h>
+
+#include <limits>
+#include <map>
+
+#include "backend/cuda/cublas_terms.hpp"
+#include "backend/cuda/jobs.hpp"
+#include "core/error.hpp"
+
+namespace plumbline::cuda {
+namespace {
+
+cudaDataType_t library_type(DataType type) {
+  switch (type) {
+    case DataType::fp32:
+    case DataType::tf32: return CUDA_R_32F;
+    case DataType::fp16: return CUDA_R_16F;
+    case DataType::bf16: return CUDA_R_16BF;
+    case DataType::fp8: return CUDA_R_8F_E4M3;
+    default: throw Unsupported("the GPU back end has no products in {}", to_string(type));
+  }
+}
+
+StoredMatrix stored(DataType type, int64_t rows, int64_t columns, bool transposed) {
+  return transposed ? StoredMatrix{library_type(type), rows, columns, CUBLAS_OP_T}
+                    : StoredMatrix{library_type(type), columns, rows};
+}
+
+struct LtLibrary {
+  LtLibrary() {
+    cublasLtHandle_t created = nullptr;
+    check(cublasLtCreate(&created), "start");
+    handle.reset(created);
+  }
+
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle;
+};
+
+using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+/// The library insists on each attribute's exact size, so callers name the type.
+template <typename Value, typename Setter, typename Handle, typename Name>
+void set(Setter setter, const Handle& handle, Name name, std::type_identity_t<Value> value) {
+  check(setter(handle.get(), name, static_cast<const void*>(&value), sizeof(Value)), "describe a product");
+}
+
+Layout layout_of(const StoredMatrix& matrix, int64_t batch) {
+  cublasLtMatrixLayout_t created = nullptr;
+  check(cublasLtMatrixLayoutCreate(&created, matrix.type, matrix.rows, matrix.columns, matrix.rows),
+        "describe a matrix");
+  Layout layout(created);
+  if (batch > 1) {
+    set<int32_t>(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                 static_cast<int32_t>(batch));
+    set<int64_t>(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                 matrix.rows * matrix.columns);
+  }
+  return layout;
+}
+
+class LtGemm {
+ public:
+  LtGemm(const Gemm& gemm, Gpu& gpu)
+      : gemm_(gemm),
+        product_(gemm),
+        library_(gpu.shared<LtLibrary>().handle.get()),
+        first_(layout_of(product_.first, gemm.batch)),
+        second_(layout_of(product_.second, gemm.batch)),
+        result_(layout_of(product_.result, gemm.batch)) {
+    cublasLtMatmulDesc_t created = nullptr;
+    check(cublasLtMatmulDescCreate(&created, product_.arithmetic, CUDA_R_32F), "describe a product");
+    operation_.reset(created);
+    describe<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, product_.first.operation);
+    describe<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, product_.second.operation);
+    const Scratch stand_in = gemm.bias ? gpu.scratch(gemm.n * element_bytes(gemm.output_type)) : nullptr;
+    if (gemm.bias) {
+      describe<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+      // The choice of a kernel looks at this address's alignment.
+      describe<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, stand_in.get());
+    }
+    algorithm_for(256);
+  }
+
+  void run(const Call& call, const void* a, const void* b, const void* bias, void* c) {
+    if (gemm_.bias) {
+      describe<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    }
+    const float alpha = 1;
+    check(cublasLtMatmul(library_, operation_.get(), &alpha, b, first_.get(), a, second_.get(),
+                         &product_.beta, c, result_.get(), c, result_.get(), &algorithm_for(call.alignment()),
+                         call.stream.workspace(), CudaStream::workspace_bytes, call.stream.handle()),
+          "run a product");
+  }
+
+ private:
+  template <typename Value>
+  void describe(cublasLtMatmulDescAttributes_t name, std::type_identity_t<Value> value) {
+    set<Value>(cublasLtMatmulDescSetAttribute, operation_, name, value);
+  }
+
+  /// The library's first choice, as frameworks take it.
+  const cublasLtMatmulAlgo_t& algorithm_for(uint32_t alignment) {
+    if (const auto known = algorithms_.find(alignment); known != algorithms_.end()) {
+      return known->second;
+    }
+    cublasLtMatmulPreference_t created = nullptr;
+    check(cublasLtMatmulPreferenceCreate(&created), "describe a product");
+    const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(created);
+    constexpr auto prefer = cublasLtMatmulPreferenceSetAttribute;
+    set<uint64_t>(prefer, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, CudaStream::workspace_bytes);
+    for (const auto name :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+      set<uint32_t>(prefer, preference, name, alignment);
+    }
+    if (product_.result.type != CUDA_R_32F) {
+      // The other schemes round partial sums to the result's type.
+      set<uint32_t>(prefer, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    }
+    cublasLtMatmulHeuristicResult_t choice{};
+    int count = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(library_, operation_.get(), first_.get(), second_.get(), result_.get(),
+                                       result_.get(), preference.get(), 1, &choice, &count);
+    // It calls some combinations of types that it lacks invalid.
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
+        (status == CUBLAS_STATUS_SUCCESS && count == 0)) {
+      throw Unsupported(
+          "cuBLASLt has no kernel for this product from {} to {} ({})", to_string(gemm_.type),
+          to_string(gemm_.output_type),
+          count == 0 && status == CUBLAS_STATUS_SUCCESS ? "none is offered" : cublasGetStatusString(status));
+    }
+    check(status, "choose a kernel");
+    return algorithms_[alignment] = choice.algo;
+  }
+
+  Gemm gemm_;
+  ColumnMajorGemm product_;
+  cublasLtHandle_t library_;
+  Layout first_;
+  Layout second_;
+  Layout result_;
+  Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation_;
+  std::map<uint32_t, cublasLtMatmulAlgo_t> algorithms_;
+};
+
+/// Gives `from` itself if there is no room for a copy.
+const void* transposed(const Call& call, const void* from, const Scratch& copy, int64_t batch, int64_t rows,
+                       int64_t columns) {
+  if (!copy) {
+    return from;
+  }
+  const TransposeBytesJob job{
+      {}, static_cast<const uint8_t*>(from), static_cast<uint8_t*>(copy.get()), rows, columns};
+  queue_elements(call.stream, job, batch * rows / TransposeBytesJob::tile_rows,
+                 columns / TransposeBytesJob::tile_columns);
+  return copy.get();
+}
+
+/// fp8 units want both operands stored along the contracted size.
+Routine fp8_gemm(const Gemm& gemm, Gpu& gpu) {
+  if (gpu.architecture() < 89) {
+    throw Unsupported("fp8 products need compute capability 8.9 or more");
+  }
+  if (gemm.k % 16 != 0 || gemm.n % 16 != 0 || (gemm.transpose_a && gemm.m % 16 != 0)) {
+    throw Unsupported("fp8 products need sizes that are multiples of 16");
+  }
+  if (gemm.bias && element_bytes(gemm.output_type) != 2) {
+    throw Unsupported("fp8 products add a bias only to bf16 or fp16");
+  }
+  Gemm direct = gemm;
+  direct.transpose_a = false;
+  direct.transpose_b = true;
+  const Scratch a_copy = gemm.transpose_a ? gpu.scratch(gemm.batch * gemm.m * gemm.k) : nullptr;
+  const Scratch b_copy = gemm.transpose_b ? nullptr : gpu.scratch(gemm.batch * gemm.n * gemm.k);
+  return [=, product = std::make_shared<LtGemm>(direct, gpu)](Call& call) {
+    if (call.alignment() < pack_bytes) {
+      throw Unsupported("fp8 products need operands that are aligned to {} bytes", pack_bytes);
+    }
+    const void* a = transposed(call, call.next(), a_copy, gemm.batch, gemm.k, gemm.m);
+    const void* b = transposed(call, call.next(), b_copy, gemm.batch, gemm.k, gemm.n);
+    const void* bias = call.next(gemm.bias);
+    product->run(call, a, b, bias, call.next());
+  };
+}
+
+/// The library refuses sizes of 0.
+Routine empty_gemm(const Gemm& gemm) {
+  const int64_t result_bytes = gemm.batch * gemm.m * gemm.n * element_bytes(gemm.output_type);
+  if (gemm.bias && result_bytes > 0) {
+    throw Unsupported("cuBLASLt adds no bias to a product of nothing");
+  }
+  return [=](Call& call) {
+    const std::array operands{call.next(), call.next(), call.next()};
+    call.stream.fill_bytes(operands.back(), 0, gemm.accumulate ? 0 : result_bytes);
+  };
+}
+
+}  // namespace
+
+void check(cublasStatus_t status, std::string_view doing) {
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
+    throw Unsupported("cuBLAS could not {}: {}", doing, cublasGetStatusString(status));
+  }
+  if (status != CUBLAS_STATUS_SUCCESS) {
+    throw RunError("cuBLAS could not {}: {}", doing, cublasGetStatusString(status));
+  }
+}
+
+ColumnMajorGemm::ColumnMajorGemm(const Gemm& gemm)
+    : first(stored(gemm.type, gemm.k, gemm.n, gemm.transpose_b)),
+      second(stored(gemm.type, gemm.m, gemm.k, gemm.transpose_a)),
+      result(stored(gemm.output_type, gemm.m, gemm.n, false)),
+      arithmetic(gemm.type == DataType::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F),
+      beta(gemm.accumulate ? 1 : 0) {}
+
+Routine prepare(const Gemm& gemm, Gpu& gpu) {
+  if (gemm.batch > std::numeric_limits<int32_t>::max()) {
+    throw Unsupported("cuBLASLt takes no batch of {}", gemm.batch);
+  }
+  if (gemm.batch == 0 || gemm.m == 0 || gemm.n == 0 || gemm.k == 0) {
+    return empty_gemm(gemm);
+  }
+  if (gemm.type == DataType::fp8) {
+    return fp8_gemm(gemm, gpu);
+  }
+  return [=, product = std::make_shared<LtGemm>(gemm, gpu)](Call& call) {
+    const std::array inputs{call.next(), call.next(), call.next(gemm.bias)};
+    product->run(call, inputs[0], inputs[1], inputs[2], call.next());
+  };
+}
+
+std::string caveat_of(const Gemm& gemm) {
+  const bool copies = gemm.type == DataType::fp8 && (gemm.transpose_a || !gemm.transpose_b);
+  return copies ? "includes transposed copies, since fp8 units take only the layout nt" : "";
+}
+
+std::string cublas_version() {
+  const size_t version = cublasLtGetVersion();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+}  // namespace plumbline::cuda

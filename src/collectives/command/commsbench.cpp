@@ -1,0 +1,275 @@
+#include "collectives/command/commsbench.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "collectives/collective_case.hpp"
+#include "collectives/command/nccl_format.hpp"
+#include "collectives/command/options.hpp"
+#include "collectives/command/param_format.hpp"
+#include "collectives/command/sizes.hpp"
+#include "collectives/groups.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "harness/launch/placement.hpp"
+#include "profile/keys.hpp"
+#include "profile/results/results.hpp"
+
+namespace plumbline {
+namespace {
+
+using Kind = CollectiveKind;
+
+/// Turns a request into cases.
+class CaseList {
+ public:
+  CaseList(const CommsRequest& request, const Machine& machine)
+      : request_(request),
+        machine_(machine),
+        device_(machine.ranks.front().device),
+        groups_(request.colours, machine.ranks) {}
+
+  std::vector<Case> build() {
+    switch (request_.mode) {
+      case CommsMode::pt2pt: add_link_tests(); break;
+      case CommsMode::matrix: add_matrix(); break;
+      case CommsMode::compute:
+        add_on_world(computation_case(request_.computation, groups_.largest(), machine_.device->info()));
+        break;
+      case CommsMode::dlrm: add_on_world(dlrm_case(request_.dlrm, groups_.largest(), device_)); break;
+      default:
+        std::for_each(request_.kinds.begin(), request_.kinds.end(), [&](Kind kind) { add_sweep(kind); });
+    }
+    return std::move(cases_);
+  }
+
+ private:
+  /// Whether each of the sweeps is in place.
+  std::vector<bool> places_of(Kind kind) const {
+    if (!has_in_place_form(kind) || (request_.out_of_place && !request_.in_place)) {
+      return {false};
+    }
+    if (request_.in_place) {
+      return request_.out_of_place ? std::vector{false, true} : std::vector{true};
+    }
+    return {request_.format == CommsFormat::param && !is_divided(kind)};
+  }
+
+  Traffic traffic_of(const Collective& collective) const {
+    return collective.kind == Kind::all_to_allv && !request_.weights.empty()
+               ? weighted_all_to_all(collective, request_.weights, request_.weights_rotate)
+               : Traffic{collective};
+  }
+
+  /// The second collective of a pair, at the first one's size.
+  Collective partner_of(const Collective& first) const {
+    CommsRequest one = request_;
+    one.types = {first.type};
+    one.reductions = {reduces(first.kind) ? first.reduction : request_.reductions.front()};
+    one.sizes_bytes = {first.size_bytes()};
+    const Kind kind = request_.second_kind;
+    const bool in_place = has_in_place_form(first.kind) && request_.in_place
+                              ? first.in_place && has_in_place_form(kind)
+                              : places_of(kind).back();
+    return sweep_of(one, kind, groups_.common_parts(), in_place).front();
+  }
+
+  void add_on_world(Case planned) {
+    planned.group_of = groups_.group_of();
+    cases_.push_back(std::move(planned));
+  }
+
+  void add_on_groups(const RankGroups& groups, const std::function<Case(GroupPlacement)>& case_for) {
+    Case& planned = cases_.emplace_back(case_for(groups.largest()));
+    planned.memory_bytes = std::max(planned.memory_bytes, case_for(groups.smallest()).memory_bytes);
+    groups.run_on(planned, [&](GroupPlacement group) { return case_for(group).record; });
+  }
+
+  void add_sweep(Kind kind) {
+    if (kind == Kind::pt2pt) {
+      return add_ping_pongs();
+    }
+    for (const bool in_place : places_of(kind)) {
+      for (const Collective& collective : sweep_of(request_, kind, groups_.common_parts(), in_place)) {
+        add_point(traffic_of(collective));
+      }
+    }
+  }
+
+  void add_point(const Traffic& traffic) {
+    const Kind kind = traffic.collective.kind;
+    const std::vector<int>& listed = kind == Kind::incast ? request_.sources : request_.destinations;
+    if (request_.mode == CommsMode::overlap) {
+      for (Case& planned :
+           overlap_cases(traffic, request_.computation, groups_.largest(), machine_.device->info())) {
+        add_on_world(std::move(planned));
+      }
+    } else if (request_.mode == CommsMode::pair) {
+      const Traffic second = traffic_of(partner_of(traffic.collective));
+      add_on_groups(groups_, [&](GroupPlacement group) {
+        return pair_case(traffic, second, request_.on_two_communicators, group, device_);
+      });
+    } else if ((kind == Kind::incast || kind == Kind::multicast) && !listed.empty()) {
+      add_with_root(traffic.collective, listed);
+    } else {
+      add_on_groups(groups_, [&](GroupPlacement group) { return traffic_case(traffic, group, device_); });
+    }
+  }
+
+  /// On a group of the root and these ranks, while the others rest.
+  void add_with_root(const Collective& collective, const std::vector<int>& others) {
+    if (others == std::vector{collective.root}) {
+      throw InputError("{} lists only the root, rank {}; name another rank, or change --root",
+                       collective.kind == Kind::incast ? "--src-ranks" : "--dst-ranks", collective.root);
+    }
+    std::vector<int> colours(machine_.ranks.size(), -1);
+    std::for_each(others.begin(), others.end(), [&](int rank) { colours[rank] = 0; });
+    colours[collective.root] = 0;
+    Collective in_group = collective;
+    in_group.root = static_cast<int>(std::count(colours.begin(), colours.begin() + collective.root, 0));
+    add_on_groups({colours, machine_.ranks},
+                  [&](GroupPlacement group) { return traffic_case({in_group}, group, device_); });
+    cases_.back().record.key.variant = variant_of(collective);
+  }
+
+  /// Inside a node and between nodes, wherever the world has such pairs.
+  void add_ping_pongs() {
+    for (const GroupPlacement pair : {GroupPlacement{2, 1}, GroupPlacement{2, 2}}) {
+      if (nearest_placement(machine_.ranks, pair) == pair) {
+        for (const Collective& message : sweep_of(request_, Kind::pt2pt, 1, false)) {
+          cases_.push_back(collective_case(message, pair, device_));
+        }
+      }
+    }
+  }
+
+  void add_link_tests() {
+    for (const LinkTest test : {LinkTest::ping, LinkTest::ping_pong, LinkTest::one_way, LinkTest::two_way}) {
+      for (const Collective& message : sweep_of(request_, Kind::pt2pt, 1, false)) {
+        cases_.push_back(pairs_case({test, message, is_windowed(test) ? request_.window : 1}, request_.pairs,
+                                    machine_.ranks));
+      }
+    }
+  }
+
+  void add_matrix() {
+    for (const Collective& message : sweep_of(request_, Kind::pt2pt, 1, false)) {
+      std::vector<Case> rounds = matrix_cases(message, request_.window, machine_.ranks);
+      std::move(rounds.begin(), rounds.end(), std::back_inserter(cases_));
+    }
+  }
+
+  const CommsRequest& request_;
+  const Machine& machine_;
+  std::string device_;
+  RankGroups groups_;
+  std::vector<Case> cases_;
+};
+
+/// A sweep skips what is too large, but a barrier or a kernel that fits does not excuse a size that never
+/// does.
+void check_a_size_fits(const std::vector<Case>& cases, const Machine& machine) {
+  const Case* smallest = nullptr;
+  for (const Case& planned : cases) {
+    if (planned.record.bytes > 0 && (smallest == nullptr || planned.memory_bytes < smallest->memory_bytes)) {
+      smallest = &planned;
+    }
+  }
+  if (smallest != nullptr && smallest->memory_bytes > machine.usable_memory_bytes) {
+    throw InputError("{} of {} needs {} of memory on a rank, and {} is free for each; use a smaller size",
+                     smallest->record.name, format_bytes(smallest->record.bytes),
+                     format_bytes(smallest->memory_bytes), format_bytes(machine.usable_memory_bytes));
+  }
+}
+
+void record_statistic(Case& planned, RankStatistic statistic) {
+  planned.annotate = [statistic, earlier = planned.annotate](Run& run, size_t first_row) {
+    if (earlier) {
+      earlier(run, first_row);
+    }
+    for (size_t row = first_row; row < run.measurements.size(); ++row) {
+      if (is_usable(run.measurements[row])) {
+        run.metrics.push_back({.measurement = static_cast<int64_t>(row),
+                               .name = metric_name(statistic),
+                               .value = seconds_over_ranks(run.measurements[row], statistic)});
+      }
+    }
+  };
+}
+
+/// On GPUs, the planner must not take MPI's times for NCCL's.
+void mark_as_mpi(Case& planned) {
+  planned.annotate = [earlier = planned.annotate](Run& run, size_t first_row) {
+    if (earlier) {
+      earlier(run, first_row);
+    }
+    for (size_t row = first_row; row < run.measurements.size(); ++row) {
+      add_to_variant(run.measurements[row], "mpi");
+    }
+  };
+}
+
+/// As comments, for the formats that have no column for them.
+std::string remarks_text(const Run& run) {
+  std::set<std::string> remarks;
+  for (const Measurement& row : run.measurements) {
+    if (is_usable(row) && !row.detail.empty()) {
+      remarks.insert(fmt::format("# {}: {}\n", row.key.data_type, row.detail));
+    }
+    if (is_usable(row) && row.oversubscribed) {
+      remarks.insert("# Some times include waiting for CPUs that other ranks or programs also used.\n");
+    }
+  }
+  return join({remarks.begin(), remarks.end()}, "");
+}
+
+BenchmarkPlan plan_collectives(const Arguments& arguments, const Machine& machine) {
+  const CommsRequest request = read_comms_request(arguments, machine);
+  BenchmarkPlan plan{.cases = CaseList(request, machine).build(), .warnings = request.warnings};
+  plan.options.rule = request.rule;
+  check_a_size_fits(plan.cases, machine);
+  for (Case& planned : plan.cases) {
+    planned.record.key.timing_mode = request.rule.queued_calls ? queued_timing : isolated_timing;
+    if (request.statistic) {
+      record_statistic(planned, *request.statistic);
+    }
+    if (machine.planned_device.kind == "gpu" && !request.uses_nccl) {
+      mark_as_mpi(planned);
+    }
+  }
+  if (request.uses_nccl && request.on_two_communicators) {
+    // NCCL reads it once, and needs it to run two communicators at a time without deadlock.
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+  }
+  if (RankGroups(request.colours, machine.ranks).largest().ranks == 1 && request.mode != CommsMode::compute) {
+    plan.warnings.emplace_back(
+        machine.ranks.size() == 1
+            ? "one rank measures no network, only a copy; launch with `mpirun -n 2` or `srun -n 2`"
+            : "every group has one rank, and so measures no network, only a copy");
+  }
+  const NcclLog log{request, machine.process_ids};
+  if (request.json_log) {
+    plan.extra_files[*request.json_log] = [log](const Run& run) { return log.json(run); };
+  }
+  if (request.expected_busbw) {
+    plan.judge = [log](const Run& run) { log.judge(run); };
+  }
+  plan.amend_report = [request, log](const Run& run, Report& report, Json& document) {
+    document["summary"] = json_rows({sweep_summary_table(run)});
+    document["links"] = json_rows({link_table(run)});
+    document["overlaps"] = json_rows({overlap_table(run)});
+    if (request.format != CommsFormat::table) {
+      report.text = request.format == CommsFormat::param ? param_text(run, request) : log.text(run);
+      report.text += remarks_text(run);
+    }
+  };
+  return plan;
+}
+
+}  // namespace
+
+Benchmark commsbench() { return {commsbench_command(), plan_collectives, {{"timeout", {"T"}}}}; }
+
+}  // namespace plumbline

@@ -1,0 +1,355 @@
+#include "collectives/command/nccl_format.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "collectives/command/sizes.hpp"
+#include "collectives/groups.hpp"
+#include "core/error.hpp"
+#include "core/json/json.hpp"
+#include "core/text.hpp"
+#include "profile/keys.hpp"
+
+namespace plumbline {
+namespace {
+
+using Kind = CollectiveKind;
+
+/// nccl-tests passes a run that reaches this share of NCCL_TESTS_MIN_BW.
+constexpr double passing_share = 0.9;
+
+/// The figures of one placement of the buffers.
+struct Half {
+  const Measurement* row = nullptr;
+  double microseconds = 0;
+  double algbw = 0;
+  double busbw = 0;
+  /// 1 if any element was wrong, since checking stops at the first. Nothing if none was checked.
+  std::optional<int> wrong;
+};
+
+struct Line {
+  int64_t size_bytes = 0;
+  int64_t count = 0;
+  std::string type;
+  std::string reduction;
+  int root = -1;
+  /// Out of place, then in place.
+  std::array<std::optional<Half>, 2> halves;
+  /// Why there are none.
+  std::string detail;
+};
+
+std::string nccl_type_name(DataType type) {
+  switch (type) {
+    case DataType::fp64: return "double";
+    case DataType::fp32: return "float";
+    case DataType::fp16: return "half";
+    case DataType::bf16: return "bfloat16";
+    case DataType::fp8: return "f8e4m3";
+    default: return std::string(to_string(type));
+  }
+}
+
+std::string program_name(Kind kind) {
+  const std::string_view name = kind == Kind::all_to_all    ? "alltoall"
+                                : kind == Kind::all_to_allv ? "alltoallv"
+                                                            : to_string(kind);
+  return fmt::format("{}_perf", name);
+}
+
+Half half_of(const Measurement& row, const CommsRequest& request) {
+  const double seconds = seconds_over_ranks(row, request.statistic.value_or(RankStatistic::mean));
+  const double algbw = static_cast<double>(row.bytes) / seconds / 1e9;
+  return {&row, seconds * 1e6, algbw, algbw * row.bus_factor,
+          row.check == "none" ? std::nullopt : std::optional(row.status == status::wrong_data ? 1 : 0)};
+}
+
+std::vector<Line> lines_of(const Run& run, const CommsRequest& request, Kind kind) {
+  std::map<std::array<std::string, 3>, const Measurement*> rows;
+  for (const Measurement& row : run.measurements) {
+    if (row.name == to_string(kind)) {
+      std::vector<std::string> switches = split(row.key.variant, ' ');
+      std::erase(switches, "mpi");
+      rows[{row.key.shape, row.key.data_type, join(switches, " ")}] = &row;
+    }
+  }
+  const RankGroups groups(request.colours, run.ranks);
+  const bool is_uneven = kind == Kind::all_to_allv && !request.weights.empty();
+  std::vector<Line> lines;
+  for (Collective collective : sweep_of(request, kind, groups.common_parts(), false)) {
+    Line& line = lines.emplace_back(Line{
+        .count = collective.elements / (is_divided(kind) ? groups.largest().ranks : 1),
+        .type = nccl_type_name(collective.type),
+        // nccl-tests prints "sum" for sendrecv, which reduces nothing.
+        .reduction =
+            std::string(reduces(kind) || kind == Kind::sendrecv ? to_string(collective.reduction) : "none"),
+        .root = has_root(kind) ? collective.root : -1});
+    for (const bool in_place : {false, true}) {
+      collective.in_place = in_place;
+      const auto found = rows.find({fmt::format("bytes={}", collective.size_bytes()),
+                                    std::string(to_string(collective.type)),
+                                    is_uneven && !in_place ? "uneven" : variant_of(collective)});
+      if (found == rows.end()) {
+        continue;
+      }
+      const Measurement& row = *found->second;
+      line.size_bytes = row.bytes;
+      if (row.sample_seconds.empty()) {
+        line.detail = row.status + ": " + row.detail;
+      } else {
+        line.halves.at(in_place ? 1 : 0) = half_of(row, request);
+      }
+    }
+  }
+  return lines;
+}
+
+struct Totals {
+  int wrong = 0;
+  /// Over every cell, all sizes and both halves.
+  double mean_busbw = 0;
+};
+
+Totals totals_of(const std::vector<Line>& lines) {
+  Totals totals;
+  int cells = 0;
+  for (const Line& line : lines) {
+    for (const std::optional<Half>& half : line.halves) {
+      if (half) {
+        totals.wrong += half->wrong.value_or(0);
+        totals.mean_busbw += line.detail.empty() ? half->busbw : 0;
+        cells += line.detail.empty() ? 1 : 0;
+      }
+    }
+  }
+  totals.mean_busbw /= std::max(cells, 1);
+  return totals;
+}
+
+/// Nothing if there is no figure to reach. A barrier has no bandwidth.
+std::optional<bool> is_fast_enough(const Totals& totals, const CommsRequest& request, Kind kind) {
+  return request.expected_busbw && kind != Kind::barrier
+             ? std::optional(totals.mean_busbw >= passing_share * *request.expected_busbw)
+             : std::nullopt;
+}
+
+/// Parsers of the table need both halves, so a collective with one repeats it. A run that is still going
+/// lacks some.
+std::vector<Line> with_both_halves(std::vector<Line> lines, Kind kind) {
+  for (Line& line : lines) {
+    if (!has_in_place_form(kind) && line.halves[0]) {
+      line.halves[1] = line.halves[0];
+      line.halves[1]->wrong.reset();
+    }
+  }
+  std::erase_if(lines,
+                [](const Line& line) { return line.detail.empty() && !(line.halves[0] && line.halves[1]); });
+  return lines;
+}
+
+std::string line_text(const Line& line) {
+  if (!line.detail.empty()) {
+    return fmt::format("# Left out {} bytes of {} ({})\n", line.size_bytes, line.type, line.detail);
+  }
+  std::string text = fmt::format("{:12}  {:12}  {:>8}  {:>6}  {:6}", line.size_bytes, line.count, line.type,
+                                 line.reduction, line.root);
+  for (const std::optional<Half>& half : line.halves) {
+    const int decimals = half->microseconds < 1e4 ? 2 : half->microseconds < 1e5 ? 1 : 0;
+    text += fmt::format("  {:7.{}f}  {:6.2f}  {:6.2f}  {:>6}", half->microseconds, decimals, half->algbw,
+                        half->busbw, half->wrong ? std::to_string(*half->wrong) : "N/A");
+  }
+  return text + "\n";
+}
+
+/// Each group's own figure at the largest size, which the mean over all ranks would hide.
+std::string groups_text(const Run& run, const CommsRequest& request, const std::vector<Line>& lines) {
+  const auto last =
+      std::find_if(lines.rbegin(), lines.rend(), [](const Line& line) { return line.detail.empty(); });
+  const size_t groups = RankGroups(request.colours, run.ranks).placements().size();
+  std::string text;
+  for (size_t group = 0; groups > 1 && last != lines.rend() && group < groups; ++group) {
+    // A row for each group follows the row of them all.
+    const Half half = half_of(last->halves[0]->row[1 + group], request);
+    text += fmt::format("# Group {} at {} bytes: {:.2f} us, busbw {:.2f} GB/s\n", group, last->size_bytes,
+                        half.microseconds, half.busbw);
+  }
+  return text;
+}
+
+struct Step {
+  int64_t amount;
+  bool is_factor;
+};
+
+Step step_of(const std::vector<int64_t>& sizes) {
+  if (sizes.size() < 2) {
+    return {2, true};
+  }
+  const int64_t factor = sizes[1] / sizes[0];
+  const bool is_factor = sizes.back() == sizes[sizes.size() - 2] * factor && sizes[1] == sizes[0] * factor;
+  return {is_factor ? factor : sizes[1] - sizes[0], is_factor};
+}
+
+int64_t iterations_of(const SamplingRule& rule) {
+  return rule.queued_calls.value_or(rule.fixed_samples.value_or(0));
+}
+
+/// The checked first call is one of them.
+int64_t warm_up_calls_of(const SamplingRule& rule) {
+  return std::max<int64_t>(rule.fixed_warm_up_calls.value_or(0), rule.check ? 1 : 0);
+}
+
+/// What `planner import` needs, and nccl-tests' layout has no place for.
+std::string settings_text(const Run& run, const CommsRequest& request, Kind kind) {
+  const auto row = std::find_if(run.measurements.begin(), run.measurements.end(),
+                                [&](const Measurement& other) { return other.name == to_string(kind); });
+  const bool has_row = row != run.measurements.end();
+  std::vector<std::string> switches{"uneven", "mpi"};
+  std::erase_if(switches, [&](const std::string& word) {
+    return !has_row || row->key.variant.find(word) == std::string::npos;
+  });
+  const bool some_rest =
+      has_row && row->key.group.ranks < RankGroups(request.colours, run.ranks).largest().ranks;
+  return fmt::format("average={} blocking={} device={} variant=[{}]{}",
+                     static_cast<int>(request.statistic.value_or(RankStatistic::mean)),
+                     request.rule.queued_calls ? 0 : 1, run.ranks.front().device_kind, join(switches, " "),
+                     some_rest ? fmt::format(" active_ranks={}", row->key.group.ranks) : "");
+}
+
+std::string header_text(const Run& run, const NcclLog& log, Kind kind) {
+  const CommsRequest& request = log.request;
+  const Step step = step_of(request.sizes_bytes);
+  std::string text = fmt::format(
+      "# Collective test starting: {}\n"
+      "# nThread 1 nGpus 1 minBytes {} maxBytes {} step: {}({}) warmup iters: {} iters: {} agg iters: 1 "
+      "validation: {} graph: {}\n"
+      "#\n# Using devices\n",
+      program_name(kind), request.sizes_bytes.front(), request.sizes_bytes.back(), step.amount,
+      step.is_factor ? "factor" : "bytes", warm_up_calls_of(request.rule), iterations_of(request.rule),
+      request.rule.later_checks, request.rule.replays.value_or(0));
+  const RankGroups groups(request.colours, run.ranks);
+  const std::vector<int> devices = positions_on_host(run.ranks);
+  for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
+    text += fmt::format("#  Rank {:2} Group {:2} Pid {:6} on {:>10} device {:2} [0x00] {}\n", rank,
+                        groups.group_of()[rank], log.process_ids.at(rank), printable(run.ranks[rank].host),
+                        devices[rank], printable(run.ranks[rank].device));
+  }
+  text += fmt::format("# commsbench settings: {}\n", settings_text(run, request, kind));
+  if (!has_in_place_form(kind)) {
+    text += "# This collective always has two buffers, and the second half of each row repeats the first.\n";
+  }
+  const std::string names = "     time   algbw   busbw  #wrong";
+  const std::string units = "     (us)  (GB/s)  (GB/s)        ";
+  return text + fmt::format("#\n#{:62}out-of-place{:23}in-place\n", "", "") +
+         "#       size         count      type   redop    root" + names + names + "\n" +
+         "#        (B)    (elements)                          " + units + units + "\n";
+}
+
+Json half_json(const std::optional<Half>& half) {
+  return half ? Json{{"time", half->microseconds},
+                     {"alg_bw", half->algbw},
+                     {"bus_bw", half->busbw},
+                     {"nwrong", half->wrong ? Json(*half->wrong) : Json()}}
+              : Json();
+}
+
+}  // namespace
+
+std::string NcclLog::text(const Run& run) const {
+  std::string text;
+  for (const Kind kind : request.kinds) {
+    const std::vector<Line> lines = with_both_halves(lines_of(run, request, kind), kind);
+    text += header_text(run, *this, kind);
+    for (const Line& line : lines) {
+      text += line_text(line);
+    }
+    const Totals totals = totals_of(lines);
+    const auto passes = is_fast_enough(totals, request, kind);
+    text += groups_text(run, request, lines);
+    text += fmt::format(
+        "# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:g} {}\n#\n# Collective test concluded: "
+        "{}\n#\n\n",
+        totals.wrong, totals.wrong > 0 ? "FAILED" : "OK", totals.mean_busbw,
+        !passes   ? ""
+        : *passes ? "OK"
+                  : "FAILED",
+        program_name(kind));
+  }
+  return text;
+}
+
+std::string NcclLog::json(const Run& run) const {
+  const Kind kind = request.kinds.front();
+  const std::vector<Line> lines = lines_of(run, request, kind);
+  const RankGroups groups(request.colours, run.ranks);
+  const std::vector<int> positions = positions_on_host(run.ranks);
+  Json devices = Json::array();
+  for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
+    devices.push_back({{"rank", rank},
+                       {"group", groups.group_of()[rank]},
+                       {"pid", process_ids.at(rank)},
+                       {"hostname", run.ranks[rank].host},
+                       {"device", positions[rank]},
+                       {"device_hex", "0x00"},
+                       {"device_info", run.ranks[rank].device}});
+  }
+  Json results = Json::array();
+  for (const Line& line : lines) {
+    if (line.detail.empty()) {
+      results.push_back({{"size", line.size_bytes},
+                         {"count", line.count},
+                         {"type", line.type},
+                         {"redop", line.reduction},
+                         {"root", fmt::format("{:6}", line.root)},
+                         {"out_of_place", half_json(line.halves[0])},
+                         {"in_place", half_json(line.halves[1])}});
+    }
+  }
+  const Totals totals = totals_of(lines);
+  const auto passes = is_fast_enough(totals, request, kind);
+  return json_text(
+      {{"version", 3},
+       {"start_time", run.started},
+       {"args", Json::array({program_name(kind)})},
+       {"env", Json::array()},
+       {"commsbench_settings", settings_text(run, request, kind)},
+       {"config",
+        {{"nthreads", 1},
+         {"ngpus", 1},
+         {"validation", request.rule.later_checks},
+         {"graph", request.rule.replays.value_or(0)},
+         {"blocking_collectives", !request.rule.queued_calls},
+         {"devices", devices}}},
+       {"results", results},
+       {"out_of_bounds", {{"count", totals.wrong}, {"okay", totals.wrong > 0 ? "false" : "true"}}},
+       {"average_bus_bandwidth",
+        {{"bandwidth", totals.mean_busbw},
+         {"okay", !passes   ? "unchecked"
+                  : *passes ? "true"
+                            : "false"}}},
+       {"errors", Json::array()}});
+}
+
+void NcclLog::judge(const Run& run) const {
+  for (const Kind kind : request.kinds) {
+    if (std::none_of(run.measurements.begin(), run.measurements.end(),
+                     [&](const Measurement& row) { return row.name == to_string(kind) && is_usable(row); })) {
+      throw RunError("no size of {} was measured, so NCCL_TESTS_MIN_BW cannot be checked; its rows say why",
+                     to_string(kind));
+    }
+    const Totals totals = totals_of(lines_of(run, request, kind));
+    if (!is_fast_enough(totals, request, kind).value_or(true)) {
+      throw Error(
+          ExitStatus::answer_is_no,
+          fmt::format(
+              "the average busbw of {} over all sizes, {:g} GB/s, is below {} of NCCL_TESTS_MIN_BW={:g}",
+              to_string(kind), totals.mean_busbw, passing_share, request.expected_busbw.value_or(0)));
+    }
+  }
+}
+
+}  // namespace plumbline

@@ -1,0 +1,71 @@
+#include "core/cli/report.hpp"
+
+#include <algorithm>
+
+#include "core/cli/program.hpp"
+#include "core/error.hpp"
+#include "core/files/file_system.hpp"
+#include "core/files/file_uses.hpp"
+#include "core/files/files.hpp"
+#include "core/text.hpp"
+
+namespace plumbline {
+namespace {
+
+std::string extension_of(const std::filesystem::path& file) { return lower_case(file.extension().string()); }
+
+}  // namespace
+
+std::vector<Option> report_options(const std::string& output_help) {
+  return {{"output", OptionKind::repeated, "FILE", output_help, {"output_file"}},
+          {.name = "json", .help = "Print one JSON document and nothing else on standard output"}};
+}
+
+Destinations read_destinations(const Arguments& arguments) {
+  Destinations destinations{.json_on_standard_output = arguments.has("json")};
+  for (const std::string& name : arguments.texts("output")) {
+    if (name.empty()) {
+      throw InputError("--output needs a file name, and this one is empty");
+    }
+    const std::filesystem::path file = name;
+    auto& files = has_profile_ending(file) ? destinations.profiles : destinations.files;
+    if (std::ranges::count(files, file.lexically_normal(), &std::filesystem::path::lexically_normal) == 0) {
+      files.push_back(file);
+    }
+  }
+  return destinations;
+}
+
+void check_report_files(const Destinations& destinations) {
+  for (const auto& profile : destinations.profiles) {
+    record_use(profile, FileUse::appended);
+  }
+  for (const auto& file : destinations.files) {
+    check_replaceable(file);
+  }
+}
+
+void write_report_files(const Report& report, const std::vector<std::filesystem::path>& files) {
+  std::vector<std::string> failures;
+  for (const auto& file : files) {
+    const std::string extension = extension_of(file);
+    try {
+      replace_file(file, extension == ".csv"    ? report.csv
+                         : extension == ".json" ? report.json
+                                                : report.file_text.value_or(report.text));
+    } catch (const RunError& error) {
+      failures.emplace_back(error.what());
+    }
+  }
+
+  if (!failures.empty()) {
+    throw RunError("{}", join(failures, "; "));
+  }
+}
+
+void deliver(const Report& report, const Destinations& destinations) {
+  print_answer(destinations.json_on_standard_output ? report.json : report.text);
+  write_report_files(report, destinations.files);
+}
+
+}  // namespace plumbline

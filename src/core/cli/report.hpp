@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/cli/options.hpp"
+
+namespace plumbline {
+
+/// What the benchmarks append to, and the planner reads, when no file is named.
+constexpr const char* default_profile_name = "run.h5";
+
+/// A command's answer in each form that it can be asked for.
+struct Report {
+  std::string text;
+  std::string json;
+  std::string csv;
+  /// For text files, where it differs from what is printed.
+  std::optional<std::string> file_text;
+};
+
+/// Where --json and --output send an answer.
+struct Destinations {
+  bool json_on_standard_output = false;
+  /// The .h5 names, which are appended to.
+  std::vector<std::filesystem::path> profiles;
+  /// The rest: .csv, .json, or text under any other name.
+  std::vector<std::filesystem::path> files;
+};
+
+/// --json, and --output with the given help.
+std::vector<Option> report_options(const std::string& output_help);
+Destinations read_destinations(const Arguments& arguments);
+
+/// Throws InputError if one of `files` cannot be written. Call it before any long work.
+void check_report_files(const Destinations& destinations);
+
+/// One failing does not stop the rest; it throws RunError afterwards.
+void write_report_files(const Report& report, const std::vector<std::filesystem::path>& files);
+
+/// Prints the answer, and then writes the files.
+void deliver(const Report& report, const Destinations& destinations);
+
+}  // namespace plumbline

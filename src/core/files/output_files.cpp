@@ -1,0 +1,126 @@
+// The one way to write a file that a user names, other than a profile. docs/input-files.md states the rules.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "core/error.hpp"
+#include "core/files/file_system.hpp"
+#include "core/files/file_uses.hpp"
+#include "core/files/files.hpp"
+
+namespace plumbline {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The signature may follow a block of the user's, of 512 bytes or a higher power of two.
+bool holds_hdf5(const fs::path& file) {
+  if (std::error_code ignored; !fs::is_regular_file(file, ignored)) {
+    return false;
+  }
+  std::ifstream stream(file, std::ios::binary);
+  std::string bytes(hdf5_signature.size(), '\0');
+  for (std::streamoff offset = 0; stream.seekg(offset).read(bytes.data(), std::ssize(bytes));
+       offset = offset == 0 ? 512 : 2 * offset) {
+    if (bytes == hdf5_signature) {
+      return true;
+    }
+  }
+  return false;
+}
+
+std::string obstacle_to_streaming(const fs::path& file) {
+  if (const std::optional<int> descriptor = own_descriptor(file)) {
+    // One that closes on exec was not handed to us, and is a library's.
+    const bool is_usable =
+        fcntl(*descriptor, F_GETFD) == 0 && (fcntl(*descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY;
+    return is_usable ? "" : "it is not open for writing";
+  }
+  return access(file.c_str(), W_OK) == 0 ? "" : std::strerror(errno);
+}
+
+/// Empty if there is none.
+std::string obstacle_to_writing(const fs::path& file) {
+  if (holds_hdf5(file)) {
+    return "it is an HDF5 file, such as a profile, and would be lost";
+  }
+  if (is_stream(file)) {
+    return obstacle_to_streaming(file);
+  }
+  if (has_profile_ending(file) || has_profile_ending(behind_symbolic_links(file))) {
+    return "it is or leads to the name of a profile, and this output is text";
+  }
+  for (const char* log : {"/proc/self/fd/1", "/proc/self/fd/2"}) {
+    if (std::error_code absent; fs::equivalent(file, log, absent)) {
+      return "what this command prints goes there, and would be lost";
+    }
+  }
+  return obstacle_to_replacing(file);
+}
+
+/// Returns errno, or 0. `descriptor` is what `open` has just returned.
+int write_and_close(int descriptor, std::string_view bytes, bool is_durable) {
+  if (descriptor < 0) {
+    return errno;
+  }
+  const int failure = write_all(descriptor, bytes) && (!is_durable || fsync(descriptor) == 0) ? 0 : errno;
+  return close(descriptor) != 0 && failure == 0 ? errno : failure;
+}
+
+int write_to_stream(const fs::path& file, std::string_view bytes) {
+  // Opened again, a redirected /dev/stdout would have a position of its own, and the shell would write over
+  // us.
+  const std::optional<int> own = own_descriptor(file);
+  return write_and_close(own ? dup(*own) : open(file.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC), bytes, false);
+}
+
+int write_and_rename(const fs::path& file, std::string_view bytes) {
+  const fs::path target = behind_symbolic_links(file);
+  const fs::path draft = target.parent_path() / fmt::format(".plumbline-{}.tmp", new_token());
+  int failure = write_and_close(open_new_file_like(draft, target), bytes, true);
+  if (failure == 0 && rename(draft.c_str(), target.c_str()) != 0) {
+    failure = errno;
+  }
+  // A file that is mounted on its own, as into a container, cannot be replaced.
+  if (failure == EBUSY) {
+    failure = write_and_close(open(target.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC), bytes, true);
+  }
+  unlink(draft.c_str());
+  return failure;
+}
+
+}  // namespace
+
+bool is_stream(const fs::path& file) {
+  std::error_code ignored;
+  return fs::is_other(file, ignored) || names_descriptor(file);
+}
+
+void check_replaceable(const fs::path& file) {
+  if (file.empty()) {
+    throw InputError("an output needs a file name, and this one is empty");
+  }
+  if (const std::string obstacle = obstacle_to_writing(file); !obstacle.empty()) {
+    throw InputError("cannot write {}: {}; choose another name", file.string(), obstacle);
+  }
+  record_use(file, FileUse::written);
+}
+
+void replace_file(const fs::path& file, std::string_view bytes) {
+  if (!is_recorded(file, FileUse::written)) {
+    check_replaceable(file);
+  } else if (const std::string obstacle = obstacle_to_writing(file); !obstacle.empty()) {
+    throw RunError("cannot write {} any more: {}", file.string(), obstacle);
+  }
+  if (const int failure = is_stream(file) ? write_to_stream(file, bytes) : write_and_rename(file, bytes);
+      failure != 0) {
+    throw RunError("cannot write {}: {}; free some space or choose another name", file.string(),
+                   std::strerror(failure));
+  }
+}
+
+}  // namespace plumbline

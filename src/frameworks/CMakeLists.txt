@@ -1,0 +1,1 @@
+plumbline_layer(frameworks USES workload)

@@ -1,0 +1,158 @@
+#include "frameworks/megatron/launch_script.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "frameworks/megatron/launcher.hpp"
+#include "frameworks/shell/conditions.hpp"
+#include "workload/architecture/config_edits.hpp"
+
+namespace plumbline {
+namespace {
+
+/// Every run has some of these, and no launcher has any.
+bool holds_megatron_flags(const ShellCommand& command) {
+  return std::ranges::any_of(command.words, [](const std::string& word) {
+    return fits_any(megatron_flag_in(word),
+                    "num-layers hidden-size seq-length micro-batch-size [tp]*-model-parallel-size");
+  });
+}
+
+bool runs_pretraining(const ShellCommand& command) {
+  const std::string line = without_gaps(join(command.words, " "));
+  return fits_any(line, "*python*pretrain*.py?* *torchrun*pretrain*.py?*") &&
+         (holds_megatron_flags(command) || is_unknown(line.substr(line.rfind(".py"))));
+}
+
+/// The lines that are neither blank nor comments, without their indentation.
+std::string code_of(std::string_view text) {
+  std::string code;
+  for (const std::string& line : split(text, '\n')) {
+    const size_t start = line.find_first_not_of(" \t");
+    code += start == npos || line[start] == '#' ? "" : line.substr(start) + "\n";
+  }
+  return code;
+}
+
+/// Word processors and chat programs turn -- into a dash and curl the quotes, and such a flag would be lost.
+void refuse_typeset_flags(const ShellCommand& command, const std::string& source) {
+  for (const std::string& word : command.words) {
+    if (fits_any(word, "–[-a-z]* —[-a-z]* −[-a-z]* -–[-a-z]* “-[-a-z]* ‘-[-a-z]*")) {
+      throw InputError("{}, {}: the command's word {:.60} has a typeset dash or quote; type it as -- or \"",
+                       source, command.place, without_gaps(word, Gap::words));
+    }
+  }
+}
+
+MegatronSettings settings_of(const ShellCommand& launch, const std::string& source) {
+  refuse_typeset_flags(launch, source);
+  const auto program = launch.words.begin() + static_cast<ptrdiff_t>(program_position(launch.words));
+  const std::string name = std::filesystem::path(without_gaps(*program, Gap::words)).filename();
+  if (name.ends_with(".py") &&
+      fits_any(name, "*bert* *_t5* *mamba* *hybrid* *vlm* *multimodal* *mimo* *retro* *vision*")) {
+    throw InputError("{} launches {}, and only decoder-only transformers (pretrain_gpt.py) are supported",
+                     source, printable(name));
+  }
+  MegatronSettings settings(source, MegatronSettings::Origin::script);
+  settings.add_words({program, launch.words.end()});
+  // Megatron has no flag for it.
+  if (const std::string& tf32 = launch.variables.at("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"); tf32 == "1") {
+    settings.set("allow-tf32", {});
+  }
+  add_devices({launch.words.begin(), program}, launch.variables, settings);
+  return settings;
+}
+
+/// Why two launches differ.
+std::string fork_between(const ShellCommand& first, const ShellCommand& second) {
+  std::set<std::string> places;
+  for (const auto& [place, holds] : first.guesses) {
+    if (second.guesses.contains({place, !holds})) {
+      places.insert(place);
+    }
+  }
+  return places.empty()
+             ? fmt::format("differs between the launches on {} and {}", first.place, second.place)
+             : fmt::format("depends on the condition on {}, which only running the script would decide",
+                           join({places.begin(), places.end()}, " or "));
+}
+
+std::vector<ShellCommand> launches_of(ShellTrace& trace, const std::string& code, const std::string& source) {
+  std::vector<ShellCommand> launches;
+  const bool pretrains = std::ranges::any_of(trace.commands, runs_pretraining);
+  std::ranges::copy_if(trace.commands, std::back_inserter(launches),
+                       pretrains ? runs_pretraining : holds_megatron_flags);
+  // A file may only set variables, for another script to use.
+  if (launches.empty() && !fits_any(code, "*.py* *torchrun*") &&
+      std::ranges::any_of(trace.endings, holds_megatron_flags)) {
+    trace.notes.emplace_back("it launches nothing, so the flags in its variables are read");
+    return trace.endings;
+  }
+  if (launches.empty()) {
+    std::ranges::for_each(trace.commands, [&](auto& command) { refuse_typeset_flags(command, source); });
+    throw InputError(
+        "{} holds no Megatron-LM arguments, such as --num-layers, that it reaches; give the script that has "
+        "them, "
+        "or the run's log, or add --set NAME=VALUE{}{}",
+        source, trace.notes.empty() ? "" : ". Note that ", join(trace.notes, "; "));
+  }
+  return launches;
+}
+
+/// A line that starts with a flag was meant for the command before it.
+void doubt_dropped_lines(const std::vector<ShellCommand>& commands, MegatronSettings& settings) {
+  for (size_t index = 1; index < commands.size(); ++index) {
+    if (commands[index].words[0].starts_with("--")) {
+      refuse_typeset_flags(commands[index], settings.source());
+      const bool has_space = fits_any(commands[index - 1].words.back(), "*[[:blank:]]");
+      const std::string reason = fmt::format(
+          "is on {}, which bash would drop, since {}", commands[index].place,
+          has_space ? "a space follows the backslash before it" : "no backslash joins it to the launch");
+      std::ranges::for_each(commands[index].words,
+                            [&](auto& word) { settings.doubt(megatron_flag_in(word), reason); });
+      settings.note(printable(without_gaps(commands[index].words[0], Gap::words)) + " " + reason);
+    }
+  }
+}
+
+}  // namespace
+
+MegatronSettings read_launch_script(std::string_view text, const std::filesystem::path& file,
+                                    std::vector<std::string>& edits) {
+  if (text.size() > 2 * mebibyte) {
+    throw InputError(
+        "{} is more than 2 MiB of script; give a file with just the arguments, or a log that has their table",
+        file.string());
+  }
+  const std::string code = code_of(text);
+  ShellPremises premises{.is_list = code.starts_with("--"),
+                         .watched = {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "WORLD_SIZE", sbatch_variable},
+                         .environment_of = slurm_environment};
+  for (const std::string& edit : edits) {
+    auto [name, value] = split_edit(edit);
+    premises.pinned[name] = without_gap_marks(value);
+  }
+  ShellTrace trace = trace_shell_script(text, file, premises);
+  std::erase_if(edits, [&](auto& edit) { return trace.variables_read.contains(split_edit(edit).first); });
+
+  const std::vector<ShellCommand> launches = launches_of(trace, code, file);
+  MegatronSettings settings = settings_of(launches[0], file);
+  for (const ShellCommand& other : launches) {
+    settings.doubt_differences(settings_of(other, file), fork_between(launches[0], other));
+  }
+  std::set<std::string> unset;
+  for (const Gap& gap : gaps_in(join(launches[0].words, ""), Gap::unset)) {
+    unset.insert(gap.described());
+  }
+  if (!unset.empty()) {
+    trace.notes.push_back("its launch is read with nothing in " + join({unset.begin(), unset.end()}, ", "));
+  }
+  std::erase_if(trace.notes, [](const std::string& note) { return note.starts_with("it may exit"); });
+  std::ranges::for_each(trace.notes, [&](const std::string& note) { settings.note(note); });
+  doubt_dropped_lines(trace.commands, settings);
+  return settings;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "workload/architecture/architecture.hpp"
+#include "workload/layout/layout.hpp"
+
+namespace plumbline {
+
+/// A run that Megatron-LM logged. A log names neither the GPU nor how many a node has.
+struct LoggedRun {
+  Job job;
+  /// Valid for the job. Its `devices` are the run's GPUs.
+  UniformLayout layout;
+  /// The median over `reports` progress lines, which leave out the start and any smaller batches.
+  double step_seconds = 0;
+  int64_t reports = 0;
+  /// Flags that are not modelled, and doubts about the time.
+  std::vector<std::string> warnings;
+};
+
+/// Throws InputError unless the file has Megatron's table of arguments and two progress lines.
+LoggedRun read_logged_run(const std::filesystem::path& file);
+
+}  // namespace plumbline

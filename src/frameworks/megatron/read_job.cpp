@@ -1,0 +1,161 @@
+#include "frameworks/megatron/read_job.hpp"
+
+#include <algorithm>
+
+#include "core/counts.hpp"
+#include "core/error.hpp"
+#include "core/files/files.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "frameworks/megatron/launch_script.hpp"
+#include "frameworks/megatron/merged_options.hpp"
+#include "frameworks/megatron/read_model.hpp"
+#include "frameworks/megatron/training_log.hpp"
+#include "frameworks/megatron/unmodelled_flags.hpp"
+#include "frameworks/shell/gaps.hpp"
+#include "workload/architecture/config_edits.hpp"
+#include "workload/architecture/model_config.hpp"
+
+namespace plumbline {
+namespace {
+
+void apply_edit(MegatronSettings& settings, const std::string& edit) {
+  const auto [key, value] = split_edit(edit);
+  const std::string flag = megatron_flag_name(key);
+  const std::string word = lower_case(value);
+  if (word == "false" || word == "none") {
+    settings.erase(flag);
+  } else {
+    settings.set(flag, word == "true" ? std::vector<std::string>() : split(without_gap_marks(value), ' '));
+  }
+  if (flag == "vocab-size") {
+    settings.erase("padded-vocab-size");
+  }
+}
+
+void check_edit_was_used(const MegatronSettings& settings, const std::string& edit) {
+  const std::string key = split_edit(edit).first;
+  const std::vector<std::string> read = settings.flags_asked_for();
+  if (std::find(read.begin(), read.end(), megatron_flag_name(key)) == read.end()) {
+    const auto nearest = nearest_name(megatron_flag_name(key), read);
+    throw InputError(
+        "--set {} would have no effect on {}; {}it takes a variable of the script, or a flag of Megatron-LM, "
+        "as in num-layers=8",
+        printable(key), settings.source(),
+        nearest ? fmt::format("did you mean {}? Here ", *nearest) : "here ");
+  }
+}
+
+/// The options that change a model have the names of Megatron's flags.
+void override_model_flags(MegatronSettings& settings, const Arguments& overrides) {
+  constexpr double highest_rate = 0.99;
+  for (const char* name : {"hidden-dropout", "attention-dropout"}) {
+    if (overrides.number(name, 0, highest_rate)) {
+      settings.set(name, overrides.texts(name));
+    }
+  }
+  if (const char* name = "make-vocab-size-divisible-by"; overrides.integer(name, 1, 1 << 20)) {
+    settings.set(name, overrides.texts(name));
+    if (settings.has("vocab-size")) {
+      settings.erase("padded-vocab-size");
+    }
+  }
+}
+
+/// Dropout and padding belong to the run, so the file's apply to a model that is named.
+Architecture named_model(MegatronSettings& settings, const std::string& name,
+                         const std::vector<std::string>& edits) {
+  Architecture model = load_model(name, edits);
+  if (const auto rate = settings.number("hidden-dropout")) {
+    model.embedding_dropout = model.hidden_dropout = static_cast<float>(std::clamp(*rate, -1.0, 2.0));
+  }
+  if (const auto rate = settings.number("attention-dropout")) {
+    model.attention_dropout = static_cast<float>(std::clamp(*rate, -1.0, 2.0));
+  }
+  model.vocabulary_multiple =
+      settings.integer("make-vocab-size-divisible-by").value_or(model.vocabulary_multiple);
+  check_architecture(model, settings.source());
+  if (settings.has("num-layers") || settings.has("hidden-size")) {
+    settings.note("--model replaces the model that its flags describe");
+  }
+  ignore_model_flags(settings);
+  return model;
+}
+
+/// An open choice would be searched, or take Plumbline's default in place of Megatron's.
+void fix_the_rest(JobRequest& request, const Architecture& model, MegatronSettings& settings) {
+  LayoutSpace& space = request.layouts;
+  const UniformLayout layout = fixed_layout(model, space);
+  space.tp = layout.tp;
+  space.pp = layout.pp;
+  space.cp = layout.cp;
+  space.ep = layout.ep;
+  space.micro_batch = layout.micro_batch;
+  space.recompute = layout.recompute;
+  space.keeps_even_split = true;
+  space.context_exchange = layout.context_exchange;
+  space.overlap_tensor_parallel = layout.overlaps.tensor_parallel;
+  space.overlap_gradient_reduction = layout.overlaps.gradient_reduction;
+  space.overlap_weight_gather = layout.overlaps.weight_gather;
+  space.overlap_pipeline = layout.overlaps.pipeline;
+  space.etp = model.experts.layers.empty() ? std::nullopt : std::optional(layout.expert_tp());
+  if (!space.split.pattern && !space.layers_per_chunk) {
+    space.vpp = layout.vpp;
+  }
+  if (!request.global_batch && request.devices) {
+    const int64_t replicas = *request.devices / checked_product({layout.tp, layout.cp, layout.pp});
+    request.global_batch = layout.micro_batch * std::max<int64_t>(replicas, 1);
+    settings.note(
+        fmt::format("there is no --global-batch-size, so Megatron-LM takes {}", *request.global_batch));
+  }
+}
+
+}  // namespace
+
+NotedJobRequest read_megatron_job(MegatronSettings settings, const Arguments& overrides,
+                                  const std::vector<std::string>& edits) {
+  const auto model_name = overrides.text("model");
+  std::vector<std::string> flag_edits;
+  std::vector<std::string> config_edits;
+  for (const std::string& edit : edits) {
+    // No config key has a hyphen.
+    const bool is_flag = !model_name || split_edit(edit).first.find('-') != std::string::npos;
+    (is_flag ? flag_edits : config_edits).push_back(edit);
+  }
+  for (const std::string& edit : flag_edits) {
+    apply_edit(settings, edit);
+  }
+  override_model_flags(settings, overrides);
+  Architecture model =
+      model_name ? named_model(settings, *model_name, config_edits) : read_megatron_model(settings);
+  const Arguments options = merged_options(settings, overrides);
+  JobRequest request;
+  try {
+    request = read_job_request(options);
+    fix_the_rest(request, model, settings);
+  } catch (const InputError& error) {
+    throw InputError("with the arguments of {}: {}", settings.source(), error.what());
+  }
+  // Such a model has no table of positions, and a longer sequence is what the user asks about.
+  if (!model_name && model.rotary && overrides.has("seq-length")) {
+    model.max_positions = std::max(model.max_positions, request.sequence.value_or(0));
+  }
+  request.model = std::move(model);
+  note_unmodelled_flags(settings, request);
+  for (const std::string& edit : flag_edits) {
+    check_edit_was_used(settings, edit);
+  }
+  return {std::move(request), std::move(settings.notes())};
+}
+
+std::string read_megatron_text(const std::filesystem::path& file) { return read_text_file(file, gibibyte); }
+
+NotedJobRequest read_megatron_file(const std::filesystem::path& file, const Arguments& overrides) {
+  const std::string text = read_megatron_text(file);
+  std::vector<std::string> edits = overrides.texts("set");
+  MegatronSettings settings =
+      is_training_log(text) ? read_training_log(text, file).settings : read_launch_script(text, file, edits);
+  return read_megatron_job(std::move(settings), overrides, edits);
+}
+
+}  // namespace plumbline

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/cli/arguments.hpp"
+#include "frameworks/megatron/settings.hpp"
+#include "workload/job_options.hpp"
+
+namespace plumbline {
+
+struct NotedJobRequest {
+  JobRequest job;
+  /// For standard error: what could not be resolved, what is not modelled, and what was assumed.
+  std::vector<std::string> warnings;
+};
+
+/// The run that a launch script, a bare list of arguments or a log describes. Megatron-LM's defaults fill the
+/// blanks, so the whole layout is fixed. `overrides`, parsed with job_options(), win over the file. Throws
+/// InputError.
+NotedJobRequest read_megatron_file(const std::filesystem::path& file, const Arguments& overrides);
+
+/// The same, for flags that are already read. `edits` are those of --set that are still unused.
+NotedJobRequest read_megatron_job(MegatronSettings settings, const Arguments& overrides,
+                                  const std::vector<std::string>& edits);
+
+/// A script or a log, decoded. Throws InputError.
+std::string read_megatron_text(const std::filesystem::path& file);
+
+}  // namespace plumbline

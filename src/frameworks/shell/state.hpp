@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+
+#include "frameworks/shell/gaps.hpp"
+#include "frameworks/shell/syntax.hpp"
+
+namespace plumbline {
+
+using ShellEnvironment = std::map<std::string, std::string>;
+/// The conditions that only running the script would decide: the place of each, and the answer taken.
+using ShellGuesses = std::set<std::pair<std::string, bool>>;
+
+/// What all the paths through one script share.
+struct ShellReading {
+  std::string source;
+  /// Variables that keep these values, whatever the script assigns.
+  ShellEnvironment pinned;
+  /// Unset variables without which the script stops or fails, and where.
+  ShellEnvironment needed;
+  ShellPlace place;
+  std::set<std::string> variables_read;
+  /// The variables that were given flags, in that order.
+  ShellWords flag_holders;
+  /// What the user should know: an opening, and the items that follow it.
+  std::map<std::string, std::set<std::string>> notes;
+  int64_t work = 0;
+
+  std::string gap(Gap::Kind kind, const std::string& origin) const;
+  /// Adds the unset variables in `text` to `needed`.
+  void need(std::string_view text);
+  /// Counts work on so many bytes, and throws InputError if there is no end to it.
+  void spend(size_t bytes);
+  [[noreturn]] void refuse(const std::string& what) const;
+};
+
+/// The shell at one point of one path through a script.
+struct ShellState {
+  /// Every variable is an array, as in bash.
+  struct Variable {
+    std::optional<ShellWords> values;
+    bool is_exported = false;
+    bool is_readonly = false;
+    bool is_array = false;
+
+    auto operator<=>(const Variable&) const = default;
+  };
+  enum class Jump { none, next_round, out_of_loop, out_of_function, out_of_shell };
+
+  ShellReading* reading = nullptr;
+  /// Also the arguments ("@"), functions ("name()"), options (":e"), traps (":trap"), what a local variable
+  /// hides (":DEPTH:name"), and what stands for every variable that is not listed ("*").
+  std::map<std::string, Variable> variables;
+  /// Of the last command; nothing where only running the script would tell.
+  std::optional<bool> succeeded = true;
+  Jump jump = Jump::none;
+  int depth = 0;
+  ShellGuesses guesses;
+  /// The words of the last test, for the unset variables among them.
+  std::string last_tested;
+
+  /// Paths with the same key go on alike.
+  auto key() const { return std::tie(jump, variables, succeeded); }
+
+  const Variable& stored(const std::string& name) const;
+  /// Its values as the script reads them.
+  std::optional<ShellWords> look_up(const std::string& name) const;
+  bool has_option(char letter) const { return stored({':', letter}).values == ShellWords{"-"}; }
+
+  void assign(const std::string& name, ShellWords values);
+  /// Sets the first item alone, as NAME=value does.
+  void assign_text(const std::string& name, const std::string& value, bool appends = false);
+  /// Makes it local to this `depth`, until leave(). False if it is already.
+  bool localize(const std::string& name);
+  void leave();
+
+  // These make variables unknown, because of `origin`.
+  void forget(const std::string& name, const std::string& origin);
+  void forget_for_good(const std::string& name, const std::string& origin) const;
+  void forget_all(const std::string& origin);
+  /// Those that an expansion or arithmetic may assign to. False if it has no operator that assigns.
+  bool forget_assigned_in(const std::string& text, const std::string& origin);
+  /// Those that differ in `other`, so that this state stands for both.
+  void forget_differences(const ShellState& other, const std::string& origin);
+};
+
+}  // namespace plumbline

@@ -1,0 +1,122 @@
+#include "hardware/catalogue.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+
+#include "core/error.hpp"
+#include "core/files/files.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace plumbline {
+namespace {
+
+constexpr std::string_view devices_json =
+#include "devices_json.inc"
+    ;
+
+Catalogue with_file(const Catalogue& catalogue, const std::string& file) {
+  return extended_catalogue(catalogue, read_text_file(file, mebibyte), file);
+}
+
+Catalogue starting_catalogue() {
+  Catalogue built_in = extended_catalogue({}, devices_json, "the built-in catalogue");
+  const char* file = std::getenv(catalogue_variable);
+  if (file == nullptr || *file == 0) {
+    return built_in;
+  }
+  try {
+    return with_file(built_in, file);
+  } catch (const InputError& error) {
+    throw InputError("{} (the file is named by {})", error.what(), catalogue_variable);
+  }
+}
+
+Catalogue& process_catalogue() {
+  static Catalogue devices = starting_catalogue();
+  return devices;
+}
+
+}  // namespace
+
+double CatalogueDevice::peak_flops_per_second(DataType type) const {
+  if (type == DataType::tf32 && tf32_flops_per_second > 0) {
+    return tf32_flops_per_second;
+  }
+  if (type == DataType::fp8 && has_fp8()) {
+    return fp8_flops_per_second;
+  }
+  return element_bytes(type) > 2 ? fp32_flops_per_second : half_flops_per_second;
+}
+
+const Catalogue& device_catalogue() { return process_catalogue(); }
+
+void add_catalogue_file(const std::string& file) {
+  process_catalogue() = with_file(process_catalogue(), file);
+}
+
+std::string folded_device_name(const std::string& name) {
+  std::string folded = lower_case(name);
+  std::erase_if(folded, [](unsigned char letter) { return std::isalnum(letter) == 0; });
+  for (const std::string_view brand : {"nvidia", "tesla", "geforce", "amd", "instinct"}) {
+    folded.erase(0, folded.starts_with(brand) ? brand.size() : 0);
+  }
+  return folded;
+}
+
+const CatalogueDevice* find_device(const Catalogue& catalogue, const std::string& name) {
+  const auto matches = [wanted = folded_device_name(name)](const std::string& spelling) {
+    return folded_device_name(spelling) == wanted;
+  };
+  for (const CatalogueDevice& device : catalogue) {
+    if (matches(device.name) || std::any_of(device.aliases.begin(), device.aliases.end(), matches)) {
+      return &device;
+    }
+  }
+  return nullptr;
+}
+
+const CatalogueDevice& required_device(const Catalogue& catalogue, const std::string& name,
+                                       const std::string& role) {
+  if (const CatalogueDevice* device = find_device(catalogue, name)) {
+    return *device;
+  }
+  std::vector<std::string> names;
+  for (const CatalogueDevice& device : catalogue) {
+    names.push_back(device.name);
+  }
+  const auto nearest = nearest_name(name, names);
+  throw InputError(
+      "{} '{}' is not in the catalogue; {}`planner gpus` lists it, and --catalogue FILE extends it", role,
+      printable(name), nearest ? fmt::format("did you mean {}? ", *nearest) : "");
+}
+
+std::optional<CatalogueDevice> find_catalogue_device(const std::string& name) {
+  const CatalogueDevice* device = find_device(device_catalogue(), name);
+  return device != nullptr ? std::optional(*device) : std::nullopt;
+}
+
+std::string device_identity(const std::string& name) {
+  const CatalogueDevice* device = find_device(device_catalogue(), name);
+  return device != nullptr ? device->name : name;
+}
+
+CatalogueDevice in_smaller_node(CatalogueDevice device, int64_t devices_per_node) {
+  if (devices_per_node >= device.devices_per_node) {
+    return device;
+  }
+  const int64_t nics =
+      std::max<int64_t>(1, device.nics_per_node * devices_per_node / device.devices_per_node);
+  device.node_network_bytes_per_second *=
+      static_cast<double>(nics) / static_cast<double>(device.nics_per_node);
+  if (device.link_mesh) {
+    device.link_bytes_per_second *= static_cast<double>(std::max<int64_t>(1, devices_per_node - 1)) /
+                                    static_cast<double>(device.devices_per_node - 1);
+  }
+  device.nics_per_node = nics;
+  device.devices_per_node = devices_per_node;
+  return device;
+}
+
+}  // namespace plumbline

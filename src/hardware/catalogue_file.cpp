@@ -1,0 +1,225 @@
+// Reads the catalogue's format, which the built-in list and users' files share.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "core/error.hpp"
+#include "core/json/json_fields.hpp"
+#include "core/json/json_settings.hpp"
+#include "core/json/known_keys.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "hardware/catalogue.hpp"
+
+namespace plumbline {
+namespace {
+
+/// A rate in the file. Its limits catch a figure in the wrong unit.
+struct RateKey {
+  const char* key;
+  double CatalogueDevice::* member;
+  double unit;
+  double least;
+  double most;
+  bool required;
+};
+
+constexpr std::array<RateKey, 9> rate_keys{{
+    {"fp32_tflops", &CatalogueDevice::fp32_flops_per_second, 1e12, 0.01, 1e5, true},
+    {"tf32_tflops", &CatalogueDevice::tf32_flops_per_second, 1e12, 0, 1e5, false},
+    {"half_tflops", &CatalogueDevice::half_flops_per_second, 1e12, 0.01, 1e5, true},
+    {"fp8_tflops", &CatalogueDevice::fp8_flops_per_second, 1e12, 0, 1e5, false},
+    {"compute_capability", &CatalogueDevice::compute_capability, 1, 0, 100, false},
+    {"memory_gb_per_second", &CatalogueDevice::memory_bytes_per_second, 1e9, 30, 1e6, true},
+    {"link_gb_per_second", &CatalogueDevice::link_bytes_per_second, 1e9, 0.1, 1e5, true},
+    {"switch_reduction_gain", &CatalogueDevice::switch_reduction_gain, 1, 1, 2, false},
+    {"node_network_gbit_per_second", &CatalogueDevice::node_network_bytes_per_second, 1e9 / 8, 0.001, 1e6,
+     true},
+}};
+
+struct CountKey {
+  const char* key;
+  int64_t CatalogueDevice::* member;
+  double least;
+  bool required;
+};
+
+constexpr std::array<CountKey, 4> count_keys{{
+    {"sm_count", &CatalogueDevice::sm_count, 1, true},
+    {"devices_per_node", &CatalogueDevice::devices_per_node, 1, true},
+    {"nics_per_node", &CatalogueDevice::nics_per_node, 1, false},
+    {"link_domain_devices", &CatalogueDevice::link_domain_devices, 0, false},
+}};
+
+std::vector<std::string> device_keys() {
+  std::vector<std::string> keys{"name",
+                                "like",
+                                "aliases",
+                                "source",
+                                "bf16",
+                                "link",
+                                "best_gemm_tflops",
+                                "sustained_gemm_tflops",
+                                "memory_gib",
+                                "attention_tflops",
+                                "best_fp8_gemm_tflops"};
+  for (const RateKey& rate : rate_keys) {
+    keys.emplace_back(rate.key);
+  }
+  for (const CountKey& count : count_keys) {
+    keys.emplace_back(count.key);
+  }
+  return keys;
+}
+
+std::optional<double> bounded(const JsonFields& fields, const char* key, double least, double most,
+                              bool required = false) {
+  const auto value = fields.number(key);
+  if (!value && required) {
+    throw InputError(R"({} has no "{}"; add it, or take the missing figures from another GPU with "like")",
+                     fields.source(), key);
+  }
+  if (value && (std::isnan(*value) || *value < least || *value > most)) {
+    throw InputError("{}: \"{}\" is {:g}; make it from {:g} to {:g}", fields.source(), key, *value, least,
+                     most);
+  }
+  return value;
+}
+
+/// A measured rate as a share of what bounds it, so that it follows a later change of the peak.
+void read_share(const JsonFields& fields, const char* key, double limit_flops_per_second, double& share) {
+  const double limit_tflops = limit_flops_per_second / 1e12;
+  if (limit_tflops == 0 && fields.number(key)) {
+    throw InputError("{}: \"{}\" needs the peak of its type; add that", fields.source(), key);
+  }
+  if (const auto tflops = bounded(fields, key, limit_tflops / 100, limit_tflops * (1 + 1e-9))) {
+    share = *tflops / limit_tflops;
+  }
+}
+
+void read_figures(const JsonFields& fields, bool is_new, CatalogueDevice& device) {
+  for (const RateKey& rate : rate_keys) {
+    if (const auto value = bounded(fields, rate.key, rate.least, rate.most, is_new && rate.required)) {
+      device.*rate.member = *value * rate.unit;
+    }
+  }
+  for (const CountKey& count : count_keys) {
+    if (bounded(fields, count.key, count.least, 1e5, is_new && count.required)) {
+      device.*count.member = fields.required_integer(count.key);
+    }
+  }
+  if (const auto memory = bounded(fields, "memory_gib", 0.1, 8192, is_new)) {
+    device.memory_bytes = static_cast<int64_t>(*memory * gibibyte);
+  }
+  device.has_bf16 = fields.flag("bf16").value_or(device.has_bf16);
+  read_share(fields, "best_gemm_tflops", device.half_flops_per_second, device.best_gemm_share);
+  read_share(fields, "sustained_gemm_tflops", device.half_flops_per_second * device.best_gemm_share,
+             device.sustained_share_of_best);
+  read_share(fields, "attention_tflops", device.half_flops_per_second * device.best_gemm_share,
+             device.attention_share_of_best);
+  read_share(fields, "best_fp8_gemm_tflops", device.fp8_flops_per_second, device.best_fp8_gemm_share);
+  if (const auto given = fields.text("link")) {
+    const std::string link = lower_case(*given);
+    const std::vector<std::string> kinds{"switch", "mesh", "pcie"};
+    if (std::find(kinds.begin(), kinds.end(), link) == kinds.end()) {
+      throw InputError(R"({}: "link" is '{}'; {})", fields.source(), printable(*given),
+                       suggest_among(link, kinds));
+    }
+    device.link_mesh = link == "mesh";
+    device.link_pcie = link == "pcie";
+  }
+}
+
+void check_name(const std::string& name, const std::string& where) {
+  if (folded_device_name(name).empty() || printable(name) != name) {
+    throw InputError("{}: '{}' cannot name a GPU; use letters or digits, beyond the maker's name", where,
+                     printable(name));
+  }
+}
+
+/// An alias moves from any device that had it, so that a site can claim its driver's name.
+void add_aliases(const JsonFields& fields, Catalogue& catalogue, CatalogueDevice& device) {
+  for (const std::string& alias : fields.list("aliases").value_or(std::vector<std::string>{})) {
+    check_name(alias, fields.source());
+    const std::string folded = folded_device_name(alias);
+    for (CatalogueDevice& other : catalogue) {
+      if (&other != &device && folded_device_name(other.name) == folded) {
+        throw InputError("{}: the alias '{}' is the name of {}; drop it, or change that GPU instead",
+                         fields.source(), alias, other.name);
+      }
+      std::erase_if(other.aliases, [&](const std::string& had) { return folded_device_name(had) == folded; });
+    }
+    device.aliases.push_back(alias);
+  }
+}
+
+/// Each name is compared with every other.
+void check_name_count(const Json& devices, const std::string& source) {
+  constexpr size_t most_names = 2000;
+  size_t names = 0;
+  for (const Json& entry : devices) {
+    names += 1 + (entry.contains("aliases") ? entry["aliases"].size() : 0);
+  }
+  if (names > most_names) {
+    throw InputError("{} has more than {} names and aliases, the limit; keep the GPUs that you plan for",
+                     source, format_count(most_names));
+  }
+}
+
+/// Returns the name of the device that the entry added or changed.
+std::string apply_entry(const Json& entry, const std::string& file, size_t position, Catalogue& catalogue) {
+  const std::string place = fmt::format("{}, device {}", file, position);
+  const auto name = JsonFields(entry, place).text("name");
+  if (!name) {
+    refuse_unknown_keys(entry, device_keys(), place);
+    throw InputError("{} has no \"name\"; add it", place);
+  }
+  check_name(*name, place);
+  const JsonFields fields(entry, fmt::format("{} ({})", place, *name));
+  refuse_unknown_keys(entry, device_keys(), fields.source());
+
+  const CatalogueDevice* known = find_device(catalogue, *name);
+  const auto like = fields.text("like");
+  const CatalogueDevice* pattern =
+      like ? &required_device(catalogue, *like, fields.source() + R"(: "like")") : known;
+  CatalogueDevice device = pattern != nullptr ? *pattern : CatalogueDevice{};
+  device.name = known != nullptr ? known->name : *name;
+  device.aliases = known != nullptr ? known->aliases : std::vector<std::string>{};
+  device.source = printable(fields.text("source").value_or(file)) + (pattern == nullptr ? ""
+                                                                     : pattern == known
+                                                                         ? "; the rest: " + known->source
+                                                                         : "; the rest as " + pattern->name);
+  read_figures(fields, pattern == nullptr, device);
+
+  CatalogueDevice& stored =
+      known != nullptr ? catalogue[static_cast<size_t>(known - catalogue.data())] : catalogue.emplace_back();
+  stored = std::move(device);
+  add_aliases(fields, catalogue, stored);
+  return stored.name;
+}
+
+}  // namespace
+
+Catalogue extended_catalogue(Catalogue catalogue, std::string_view json, const std::string& source) {
+  const Json document = parse_settings(json, source);
+  if (document.is_object()) {
+    refuse_unknown_keys(document, {"about", "devices"}, source);
+  }
+  if (!document.is_object() || !document.contains("devices") || !document.at("devices").is_array()) {
+    throw InputError(R"({} is no catalogue; write it as {{"devices": [{{"name": "...", ...}}]}})", source);
+  }
+  check_name_count(document.at("devices"), source);
+  std::set<std::string> seen;
+  for (const Json& entry : document.at("devices")) {
+    const std::string name = apply_entry(entry, source, seen.size() + 1, catalogue);
+    if (!seen.insert(name).second) {
+      throw InputError("{} lists {} twice, perhaps under two of its names; keep one entry", source, name);
+    }
+  }
+  return catalogue;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,77 @@
+#include "harness/launch/placement.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include "core/counts.hpp"
+
+namespace plumbline {
+
+double cpu_share(const std::vector<int>& own_cpus, const std::vector<std::vector<int>>& host_bindings) {
+  double share = 0;
+  for (const int cpu : own_cpus) {
+    const auto sharers = std::count_if(
+        host_bindings.begin(), host_bindings.end(),
+        [&](const std::vector<int>& cpus) { return std::binary_search(cpus.begin(), cpus.end(), cpu); });
+    share += 1 / static_cast<double>(sharers);
+  }
+  // Three thirds must count as one CPU.
+  return share + 1e-9;
+}
+
+std::vector<std::vector<int>> ranks_by_host(const std::vector<RankRecord>& ranks) {
+  std::map<std::string, size_t> positions;
+  std::vector<std::vector<int>> hosts;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    const size_t position = positions.try_emplace(ranks[rank].host, hosts.size()).first->second;
+    hosts.resize(positions.size());
+    hosts[position].push_back(static_cast<int>(rank));
+  }
+  return hosts;
+}
+
+GroupPlacement world_placement(const std::vector<RankRecord>& ranks) {
+  return {std::ssize(ranks), std::ssize(ranks_by_host(ranks))};
+}
+
+std::vector<int> tile_groups(const std::vector<RankRecord>& ranks, GroupPlacement placement) {
+  const bool is_world = placement == world_placement(ranks);
+  std::vector<int> groups(ranks.size(), is_world ? 0 : -1);
+  if (is_world || placement.ranks % placement.nodes != 0) {
+    return groups;
+  }
+  const auto per_node = static_cast<size_t>(placement.ranks / placement.nodes);
+  const auto nodes = static_cast<size_t>(placement.nodes);
+  std::vector<std::vector<int>> hosts = ranks_by_host(ranks);
+  std::erase_if(hosts, [&](const std::vector<int>& host) { return host.size() < per_node; });
+  int next_group = 0;
+  for (size_t first = 0; first + nodes <= hosts.size(); first += nodes) {
+    size_t slots = hosts[first].size();
+    for (size_t host = first; host < first + nodes; ++host) {
+      slots = std::min(slots, hosts[host].size());
+    }
+    for (size_t host = first; host < first + nodes; ++host) {
+      for (size_t slot = 0; slot < slots - slots % per_node; ++slot) {
+        groups[hosts[host][slot]] = next_group + static_cast<int>(slot / per_node);
+      }
+    }
+    next_group += static_cast<int>(slots / per_node);
+  }
+  return groups;
+}
+
+GroupPlacement nearest_placement(const std::vector<RankRecord>& ranks, GroupPlacement wanted) {
+  if (wanted == world_placement(ranks)) {
+    return wanted;
+  }
+  std::vector<int64_t> sizes;
+  for (const std::vector<int>& host : ranks_by_host(ranks)) {
+    sizes.push_back(std::ssize(host));
+  }
+  std::sort(sizes.begin(), sizes.end(), std::greater());
+  const int64_t nodes = std::min(wanted.nodes, std::ssize(sizes));
+  return {nodes * std::min(ceil_div(wanted.ranks, wanted.nodes), sizes[nodes - 1]), nodes};
+}
+
+}  // namespace plumbline

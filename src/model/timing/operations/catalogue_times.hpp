@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "hardware/catalogue.hpp"
+#include "model/timing/operations/catalogue_constants.hpp"
+#include "model/timing/operations/estimate.hpp"
+#include "workload/operations/kernel_facts.hpp"
+
+// Kernels' times from a data sheet and their shapes. A kernel's operands are not looked at, so the facts may
+// come from a profile's key.
+
+namespace plumbline {
+
+/// A plain or grouped product, as a batch of equal ones.
+struct GemmShape {
+  double batch = 1;
+  double rows = 1;
+  double columns = 1;
+  double inner = 1;
+  /// The largest power of two, up to 128, that divides the bytes in a stored row of every matrix.
+  int64_t alignment_bytes = 1;
+  bool grouped = false;
+};
+
+/// Tensor cores load rows in pieces of this size, and are several times slower without them.
+constexpr int64_t tensor_core_alignment_bytes = 16;
+
+std::optional<GemmShape> gemm_shape(const KernelFacts& kernel);
+
+/// The work of all the tiles and waves that a product occupies, over its own: at least 1.
+double tile_waste(const GemmShape& product, int64_t sm_count, const CatalogueConstants& constants);
+
+/// Time on the device, without the host's launch.
+double catalogue_kernel_seconds(const CatalogueDevice& device, const CatalogueConstants& constants,
+                                const KernelFacts& kernel);
+
+/// That time, with its range.
+Estimate catalogue_kernel_estimate(const CatalogueDevice& device, const CatalogueConstants& constants,
+                                   const KernelFacts& kernel);
+
+}  // namespace plumbline

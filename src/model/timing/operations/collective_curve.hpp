@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "model/timing/operations/link_model.hpp"
+#include "model/timing/operations/measured_row.hpp"
+
+namespace plumbline {
+
+/// What the points of one curve have in common.
+struct CurveName {
+  Call call;
+  std::string variant;
+  std::string timing_mode;
+  /// How many times more ranks share a NIC in training than did in the measurement.
+  double crowding = 1;
+
+  auto operator<=>(const CurveName&) const = default;
+};
+
+/// One collective's measured times by size, and the two-level model fitted to them. The points decide the
+/// times, since curves jump where libraries change algorithm. The model carries them to other calls.
+class CollectiveCurve {
+ public:
+  /// By size in bytes; never empty.
+  using Points = std::map<double, const MeasuredRow*>;
+
+  CollectiveCurve(CurveName name, Points points, const LinkModel& links, bool is_gpu);
+
+  const CurveName& name() const { return name_; }
+
+  /// The size on this curve that loads the slowest link as `bytes` of `wanted` do.
+  double matching_bytes(Call wanted, double bytes) const;
+  double seconds(Call wanted, double bytes) const;
+  /// The part of that time which does not depend on the size.
+  double latency_share(Call wanted, double bytes) const;
+
+  /// How far a size lies above the last point and below the first, as ratios of at least 1.
+  double overreach(double bytes) const;
+  double underreach(double bytes) const;
+  /// The ratio of a size to the nearest point's, or its inverse: at least 1.
+  double gap(double bytes) const;
+  const MeasuredRow& nearest(double bytes) const;
+  /// How far the two points around a size disagree about the model, as the logarithm of a ratio.
+  double roughness(double bytes) const;
+  /// Whether the time has come to grow with the size, so that the curve's end gives the link's bandwidth.
+  bool reaches_plateau() const;
+
+ private:
+  double own_seconds(double bytes) const;
+  double misfit(Points::const_iterator point) const;
+
+  CurveName name_;
+  Points points_;
+  LinkModel model_;
+};
+
+}  // namespace plumbline

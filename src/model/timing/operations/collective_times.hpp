@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "model/timing/operations/collective_curve.hpp"
+
+namespace plumbline {
+
+/// Prices collectives from one device's measurements. `rows` must outlive it.
+class CollectiveTimes {
+ public:
+  CollectiveTimes(Cluster cluster, const CatalogueConstants& constants, const MeasuredRows& rows);
+
+  /// The collective's own measurement; else the nearest curve over the same kind of link, carried over by
+  /// the two-level model; else the catalogue. A curve inside a node never prices the network, nor the
+  /// reverse. Throws MissingMeasurement.
+  Estimate estimate(const Collective& collective, GroupPlacement group, const MeasurementKey& key) const;
+
+ private:
+  double crowding(Call call, const MeasuredRow& row) const;
+  const CollectiveCurve* nearest_curve(const CurveName& wanted, double bytes) const;
+  Estimate from_curve(const CollectiveCurve& curve, const CurveName& wanted, double bytes) const;
+  Estimate from_catalogue(Call call, double bytes) const;
+  void bound_by_node(const CurveName& wanted, double bytes, Estimate& estimate) const;
+  std::string command(Call call, double bytes, const CollectiveCurve* curve) const;
+
+  Cluster cluster_;
+  LinkModel links_;
+  const MeasuredRows* rows_;
+  std::vector<CollectiveCurve> curves_;
+};
+
+}  // namespace plumbline

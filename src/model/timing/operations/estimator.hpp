@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "model/cluster.hpp"
+#include "model/timing/operations/catalogue_constants.hpp"
+#include "model/timing/operations/estimate.hpp"
+#include "workload/operations/kernel.hpp"
+
+namespace plumbline {
+
+/// Prices operations on one cluster, and remembers each answer. docs/pricing.md gives the method.
+class Estimator {
+ public:
+  /// Takes the rows of the cluster's device, under any of its names, as `choose_rows` does. A run on CPUs
+  /// never prices a GPU.
+  Estimator(Cluster cluster, const std::vector<Run>& runs, const CatalogueConstants& constants = {});
+
+  const Cluster& cluster() const { return cluster_; }
+  const CatalogueConstants& constants() const { return constants_; }
+
+  /// An operation's key, with its price.
+  using Entry = std::pair<const MeasurementKey, Estimate>;
+
+  /// These throw MissingMeasurement. The entry lives as long as the pricer.
+  const Entry& estimate(const Kernel& kernel);
+  const Entry& estimate(const Collective& collective, GroupPlacement group);
+
+  /// The denominator of MFU: the catalogue's peak, or else the best measured product.
+  std::optional<double> peak_flops_per_second(DataType type) const;
+
+  /// A sentence for each run that conflicts with those in use, the largest conflict first.
+  std::vector<std::string> conflicts() const;
+  /// The pricer that believes that run instead. It lives until the next call.
+  Estimator& rival(size_t conflict);
+
+ private:
+  /// The rows and their indices, which never change and which copies share.
+  struct Evidence;
+
+  Cluster cluster_;
+  CatalogueConstants constants_;
+  std::shared_ptr<const Evidence> evidence_;
+  /// By the numbers that a key is made from, which are far quicker to compare than its words.
+  std::unordered_map<std::string, Entry> estimates_;
+  /// Made when first asked for.
+  std::vector<Estimator> rivals_;
+};
+
+}  // namespace plumbline

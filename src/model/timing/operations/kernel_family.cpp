@@ -1,0 +1,271 @@
+#include "model/timing/operations/kernel_family.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "core/text.hpp"
+#include "model/timing/operations/catalogue_times.hpp"
+#include "profile/keys.hpp"
+
+namespace plumbline {
+namespace {
+
+/// A point's coordinates. A distance of 0.7 is like a factor of 2 in one dimension.
+enum Coordinate : size_t {
+  work_coordinate,
+  alignment_coordinate,
+  waste_coordinate,
+  type_coordinate,
+  /// How poorly a row was measured for this cluster; 0 in what is asked for.
+  handicap_coordinate,
+  first_variant_coordinate,
+  first_dimension_coordinate = first_variant_coordinate + 4,
+};
+
+constexpr size_t variant_coordinates = first_dimension_coordinate - first_variant_coordinate;
+constexpr size_t dimension_coordinates =
+    std::tuple_size_v<NeighbourSearch::Point> - first_dimension_coordinate;
+constexpr size_t neighbour_count = 6;
+
+/// For a GPU outside the catalogue: an A100's balance, and one SM, so that no waves are imagined.
+CatalogueDevice unknown_gpu() {
+  return {.fp32_flops_per_second = 20e12,
+          .tf32_flops_per_second = 150e12,
+          .half_flops_per_second = 300e12,
+          .fp8_flops_per_second = 600e12,
+          .sm_count = 1,
+          .memory_bytes_per_second = 2e12};
+}
+
+double work_of(const KernelFacts& kernel) {
+  return static_cast<double>(kernel.flops > 0 ? kernel.flops : kernel.bytes);
+}
+
+double median_of(std::vector<double> values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+float handicap_of(const MeasuredKernel& member, const Cluster& cluster) {
+  constexpr float other_threads_distance = 0.5;
+  constexpr float cold_distance = 1;
+  constexpr float disturbed_distance = 2;
+  return (member.key->threads == cluster.threads ? 0 : other_threads_distance) +
+         (member.key->timing_mode == cold_timing ? cold_distance : 0) +
+         (member.row->oversubscribed && !cluster.oversubscribed ? disturbed_distance : 0);
+}
+
+std::string describe_basis(const MeasuredKernel& nearest, size_t others, const KernelFacts& kernel,
+                           const Cluster& cluster) {
+  const MeasurementKey& key = *nearest.key;
+  return fmt::format("{} {}{}{}{}{}", key.operation, key.shape,
+                     key.variant == kernel.variant || key.variant.empty() ? "" : " (" + key.variant + ")",
+                     key.threads == cluster.threads ? "" : " on " + counted(key.threads, "thread"),
+                     key.timing_mode == cold_timing ? " with a cold cache" : "",
+                     others > 0 ? fmt::format(" and {} more", others) : "");
+}
+
+}  // namespace
+
+ShapeModel::ShapeModel(const Cluster& cluster, const CatalogueConstants& constants)
+    : gpu_(cluster.is_gpu ? std::optional(cluster.catalogue.value_or(unknown_gpu())) : std::nullopt),
+      constants_(constants) {}
+
+double ShapeModel::seconds(const KernelFacts& kernel) const {
+  if (gpu_) {
+    return catalogue_kernel_seconds(*gpu_, constants_, kernel);
+  }
+  // One core, on which a product of 16 rows takes twice the time of its arithmetic.
+  constexpr double flops_per_second = 96e9;
+  constexpr double bytes_per_second = 12e9;
+  return static_cast<double>(kernel.flops) / flops_per_second +
+         static_cast<double>(kernel.bytes) / bytes_per_second;
+}
+
+std::pair<double, double> ShapeModel::texture(const KernelFacts& kernel) const {
+  const auto product = gemm_shape(kernel);
+  if (!product) {
+    return {0, 0};
+  }
+  constexpr double doubled_alignment_distance = 0.1;
+  constexpr double misaligned_distance = 3;
+  constexpr double waste_weight = 2;
+  const double alignment = doubled_alignment_distance * std::log2(product->alignment_bytes);
+  return {alignment - (is_misaligned(kernel) ? misaligned_distance : 0),
+          gpu_ ? waste_weight * std::log(tile_waste(*product, gpu_->sm_count, constants_)) : 0};
+}
+
+bool ShapeModel::is_misaligned(const KernelFacts& kernel) const {
+  const auto product = gpu_ && kernel.type != DataType::fp32 ? gemm_shape(kernel) : std::nullopt;
+  return product && product->alignment_bytes < tensor_core_alignment_bytes;
+}
+
+KernelFamily::KernelFamily(std::vector<MeasuredKernel> members, bool one_operation, const ShapeModel& model,
+                           const Cluster& cluster)
+    : members_(std::move(members)), one_operation_(one_operation) {
+  for (const MeasuredKernel& member : members_) {
+    model_seconds_.push_back(model.seconds(member.facts));
+    if (!one_operation_) {
+      continue;
+    }
+    if (std::find(variants_.begin(), variants_.end(), member.facts.variant) == variants_.end()) {
+      variants_.push_back(member.facts.variant);
+    }
+    for (const Dimension& dimension : member.facts.shape) {
+      const auto known = std::ranges::find(dimensions_, dimension.name, &Extent::name);
+      Extent& extent = known != dimensions_.end()
+                           ? *known
+                           : dimensions_.emplace_back(Extent{dimension.name, dimension.size, dimension.size});
+      extent.least = std::min(extent.least, dimension.size);
+      extent.most = std::max(extent.most, dimension.size);
+    }
+  }
+  model_extent_ = {std::ranges::min(model_seconds_), std::ranges::max(model_seconds_)};
+  fit_overhead(cluster.catalogue.has_value());
+
+  // Beside times at a GPU's sustained clock, a brief one counts as a distant neighbour.
+  const bool has_sustained =
+      cluster.is_gpu && std::ranges::any_of(members_, [](const auto& member) { return member.row->in_step; });
+  const float brief_distance = has_sustained ? 1 : 0;
+  std::vector<NeighbourSearch::Point> points;
+  for (size_t index = 0; index < members_.size(); ++index) {
+    points.push_back(point_of(members_[index].facts, model_seconds_[index], model));
+    points.back()[handicap_coordinate] +=
+        handicap_of(members_[index], cluster) + (members_[index].row->in_step ? 0 : brief_distance);
+  }
+  search_ = NeighbourSearch(points);
+}
+
+void KernelFamily::fit_overhead(bool has_catalogue) {
+  const size_t count = members_.size();
+  constexpr double least_telling_ratio = 4;
+  if (count < 4 || model_extent_.second < least_telling_ratio * model_extent_.first) {
+    // Too few to show it. The catalogue's times are absolute, though, so what they leave over may be it.
+    constexpr double host_clock_seconds = 40e-6;
+    double least_excess = has_catalogue ? host_clock_seconds : 0;
+    for (size_t index = 0; index < count; ++index) {
+      least_excess = std::min(least_excess, members_[index].seconds - model_seconds_[index]);
+    }
+    // It is scaled with the model's time, which must not stretch it on a device that is slower throughout.
+    double least_scale = std::numeric_limits<double>::infinity();
+    for (size_t index = 0; index < count; ++index) {
+      least_scale = std::min(least_scale, (members_[index].seconds - least_excess) / model_seconds_[index]);
+    }
+    overhead_ = std::max(0.0, least_excess) / std::max(least_scale, 1.0);
+    return;
+  }
+  // Tries overheads up to many times the smallest work, for the one that leaves the most even misfit.
+  double least_scatter = std::numeric_limits<double>::infinity();
+  for (const double times_smallest :
+       {0.0, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0, 30.0}) {
+    const double overhead = times_smallest * model_extent_.first;
+    std::vector<double> misfits;
+    misfits.reserve(count);
+    for (size_t index = 0; index < count; ++index) {
+      misfits.push_back(std::log(members_[index].seconds / (overhead + model_seconds_[index])));
+    }
+    const double middle = median_of(misfits);
+    const double scatter =
+        std::accumulate(misfits.begin(), misfits.end(), 0.0,
+                        [&](double sum, double misfit) { return sum + std::abs(misfit - middle); });
+    if (scatter < least_scatter) {
+      least_scatter = scatter;
+      overhead_ = overhead;
+    }
+  }
+}
+
+NeighbourSearch::Point KernelFamily::point_of(const KernelFacts& kernel, double model_seconds,
+                                              const ShapeModel& model) const {
+  NeighbourSearch::Point point{};
+  point[work_coordinate] = static_cast<float>(std::log(model_seconds));
+  if (!one_operation_) {
+    return point;
+  }
+  const auto [alignment, waste] = model.texture(kernel);
+  point[alignment_coordinate] = static_cast<float>(alignment);
+  point[waste_coordinate] = static_cast<float>(waste);
+  constexpr float other_half_type_distance = 0.1F;
+  point[type_coordinate] = kernel.type == DataType::bf16 ? other_half_type_distance : 0;
+
+  // Each variant is a step along one axis, forwards or backwards, so any two are at least this far apart.
+  constexpr float other_variant_distance = 0.6F;
+  const auto variant = static_cast<size_t>(std::ranges::find(variants_, kernel.variant) - variants_.begin());
+  const size_t lap = variant / variant_coordinates;
+  const size_t steps_out = lap - lap % 2;
+  point[first_variant_coordinate + variant % variant_coordinates] =
+      other_variant_distance / 2 * static_cast<float>(1 + steps_out) * (lap % 2 == 0 ? 1.0F : -1.0F);
+
+  // The work already counts a dimension once.
+  constexpr float dimension_weight = 0.5;
+  for (const Dimension& dimension : kernel.shape) {
+    const auto slot = static_cast<size_t>(std::ranges::find(dimensions_, dimension.name, &Extent::name) -
+                                          dimensions_.begin());
+    point[first_dimension_coordinate + slot % dimension_coordinates] +=
+        dimension_weight * std::log(static_cast<float>(std::max<int64_t>(1, dimension.size)));
+  }
+  return point;
+}
+
+bool KernelFamily::surrounds(const KernelFacts& kernel, double model_seconds) const {
+  return one_operation_ && model_seconds >= model_extent_.first && model_seconds <= model_extent_.second &&
+         std::ranges::all_of(kernel.shape, [&](const Dimension& dimension) {
+           const auto extent = std::ranges::find(dimensions_, dimension.name, &Extent::name);
+           return extent != dimensions_.end() && dimension.size >= extent->least &&
+                  dimension.size <= extent->most;
+         });
+}
+
+std::optional<Estimate> KernelFamily::estimate(const KernelFacts& kernel, const ShapeModel& model,
+                                               const Cluster& cluster) const {
+  const double model_seconds = model.seconds(kernel);
+  auto found = search_.nearest(point_of(kernel, model_seconds, model), neighbour_count);
+  if (cluster.catalogue) {
+    std::erase_if(found, [&, misaligned = model.is_misaligned(kernel)](const NeighbourSearch::Found& near) {
+      const KernelFacts& other = members_[near.index].facts;
+      return std::abs(std::log(work_of(kernel) / work_of(other))) > std::log(farthest_useful_ratio) ||
+             (!misaligned && model.is_misaligned(other));
+    });
+  }
+  if (found.empty()) {
+    return std::nullopt;
+  }
+
+  // Among near twins, the differences are noise, so they count alike.
+  constexpr double twin_distance = 0.03;
+  std::array<double, neighbour_count> weights{};
+  std::array<double, neighbour_count> misfits{};
+  for (size_t rank = 0; rank < found.size(); ++rank) {
+    const auto [index, distance] = found[rank];
+    weights[rank] = 1 / ((distance + twin_distance) * (distance + twin_distance));
+    misfits[rank] = std::log(members_[index].seconds / (overhead_ + model_seconds_[index]));
+  }
+  const double total_weight = std::accumulate(weights.begin(), weights.end(), 0.0);
+  const double misfit =
+      std::inner_product(weights.begin(), weights.end(), misfits.begin(), 0.0) / total_weight;
+  double variance = 0;
+  for (size_t rank = 0; rank < found.size(); ++rank) {
+    variance += weights[rank] / total_weight * (misfits[rank] - misfit) * (misfits[rank] - misfit);
+  }
+
+  const MeasuredKernel& nearest = members_[found.front().index];
+  Estimate estimate = nearest.row->estimate();
+  estimate.seconds = (overhead_ + model_seconds) * std::exp(misfit);
+  estimate.source = Source::estimated;
+  estimate.extrapolated = !surrounds(kernel, model_seconds) || nearest.key->threads != cluster.threads;
+  estimate.basis = describe_basis(nearest, found.size() - 1, kernel, cluster) +
+                   (estimate.extrapolated ? ", extrapolated" : ", interpolated");
+  const double overreach =
+      std::max({1.0, model_seconds / model_extent_.second, model_extent_.first / model_seconds});
+  // Sized by the leave-out tests of docs/pricing.md. A CPU's caches add steps that no model here has.
+  const double doubt = (cluster.is_gpu ? 0.03 : 0.1) + 1.5 * std::sqrt(variance) +
+                       (cluster.is_gpu ? 0.12 : 0.2) * std::sqrt(found.front().distance) +
+                       0.1 * std::log(overreach) + (one_operation_ ? 0 : std::log(2));
+  estimate.set_range(doubt, doubt);
+  return estimate;
+}
+
+}  // namespace plumbline

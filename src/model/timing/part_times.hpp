@@ -1,0 +1,102 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+#include <vector>
+
+#include "model/timing/framework.hpp"
+#include "model/timing/operations/estimator.hpp"
+#include "workload/blocks/block.hpp"
+
+// From the prices of single operations to what each adds to a step, once the framework has had its share and
+// communication has been hidden.
+
+namespace plumbline {
+
+enum class Part {
+  gemms,
+  attention,
+  other_kernels,
+  recompute,
+  host,
+  tp_communication,
+  cp_communication,
+  expert_communication,
+  pipeline_transfers,
+  pipeline_idle,
+  gradient_reduction,
+  weight_gather,
+  optimizer,
+  stragglers,
+};
+
+constexpr size_t part_count = 14;
+using PartSeconds = std::array<double, part_count>;
+
+/// Such as "tp_communication".
+std::string_view to_string(Part part);
+bool is_communication(Part part);
+/// What an operation of a block counts as.
+Part part_of(const Operation& operation);
+
+/// Where each of a stage's groups sits.
+struct Placements {
+  std::array<GroupPlacement, static_cast<size_t>(Group::world) + 1> groups;
+
+  GroupPlacement operator[](Group group) const { return groups.at(static_cast<size_t>(group)); }
+  auto operator<=>(const Placements&) const = default;
+};
+
+/// Where a link joins `domain_devices` over several nodes, a group that skips nodes is given as many as it
+/// would take to reach its last domain.
+Placements placements_of(const Layout& layout, int64_t stage, int64_t devices_per_node,
+                         int64_t domain_devices = 0);
+/// Of every stage.
+std::vector<Placements> placements_of_stages(const Layout& layout, int64_t devices_per_node,
+                                             int64_t domain_devices = 0);
+
+struct EstimatedOperation {
+  const Estimator::Entry* entry = nullptr;
+  double StepConstants::* factor = nullptr;
+  Part part = Part::other_kernels;
+  Overlap overlap = Overlap::none;
+  /// The processes that must all have issued a collective before it runs.
+  int meeting_hosts = 0;
+
+  bool is_collective() const { return entry->first.group.ranks > 0; }
+  double seconds(const StepConstants& constants) const { return entry->second.seconds * constants.*factor; }
+};
+
+using EstimatedList = std::vector<EstimatedOperation>;
+
+/// These throw MissingMeasurement. A CPU rank moves its own data, so nothing overlaps there.
+EstimatedOperation estimate_collective(const Collective& collective, GroupPlacement group, Part part,
+                                       Estimator& estimator);
+EstimatedList estimate_pass(const std::vector<Operation>& operations, const Placements& placements,
+                            Estimator& estimator);
+/// For the work on parameters: an update's lists, and the traffic of ZeRO-2 and ZeRO-3.
+EstimatedList estimate_update(const std::vector<Operation>& operations, const Placements& placements,
+                              Estimator& estimator);
+
+struct Charge {
+  /// Null for time that no operation accounts for.
+  const EstimatedOperation* operation = nullptr;
+  Part part = Part::host;
+  double seconds = 0;
+};
+
+using Charges = std::vector<Charge>;
+
+double total_seconds(const Charges& charges);
+
+/// The operations one after another, and the waiting for the host. `with_host` is off for a part of a pass.
+Charges charge_pass(const EstimatedList& operations, const StepConstants& constants, bool with_host = true);
+
+/// The time of those that may overlap other work.
+double overlapping_seconds(const EstimatedList& operations, const StepConstants& constants);
+
+/// Adds the operations, with `hidden_seconds` of those that may overlap running beside other work.
+void charge_beside(const EstimatedList& operations, double hidden_seconds, const StepConstants& constants,
+                   Charges& charges);
+
+}  // namespace plumbline

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/cli/report.hpp"
+#include "formats/logs/blanks.hpp"
+#include "profile/records.hpp"
+
+namespace plumbline {
+
+struct ImportRequest {
+  std::vector<std::string> logs;
+  GivenFacts given;
+  /// For the logs that name no GPU. If all do, it stands for the names that the catalogue lacks.
+  std::optional<std::string> gpu;
+  std::string notes;
+  std::string command;
+};
+
+struct ImportResult {
+  /// One for each table that has a sound row, or one with wrong data. Its id depends only on the log's
+  /// figures.
+  std::vector<Run> runs;
+  /// What was wrong or damaged, and so is in no plan.
+  std::vector<std::string> left_out;
+  std::vector<std::string> warnings;
+};
+
+/// Reads every log and writes nothing. Throws InputError.
+ImportResult read_logs(const ImportRequest& request);
+
+/// Adds the runs to a profile, each in place of any earlier import of its table, and returns how many of
+/// those there were. Throws InputError or RunError.
+int64_t save_runs(std::vector<Run>& runs, const std::filesystem::path& profile);
+
+/// A line for each run as text, and every row in JSON and CSV.
+Report to_report(const ImportResult& result);
+
+}  // namespace plumbline

@@ -1,0 +1,69 @@
+#include "planner/inputs/assumptions.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace plumbline {
+namespace {
+
+template <typename Test>
+bool any_from_catalogue(const std::vector<Plan>& plans, const Test& is_wanted) {
+  return std::ranges::any_of(plans, [&](const Plan& plan) {
+    return std::ranges::any_of(plan.time.operations, [&](const OperationShare& operation) {
+      return operation.estimate.source == Source::catalogue && is_wanted(operation.key.group);
+    });
+  });
+}
+
+}  // namespace
+
+std::vector<std::string> assumed_links(const std::vector<Plan>& plans, const Cluster& cluster,
+                                       bool is_network_given) {
+  std::vector<std::string> notes;
+  if (!cluster.catalogue) {
+    return notes;
+  }
+  const CatalogueDevice& device = *cluster.catalogue;
+  const bool spans_nodes = device.link_domain_devices > 0 && cluster.devices > cluster.devices_per_node;
+  if (any_from_catalogue(plans, [&](const GroupPlacement& group) {
+        return group.ranks > (spans_nodes ? 1 : group.nodes);
+      })) {
+    notes.push_back(fmt::format(
+        "{} are taken to be joined by {} at {:.0f} GB/s each way; --catalogue changes that.",
+        spans_nodes ? fmt::format("Up to {} GPUs, over several nodes,", device.link_domain_devices)
+                    : fmt::format("The {} of a node",
+                                  counted(std::min(cluster.devices, cluster.devices_per_node), "GPU")),
+        device.link_pcie   ? "PCIe"
+        : device.link_mesh ? "direct links"
+                           : "a switch",
+        device.link_bytes_per_second / 1e9));
+  }
+  const bool uses_network =
+      cluster.devices > device.link_domain_devices &&
+      any_from_catalogue(plans, [](const GroupPlacement& group) { return group.nodes > 1; });
+  if (uses_network && !is_network_given) {
+    notes.push_back(
+        fmt::format("The network is taken as {:.0f} Gbit/s for each node; set yours with --node-gbps.",
+                    device.node_network_bytes_per_second * 8 / 1e9));
+  } else if (!uses_network && is_network_given && !plans.empty() &&
+             cluster.devices > cluster.devices_per_node) {
+    notes.emplace_back(
+        "--node-gbps has no effect here: no time of these plans rests on the catalogue's network.");
+  }
+  return notes;
+}
+
+std::optional<std::string> tight_fit_note(const FitCheck& advised, const Job& job,
+                                          const UniformLayout& layout) {
+  const int64_t missing_bytes = advised.required_bytes(job, layout) - advised.capacity_bytes();
+  if (missing_bytes <= 0) {
+    return std::nullopt;
+  }
+  return fmt::format("It fits, but narrowly: the search would keep {} more free{}.",
+                     format_bytes(missing_bytes),
+                     layout.ep > 1 ? ", as a margin and for uneven routing" : "");
+}
+
+}  // namespace plumbline

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/cli/report.hpp"
+#include "profile/records.hpp"
+
+// What the planner's commands have in common.
+
+namespace plumbline {
+
+/// With --json and --output.
+std::vector<Option> with_answer_options(std::vector<Option> options);
+/// Throws InputError for a profile, and for a file that cannot be written.
+Destinations answer_destinations(const Arguments& arguments);
+
+/// --run.
+Option run_option();
+/// Those that --run selects, with the files' warnings printed.
+std::vector<Run> read_profiles(const std::vector<std::string>& files, const Arguments& arguments);
+
+void print_warnings(const std::vector<std::string>& warnings);
+
+}  // namespace plumbline

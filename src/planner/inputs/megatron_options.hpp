@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "core/cli/options.hpp"
+#include "frameworks/megatron/read_job.hpp"
+
+namespace plumbline {
+
+/// job_options(), and --megatron-args.
+std::vector<Option> planner_job_options();
+
+/// The job that those options describe. With --megatron-args it is the file's, with its whole layout fixed,
+/// and the other options override it. Throws InputError.
+NotedJobRequest read_planner_job(const Arguments& arguments);
+
+/// Ends an error about a job whose GPU count was not given.
+std::string guessed_count(int64_t devices);
+
+/// What a command answers for when it is given no model.
+Architecture example_model();
+
+}  // namespace plumbline

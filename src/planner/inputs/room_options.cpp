@@ -1,0 +1,65 @@
+#include "planner/inputs/room_options.hpp"
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace plumbline {
+namespace {
+
+/// A bare 80 is far more likely to mean gigabytes than bytes, so it is refused.
+std::optional<int64_t> read_size(const Arguments& arguments, const char* name, bool may_be_zero) {
+  const auto text = arguments.text(name);
+  if (!text) {
+    return std::nullopt;
+  }
+  const std::optional<int64_t> bytes = to_size_bytes(*text);
+  if (!bytes || (*bytes == 0 ? !may_be_zero : *bytes < mebibyte)) {
+    throw InputError("--{} takes a size of at least 1M with its unit, such as {}, not '{}'", name,
+                     may_be_zero ? "6G, or 0" : "80G", *text);
+  }
+  return bytes;
+}
+
+/// A bare 5 could be 5% or 5 GiB, so it is refused.
+Margin parse_margin(const std::string& text) {
+  const bool is_percent = text.ends_with('%');
+  if (const auto number = to_number(text.substr(0, text.size() - (is_percent ? 1 : 0)))) {
+    if (const double share = *number / (is_percent ? 100 : 1); share >= 0 && share < 1) {
+      return {.share = share};
+    }
+  } else if (const auto bytes = to_size_bytes(text); bytes >= mebibyte || bytes == 0) {
+    return {.bytes = *bytes};
+  }
+  throw InputError(
+      "--margin takes a share of a GPU's memory, such as 5% or 0.05, or a size, such as 4G, not '{}'", text);
+}
+
+}  // namespace
+
+std::vector<Option> room_options() {
+  using enum OptionKind;
+  return {
+      {"gpu-memory", value, "SIZE",
+       "The memory of each GPU, such as 80G (default: that of --gpu or the profile)"},
+      {"overhead", value, "SIZE",
+       "What a GPU holds beside state and activations (default: the kernels' buffers, plus 4G for the CUDA "
+       "context, NCCL and the libraries)"},
+      {"margin", value, "SHARE|SIZE",
+       "Memory to keep free on each GPU, such as 5% or 4G (default: 3% in the layouts that are searched for "
+       "or advised, and 0 for one that is given)"}};
+}
+
+Room read_room(const Arguments& arguments) {
+  Room room{
+      read_size(arguments, "gpu-memory", false), read_size(arguments, "overhead", true), {}, Margin::usual()};
+  if (const auto text = arguments.text("margin")) {
+    room.given_margin = room.advised_margin = parse_margin(*text);
+  }
+  // The job itself carries an imbalance that is given.
+  room.advised_margin.routing_imbalance =
+      arguments.has("routing-imbalance") ? 1 : Margin::usual().routing_imbalance;
+  return room;
+}
+
+}  // namespace plumbline

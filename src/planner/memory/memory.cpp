@@ -1,0 +1,174 @@
+#include "planner/memory/memory.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/counts.hpp"
+#include "core/text.hpp"
+#include "planner/inputs/assumptions.hpp"
+#include "planner/inputs/megatron_options.hpp"
+#include "planner/inputs/problem.hpp"
+#include "planner/plan/launch.hpp"
+
+namespace plumbline {
+namespace {
+
+/// The model, the precision and the device, settled as the search settles them.
+Problem with_device(const MemoryRequest& request, std::vector<std::string>& notes) {
+  const JobRequest& wanted = request.job;
+  Problem problem = resolve_problem(
+      {.job = {.model = wanted.model,
+               .sequence = wanted.sequence,
+               .global_batch = 1,
+               .precision = wanted.precision ? std::optional(gemm_type(*wanted.precision)) : std::nullopt,
+               .fused_attention = wanted.fused_attention},
+       .gpu = request.gpu,
+       .runs = request.runs});
+  notes = problem.notes;
+  problem.job.precision = wanted.precision.value_or(problem.job.precision);
+  apply_settings(wanted, problem.job);
+  check_arithmetic(problem.job, problem.cluster);
+  return problem;
+}
+
+Job without_device(const JobRequest& wanted, std::vector<std::string>& notes) {
+  if (!wanted.model) {
+    throw InputError("there is no model to size; pass --model");
+  }
+  Job job{.model = *wanted.model,
+          .sequence = wanted.sequence.value_or(default_sequence(*wanted.model)),
+          .precision = wanted.precision.value_or(DataType::bf16)};
+  job.fused_attention = wanted.fused_attention.value_or(job.tensor_type() != DataType::fp32);
+  if (!wanted.fused_attention && !job.fused_attention) {
+    notes.emplace_back(
+        "Attention is unfused, since Megatron-LM has no fused form in fp32; choose with "
+        "--attention-backend.");
+  }
+  apply_settings(wanted, job);
+  return job;
+}
+
+/// The fewest that the degrees divide, and at least a node's.
+int64_t default_devices(const UniformLayout& layout, int64_t node_devices) {
+  const int64_t dense = checked_product({layout.tp, layout.cp});
+  const int64_t expert = checked_product({layout.expert_tp(), layout.ep});
+  return round_up(node_devices, checked_product({dense / std::gcd(dense, expert), expert, layout.pp}));
+}
+
+void fill_blanks(const JobRequest& wanted, int64_t node_devices, MemoryResult& result) {
+  UniformLayout& layout = result.layout;
+  layout.devices = wanted.devices.value_or(default_devices(layout, node_devices));
+  if (!wanted.devices) {
+    result.notes.push_back(fmt::format("The job is taken to have {}; set yours with --gpus.",
+                                       counted(layout.devices, result.reserve.is_gpu ? "GPU" : "device")));
+  }
+  // Enough for every rank to reach its steady state, whose peak more micro-batches do not raise.
+  const int64_t micro_batches = 4 * std::max(layout.pp, layout.interleave_group);
+  result.job.global_batch = wanted.global_batch.value_or(
+      checked_product({micro_batches, layout.micro_batch, std::max<int64_t>(layout.dp(), 1)}));
+  if (!wanted.global_batch && layout.pp > 1) {
+    result.notes.emplace_back(
+        "The global batch is taken to fill the pipeline; a smaller --global-batch-size may need less.");
+  }
+}
+
+void note_doubts(MemoryResult& result) {
+  const Job& job = result.job;
+  const auto note_if = [&](bool applies, std::string note) {
+    if (applies) {
+      result.notes.push_back(std::move(note));
+    }
+  };
+  if (!job.model.experts.layers.empty()) {
+    const double worst = most_routing_imbalance(job.model.experts, result.layout.ep);
+    note_if(
+        job.routing_imbalance > worst,
+        fmt::format("With EP {}, no rank can receive over {:g} times the mean, so that imbalance is used.",
+                    result.layout.ep, worst));
+    note_if(job.routing_imbalance == 1 && result.layout.ep > 1,
+            "Routing is taken as even, which it is not early in training; see --routing-imbalance.");
+  }
+  note_if(job.precision == DataType::fp8 || result.layout.sharding >= Sharding::gradients ||
+              job.optimizer.precision_aware,
+          "fp8, ZeRO-2, ZeRO-3 and the precision-aware optimizer have not been held against measured runs.");
+}
+
+void judge_fit(const MemoryRequest& request, MemoryResult& result, BlockCache& cache) {
+  const int64_t capacity_bytes = *result.device_memory_bytes;
+  const FitCheck check(cache, result.reserve, capacity_bytes, request.margin);
+  const FitCheck advised(cache, result.reserve, capacity_bytes, request.advised_margin);
+  result.kept_free_bytes = request.margin.free_bytes(capacity_bytes);
+  result.fits = check.fits(result.job, result.layout);
+  if (!*result.fits) {
+    const Wording wording{.batch_follows_devices = !request.job.global_batch,
+                          .counts_chunk_layers = request.job.layouts.layers_per_chunk.has_value()};
+    result.remedies = find_remedies(result.job, result.layout, advised, wording);
+    if (result.remedies.empty() || !result.remedies.front().fits) {
+      result.remedies = find_remedies(result.job, result.layout, check, wording);
+      if (!result.remedies.empty() && result.remedies.front().fits) {
+        result.notes.emplace_back(
+            "No single change leaves the margin that the search would, so those below fit narrowly.");
+      }
+    }
+  } else if (const auto note = tight_fit_note(advised, result.job, result.layout)) {
+    result.notes.push_back(*note);
+  }
+  if (result.layout.ep > 1) {
+    result.survived_imbalance = survived_imbalance(result.job, result.layout, check);
+  }
+}
+
+}  // namespace
+
+size_t MemoryResult::fullest_rank() const {
+  return std::max_element(ranks.begin(), ranks.end(),
+                          [](const RankMemory& left, const RankMemory& right) {
+                            return left.need.needed_bytes() < right.need.needed_bytes();
+                          }) -
+         ranks.begin();
+}
+
+MemoryResult estimate_memory(const MemoryRequest& request) {
+  constexpr int64_t usual_node_devices = 8;
+  MemoryResult result{.reserve = {.overhead_bytes = request.overhead_bytes},
+                      .detail = request.detail,
+                      .device_memory_bytes = request.device_memory_bytes};
+  int64_t node_devices = usual_node_devices;
+  Job& job = result.job;
+  if (request.gpu || !request.runs.empty()) {
+    Problem problem = with_device(request, result.notes);
+    job = std::move(problem.job);
+    result.device = problem.cluster.device;
+    result.device_memory_bytes = request.device_memory_bytes.value_or(problem.cluster.memory_bytes);
+    result.reserve.is_gpu = problem.cluster.is_gpu;
+    node_devices = problem.cluster.devices;
+  } else {
+    job = without_device(request.job, result.notes);
+  }
+  result.parameters = parameter_count(job.model, job.mtp_layers);
+  translate(job,
+            request.framework ? find_framework(*request.framework).value_or(general_framework())
+                              : default_framework(job.runtime),
+            std::nullopt, result.notes);
+  result.layout = fixed_layout(job.model, request.job.layouts);
+  fill_blanks(request.job, request.job.devices_per_node.value_or(node_devices), result);
+  if (const auto violation = find_violation(job, result.layout)) {
+    throw InputError("{}{}", *violation, request.job.devices ? "" : guessed_count(result.layout.devices));
+  }
+
+  BlockCache cache(job.model);
+  const Step step = outline_step(job, to_stages(job, result.layout), cache);
+  result.micro_batches = step.micro_batches;
+  for (const RankNeed& need : rank_needs(job, step, result.reserve)) {
+    const int64_t stage = std::ssize(result.ranks);
+    result.ranks.push_back(
+        {step.layout.stages[stage], step.stages[stage].parameters, need, break_down(job, step, stage)});
+  }
+  note_doubts(result);
+  if (result.device_memory_bytes) {
+    judge_fit(request, result, cache);
+  }
+  return result;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/cli/report.hpp"
+#include "core/error.hpp"
+#include "core/json/json.hpp"
+#include "model/memory/breakdown.hpp"
+#include "model/memory/remedies.hpp"
+#include "planner/inputs/command_inputs.hpp"
+#include "profile/records.hpp"
+#include "workload/job_options.hpp"
+
+namespace plumbline {
+
+struct MemoryRequest {
+  /// A degree that is left out is 1.
+  JobRequest job;
+  /// Any of these three says what the run must fit. `gpu` is a catalogue name, and the runs of a profile also
+  /// supply a model.
+  std::optional<std::string> gpu;
+  std::optional<int64_t> device_memory_bytes;
+  std::vector<Run> runs;
+  std::optional<int64_t> overhead_bytes;
+  /// Whether the report lists modules.
+  bool detail = false;
+  /// What the run must have to spare, and what a change to it should leave.
+  Margin margin;
+  Margin advised_margin;
+  std::optional<std::string> framework;
+};
+
+struct RankMemory {
+  Stage stage;
+  ParameterCounts parameters;
+  RankNeed need;
+  StageBreakdown breakdown;
+};
+
+struct MemoryResult {
+  Job job;
+  UniformLayout layout;
+  int64_t micro_batches = 0;
+  /// Of the whole model, unpadded.
+  int64_t parameters = 0;
+  /// One for each pipeline rank.
+  std::vector<RankMemory> ranks;
+  Reserve reserve;
+  bool detail = false;
+  /// What was assumed on the user's behalf.
+  std::vector<std::string> notes;
+
+  /// The rest is set only if the request gave a device or its memory. The name may be empty.
+  std::string device;
+  std::optional<int64_t> device_memory_bytes;
+  std::optional<bool> fits;
+  /// What it must leave free for that.
+  int64_t kept_free_bytes = 0;
+  /// If it does not fit; see find_remedies.
+  std::vector<Remedy> remedies;
+  /// With expert parallelism, if even routing fits.
+  std::optional<double> survived_imbalance;
+
+  size_t fullest_rank() const;
+};
+
+/// Throws InputError for a request that cannot be answered, or a layout that Megatron-LM would refuse.
+MemoryResult estimate_memory(const MemoryRequest& request);
+
+Report to_report(const MemoryResult& result);
+/// What the report has as its JSON.
+Json to_document(const MemoryResult& result);
+
+/// `planner memory`'s options, and the request that they make.
+Command memory_command();
+MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inputs);
+ExitStatus run_memory(const std::vector<std::string>& words);
+
+}  // namespace plumbline

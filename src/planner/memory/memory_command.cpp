@@ -1,0 +1,86 @@
+#include "core/cli/program.hpp"
+#include "planner/gpus_command.hpp"
+#include "planner/inputs/command_options.hpp"
+#include "planner/inputs/megatron_options.hpp"
+#include "planner/inputs/room_options.hpp"
+#include "planner/memory/memory.hpp"
+#include "planner/mixed/mixed_command.hpp"
+#include "planner/plan/launch.hpp"
+#include "planner/plan/saved_plans.hpp"
+
+namespace plumbline {
+
+Command memory_command() {
+  std::vector<Option> options = planner_job_options();
+  options.insert(options.end(),
+                 {{"gpu", OptionKind::value, "NAME",
+                   "Say whether the run fits a GPU of the catalogue, such as H100-80GB"},
+                  catalogue_option(),
+                  {"profiles", OptionKind::list, "FILE.h5",
+                   "Or the device that a profile measured, by default with its model"},
+                  run_option(),
+                  {"framework", OptionKind::value, "NAME",
+                   "As in the search. Any but megatron keeps the parts of a model that Megatron-LM has no "
+                   "arguments for"},
+                  {"node-gbps", OptionKind::value, "N", "As in the search; memory does not depend on it"},
+                  {.name = "detail", .help = "Break each rank down by module"}});
+  for (const std::vector<Option>& more : {room_options(), cluster_options()}) {
+    options.insert(options.end(), more.begin(), more.end());
+  }
+  options.push_back(save_plan_option());
+  return {
+      .name = "planner memory",
+      .summary =
+          "Says what each pipeline rank of a Megatron-LM run holds at its peak, whether that fits a GPU "
+          "(exit status 1 if not), and what would make it fit. A degree that is left out is 1.",
+      .options = with_answer_options(std::move(options)),
+      .examples = {
+          "planner memory --model llama-3.1-8b --gpus 16 --tp 2 --pp 4 --gpu H100-80GB",
+          "planner memory --model deepseek-v3 --gpus 2048 --pp 16 --ep 64 --layout 'Et|(tt|)*30L' --detail"}};
+}
+
+MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inputs) {
+  const Room room = read_room(arguments);
+  MemoryRequest request{.job = inputs.job(arguments),
+                        .gpu = arguments.text("gpu"),
+                        .device_memory_bytes = room.device_memory_bytes,
+                        .runs = inputs.runs(arguments, false),
+                        .overhead_bytes = room.overhead_bytes,
+                        .detail = arguments.has("detail"),
+                        .margin = room.given_margin,
+                        .advised_margin = room.advised_margin,
+                        .framework = read_framework_option(arguments)};
+  apply_cluster(arguments, inputs, request);
+  if (arguments.has("node-gbps")) {
+    inputs.warn({"--node-gbps changes times only; this is the memory of a Megatron-LM run"});
+  }
+  if (request.framework) {
+    inputs.warn({"under any --framework, memory is counted as Megatron-LM's kernels and buffers take it"});
+  }
+  if (arguments.has("margin") && !request.gpu && !request.device_memory_bytes && request.runs.empty()) {
+    throw InputError("--margin needs a GPU to keep it on; add --gpu or --gpu-memory");
+  }
+  if (!request.job.model && request.runs.empty()) {
+    request.job.model = example_model();
+    inputs.note(fmt::format("there is no --model, so this is an example: {}", request.job.model->name));
+  }
+  return request;
+}
+
+ExitStatus run_memory(const std::vector<std::string>& words) {
+  const Command command = memory_command();
+  const Arguments arguments = parse_arguments(command, words);
+  if (answered_help_or_version(command, arguments)) {
+    return ExitStatus::done;
+  }
+  const Destinations destinations = answer_destinations(arguments);
+  read_catalogue_option(arguments);
+  check_plan_destination(arguments);
+  LocalInputs inputs;
+  const MemoryResult result = estimate_memory(read_memory_request(arguments, inputs));
+  save_plans(arguments, result);
+  deliver(to_report(result), destinations);
+  return result.fits == false ? ExitStatus::answer_is_no : ExitStatus::done;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,284 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/json/json.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "planner/labelled.hpp"
+#include "planner/memory/memory.hpp"
+
+namespace plumbline {
+namespace {
+
+std::string listed(const std::vector<int64_t>& counts, std::string_view separator) {
+  std::vector<std::string> words;
+  words.reserve(counts.size());
+  for (const int64_t count : counts) {
+    words.push_back(std::to_string(count));
+  }
+  return join(words, separator);
+}
+
+/// Such as "E 3+4 m L", in the letters of a layout string.
+std::string contents_of(const MemoryResult& result, size_t index) {
+  const Stage& stage = result.ranks[index].stage;
+  return (index == 0 ? "E " : "") + listed(stage.chunk_layers, "+") +
+         (stage.mtp_layers > 0 ? " " + std::string(stage.mtp_layers, 'm') : "") +
+         (index + 1 == result.ranks.size() ? " L" : "");
+}
+
+Table rank_table(const MemoryResult& result) {
+  Table table{.columns = {{"pp_rank", "rank"},
+                          {"layers"},
+                          {"", "layers"},
+                          {"mtp_layers"},
+                          {"", "parameters", Unit::count},
+                          {"dense_parameters"},
+                          {"expert_parameters"},
+                          {"weight_bytes", "weights", Unit::bytes},
+                          {"gradient_bytes", "gradients", Unit::bytes},
+                          {"optimizer_bytes", "optimizer", Unit::bytes},
+                          {"state_bytes"},
+                          {"activation_bytes", "activations", Unit::bytes},
+                          {"workspace_bytes"},
+                          {"checkpoints"},
+                          {"buffer_bytes"},
+                          {"peak_bytes"},
+                          {"overhead_bytes", "overhead", Unit::bytes},
+                          {"total_bytes", "total", Unit::bytes},
+                          {"margin_bytes"},
+                          {"headroom_bytes", "headroom", Unit::bytes}}};
+  for (const auto& [stage, parameters, need, breakdown] : result.ranks) {
+    const StageMemory& memory = need.memory;
+    table.rows.push_back(
+        {std::ssize(table.rows),
+         stage.layers(),
+         contents_of(result, table.rows.size()),
+         stage.mtp_layers,
+         parameters.all(),
+         parameters.dense,
+         parameters.expert,
+         memory.weight_bytes,
+         memory.gradient_bytes,
+         memory.optimizer_bytes,
+         memory.state_bytes(),
+         need.activation_bytes(),
+         memory.workspace_bytes,
+         breakdown.checkpoints,
+         memory.buffer_bytes,
+         memory.peak_bytes(),
+         need.overhead_bytes,
+         need.total_bytes(),
+         need.slack_bytes,
+         result.device_memory_bytes ? Cell(*result.device_memory_bytes - need.needed_bytes()) : Cell()});
+  }
+  return table;
+}
+
+Table module_table(const RankMemory& rank, int64_t index) {
+  Table table{.columns = {{"pp_rank"},
+                          {"module", "module"},
+                          {"parameters", "parameters", Unit::count},
+                          {"weight_bytes", "weights", Unit::bytes},
+                          {"gradient_bytes", "gradients", Unit::bytes},
+                          {"optimizer_bytes", "optimizer", Unit::bytes},
+                          {"activation_bytes", "activations", Unit::bytes}}};
+  const auto add = [&](std::string_view name, const ModuleMemory& part) {
+    if (part.parameters > 0 || part.activation_bytes > 0) {
+      table.rows.push_back({index, std::string(name), part.parameters, part.weight_bytes, part.gradient_bytes,
+                            part.optimizer_bytes, part.activation_bytes});
+    }
+  };
+  for (size_t module = 0; module < module_count; ++module) {
+    add(to_string(static_cast<Module>(module)), rank.breakdown.modules.at(module));
+  }
+  add("checkpoints", {.activation_bytes = rank.breakdown.checkpoint_bytes});
+  add("workspace", {.activation_bytes = rank.need.memory.workspace_bytes});
+  return table;
+}
+
+std::string layout_text(const MemoryResult& result) {
+  const UniformLayout& layout = result.layout;
+  const Stage& stage = result.ranks.front().stage;
+  std::vector<std::string> parts;
+  const auto add_if = [&](bool applies, const std::string& part) {
+    if (applies) {
+      parts.push_back(part);
+    }
+  };
+  add_if(true,
+         fmt::format("TP {}{}", layout.tp, stage.sequence_parallel ? " with sequence parallelism" : ""));
+  add_if(layout.cp > 1, fmt::format("CP {} ({})", layout.cp, to_string(layout.context_exchange)));
+  add_if(true, fmt::format("PP {}", layout.pp));
+  add_if(layout.vpp > 1, fmt::format("VPP {}", layout.vpp));
+  add_if(true, fmt::format("DP {}", layout.dp()));
+  add_if(!result.job.model.experts.layers.empty(),
+         fmt::format("EP {}, ETP {}, expert DP {}", stage.ep, stage.etp, stage.expert_copies()));
+  constexpr std::array sharding{"no distributed optimizer", "distributed optimizer", "ZeRO-2", "ZeRO-3"};
+  return fmt::format("{}: {}; {}; recompute {}",
+                     counted(layout.devices, result.reserve.is_gpu ? "GPU" : "device"), join(parts, ", "),
+                     sharding.at(static_cast<size_t>(layout.sharding)), to_string(layout.recompute));
+}
+
+std::string heading_text(const MemoryResult& result) {
+  const Job& job = result.job;
+  std::string text =
+      labelled("Model", fmt::format("{}{}, {} parameters", summary(job.model),
+                                    job.mtp_layers > 0 ? " and " + counted(job.mtp_layers, "MTP layer") : "",
+                                    format_count(result.parameters)));
+  text += labelled(
+      "Job",
+      fmt::format(
+          "sequence {}, micro-batch {}, global batch {}, {} with {} gradients, {} attention{}", job.sequence,
+          result.layout.micro_batch, job.global_batch, to_string(job.precision),
+          to_string(job.gradient_type()), job.fused_attention ? "fused" : "unfused",
+          job.routing_imbalance > 1 ? fmt::format(", routing imbalance {}", job.routing_imbalance) : ""));
+  text += labelled("Layout", layout_text(result));
+  for (const std::string& note : result.notes) {
+    text += labelled("Note", note);
+  }
+  return text;
+}
+
+std::string detail_text(const MemoryResult& result) {
+  std::string text;
+  for (int64_t index = 0; index < std::ssize(result.ranks); ++index) {
+    const RankMemory& rank = result.ranks[index];
+    const int64_t checkpoints = rank.breakdown.checkpoints;
+    text +=
+        fmt::format("Rank {} at its peak; micro-batches in flight: {}{}\n{}\n", index,
+                    listed(rank.breakdown.in_flight, "+"),
+                    checkpoints > 0 ? fmt::format("; {} for each", counted(checkpoints, "checkpoint")) : "",
+                    to_text(module_table(rank, index)));
+  }
+  return text;
+}
+
+std::string change_text(const Remedy& remedy) {
+  std::vector<std::string> words(remedy.options.size());
+  std::transform(remedy.options.begin(), remedy.options.end(), words.begin(), shell_quoted);
+  const std::string added = join(words, " ");
+  return remedy.dropped.empty()
+             ? added
+             : fmt::format("{}without {}", added.empty() ? "" : added + ", ", join(remedy.dropped, " and "));
+}
+
+bool has_remedy(const MemoryResult& result) {
+  return !result.remedies.empty() && result.remedies.front().fits;
+}
+
+std::string remedy_text(const MemoryResult& result) {
+  std::string text = has_remedy(result) ? "\nAny one of these makes it fit; the cheapest come first.\n"
+                                        : "\nNo single change makes it fit.";
+  if (!has_remedy(result)) {
+    text += result.remedies.empty() ? "\n" : " This comes nearest:\n";
+  }
+  for (const Remedy& remedy : result.remedies) {
+    text += fmt::format("  {}\n      needs {}; cost: {}\n", change_text(remedy),
+                        format_bytes(remedy.needed_bytes), remedy.cost);
+  }
+  return text;
+}
+
+std::string verdict_text(const MemoryResult& result) {
+  const size_t fullest = result.fullest_rank();
+  const RankNeed& need = result.ranks[fullest].need;
+  std::string text = labelled(
+      "Overhead",
+      result.reserve.overhead_bytes
+          ? "as given, for all that a device holds beside state and activations."
+          : fmt::format("the kernels' buffers, plus {} for {}; set yours with --overhead.",
+                        format_bytes(context_bytes(result.reserve.is_gpu)),
+                        result.reserve.is_gpu ? "the CUDA context, NCCL and the libraries" : "the process"));
+  const std::string needs =
+      fmt::format("rank {} needs {} with {} for the allocator's slack (5% of its tensors)", fullest,
+                  format_bytes(need.needed_bytes()), format_bytes(need.slack_bytes));
+  if (!result.fits) {
+    return text + labelled("Fullest", needs + ". --gpu or --gpu-memory says whether that fits.");
+  }
+  text += labelled(
+      "Fits",
+      fmt::format("{}: {}, and {} has {}{}.", *result.fits ? "yes" : "no", needs,
+                  result.device.empty() ? "a GPU" : result.device, format_bytes(*result.device_memory_bytes),
+                  result.kept_free_bytes > 0
+                      ? fmt::format(", of which --margin keeps {} free", format_bytes(result.kept_free_bytes))
+                      : ""));
+  if (const auto imbalance = result.survived_imbalance) {
+    const bool is_worst = *imbalance >= most_routing_imbalance(result.job.model.experts, result.layout.ep);
+    text += labelled("Routing",
+                     fmt::format("it fits while no rank receives over {:g} times the mean of tokens{}.",
+                                 *imbalance, is_worst ? ", which none can" : ""));
+  }
+  return *result.fits ? text : text + remedy_text(result);
+}
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json ranks_json(const MemoryResult& result, const Table& table) {
+  Json ranks = json_rows({table});
+  for (int64_t index = 0; index < std::ssize(result.ranks); ++index) {
+    const RankMemory& rank = result.ranks[index];
+    ranks[index]["layers_per_chunk"] = rank.stage.chunk_layers;
+    ranks[index]["in_flight_per_chunk"] = rank.breakdown.in_flight;
+    if (result.detail) {
+      ranks[index]["modules"] = json_rows({module_table(rank, index)});
+    }
+  }
+  return ranks;
+}
+
+Json memory_json(const MemoryResult& result, const Table& table) {
+  const UniformLayout& layout = result.layout;
+  Json remedies = Json::array();
+  for (const Remedy& remedy : result.remedies) {
+    remedies.push_back({{"options", remedy.options},
+                        {"without", remedy.dropped},
+                        {"cost", remedy.cost},
+                        {"needed_bytes", remedy.needed_bytes},
+                        {"fits", has_remedy(result)}});
+  }
+  return {{"model", result.job.model.name},
+          {"parameters", result.parameters},
+          {"seq_length", result.job.sequence},
+          {"global_batch_size", result.job.global_batch},
+          {"micro_batch_size", layout.micro_batch},
+          {"micro_batches", result.micro_batches},
+          {"data_type", to_string(result.job.precision)},
+          {"gpus", layout.devices},
+          {"tp", layout.tp},
+          {"pp", layout.pp},
+          {"dp", layout.dp()},
+          {"cp", layout.cp},
+          {"ep", layout.ep},
+          {"etp", layout.expert_tp()},
+          {"vpp", layout.vpp},
+          {"zero_stage", static_cast<int>(layout.sharding)},
+          {"recompute", to_string(layout.recompute)},
+          {"notes", result.notes},
+          {"ranks", ranks_json(result, table)},
+          {"needed_bytes", result.ranks[result.fullest_rank()].need.needed_bytes()},
+          {"device_memory_bytes", or_null(result.device_memory_bytes)},
+          {"kept_free_bytes", result.kept_free_bytes},
+          {"fits", or_null(result.fits)},
+          {"survived_routing_imbalance", or_null(result.survived_imbalance)},
+          {"remedies", remedies}};
+}
+
+}  // namespace
+
+Json to_document(const MemoryResult& result) { return memory_json(result, rank_table(result)); }
+
+Report to_report(const MemoryResult& result) {
+  std::vector<Table> tables{rank_table(result)};
+  for (int64_t index = 0; result.detail && index < std::ssize(result.ranks); ++index) {
+    tables.push_back(module_table(result.ranks[index], index));
+  }
+  return {heading_text(result) + "\n" + to_text(tables.front()) + "\n" +
+              (result.detail ? detail_text(result) : "") + verdict_text(result),
+          json_text(memory_json(result, tables.front())), to_csv(tables)};
+}
+
+}  // namespace plumbline

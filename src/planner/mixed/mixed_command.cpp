@@ -1,0 +1,138 @@
+#include "planner/mixed/mixed_command.hpp"
+
+#include <set>
+
+#include "core/clock.hpp"
+#include "profile/keys.hpp"
+
+namespace plumbline {
+namespace {
+
+std::vector<GpuGroup> read_cluster(const Arguments& arguments, CommandInputs& inputs) {
+  if (!arguments.has("cluster")) {
+    if (arguments.has("hostfile")) {
+      throw InputError("--hostfile needs Metis's clusterfile; give that with --cluster");
+    }
+    return {};
+  }
+  for (const char* name : {"gpu", "gpus", "gpus-per-node", "node-gbps", "gpu-memory"}) {
+    if (arguments.has(name)) {
+      throw InputError("--cluster and --{} both describe the GPUs; leave one out", name);
+    }
+  }
+  return inputs.cluster(arguments);
+}
+
+/// Those of --gpu; or else each type that has times, as large as it was measured.
+std::vector<GpuGroup> groups_of_profiles(const ClusterRequest& request) {
+  const PlanRequest& plan = request.plan;
+  std::set<std::string> names;
+  for (const LayerProfile& profile : request.layer_profiles.profiles) {
+    if (profile.model == request.profiled_model) {
+      names.insert(device_identity(profile.device));
+    }
+  }
+  for (const Run& run : plan.runs) {
+    // A log does not give the memory of a GPU that the catalogue lacks.
+    if (!request.profiled_model && !run.ranks.empty() && run.ranks.front().device_kind == "gpu" &&
+        (!is_imported(run) || find_catalogue_device(run.ranks.front().device)) &&
+        std::ranges::any_of(run.measurements, is_usable)) {
+      names.insert(device_identity(run.ranks.front().device));
+    }
+  }
+  if (plan.gpu) {
+    names = {*plan.gpu};
+  }
+  std::vector<GpuGroup> groups;
+  groups.reserve(names.size());
+  for (const std::string& name : names) {
+    groups.push_back({name, plan.job.devices, plan.job.devices_per_node, plan.device_memory_bytes,
+                      plan.node_network_bytes_per_second});
+  }
+  return groups;
+}
+
+ClusterResult answer(Question question, const Arguments& arguments, ClusterRequest request) {
+  for (const char* name : {"trace", "sbatch", "shrink-to", "price-per-gpu-hour"}) {
+    if (arguments.has(name)) {
+      throw InputError("--{} needs one GPU type and no layer profiles; leave it out, or plan with --gpu",
+                       name);
+    }
+  }
+  return question == Question::search
+             ? plan_cluster(std::move(request), arguments.seconds("time-limit").value_or(forever_seconds))
+             : predict_cluster(std::move(request));
+}
+
+}  // namespace
+
+std::vector<Option> cluster_options() {
+  return {
+      {"cluster", OptionKind::value, "FILE", "The GPUs, of one type or several; see docs/mixed-clusters.md"},
+      {"hostfile", OptionKind::value, "FILE",
+       "A hostfile of Metis or MPI, if --cluster is Metis's clusterfile"}};
+}
+
+Option time_limit_option() {
+  return {"time-limit", OptionKind::value, "SECONDS",
+          "Stop the search then, with the best plans so far (default: 10 for one GPU type; for several, "
+          "none, and the gap is proven)"};
+}
+
+std::optional<ClusterResult> answer_for_cluster(Question question, const Arguments& arguments,
+                                                CommandInputs& inputs, PlanRequest& request) {
+  arguments.seconds("time-limit");
+  ClusterRequest whole{.groups = read_cluster(arguments, inputs),
+                       .layer_profiles = take_layer_profiles(request.runs)};
+  whole.profiled_model = profiled_model_like(whole.layer_profiles, request.job);
+  if (!whole.profiled_model && !whole.layer_profiles.profiles.empty()) {
+    inputs.warn(
+        {"no layer profile has the layers, width and sequence of --model, so their times are not used"});
+  }
+  whole.plan = std::move(request);
+  const bool is_described = !whole.groups.empty();
+  if (!is_described) {
+    whole.groups = groups_of_profiles(whole);
+  }
+  const bool has_one_size = !is_described && whole.plan.job.devices;
+  if (whole.profiled_model && has_one_size && whole.groups.size() > 1) {
+    throw InputError("the layer profiles are of {} GPU types; choose one with --gpu, or give --cluster",
+                     whole.groups.size());
+  }
+  if (whole.profiled_model ||
+      (whole.groups.size() > 1 && (is_described || (question == Question::search && !has_one_size)))) {
+    return answer(question, arguments, std::move(whole));
+  }
+  request = std::move(whole.plan);
+  if (is_described) {
+    aim_at_group(whole.groups.front(), request);
+  }
+  return std::nullopt;
+}
+
+void apply_cluster(const Arguments& arguments, CommandInputs& inputs, MemoryRequest& request) {
+  const std::vector<GpuGroup> groups = read_cluster(arguments, inputs);
+  if (groups.empty()) {
+    return;
+  }
+  int64_t devices = 0;
+  for (const GpuGroup& group : groups) {
+    devices += group.devices.value_or(0);
+    const int64_t bytes =
+        group.memory_bytes.value_or(required_device(device_catalogue(), group.gpu, "the GPU").memory_bytes);
+    if (!request.device_memory_bytes || bytes < *request.device_memory_bytes) {
+      request.gpu = group.gpu;
+      request.device_memory_bytes = bytes;
+      request.job.devices_per_node = group.devices_per_node;
+    }
+  }
+  request.job.devices = devices;
+  if (groups.size() > 1) {
+    inputs.warn(
+        {"every rank is held against the smallest GPU; `planner predict` holds each against its own"});
+  } else if (!groups.front().memory_bytes) {
+    request.device_memory_bytes.reset();
+  }
+}
+
+}  // namespace plumbline

@@ -1,0 +1,77 @@
+#include "planner/mixed/mixed_runs.hpp"
+
+#include "planner/mixed/mixed.hpp"
+
+namespace plumbline {
+namespace {
+
+bool has_profile(const LayerProfiles& stored, const std::string& model, const std::string& gpu) {
+  const std::string identity = device_identity(gpu);
+  return std::ranges::any_of(stored.profiles, [&](const LayerProfile& profile) {
+    return profile.model == model && device_identity(profile.device) == identity;
+  });
+}
+
+/// Each entry of a placement is one node with one TP group.
+std::vector<size_t> place_replicas(const TrainingRun& run, const GpuGroup& like,
+                                   std::vector<GpuGroup>& groups) {
+  const int64_t tp = run.job.layouts.tp.value_or(1);
+  const int64_t pp = run.job.layouts.pp.value_or(1);
+  std::vector<size_t> types;
+  for (const std::vector<std::string>& stage : run.placement) {
+    if (std::ssize(run.placement) != pp || std::ssize(stage) * tp * pp != run.job.devices ||
+        run.dp.value_or(std::ssize(stage)) != std::ssize(stage)) {
+      throw InputError("its placement needs pp stages of dp replicas each, which with tp make up its gpus");
+    }
+    for (const std::string& gpu : stage) {
+      const auto type = static_cast<size_t>(std::ranges::find(groups, gpu, &GpuGroup::gpu) - groups.begin());
+      if (type == groups.size()) {
+        groups.push_back({gpu, 0, tp, std::nullopt, like.node_network_bytes_per_second});
+      }
+      groups[type].devices = groups[type].devices.value_or(0) + tp;
+      types.push_back(type);
+    }
+  }
+  return types;
+}
+
+}  // namespace
+
+std::optional<RunForecast> forecast_by_stages(const TrainingRun& run, const PlanRequest& defaults,
+                                              const LayerProfiles& layer_profiles) {
+  const LayoutSpace& layouts = run.job.layouts;
+  const GpuGroup own{run.gpu.value_or(defaults.gpu.value_or("")), run.job.devices,
+                     run.job.devices_per_node ? run.job.devices_per_node : defaults.job.devices_per_node,
+                     std::nullopt,
+                     run.node_network_bytes_per_second ? run.node_network_bytes_per_second
+                                                       : defaults.node_network_bytes_per_second};
+  const auto profiled = run.settled ? std::nullopt : profiled_model_named(layer_profiles, run.job);
+  if (run.placement.empty() &&
+      !(profiled && layouts.micro_batch && has_profile(layer_profiles, *profiled, own.gpu))) {
+    return std::nullopt;
+  }
+  ClusterRequest request{defaults, {}, layer_profiles, profiled};
+  std::vector<size_t> replica_types = place_replicas(run, own, request.groups);
+  if (run.placement.empty()) {
+    request.groups = {own};
+    replica_types.resize(own.devices.value_or(0) / layouts.tp.value_or(1));
+  }
+  request.plan.job = run.job;
+  request.plan.framework = defaults.framework || run.framework.empty() ? defaults.framework : run.framework;
+  std::vector<std::string> notes;
+  MixedSetting setting = resolve_setting(std::move(request), notes);
+  for (TypedCluster& type : setting.types) {
+    assume_as_recorded(run, setting.framework, type.job.model, setting.layouts);
+  }
+  const Architecture& model = setting.types.front().job.model;
+  if (!run.stage_layers.empty()) {
+    setting.layouts.split.pattern = {run.stage_layers};
+  } else if (const int64_t pp = layouts.pp.value_or(1); model.layers % pp != 0) {
+    setting.layouts.split.pattern = balanced_pattern(model.layers, pp);
+  }
+  const MixedCost cost = predict_placement(setting, replica_types).cost;
+  return RunForecast{cost.seconds,    not_measured, not_measured,
+                     cost.peak_bytes, cost.fits,    setting.framework.name};
+}
+
+}  // namespace plumbline

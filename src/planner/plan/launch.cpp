@@ -1,0 +1,136 @@
+#include "planner/plan/launch.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "frameworks/megatron/arguments.hpp"
+
+namespace plumbline {
+namespace {
+
+constexpr const char* refused_loss =
+    "Megatron-LM refuses --cross-entropy-fusion-impl te as unstable, before release 0.21 or Transformer "
+    "Engine 2.19";
+
+std::optional<std::string> find_obstacle(const Job& job, const std::optional<CatalogueDevice>& gpu) {
+  if (job.loss == LossKernel::transformer_engine) {
+    return refused_loss;
+  }
+  if (job.fused_attention && (job.tensor_type() == DataType::fp32 || (gpu && !gpu->has_bf16))) {
+    return "Transformer Engine has fused attention only in 16 bits, and on GPUs from Ampere on";
+  }
+  // Grouped GEMMs came with bf16. No one flag turns them off in all releases.
+  if (!job.model.experts.layers.empty() && gpu && !gpu->has_bf16) {
+    return fmt::format("Megatron-LM refuses grouped GEMMs for experts on a GPU before Ampere, such as {}",
+                       gpu->name);
+  }
+  return std::nullopt;
+}
+
+std::string lack_of(const std::vector<std::string>& settings) {
+  return "Megatron-LM's arguments do not express " + printable(join(settings, "; "));
+}
+
+}  // namespace
+
+Translation translate(Job& job, const Framework& framework, const std::optional<CatalogueDevice>& gpu,
+                      std::vector<std::string>& notes) {
+  Translation translation{untranslated_settings(job.model), find_obstacle(job, gpu)};
+  const bool is_megatron =
+      job.runtime == Runtime::megatron && framework.name == default_framework(job.runtime).name;
+  if (!translation.untranslated.empty() && is_megatron) {
+    job.model = as_megatron_trains(job.model);
+    notes.push_back(lack_of(translation.untranslated) +
+                    ". So they train a different model, and these figures are that model's. --framework "
+                    "megatron-bridge estimates the model as it is.");
+  } else if (!translation.untranslated.empty()) {
+    translation.obstacle = lack_of(translation.untranslated);
+  }
+  if (const auto settings =
+          job.runtime == Runtime::megatron ? job.model.unmodelled : left_out_of_blocks(job.model);
+      !settings.empty()) {
+    notes.push_back(fmt::format("The estimate leaves out: {}.", join(settings, "; ")));
+  }
+  if (translation.obstacle && job.runtime == Runtime::megatron) {
+    notes.push_back(*translation.obstacle + ". So no arguments would train what is estimated here.");
+  }
+  if (job.fp8_recipe != Fp8Recipe::delayed) {
+    notes.push_back(
+        fmt::format("The fp8 recipe is {}, which is estimated as if it were delayed; see --fp8-recipe.",
+                    to_string(job.fp8_recipe)));
+  }
+  return translation;
+}
+
+std::optional<std::string> read_framework_option(const Arguments& arguments) {
+  auto label = arguments.text("framework");
+  if (label && !find_framework(*label)) {
+    std::vector<std::string> names(frameworks().size());
+    std::ranges::transform(frameworks(), names.begin(), &Framework::name);
+    if (const auto nearest = nearest_name(*label, names)) {
+      throw InputError("--framework {} is not known; did you mean {}? For other software, use general",
+                       printable(*label), *nearest);
+    }
+  }
+  return label;
+}
+
+void check_scriptable(const Job& job, const Translation& translation) {
+  if (!translation.untranslated.empty()) {
+    throw InputError("--sbatch would not train {}: {}. Leave --sbatch out, or change that with --set",
+                     printable(job.model.name), lack_of(translation.untranslated));
+  }
+  if (translation.obstacle) {
+    throw InputError("the script of --sbatch would not start: {}. Change that, or leave --sbatch out",
+                     *translation.obstacle);
+  }
+}
+
+void check_launchable(const Job& job) {
+  if (job.runtime == Runtime::megatron && job.loss == LossKernel::transformer_engine) {
+    throw InputError(
+        "{}; plan with native, or without --cross-entropy-loss-fusion. `planner predict` and `planner "
+        "memory` still "
+        "estimate a run that used it",
+        refused_loss);
+  }
+}
+
+Json launch_json(const Job& job, const std::optional<UniformLayout>& layout) {
+  Json launch{{"megatron_args", Json::array()}, {"megatron_environment", Json::object()}};
+  if (layout) {
+    launch["megatron_args"] = megatron_arguments(job, *layout);
+    for (const auto& [name, value] : megatron_environment(job, *layout)) {
+      launch["megatron_environment"][name] = value ? Json(*value) : Json();
+    }
+  }
+  return launch;
+}
+
+std::string launch_text(const std::string& subject, const Job& job, const UniformLayout& layout) {
+  const std::vector<std::string> words = megatron_arguments(job, layout);
+  std::string text;
+  for (const EnvironmentSetting& setting : megatron_environment(job, layout)) {
+    text += fmt::format("{}  {}\n", text.empty() ? "\nThe environment that the arguments below need\n" : "",
+                        to_command(setting));
+  }
+  text += fmt::format("\nMegatron-LM arguments for {}\n ", subject);
+  size_t column = 1;
+  for (size_t index = 0; index < words.size(); ++index) {
+    std::string argument = " " + words[index];
+    while (index + 1 < words.size() && !words[index + 1].starts_with("--")) {
+      argument += " " + shell_quoted(words[++index]);
+    }
+    if (column + argument.size() + 2 > report_width) {
+      text += " \\\n ";
+      column = 1;
+    }
+    text += argument;
+    column += argument.size();
+  }
+  return text + "\n";
+}
+
+}  // namespace plumbline

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/cli/arguments.hpp"
+#include "core/json/json.hpp"
+#include "hardware/catalogue.hpp"
+#include "model/timing/framework.hpp"
+#include "workload/layout/layout.hpp"
+
+// The rule kept here: an answer's arguments train exactly what it estimated, and Megatron-LM takes them.
+
+namespace plumbline {
+
+/// How the job that is estimated stands to Megatron-LM's arguments.
+struct Translation {
+  /// The settings of the model that was asked for which have no argument.
+  std::vector<std::string> untranslated;
+  /// Why no arguments train the job that is estimated, if that is so. None are printed then.
+  std::optional<std::string> obstacle;
+};
+
+/// Under Megatron-LM itself, replaces the job's model with the one that its arguments train. Other software
+/// may have what they lack, so there the model stays. Adds what the user should know to `notes`.
+Translation translate(Job& job, const Framework& framework, const std::optional<CatalogueDevice>& gpu,
+                      std::vector<std::string>& notes);
+
+/// --framework. Other software may be named, but a misspelling of a known name is refused.
+std::optional<std::string> read_framework_option(const Arguments& arguments);
+
+/// Throws InputError unless a job script would train the model that was asked for.
+void check_scriptable(const Job& job, const Translation& translation);
+
+/// Throws InputError if the job has a setting that must not be planned with.
+void check_launchable(const Job& job);
+
+/// `megatron_args` and `megatron_environment`, which are empty without a layout.
+Json launch_json(const Job& job, const std::optional<UniformLayout>& layout);
+/// The same for people. Lines end in backslashes, so that the arguments can be pasted into a script.
+std::string launch_text(const std::string& subject, const Job& job, const UniformLayout& layout);
+
+}  // namespace plumbline

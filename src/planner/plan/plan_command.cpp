@@ -1,0 +1,332 @@
+#include "planner/plan/plan_command.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/cli/program.hpp"
+#include "core/files/files.hpp"
+#include "core/text.hpp"
+#include "frameworks/megatron/job_script.hpp"
+#include "planner/gpus_command.hpp"
+#include "planner/inputs/command_options.hpp"
+#include "planner/inputs/megatron_options.hpp"
+#include "planner/inputs/room_options.hpp"
+#include "planner/mixed/mixed_command.hpp"
+#include "planner/plan/plan_report.hpp"
+#include "planner/plan/saved_plans.hpp"
+#include "planner/runs/calibrate.hpp"
+#include "planner/runs/predict_runs.hpp"
+
+namespace plumbline {
+namespace {
+
+std::vector<Option> machine_options() {
+  using enum OptionKind;
+  std::vector<std::string> names;
+  for (const Framework& framework : frameworks()) {
+    names.push_back(framework.name);
+  }
+  return {
+      {"profiles", list, "FILE.h5", "Price from these measurements (default: run.h5, unless --gpu is given)"},
+      run_option(),
+      {"gpu", value, "NAME", "Plan for a GPU of the catalogue, such as H100-80GB"},
+      catalogue_option(),
+      {"node-gbps", value, "N", "Gbit/s that leave a node, where the catalogue prices the network"},
+      {"framework", value, "NAME",
+       "The training software: " + join(names, ", ") + " (default on GPUs: megatron)"},
+      {"calibrate", list, "FILE",
+       "Fit the framework's constants to these tables of runs, Megatron-LM logs, or profiles with "
+       "trained steps"}};
+}
+
+std::vector<Option> outcome_options() {
+  using enum OptionKind;
+  return {{"tokens", value, "N",
+           "Tokens to train on, such as 15T or 2e12; adds the days, and sets the steps of --sbatch"},
+          {"price-per-gpu-hour", value, "PRICE", "With --tokens, adds the cost"},
+          save_plan_option(),
+          {"trace", value, "FILE.json", "Write the first plan's timeline, for Perfetto"},
+          {"sbatch", value, "FILE", "Write a Slurm script that trains it with Megatron-LM"},
+          {"shrink-to", value, "N",
+           "Add a trial on at most N GPUs with the same shapes on each; --sbatch then writes that"}};
+}
+
+Command command_with(Command command) {
+  std::vector<Option> options = machine_options();
+  for (const std::vector<Option>& more :
+       {room_options(), cluster_options(), planner_job_options(), outcome_options(), command.options}) {
+    options.insert(options.end(), more.begin(), more.end());
+  }
+  command.options = with_answer_options(std::move(options));
+  return command;
+}
+
+/// Tokens are counted in powers of 1000.
+std::optional<double> read_tokens(const Arguments& arguments) {
+  const auto text = arguments.text("tokens");
+  if (!text) {
+    return std::nullopt;
+  }
+  std::string digits = lower_case(*text);
+  std::replace(digits.begin(), digits.end(), 'g', 'b');
+  const size_t suffix = digits.empty() ? std::string::npos : std::string_view("kmbt").find(digits.back());
+  const bool has_suffix = suffix != std::string::npos;
+  const double tokens = to_number(digits.substr(0, digits.size() - (has_suffix ? 1 : 0))).value_or(0) *
+                        (has_suffix ? std::pow(1000, suffix + 1) : 1);
+  if (std::isnan(tokens) || tokens < 1 || tokens > 1e20) {
+    throw InputError("--tokens takes a count such as 300B, 15T or 2e12, not '{}'", *text);
+  }
+  return tokens;
+}
+
+/// Everything but the job.
+PlanRequest read_machine(const Arguments& arguments, CommandInputs& inputs, bool needs_machine) {
+  read_catalogue_option(arguments);
+  PlanRequest request{.gpu = arguments.text("gpu"),
+                      .framework = read_framework_option(arguments),
+                      .budget = {read_tokens(arguments), arguments.number("price-per-gpu-hour", 0, 1e9)}};
+  if (request.budget.price_per_device_hour && !request.budget.tokens) {
+    throw InputError("--price-per-gpu-hour needs the length of the run; add --tokens");
+  }
+  if (const auto gigabits = arguments.number("node-gbps", 0.001, 1e6)) {
+    request.node_network_bytes_per_second = *gigabits * 1e9 / 8;
+  }
+  request.job.devices_per_node = arguments.integer("gpus-per-node", 1, most_devices);
+  request.runs = inputs.runs(arguments, needs_machine && !request.gpu);
+
+  if (request.runs.empty() && !request.gpu) {
+    // Trained steps are priced from the profile that holds them.
+    std::vector<std::string> holders = arguments.texts("calibrate");
+    std::ranges::copy(arguments.texts("runs"), std::back_inserter(holders));
+    std::erase_if(holders, std::not_fn(names_a_profile));
+    request.runs = holders.empty() ? request.runs : read_profiles(holders, arguments);
+  }
+
+  std::vector<TrainingRun> measured;
+  std::vector<std::string> notes;
+  for (const std::string& file : arguments.texts("calibrate")) {
+    const std::vector<TrainingRun> runs = read_training_runs(file, notes);
+    measured.insert(measured.end(), runs.begin(), runs.end());
+  }
+  if (!measured.empty()) {
+    request.calibrations = calibrate_frameworks(measured, request, notes);
+  }
+  inputs.warn(notes);
+  return request;
+}
+
+/// The same arguments with one count of GPUs.
+Arguments with_devices(const Command& command, const Arguments& arguments, int64_t devices) {
+  Arguments::Values values;
+  for (const Option& option : command.options) {
+    if (arguments.has(option.name)) {
+      values[option.name] =
+          option.name == "gpus" ? std::vector{std::to_string(devices)} : arguments.texts(option.name);
+    }
+  }
+  return {std::move(values), {}};
+}
+
+PlanRequest read_request(Question question, const Arguments& arguments, CommandInputs& inputs) {
+  for (const char* name : {"trace", "sbatch"}) {
+    if (const auto file = arguments.text(name)) {
+      check_replaceable(*file);
+    }
+  }
+  check_plan_destination(arguments);
+  arguments.integer("shrink-to", 1, most_devices);
+  JobRequest job = inputs.job(arguments);
+  PlanRequest request = read_machine(arguments, inputs, !arguments.has("cluster"));
+  request.job = std::move(job);
+  const Room room = read_room(arguments);
+  request.device_memory_bytes = room.device_memory_bytes;
+  request.overhead_bytes = room.overhead_bytes;
+  request.margin = question == Question::search ? room.advised_margin : room.given_margin;
+  request.advised_margin = room.advised_margin;
+  if (!request.gpu && !arguments.has("profiles") && !arguments.has("cluster") && request.runs.empty()) {
+    request.gpu = "H100-80GB";
+    request.job.model = request.job.model ? request.job.model : example_model();
+    inputs.note(fmt::format("there is no {}, --profiles or --gpu, so this is an example: {} on {}",
+                            default_profile_name, printable(request.job.model->name), *request.gpu));
+    request.notes.push_back(
+        fmt::format("The GPU is taken to be {}; name yours with --gpu or --profiles.", *request.gpu));
+  }
+  return request;
+}
+
+/// Writes the files that the first plan is asked for, and returns its trial.
+std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arguments) {
+  if (arguments.has("sbatch")) {
+    check_scriptable(result.problem.job, result.translation);
+  }
+  const auto trial_devices = arguments.integer("shrink-to", 1, most_devices);
+  auto trial =
+      trial_devices && result.fits() ? std::optional(fitting_trial(result, *trial_devices)) : std::nullopt;
+  save_plans(arguments, result);
+  if (!result.fits()) {
+    for (const char* name : {"trace", "sbatch"}) {
+      if (const auto file = arguments.text(name)) {
+        print_warnings({fmt::format("{} is not written, since no plan fits", *file)});
+      }
+    }
+    return std::nullopt;
+  }
+  const Job& job = result.problem.job;
+  const UniformLayout& layout = result.search.plans.front().layout;
+  const Cluster& cluster = result.problem.cluster;
+  std::vector<std::pair<std::string, std::string>> files;
+  if (const auto file = arguments.text("sbatch")) {
+    files.emplace_back(*file,
+                       sbatch_script(trial ? trial->job : job, trial ? trial->layout : layout,
+                                     cluster.devices_per_node, trial ? std::nullopt : result.budget.tokens));
+  }
+  if (const auto file = arguments.text("trace")) {
+    files.emplace_back(*file, to_trace_events(trace_of(result)));
+  }
+  for (const auto& [file, text] : files) {
+    replace_file(file, text);
+    print_note("planner: wrote " + printable(file));
+  }
+  return trial;
+}
+
+ExitStatus deliver_answer(const PlanAnswer& answer, const Arguments& arguments,
+                          const Destinations& destinations) {
+  const PlanResult* uniform = answer.uniform();
+  if (uniform == nullptr) {
+    save_plans(arguments, std::get<ClusterResult>(answer.result), answer.plan_count);
+  }
+  deliver(to_report(answer, uniform != nullptr ? write_extras(*uniform, arguments) : std::nullopt),
+          destinations);
+  return answer.fits() ? ExitStatus::done : ExitStatus::answer_is_no;
+}
+
+void refuse_job_options(const Arguments& arguments, const char* occasion) {
+  for (const std::vector<Option>& options :
+       {room_options(), cluster_options(), planner_job_options(), outcome_options()}) {
+    for (const Option& option : options) {
+      if (arguments.has(option.name) && option.name != "gpus-per-node") {
+        throw InputError("--{} has no effect {}; leave it out", option.name, occasion);
+      }
+    }
+  }
+}
+
+ExitStatus answer_runs(const Arguments& arguments, CommandInputs& inputs, const Destinations& destinations) {
+  refuse_job_options(arguments, "on the jobs of --runs");
+  std::vector<std::string> notes;
+  std::vector<TrainingRun> runs = read_training_runs(*arguments.text("runs"), notes);
+  if ((arguments.has("gpu") &&
+       std::ranges::any_of(runs, [](const TrainingRun& run) { return run.gpu.has_value(); })) ||
+      (arguments.has("node-gbps") && std::ranges::any_of(runs, [](const TrainingRun& run) {
+         return run.node_network_bytes_per_second.has_value();
+       }))) {
+    notes.emplace_back("--gpu and --node-gbps apply only to the runs that do not give their own");
+  }
+  PlanRequest defaults = read_machine(arguments, inputs, false);
+  for (const Calibration& calibration : defaults.calibrations) {
+    print_note("planner: " + summary(calibration));
+  }
+  const std::vector<PredictedRun> predicted = predict_runs(std::move(runs), std::move(defaults));
+  if (std::ranges::none_of(predicted, [](const PredictedRun& entry) { return entry.forecast.has_value(); })) {
+    throw InputError("no run can be priced. {}: {}", predicted.front().run.place, predicted.front().refusal);
+  }
+  print_warnings(notes);
+  deliver(to_report(predicted), destinations);
+  return ExitStatus::done;
+}
+
+bool only_calibrates(const Arguments& arguments) {
+  return arguments.has("calibrate") && !arguments.has("model") && !arguments.has("megatron-args") &&
+         !arguments.has("profiles");
+}
+
+}  // namespace
+
+Command search_command() {
+  using enum OptionKind;
+  return command_with(
+      {.name = "planner",
+       .summary =
+           "Finds the fastest parallel layouts of a training job that fit in memory. An option that is given "
+           "is held fixed, and --gpus takes a list of sizes to compare. Its other commands, each with its "
+           "own "
+           "--help, are predict, memory, metis, fit, serve, show, import, models and gpus.",
+       .options = {{"top", value, "N", "Plans to list (default: 10)"}, time_limit_option()},
+       .examples = {
+           "planner --profiles run.h5",
+           "planner --model llama-3.1-8b --gpu H100-80GB --gpus 64 --global-batch-size 512 --seq-length 8192",
+           "planner --model qwen3-30b-a3b --gpu B200 --gpus 64,128,256 --global-batch-size 1024 --tokens "
+           "1T"}});
+}
+
+Command predict_command() {
+  using enum OptionKind;
+  return command_with({.name = "planner predict",
+                       .summary = "Predicts the step time and memory of one layout (exit status 1 if it does "
+                                  "not fit), or of each run "
+                                  "in a table. A degree that is left out is 1.",
+                       .options = {{"runs", value, "FILE.csv",
+                                    "Price each run of a table, and score those that were measured"}},
+                       .examples = {"planner predict --model llama-3.1-70b --gpu H100-80GB --gpus 256 --tp 8 "
+                                    "--pp 4 --vpp 5 --global-batch-size 512",
+                                    "planner predict --megatron-args train.sh --gpu H100-80GB",
+                                    "planner predict --runs runs.csv"}});
+}
+
+PlanAnswer answer_search(const Arguments& arguments, CommandInputs& inputs) {
+  const std::vector<int64_t> sizes = arguments.integers("gpus", 1, most_devices);
+  PlanRequest request = read_request(
+      Question::search, sizes.empty() ? arguments : with_devices(search_command(), arguments, sizes.front()),
+      inputs);
+  const int64_t plan_count = arguments.integer("top").value_or(request.plan_count);
+  request.plan_count = plan_count;
+  request.search_seconds = arguments.seconds("time-limit").value_or(request.search_seconds);
+  if (sizes.size() > 1 && !arguments.has("cluster")) {
+    return {compare_sizes(std::move(request), sizes)};
+  }
+  if (auto mixed = answer_for_cluster(Question::search, arguments, inputs, request)) {
+    return {std::move(*mixed), plan_count};
+  }
+  return {plan(request)};
+}
+
+PlanAnswer answer_prediction(const Arguments& arguments, CommandInputs& inputs) {
+  PlanRequest request = read_request(Question::prediction, arguments, inputs);
+  if (auto mixed = answer_for_cluster(Question::prediction, arguments, inputs, request)) {
+    return {std::move(*mixed)};
+  }
+  return {predict(request)};
+}
+
+ExitStatus run_search(const std::vector<std::string>& words) {
+  const Command command = search_command();
+  const Arguments arguments = parse_arguments(command, words);
+  if (answered_help_or_version(command, arguments)) {
+    return ExitStatus::done;
+  }
+  const Destinations destinations = answer_destinations(arguments);
+  LocalInputs inputs;
+  if (only_calibrates(arguments)) {
+    refuse_job_options(arguments, "without --model");
+    deliver(to_report(read_machine(arguments, inputs, false).calibrations), destinations);
+    return ExitStatus::done;
+  }
+  return deliver_answer(answer_search(arguments, inputs), arguments, destinations);
+}
+
+ExitStatus run_predict(const std::vector<std::string>& words) {
+  const Command command = predict_command();
+  const Arguments arguments = parse_arguments(command, words);
+  if (answered_help_or_version(command, arguments)) {
+    return ExitStatus::done;
+  }
+  const Destinations destinations = answer_destinations(arguments);
+  LocalInputs inputs;
+  if (arguments.has("runs")) {
+    return answer_runs(arguments, inputs, destinations);
+  }
+  return deliver_answer(answer_prediction(arguments, inputs), arguments, destinations);
+}
+
+}  // namespace plumbline

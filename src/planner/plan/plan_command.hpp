@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/error.hpp"
+#include "planner/inputs/command_inputs.hpp"
+#include "planner/plan/plan_answer.hpp"
+
+namespace plumbline {
+
+/// The options of `planner` and of `planner predict`.
+Command search_command();
+Command predict_command();
+
+/// Their answers, with nothing printed or written. Both throw InputError.
+PlanAnswer answer_search(const Arguments& arguments, CommandInputs& inputs);
+PlanAnswer answer_prediction(const Arguments& arguments, CommandInputs& inputs);
+
+/// The whole commands, given the words after them.
+ExitStatus run_search(const std::vector<std::string>& words);
+ExitStatus run_predict(const std::vector<std::string>& words);
+
+}  // namespace plumbline

@@ -1,0 +1,176 @@
+#include "planner/plan/plan_report.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/lists.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace plumbline {
+namespace {
+
+Json evidence_json(const StepTime& time) {
+  constexpr std::array<const char*, source_count> sources{"measured", "estimated", "catalogue"};
+  Json operations = Json::array();
+  for (const auto& [key, estimate, share] : time.operations) {
+    operations.push_back({{"operation", key.operation},
+                          {"shape", key.shape},
+                          {"ranks", key.group.ranks},
+                          {"nodes", key.group.nodes},
+                          {"seconds", estimate.seconds},
+                          {"share", share},
+                          {"source", sources.at(static_cast<size_t>(estimate.source))},
+                          {"extrapolated", estimate.extrapolated},
+                          {"basis", estimate.basis}});
+  }
+  return operations;
+}
+
+Json launch_keys(const PlanResult& result, const Job& job, const UniformLayout& layout) {
+  return launch_json(job, result.translation.obstacle ? std::nullopt : std::optional(layout));
+}
+
+/// To the plan's row of the table.
+void add_details(const PlanResult& result, const Plan& plan, Json& entry) {
+  const Job& job = result.problem.job;
+  entry["state_bytes"] = plan.memory.state_bytes();
+  entry["activation_bytes"] = plan.memory.activation_bytes;
+  entry["workspace_bytes"] = plan.memory.workspace_bytes + plan.memory.buffer_bytes;
+  entry["chunk_layers"] = pattern_of(job, plan.layout).layers;
+  for (size_t index = 0; index < part_count; ++index) {
+    const auto part = static_cast<Part>(index);
+    const std::string key = fmt::format("{}_seconds", to_string(part));
+    entry["breakdown"][key] = plan.time.part_seconds.at(index);
+    if (is_communication(part)) {
+      entry["total_communication"][key] = plan.time.whole_seconds.at(index);
+    }
+  }
+  entry.update(launch_keys(result, job, plan.layout));
+}
+
+Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
+  const Job& job = result.problem.job;
+  const Cluster& cluster = result.problem.cluster;
+  Json document{
+      {"model", job.model.name},
+      {"parameters", result.parameters},
+      {"seq_length", job.sequence},
+      {"global_batch_size", job.global_batch},
+      {"data_type", to_string(job.precision)},
+      {"fp8_recipe", job.precision == DataType::fp8 ? Json(to_string(job.fp8_recipe)) : Json()},
+      {"framework", result.problem.framework.name},
+      {"device", cluster.device},
+      {"gpus", cluster.devices},
+      {"gpus_per_node", cluster.devices_per_node},
+      {"device_memory_bytes", cluster.memory_bytes},
+      {"kept_free_bytes", cluster.margin.free_bytes(cluster.memory_bytes)},
+      {"allowed_routing_imbalance",
+       job.model.experts.layers.empty() ? Json() : Json(cluster.margin.at_its_worst(job).routing_imbalance)},
+      {"peak_flops_per_second", result.peak_flops_per_second ? Json(*result.peak_flops_per_second) : Json()},
+      {"runs_used", Json::array()},
+      {"notes", result.problem.notes},
+      {"megatron_obstacle", result.translation.obstacle ? Json(*result.translation.obstacle) : Json()},
+      {"untranslated", result.translation.untranslated}};
+  for (const UsedRun& run : result.runs) {
+    document["runs_used"].push_back(run.id);
+  }
+  if (result.leanest) {
+    document["least_needed_bytes"] = result.leanest->required_bytes;
+    document["missing_bytes"] = result.leanest->required_bytes - cluster.memory_bytes;
+    document["fewest_gpus"] = result.on_more_devices ? Json(result.on_more_devices->layout.devices) : Json();
+  }
+  if (!result.search.plans.empty()) {
+    const auto advice = most_useful_measurement(result.search.plans.front().time);
+    document["most_useful_measurement"] = advice ? Json(advice->command) : Json();
+    document["operations"] = evidence_json(result.search.plans.front().time);
+  }
+  if (trial) {
+    document["trial"] = {{"gpus", trial->layout.devices},
+                         {"layers", trial->job.model.layers},
+                         {"global_batch_size", trial->job.global_batch},
+                         {"untested", trial->untested}};
+    document["trial"].update(launch_keys(result, trial->job, trial->layout));
+  }
+  return document;
+}
+
+bool is_optimal(const PlanResult& result) {
+  return result.fits() && result.search.unestimated_reason.empty() && !result.search.ran_out_of_time;
+}
+
+std::string why_no_plan(const SizedResult& size) {
+  if (!size.result) {
+    return size.refusal;
+  }
+  const int64_t missing_bytes =
+      size.result->leanest->required_bytes - size.result->problem.cluster.memory_bytes;
+  return fmt::format("nothing fits, by {} on each", format_bytes(missing_bytes));
+}
+
+}  // namespace
+
+Report to_report(const PlanResult& result, const std::optional<Trial>& trial) {
+  const Table table = plan_table(result);
+  Json plans = json_rows({table});
+  for (size_t index = 0; index < plans.size(); ++index) {
+    add_details(result, result.search.plans[index], plans[index]);
+  }
+  Json document = result.is_prediction ? plans.front()
+                                       : Json{{"optimal", is_optimal(result)},
+                                              {"degree_choices", result.search.degree_choices},
+                                              {"replayed_layouts", result.search.replayed_layouts},
+                                              {"plans", plans}};
+  document.update(problem_json(result, trial));
+  return {heading_text(result) + "\n" + (table.rows.empty() ? "" : to_text(table) + "\n") +
+              details_text(result, trial),
+          json_text(document), to_csv({table})};
+}
+
+Report to_report(const std::vector<SizedResult>& sizes, const std::optional<Trial>& trial) {
+  std::vector<std::pair<const PlanResult*, const Plan*>> bests;
+  std::string lacking;
+  Json entries = Json::array();
+  for (const SizedResult& size : sizes) {
+    const bool fits = size.result && size.result->fits();
+    entries.push_back(
+        {{"gpus", size.devices}, {"fits", fits}, {"reason", fits ? Json() : Json(why_no_plan(size))}});
+    if (fits) {
+      bests.emplace_back(&*size.result, &size.result->search.plans.front());
+    } else {
+      lacking += printable(fmt::format("On {}: {}.", counted(size.devices, "GPU"), why_no_plan(size))) + "\n";
+    }
+  }
+  std::ranges::stable_sort(bests, std::greater(),
+                           [](const auto& best) { return best.first->tokens_per_second(*best.second); });
+  const Table table = plan_table(bests);
+  Json plans = json_rows({table});
+  for (size_t index = 0; index < plans.size(); ++index) {
+    add_details(*bests[index].first, *bests[index].second, plans[index]);
+    std::find_if(entries.begin(), entries.end(), [&](const Json& entry) {
+      return entry["gpus"] == plans[index]["gpus"];
+    })->update(plans[index]);
+  }
+  PlanResult fastest = fastest_of(sizes);
+  fastest.search.plans.resize(std::min<size_t>(fastest.search.plans.size(), 1));
+  std::vector<std::string>& notes = fastest.problem.notes;
+  for (const auto& [result, plan] : bests) {
+    for (const std::string& note : result->problem.notes) {
+      if (!contains(notes, note)) {
+        notes.push_back(fmt::format("On {}: {}", counted(plan->layout.devices, "GPU"), note));
+      }
+    }
+  }
+  Json document{
+      {"optimal", !bests.empty() &&
+                      std::ranges::all_of(bests, [](const auto& best) { return is_optimal(*best.first); })},
+      {"plans", plans},
+      {"sizes", entries}};
+  document.update(problem_json(fastest, trial));
+  return {heading_text(fastest) + "\n" +
+              (bests.empty() ? "" : "The best plan for each size\n" + to_text(table)) + lacking + "\n" +
+              details_text(fastest, trial),
+          json_text(document), to_csv({table})};
+}
+
+}  // namespace plumbline

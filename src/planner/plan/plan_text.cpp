@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "planner/labelled.hpp"
+#include "planner/plan/plan_report.hpp"
+
+namespace plumbline {
+namespace {
+
+std::string name_of(size_t part) {
+  std::string name(to_string(static_cast<Part>(part)));
+  std::replace(name.begin(), name.end(), '_', ' ');
+  return name;
+}
+
+std::string subject_of(const PlanResult& result) { return result.is_prediction ? "this plan" : "plan 1"; }
+
+std::string breakdown_text(const PlanResult& result) {
+  constexpr double bar_width = 40;
+  const Plan& best = result.search.plans.front();
+  const StepTime& time = best.time;
+  std::string text = fmt::format("Where the time goes in {}{}\n", subject_of(result),
+                                 best.layout.pp > 1 ? fmt::format(", on its busiest stage ({} of {})",
+                                                                  time.busiest_stage + 1, best.layout.pp)
+                                                    : "");
+  for (size_t part = 0; part < part_count; ++part) {
+    const double seconds = time.part_seconds.at(part);
+    const double hidden_seconds = time.whole_seconds.at(part) - seconds;
+    const auto bar = static_cast<size_t>(std::lround(bar_width * seconds / time.seconds));
+    if (seconds > 0) {
+      text += fmt::format("  {:<21}{:>9}{:>8}{}{}\n", name_of(part), format_seconds(seconds),
+                          format_percent(seconds / time.seconds), bar > 0 ? "  " + std::string(bar, '#') : "",
+                          hidden_seconds > seconds / 100
+                              ? fmt::format("  ({} more is hidden)", format_seconds(hidden_seconds))
+                              : "");
+    }
+  }
+  return text;
+}
+
+std::string runners_up_text(const std::vector<Plan>& plans) {
+  constexpr size_t most_explained = 4;
+  std::string text;
+  for (size_t index = 1; index < std::min(plans.size(), most_explained + 1); ++index) {
+    PartSeconds added = plans[index].time.part_seconds;
+    for (size_t part = 0; part < part_count; ++part) {
+      added.at(part) -= plans.front().time.part_seconds.at(part);
+    }
+    const auto [least, most] = std::minmax_element(added.begin(), added.end());
+    const double lost_share = plans[index].time.seconds / plans.front().time.seconds - 1;
+    text += fmt::format("  plan {} is {} slower: {} more in {}{}\n", index + 1, format_percent(lost_share),
+                        format_seconds(*most), name_of(most - added.begin()),
+                        -*least > *most / 10 ? fmt::format(", against {} less in {}", format_seconds(-*least),
+                                                           name_of(least - added.begin()))
+                                             : "");
+  }
+  return text.empty() ? "" : "\nWhy the runners-up lose\n" + text;
+}
+
+std::string evidence_text(const PlanResult& result) {
+  const StepTime& time = result.search.plans.front().time;
+  const auto percent_from = [&](Source source) {
+    return format_percent(time.source_shares.at(static_cast<size_t>(source)));
+  };
+  std::string text =
+      labelled("Step", fmt::format("{}, and likely between {} and {}", format_seconds(time.seconds),
+                                   format_seconds(time.low_seconds), format_seconds(time.high_seconds)));
+  text +=
+      labelled("Rests on", fmt::format("{} measured, {} estimated from other measurements, {} assumed from "
+                                       "the catalogue and the framework",
+                                       percent_from(Source::measured), percent_from(Source::estimated),
+                                       percent_from(Source::catalogue)));
+  int shown = 0;
+  for (const auto& [key, estimate, share] : time.operations) {
+    if (estimate.source == Source::estimated && share > 0.005 && shown++ < 3) {
+      text += labelled("", fmt::format("{} is {} {}, from {}", format_percent(share), key.operation,
+                                       key.shape, estimate.basis));
+    }
+  }
+  if (const auto advice = most_useful_measurement(time); advice && advice->share > 0.02) {
+    text += labelled("Measure",
+                     fmt::format("`{}`{} would help most: it times {} of the plan", advice->command,
+                                 advice->command == profile_command_name ? ", with this job's options," : "",
+                                 format_percent(advice->share)));
+  }
+  return text;
+}
+
+/// Empty if there is none.
+std::string margin_text(const Problem& problem) {
+  const Cluster& cluster = problem.cluster;
+  const int64_t free_bytes = cluster.margin.free_bytes(cluster.memory_bytes);
+  const float imbalance = problem.job.model.experts.layers.empty() ? 1 : cluster.margin.routing_imbalance;
+  const std::string routing =
+      fmt::format("the busiest expert-parallel rank receives {:g} times the mean of tokens", imbalance);
+  if (free_bytes == 0) {
+    return imbalance > 1 ? "room for when " + routing : "";
+  }
+  return fmt::format("{} of each device free{}", format_bytes(free_bytes),
+                     imbalance > 1 ? ", even if " + routing : "");
+}
+
+std::string resources_text(const PlanResult& result) {
+  const Plan& best = result.search.plans.front();
+  const StageMemory& memory = best.memory;
+  std::string text =
+      labelled("Memory",
+               fmt::format("{} weights, gradients and optimizer + {} activations + {} workspace, on "
+                           "the fullest device. Headroom is after {} for overhead and the allocator's slack.",
+                           format_bytes(memory.state_bytes()), format_bytes(memory.activation_bytes),
+                           format_bytes(memory.workspace_bytes + memory.buffer_bytes),
+                           format_bytes(best.overhead_bytes)));
+  if (const std::string margin = margin_text(result.problem); !margin.empty() && result.fits()) {
+    text += labelled("Margin", fmt::format("{} {}; --margin sets it.",
+                                           result.is_prediction ? "It keeps" : "Every plan keeps", margin));
+  }
+  if (best.layout.split != LayerSplit()) {
+    text += labelled("Layers", fmt::format("split unevenly, as '{}'",
+                                           to_string(pattern_of(result.problem.job, best.layout))));
+  }
+  if (result.peak_flops_per_second) {
+    text += labelled(
+        "MFU", fmt::format(
+                   "against {} a device, {}", format_rate(*result.peak_flops_per_second, "FLOP/s"),
+                   result.problem.cluster.catalogue ? "the data sheet's peak" : "the best measured product"));
+  }
+  return text;
+}
+
+std::string trial_text(const Trial& trial, const Translation& translation) {
+  return "\n" +
+         labelled("Trial",
+                  fmt::format("{} on {}: {}, global batch {}", counted(trial.job.model.layers, "layer"),
+                              counted(trial.layout.devices, "GPU"), layout_text(trial.layout),
+                              trial.job.global_batch)) +
+         (trial.untested.empty() ? "" : labelled("Untested", join(trial.untested, "; "))) +
+         (!translation.obstacle ? launch_text("the trial", trial.job, trial.layout) : "");
+}
+
+std::string no_fit_text(const PlanResult& result) {
+  const SizedLayout& leanest = result.leanest.value();
+  const int64_t capacity_bytes = result.problem.cluster.memory_bytes;
+  const std::optional<SizedLayout>& larger = result.on_more_devices;
+  return wrapped(fmt::format(
+                     "{} needs {} with its overhead{}, which is {} more than a device has. {}{}",
+                     result.is_prediction
+                         ? "It does not fit: it"
+                         : fmt::format("Nothing fits. The leanest layout ({})", layout_text(leanest.layout)),
+                     format_bytes(leanest.required_bytes),
+                     leanest.required_bytes > leanest.needed_bytes() ? " and the margin" : "",
+                     format_bytes(leanest.required_bytes - capacity_bytes),
+                     leanest.needed_bytes() <= capacity_bytes
+                         ? fmt::format(
+                               "It would fit under --margin 0{}. ",
+                               leanest.layout.ep > 1 && result.problem.cluster.margin.routing_imbalance > 1
+                                   ? " --routing-imbalance 1"
+                                   : "")
+                         : "",
+                     result.is_prediction ? "`planner memory` lists what would make such a layout fit."
+                     : larger             ? fmt::format("The fewest devices that would do are {} ({}).",
+                                                        larger->layout.devices, layout_text(larger->layout))
+                              : "No number of devices would do; fix fewer options, or shorten the sequence."),
+                 0) +
+         "\n";
+}
+
+}  // namespace
+
+std::string heading_text(const PlanResult& result) {
+  const Job& job = result.problem.job;
+  std::string text = labelled(
+      "Model", fmt::format("{}, {} parameters", summary(job.model), format_count(result.parameters)));
+  text += labelled("Job",
+                   fmt::format("sequence {}, global batch {}, {}{}, under {}", job.sequence, job.global_batch,
+                               to_string(job.precision), job.fused_attention ? "" : ", unfused attention",
+                               result.problem.framework.name));
+  text += labelled("Cluster", summary(result.problem.cluster));
+  if (!result.is_prediction) {
+    text += labelled(
+        "Searched",
+        fmt::format(
+            "{} of the degrees and the micro-batch, each with its interleaving, recompute, sharding "
+            "and split of the layers. Sequence parallelism, overlaps and --cp-comm-type are not varied",
+            counted(result.search.degree_choices, "choice")));
+  }
+  std::vector<std::string> runs;
+  runs.reserve(result.runs.size());
+  for (const UsedRun& run : result.runs) {
+    runs.push_back(
+        fmt::format("{} from {}{}", run.id, run.source, run.state == "complete" ? "" : " (unfinished)"));
+  }
+  text += runs.empty() ? "" : labelled("Runs", join(runs, "; "));
+  for (const std::string& note : result.problem.notes) {
+    text += labelled("Note", note);
+  }
+  return text;
+}
+
+std::string details_text(const PlanResult& result, const std::optional<Trial>& trial) {
+  if (result.search.plans.empty()) {
+    return no_fit_text(result);
+  }
+  const Plan& best = result.search.plans.front();
+  std::string text = breakdown_text(result) + runners_up_text(result.search.plans) + "\n" +
+                     evidence_text(result) + resources_text(result);
+  if (!result.fits()) {
+    return text + "\n" + no_fit_text(result);
+  }
+  if (result.problem.cluster.is_gpu && !result.translation.obstacle) {
+    text += launch_text(subject_of(result), result.problem.job, best.layout);
+  }
+  return text + (trial ? trial_text(*trial, result.translation) : "");
+}
+
+}  // namespace plumbline

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/cli/report.hpp"
+#include "planner/runs/recorded_runs.hpp"
+
+namespace plumbline {
+
+/// Fits each framework that the runs used to those of them that finished. `defaults` is as for RunModeller.
+/// Runs that cannot be priced are named in `notes`. Throws InputError if that leaves none.
+std::vector<Calibration> calibrate_frameworks(const std::vector<TrainingRun>& runs, PlanRequest defaults,
+                                              std::vector<std::string>& notes);
+
+/// One sentence.
+std::string summary(const Calibration& calibration);
+
+Report to_report(const std::vector<Calibration>& calibrations);
+
+}  // namespace plumbline

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/cli/report.hpp"
+#include "planner/runs/recorded_runs.hpp"
+
+namespace plumbline {
+
+struct RunForecast {
+  double step_seconds = 0;
+  double low_seconds = 0;
+  double high_seconds = 0;
+  int64_t peak_bytes = 0;
+  bool fits = false;
+  std::string framework;
+  /// The GPU and the links that were assumed for it.
+  std::vector<std::string> notes;
+};
+
+struct PredictedRun {
+  TrainingRun run;
+  /// Without one, `refusal` says why.
+  std::optional<RunForecast> forecast;
+  std::string refusal;
+
+  /// Predicted over measured, less 1, where both are known and comparable.
+  std::optional<double> time_error() const;
+  std::optional<double> memory_error() const;
+};
+
+/// `defaults` is as for RunModeller.
+std::vector<PredictedRun> predict_runs(std::vector<TrainingRun> runs, PlanRequest defaults);
+
+/// With scores, where the runs were measured.
+Report to_report(const std::vector<PredictedRun>& runs);
+
+}  // namespace plumbline

@@ -1,0 +1,190 @@
+#include "planner/runs/recorded_runs.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "frameworks/megatron/logged_run.hpp"
+#include "frameworks/megatron/read_job.hpp"
+#include "frameworks/megatron/training_log.hpp"
+#include "model/search/choices.hpp"
+#include "model/search/search.hpp"
+#include "model/search/splits.hpp"
+#include "planner/inputs/profile_runs.hpp"
+#include "profile/keys.hpp"
+#include "profile/trained_steps.hpp"
+
+namespace plumbline {
+namespace {
+
+TrainingRun run_of_log(const std::string& file, std::vector<std::string>& notes) {
+  LoggedRun logged = read_logged_run(file);
+  notes.insert(notes.end(), logged.warnings.begin(), logged.warnings.end());
+  const Job& job = logged.job;
+  return {.id = file,
+          .place = file,
+          .job = {job.model, job.sequence, job.global_batch, job.precision, job.fused_attention,
+                  logged.layout.devices},
+          .settled = {{job, logged.layout}},
+          .observed = {.step_seconds = logged.step_seconds, .status = "ok"}};
+}
+
+/// The steps that `transformerbench --plan` measured.
+std::vector<TrainingRun> runs_of_profile(const std::string& file) {
+  std::vector<TrainingRun> runs;
+  for (const Run& run : load_runs({file}, {}).runs) {
+    const std::vector<TrainedStep> steps = trained_steps(run);
+    const auto document = run.documents.find(plan_document_name);
+    if (steps.empty() || document == run.documents.end()) {
+      continue;
+    }
+    const std::string place = fmt::format("{}, run {}", file, run.id);
+    const PlanFile trained = parse_plan_file(document->second, place);
+    const Job& job = trained.job;
+    for (size_t index = 0; index < std::min(steps.size(), trained.plans.size()); ++index) {
+      const TrainedStep& step = steps[index];
+      if (!is_usable(step.row) || step.peak_bytes.empty()) {
+        continue;
+      }
+      const UniformLayout& layout = trained.plans[index].layout;
+      runs.push_back(
+          {.id = fmt::format("{}/{}", run.id, step.plan_number),
+           .place = fmt::format("{}, plan {}", place, step.plan_number),
+           .source = file,
+           .sweep = run.id,
+           .framework = trained.framework,
+           .job = {job.model, job.sequence, job.global_batch, job.precision, job.fused_attention,
+                   layout.devices, trained.cluster.devices_per_node},
+           .settled = {{job, layout}},
+           .observed = {step.row.time.median_seconds, std::ranges::max(step.peak_bytes), "allocated", "ok"},
+           .measured_on = run.ranks.at(0)});
+    }
+  }
+  if (runs.empty()) {
+    throw InputError("{} holds no trained step; `transformerbench --plan FILE --output {}` adds some", file,
+                     file);
+  }
+  return runs;
+}
+
+/// A row under our own name for Megatron-LM, or under none, is priced as our plans are.
+bool is_taken_not_to_overlap(const TrainingRun& run) {
+  const auto framework = find_framework(run.framework);
+  return framework && framework->overlaps_on_request && framework->name != run.framework &&
+         !run.job.layouts.overlap_gradient_reduction;
+}
+
+void settle_split(const TrainingRun& run, const Problem& problem, LayoutSpace& space) {
+  const Job& job = problem.job;
+  const int64_t pp = space.pp.value_or(1);
+  if (!run.stage_layers.empty()) {
+    space.split.pattern = {run.stage_layers};
+  } else if (pp == 1) {
+    space.vpp = space.vpp.value_or(1);
+  } else if (problem.framework.balances_stages && space.vpp == 1) {
+    space.split.pattern = {split_by_weight(job.model, pp)};
+  } else if (const int64_t chunks = pp * space.vpp.value_or(1); job.model.layers % chunks == 0) {
+    space.keeps_even_split = true;
+  } else if ((job.model.layers + 2) % chunks == 0) {
+    space.split.counts_embedding = space.split.counts_loss = true;
+  } else if (space.vpp) {
+    space.split.pattern = balanced_pattern(job.model.layers, chunks);
+  }
+}
+
+}  // namespace
+
+bool names_a_profile(const std::string& file) { return lower_case(file).ends_with(".h5"); }
+
+std::vector<TrainingRun> read_training_runs(const std::string& file, std::vector<std::string>& notes) {
+  if (names_a_profile(file)) {
+    return runs_of_profile(file);
+  }
+  const std::string text = read_megatron_text(file);
+  if (is_training_log(text)) {
+    return {run_of_log(file, notes)};
+  }
+  std::vector<TrainingRun> runs = read_run_table(text, file, notes);
+  if (const auto count = std::ranges::count_if(runs, is_taken_not_to_overlap); count > 0) {
+    notes.push_back(
+        fmt::format("{}: {} of Megatron-LM are taken to run without --overlap-grad-reduce, its default; a "
+                    "column dp_overlap says otherwise",
+                    file, counted(count, "row")));
+  }
+  return runs;
+}
+
+void assume_as_recorded(const TrainingRun& run, const Framework& framework, Architecture& architecture,
+                        LayoutSpace& space) {
+  if (run.has_sizes_only && !architecture.gated_mlp) {
+    architecture.embedding_dropout = architecture.hidden_dropout = architecture.attention_dropout =
+        framework.dropout;
+  }
+  space.sharding = space.sharding.value_or(framework.sharding);
+  // Pipelines outside Megatron-LM put off the reduction until the last micro-batch.
+  if (space.sharding == Sharding::gradients && space.pp > 1 && !framework.name.starts_with("megatron")) {
+    space.sharding = Sharding::optimizer;
+  }
+  if (is_taken_not_to_overlap(run) && framework.overlaps_on_request) {
+    space.overlap_gradient_reduction = false;
+  }
+}
+
+Estimator& RunModeller::estimator_for(const Cluster& cluster) {
+  const double network = cluster.catalogue ? cluster.catalogue->node_network_bytes_per_second : 0;
+  return estimators_
+      .try_emplace({cluster.device, cluster.devices, cluster.devices_per_node, network}, cluster,
+                   request_.runs)
+      .first->second;
+}
+
+ModelledRun RunModeller::model(const TrainingRun& run) {
+  if (!run.placement.empty()) {
+    throw InputError("its GPUs are of several types");
+  }
+  request_.job = run.job;
+  request_.job.devices_per_node =
+      run.job.devices_per_node ? run.job.devices_per_node : defaults_.job.devices_per_node;
+  request_.gpu = run.gpu ? run.gpu : defaults_.gpu;
+  request_.node_network_bytes_per_second = run.node_network_bytes_per_second
+                                               ? run.node_network_bytes_per_second
+                                               : defaults_.node_network_bytes_per_second;
+  request_.framework = defaults_.framework || run.framework.empty() ? defaults_.framework : run.framework;
+  Problem problem = resolve_problem(request_);
+  if (const auto& rank = run.measured_on;
+      rank && (device_identity(rank->device) != device_identity(problem.cluster.device) ||
+               rank->threads != problem.cluster.threads)) {
+    throw InputError("it ran on other devices or threads than the prices are for ({})",
+                     summary(problem.cluster));
+  }
+  if (run.settled) {
+    return {
+        std::make_shared<StepModel>(run.settled->first, estimator_for(problem.cluster), problem.framework),
+        run.settled->second};
+  }
+  LayoutSpace& space = problem.layouts;
+  assume_as_recorded(run, problem.framework, problem.job.model, space);
+  settle_split(run, problem, space);
+
+  ModelledRun modelled{
+      std::make_shared<StepModel>(problem.job, estimator_for(problem.cluster), problem.framework),
+      given_layout(problem.job, space, problem.framework)};
+  if (!space.micro_batch || !space.recompute || !(space.vpp || space.split.pattern)) {
+    for (const bool heeds_memory : {true, false}) {
+      if (const std::vector<Plan> best =
+              search_plans(*modelled.model, space, {.heeds_memory = heeds_memory}).plans;
+          !best.empty()) {
+        modelled.layout = best.front().layout;
+        break;
+      }
+    }
+  }
+  if (const auto violation = find_violation(problem.job, modelled.layout)) {
+    throw InputError("{}", *violation);
+  }
+  if (run.dp.value_or(modelled.layout.dp()) != modelled.layout.dp()) {
+    throw InputError("its dp is {}, and its gpus, tp, pp and cp leave {}", *run.dp, modelled.layout.dp());
+  }
+  return modelled;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "core/cli/table.hpp"
+#include "profile/records.hpp"
+
+// The pieces of a run's result tables.
+
+namespace plumbline {
+
+using Row = const Measurement&;
+using Rows = std::vector<const Measurement*>;
+
+/// Builds a table column by column, each with the function that fills it.
+class TableBuilder {
+ public:
+  explicit TableBuilder(const Rows& rows) : rows_(rows) { table_.rows.resize(rows.size()); }
+
+  template <typename Read>
+  void add(Column column, const Read& read) {
+    table_.columns.push_back(std::move(column));
+    for (size_t index = 0; index < rows_.size(); ++index) {
+      table_.rows[index].emplace_back(read(*rows_[index]));
+    }
+  }
+
+  /// In text, the column appears only where it tells the rows apart.
+  template <typename Read>
+  void add_if_varied(Column column, const Read& read) {
+    const auto like_first = [&](const Measurement* row) { return read(*row) == read(*rows_.front()); };
+    if (std::all_of(rows_.begin(), rows_.end(), like_first)) {
+      column.heading.clear();
+    }
+    add(std::move(column), read);
+  }
+
+  Table done() { return std::move(table_); }
+
+ private:
+  const Rows& rows_;
+  Table table_;
+};
+
+/// Empty unless the row is usable: a wrong result's time must not be read as the device's speed.
+Cell seconds_cell(Row row, double seconds);
+Cell rate_cell(Row row, double amount);
+
+void add_times(TableBuilder& table);
+/// How the rows were measured, and any remark.
+void add_method(TableBuilder& table, const Run& run);
+
+Table collective_table(const Run& run, const Rows& rows);
+/// The rows that `collective_findings_text` shows in tables of its own, by their position in the run.
+std::vector<bool> rows_in_findings(const Run& run);
+/// The sweeps' summary, the overlaps and the link matrices, each with a heading; empty if there are none.
+std::string collective_findings_text(const Run& run);
+Table kernel_table(const Run& run, const Rows& rows);
+
+}  // namespace plumbline

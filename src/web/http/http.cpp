@@ -1,0 +1,21 @@
+#include "web/http/http.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace plumbline {
+
+std::string HttpRequest::parameter(const std::string& name) const {
+  const auto found = query.find(name);
+  return found == query.end() ? "" : found->second;
+}
+
+HttpResponse json_response(const Json& document, HttpStatus status) {
+  return {status, document.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"};
+}
+
+HttpResponse error_response(HttpStatus status, const std::string& message,
+                            const std::vector<std::string>& options) {
+  return json_response({{"error", message}, {"options", options}}, status);
+}
+
+}  // namespace plumbline

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/json/json.hpp"
+
+// Requests and responses as plain values, so that only http_server.cpp knows the HTTP library.
+
+namespace plumbline {
+
+enum class HttpStatus : int32_t {
+  ok = 200,
+  bad_request = 400,
+  unauthorized = 401,
+  forbidden = 403,
+  not_found = 404,
+  method_not_allowed = 405,
+  conflict = 409,
+  too_large = 413,
+  unsupported_type = 415,
+  failed = 500,
+  busy = 503,
+  timed_out = 504,
+};
+
+struct HttpRequest {
+  std::string method;
+  std::string path;
+  std::map<std::string, std::string> query;
+  /// The headers of these names.
+  std::string host;
+  std::optional<std::string> origin;
+  std::string authorization;
+  std::string body;
+  /// Whether the client has left, so that nobody would read the answer.
+  std::function<bool()> is_abandoned = [] { return false; };
+
+  /// Empty if the query lacks it.
+  std::string parameter(const std::string& name) const;
+};
+
+struct HttpResponse {
+  HttpStatus status = HttpStatus::ok;
+  std::string body;
+  std::string_view content_type = "application/json";
+};
+
+HttpResponse json_response(const Json& document, HttpStatus status = HttpStatus::ok);
+/// `options` are those that the message speaks of.
+HttpResponse error_response(HttpStatus status, const std::string& message,
+                            const std::vector<std::string>& options = {});
+
+/// What a server serves. It is called from many threads at once.
+class Site {
+ public:
+  virtual ~Site() = default;
+
+  /// Asked before the body is read.
+  virtual std::optional<HttpResponse> refusal(const HttpRequest& request) const = 0;
+  /// Both are for a request that was not refused.
+  virtual int64_t most_body_bytes(const HttpRequest& request) const = 0;
+  virtual HttpResponse answer(HttpRequest request) = 0;
+};
+
+}  // namespace plumbline

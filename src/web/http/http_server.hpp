@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "web/http/http.hpp"
+
+namespace httplib {
+class Server;
+}
+
+namespace plumbline {
+
+class HttpServer {
+ public:
+  /// The site must outlive the server.
+  explicit HttpServer(Site& site);
+  ~HttpServer();
+
+  /// Returns the port, which the system chooses if `port` is 0; or nothing, if the address cannot be had.
+  std::optional<int> listen(const std::string& host, int port);
+  /// Returns only by throwing RunError.
+  [[noreturn]] void serve();
+
+ private:
+  std::unique_ptr<httplib::Server> server_;
+  int socket_ = -1;
+};
+
+}  // namespace plumbline

@@ -1,0 +1,152 @@
+#include "workload/architecture/architecture.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/counts.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace plumbline {
+
+void check_architecture(const Architecture& model, const std::string& source) {
+  // Far above any model, and low enough that a width times a head count cannot overflow.
+  constexpr int64_t largest_size = int64_t{1} << 28;
+
+  const auto check_size = [&](const char* what, int64_t size, int64_t largest) {
+    if (size < 1 || size > largest) {
+      throw InputError("{}: {} is {}, and must be from 1 to {}", source, what, size, largest);
+    }
+  };
+  check_size("the layer count", model.layers, most_layers);
+  check_size("the hidden size", model.hidden, largest_size);
+  check_size("the head count", model.heads, largest_size);
+  check_size("the key/value head count", model.kv_heads, largest_size);
+  check_size("the head size", model.head_size, largest_size);
+  check_size("the MLP width", model.mlp_width, largest_size);
+  check_size("the vocabulary", model.vocabulary, largest_size);
+  check_size("the vocabulary's multiple", model.vocabulary_multiple, largest_size);
+  check_size("the position count", model.max_positions, largest_size);
+  if (!model.window_layers.empty()) {
+    check_size("the sliding window", model.window, largest_size);
+  }
+  if (model.latent != LatentAttention()) {
+    check_size("the key/value rank", model.latent.kv_rank, largest_size);
+    check_size("the query rank", model.latent.query_rank == 0 ? 1 : model.latent.query_rank, largest_size);
+    check_size("the value size", model.latent.value_size, largest_size);
+    check_size("the rotary part of a head", model.rotary_size, model.head_size - 1);
+  }
+  if (const Experts& experts = model.experts; !experts.layers.empty()) {
+    check_size("the expert count", experts.count, 1 << 16);
+    check_size("the experts for each token", experts.top_k, experts.count);
+    check_size("the experts' width", experts.width, largest_size);
+    check_size("the shared expert's width", experts.shared_width == 0 ? 1 : experts.shared_width,
+               largest_size);
+    check_size("the count of expert groups", experts.balancing.groups, experts.count);
+    check_size("the groups for each token", experts.balancing.top_groups, experts.balancing.groups);
+  } else {
+    check_size("the count of expert groups", experts.balancing.groups, largest_size);
+  }
+  if (model.heads % model.kv_heads != 0) {
+    throw InputError("{}: {} heads cannot share {} key/value heads equally; make one divide the other",
+                     source, model.heads, model.kv_heads);
+  }
+  if (const int64_t size = rotary_size(model);
+      model.rotary && (size < 2 || size % 2 != 0 || size > model.head_size)) {
+    throw InputError("{}: rotary positions need an even part of the head's {} elements, not {}", source,
+                     model.head_size, size);
+  }
+  const RopeScaling& scaling = model.rope_scaling;
+  if (model.rope_base <= 0 || scaling.factor <= 0 || model.yarn.factor <= 0 ||
+      model.rope_interpolation <= 0 || scaling.high_frequency_factor <= scaling.low_frequency_factor) {
+    throw InputError(
+        "{}: the rotary base and factor must be positive, and high_freq_factor above low_freq_factor",
+        source);
+  }
+  for (const float rate : {model.embedding_dropout, model.hidden_dropout, model.attention_dropout}) {
+    if (rate < 0 || rate >= 1) {
+      throw InputError("{}: a dropout rate of {} is not from 0 to below 1", source, rate);
+    }
+  }
+}
+
+std::string_view to_string(Fp8Recipe recipe) {
+  constexpr std::array names{"delayed", "tensorwise", "blockwise", "mxfp8"};
+  return names.at(static_cast<size_t>(recipe));
+}
+
+LayerKind layer_kind(const Architecture& model, int64_t layer) {
+  const auto is_in = [&](const std::vector<int64_t>& layers) {
+    return std::binary_search(layers.begin(), layers.end(), layer);
+  };
+  return {is_in(model.experts.layers), is_in(model.window_layers) ? model.window : 0};
+}
+
+std::vector<std::string> left_out_of_blocks(const Architecture& model) {
+  std::vector<std::string> settings = model.unmodelled;
+  for (const auto& [applies, setting] :
+       {std::pair(model.yarn.factor != 1, "YaRN"),
+        std::pair(model.rope_interpolation != 1, "linear rotary scaling"),
+        std::pair(model.gate_limit > 0, "the activation's clamp"),
+        std::pair(model.attention_sinks, "the arithmetic of attention sinks"),
+        std::pair(!model.experts.layers.empty() && experts_have_bias(model),
+                  "adding the router's and experts' biases"),
+        std::pair(model.experts.balancing.groups > 1, "group-limited routing")}) {
+    if (applies) {
+      settings.emplace_back(setting);
+    }
+  }
+  return settings;
+}
+
+int64_t rotary_size(const Architecture& model) {
+  return model.rotary_size != 0 ? model.rotary_size : model.head_size;
+}
+
+std::optional<std::string> find_violation(const Job& job) {
+  if (job.sequence > job.model.max_positions) {
+    return fmt::format(
+        "a sequence of {0} is longer than the {1} positions of {2}; use --seq-length {1} or less, or "
+        "lengthen the model with --set max_position_embeddings={0}",
+        job.sequence, job.model.max_positions, job.model.name);
+  }
+  if (const Experts& experts = job.model.experts; experts.count % experts.balancing.groups != 0) {
+    return fmt::format("group-limited routing cannot share {} equally among {} groups; change either count",
+                       counted(experts.count, "expert"), experts.balancing.groups);
+  }
+  if (!job.optimizer.precision_aware && job.optimizer != OptimizerPrecision()) {
+    return "optimizer state in types other than fp32 needs --use-precision-aware-optimizer";
+  }
+  if (job.fp8_weights && job.precision != DataType::fp8) {
+    return "--fp8-param-gather needs fp8; add --dtype fp8, or leave it out";
+  }
+  if (job.mtp_layers > 0 && !job.model.rotary) {
+    return "multi-token prediction does not work with learned positions; leave out --mtp-num-layers";
+  }
+  return std::nullopt;
+}
+
+void check_job(const Job& job) {
+  if (const auto violation = find_violation(job)) {
+    throw InputError("{}", *violation);
+  }
+}
+
+bool experts_have_bias(const Architecture& model) { return model.experts.bias || model.mlp_bias; }
+
+double most_routing_imbalance(const Experts& experts, int64_t ep) {
+  return static_cast<double>(ep * std::min(experts.top_k, experts.count / ep)) /
+         static_cast<double>(experts.top_k);
+}
+
+int64_t padded_vocabulary(const Architecture& model, int64_t tp) {
+  return round_up(model.vocabulary, model.vocabulary_multiple * tp);
+}
+
+std::string summary(const Architecture& model) {
+  return fmt::format("{} ({}, hidden {}, {}, vocabulary {})", printable(model.name),
+                     counted(model.layers, "layer"), model.hidden, counted(model.heads, "head"),
+                     model.vocabulary);
+}
+
+}  // namespace plumbline

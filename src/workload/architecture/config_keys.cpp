@@ -1,0 +1,140 @@
+#include "workload/architecture/config_keys.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace plumbline {
+namespace {
+
+Yarn read_yarn(const JsonFields& rope, int64_t max_positions) {
+  Yarn yarn{.factor = rope.required_number("factor"),
+            .original_positions = rope.integer("original_max_position_embeddings").value_or(max_positions),
+            .beta_fast = rope.number("beta_fast").value_or(32),
+            .beta_slow = rope.number("beta_slow").value_or(1),
+            .mscale = rope.number("mscale").value_or(1),
+            .mscale_all_dim = rope.number("mscale_all_dim").value_or(0),
+            .truncate = rope.flag("truncate").value_or(true)};
+  return yarn.factor != 1 ? yarn : Yarn();
+}
+
+void read_rope_scaling(const JsonFields& rope, const char* key, Architecture& model) {
+  const std::string kind = lower_case(rope.text("rope_type").value_or(rope.text("type").value_or("default")));
+  if (kind == "llama3") {
+    model.rope_scaling = {rope.required_number("factor"), rope.required_number("low_freq_factor"),
+                          rope.required_number("high_freq_factor"),
+                          rope.required_integer("original_max_position_embeddings")};
+  } else if (kind == "yarn") {
+    model.yarn = read_yarn(rope, model.max_positions);
+    if (rope.number("attention_factor")) {
+      model.unmodelled.push_back(fmt::format("{}.attention_factor", key));
+    }
+  } else if (kind == "linear") {
+    model.rope_interpolation = rope.required_number("factor");
+  } else if (kind != "default") {
+    model.unmodelled.push_back(fmt::format("{} of type {}", key, kind));
+  }
+}
+
+}  // namespace
+
+float rate(const JsonFields& config, const std::string& key, double fallback) {
+  return static_cast<float>(config.number(key).value_or(fallback));
+}
+
+int64_t even_head_size(const Architecture& model, const JsonFields& config) {
+  if (model.heads < 1 || model.hidden % model.heads != 0) {
+    throw InputError("{}: {} heads do not divide the hidden size of {}; correct one of them", config.source(),
+                     model.heads, model.hidden);
+  }
+  return model.hidden / model.heads;
+}
+
+/// The forms of GELU differ by under 0.1%, and take the same memory and traffic.
+ActivationFunction read_activation(const JsonFields& config, const std::string& key,
+                                   const std::string& fallback) {
+  const std::string name = lower_case(config.text(key).value_or(fallback));
+  if (name == "silu" || name == "swish") {
+    return ActivationFunction::silu;
+  }
+  if (!name.starts_with("gelu")) {
+    throw InputError("{}: the activation '{}' in \"{}\" is not supported; GELU and SiLU are", config.source(),
+                     name, key);
+  }
+  return ActivationFunction::gelu;
+}
+
+void read_rope(const JsonFields& config, Architecture& model) {
+  model.rotary = true;
+  model.rope_base = config.number("rope_theta").value_or(model.rope_base);
+  // transformers 5 moved both settings into rope_parameters, for Gemma 3 under each kind of layer.
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    if (const auto outer = config.object(key)) {
+      const JsonFields rope = outer->object("full_attention").value_or(*outer);
+      model.rope_base = rope.number("rope_theta").value_or(model.rope_base);
+      read_rope_scaling(rope, key, model);
+    }
+  }
+}
+
+Architecture read_llama_style(const JsonFields& config, const FamilyDefaults& defaults) {
+  Architecture model{
+      .layers = config.required_integer("num_hidden_layers"),
+      .hidden = config.required_integer("hidden_size"),
+      .heads = config.required_integer("num_attention_heads"),
+      .mlp_width = config.required_integer("intermediate_size"),
+      .vocabulary = defaults.vocabulary > 0 ? config.integer("vocab_size").value_or(defaults.vocabulary)
+                                            : config.required_integer("vocab_size"),
+      .max_positions = config.integer("max_position_embeddings").value_or(defaults.max_positions),
+      .norm = NormKind::rms,
+      .norm_epsilon = rate(config, "rms_norm_eps", defaults.norm_epsilon),
+      .activation = read_activation(config, "hidden_act", "silu"),
+      .gated_mlp = true,
+      .rope_base = defaults.rope_base,
+      .qkv_bias = defaults.has_bias_key && config.flag("attention_bias").value_or(false),
+      .mlp_bias = false,
+      .tied_embeddings = config.flag("tie_word_embeddings").value_or(defaults.tied_embeddings),
+      .attention_dropout = rate(config, "attention_dropout", 0)};
+  model.output_bias = model.qkv_bias;
+  // A null means "as many as the heads" in every family, where an absent key means the family's default.
+  const bool takes_default_kv = defaults.kv_heads > 0 && !config.is_null("num_key_value_heads");
+  model.kv_heads =
+      config.integer("num_key_value_heads").value_or(takes_default_kv ? defaults.kv_heads : model.heads);
+  if (const auto given = config.integer("head_dim")) {
+    model.head_size = *given;
+  } else {
+    const bool takes_default = defaults.head_size > 0 && !config.is_null("head_dim");
+    model.head_size = takes_default ? defaults.head_size : even_head_size(model, config);
+  }
+  read_rope(config, model);
+  return model;
+}
+
+std::vector<int64_t> layers_where(const Architecture& model, const std::function<bool(int64_t)>& holds) {
+  std::vector<int64_t> layers;
+  // A larger count is refused later.
+  for (int64_t layer = 0; layer < std::min(model.layers, most_layers); ++layer) {
+    if (holds(layer)) {
+      layers.push_back(layer);
+    }
+  }
+  return layers;
+}
+
+void read_window(const JsonFields& config, Architecture& model, int64_t usual_window,
+                 const std::function<bool(int64_t)>& slides) {
+  const auto types = config.list("layer_types");
+  if (types && std::ssize(*types) < model.layers) {
+    throw InputError("{}: \"layer_types\" has {} entries for {} layers; give one for each", config.source(),
+                     types->size(), model.layers);
+  }
+  const int64_t window =
+      config.integer("sliding_window").value_or(config.is_null("sliding_window") ? 0 : usual_window);
+  model.window_layers = layers_where(model, [&](int64_t layer) {
+    return window != 0 && (types ? lower_case((*types)[layer]) == "sliding_attention" : slides(layer));
+  });
+  model.window = model.window_layers.empty() ? 0 : window;
+}
+
+}  // namespace plumbline

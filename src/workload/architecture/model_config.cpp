@@ -1,0 +1,130 @@
+#include "workload/architecture/model_config.hpp"
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "core/error.hpp"
+#include "core/files/files.hpp"
+#include "core/json/json_fields.hpp"
+#include "core/json/json_settings.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "workload/architecture/builtin_models.hpp"
+#include "workload/architecture/config_edits.hpp"
+#include "workload/architecture/model_families.hpp"
+#include "workload/architecture/model_loader.hpp"
+
+namespace plumbline {
+namespace {
+
+const ModelFamily& family_of(const JsonFields& config) {
+  const std::string model_type = lower_case(config.text("model_type").value_or(""));
+  const std::string class_name = config.text("architectures").value_or("");
+  std::vector<std::string> known;
+  for (const ModelFamily& family : model_families()) {
+    if (family.model_type == model_type) {
+      return family;
+    }
+    known.emplace_back(family.model_type);
+  }
+  for (const ModelFamily& family : model_families()) {
+    if (lower_case(family.class_name) == lower_case(class_name)) {
+      return family;
+    }
+  }
+  if (model_type.empty() && class_name.empty()) {
+    throw InputError("{} has no \"model_type\"; give the model's config.json", config.source());
+  }
+  throw InputError("{}: the model family '{}' is not supported; the supported ones are {}", config.source(),
+                   model_type.empty() ? class_name : model_type, join(known, ", "));
+}
+
+/// Such models carry a supported family's keys, and sometimes its class name.
+void refuse_other_layers(const Json& document, const JsonFields& config) {
+  for (const std::string& type : config.list("layer_types").value_or(std::vector<std::string>())) {
+    if (lower_case(type) != "full_attention" && lower_case(type) != "sliding_attention") {
+      throw InputError("{}: layers of type '{}' are not supported; only full and sliding attention are",
+                       config.source(), type);
+    }
+  }
+  for (const char* key : {"hybrid_override_pattern", "layers_block_type", "linear_attn_config",
+                          "block_configs", "attn_layer_period", "full_attention_interval", "index_topk"}) {
+    if (!config.is_null(key) && document.contains(key)) {
+      throw InputError("{}: \"{}\" marks a hybrid or sparse-attention model, which is not supported",
+                       config.source(), key);
+    }
+  }
+}
+
+Architecture read_language_model(const Json& document, const std::string& source) {
+  const JsonFields config(document, source);
+  const ModelFamily& family = family_of(config);
+  refuse_other_layers(document, config);
+  return family.read(config);
+}
+
+/// transformers saves a nested config without the keys that have their defaults.
+Architecture read_nested_model(const Json& outer, const std::string& source) {
+  const JsonFields config(outer, source);
+  Json given = outer["text_config"];
+  if (!given.contains("model_type") && !given.contains("architectures")) {
+    given["model_type"] = config.text("model_type").value_or("") + "_text";
+  }
+  if (const auto tied = config.flag("tie_word_embeddings"); tied && given["tie_word_embeddings"].is_null()) {
+    given["tie_word_embeddings"] = *tied;
+  }
+  const std::string nested_source = source + " (\"text_config\")";
+  Json language = Json::parse(family_of(JsonFields(given, nested_source)).nested_defaults);
+  language.update(given);
+  Architecture model = read_language_model(language, nested_source);
+  model.unmodelled.emplace_back("the vision tower");
+  return model;
+}
+
+}  // namespace
+
+Architecture parse_model_config(std::string_view text, const std::string& source,
+                                const std::vector<std::string>& edits) {
+  const Json document = parse_python_settings(text, source);
+  const bool is_nested = JsonFields(document, source).object("text_config").has_value();
+  const std::string edited_source = edits.empty() ? source : source + " after --set";
+  return read_edited_config(document, edits, [&](const Json& config) {
+    Architecture model = is_nested && config["text_config"].is_object()
+                             ? read_nested_model(config, edited_source)
+                             : read_language_model(config, edited_source);
+    check_architecture(model, edited_source);
+    return model;
+  });
+}
+
+Architecture model_of_config(std::string_view text, const std::string& file, const std::string& name,
+                             const std::vector<std::string>& edits) {
+  Architecture model = parse_model_config(text, file, edits);
+  model.name = edits.empty() ? name : fmt::format("{} with {}", name, join(edits, ", "));
+  return model;
+}
+
+Architecture load_model(const std::string& name_or_path, const std::vector<std::string>& edits) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  fs::path file = name_or_path;
+  if (fs::is_directory(file, ignored)) {
+    file /= "config.json";
+  }
+  if (!fs::exists(file, ignored)) {
+    if (const auto builtin = builtin_model(name_or_path)) {
+      return model_of_config(builtin->config, builtin->name, builtin->name, edits);
+    }
+    if (file == name_or_path && file.extension() != ".json") {
+      const auto nearest = nearest_name(lower_case(file.filename().string()), builtin_model_names());
+      throw InputError("--model '{}' is neither a file nor a built-in name; {}`planner models` lists those",
+                       name_or_path, nearest ? fmt::format("did you mean {}? ", *nearest) : "");
+    }
+  }
+  const fs::path whole = fs::absolute(file, ignored).lexically_normal();
+  return model_of_config(read_text_file(file, 16 * mebibyte), file.string(),
+                         whole.filename() == "config.json" ? whole.parent_path().filename() : whole.stem(),
+                         edits);
+}
+
+}  // namespace plumbline

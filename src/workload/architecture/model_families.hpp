@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "core/json/json_fields.hpp"
+#include "workload/architecture/architecture.hpp"
+
+namespace plumbline {
+
+/// How one `model_type` of Hugging Face's transformers is read, with that library's defaults for absent keys.
+struct ModelFamily {
+  std::string_view model_type;
+  std::string_view class_name;
+  Architecture (*read)(const JsonFields&);
+  /// A JSON object of the keys that a `text_config` may leave out, besides those that any config may.
+  std::string_view nested_defaults = "{}";
+};
+
+std::span<const ModelFamily> model_families();
+
+}  // namespace plumbline

@@ -1,0 +1,86 @@
+#include "workload/blocks/block.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "core/counts.hpp"
+
+namespace plumbline {
+namespace {
+
+/// The activations that the forward operations [first, end) are the first to use.
+std::set<TensorId> made_by(const Block& block, size_t first, size_t end) {
+  std::vector<bool> seen(block.tensors.size());
+  std::set<TensorId> made;
+  for (size_t index = 0; index < end; ++index) {
+    for (const TensorId id : block.forward[index].all_tensors()) {
+      if (!seen[id] && index >= first && block.tensors[id].role == Role::activation && id != block.input) {
+        made.insert(id);
+      }
+      seen[id] = true;
+    }
+  }
+  return made;
+}
+
+}  // namespace
+
+std::string_view to_string(Module module) {
+  constexpr std::array<std::string_view, module_count> names{
+      "embedding", "norms", "attention", "mlp", "router", "experts", "shared_expert", "mtp", "head"};
+  return names.at(static_cast<size_t>(module));
+}
+
+std::vector<TensorId> Operation::all_tensors() const {
+  std::vector<TensorId> all = tensors;
+  all.insert(all.end(), held.begin(), held.end());
+  return all;
+}
+
+int64_t Tensor::size(size_t dimension) const {
+  return global_shape.at(dimension) / (dimension == shard.dimension ? shard.parts : 1);
+}
+
+int64_t Tensor::elements() const {
+  int64_t count = 1;
+  for (size_t dimension = 0; dimension < global_shape.size(); ++dimension) {
+    count = checked_product({count, size(dimension)});
+  }
+  return count;
+}
+
+int64_t Tensor::bytes() const { return checked_product({elements(), element_bytes(type)}); }
+
+void repeat_forward(Block& block, size_t first, size_t end, size_t position) {
+  std::map<TensorId, TensorId> copies;
+  for (const TensorId id : made_by(block, first, end)) {
+    copies[id] = block.tensors.size();
+    block.tensors.push_back(block.tensors[id]);
+  }
+  const auto at = [](std::vector<Operation>& operations, size_t index) {
+    return operations.begin() + static_cast<std::ptrdiff_t>(index);
+  };
+  block.backward.insert(at(block.backward, position), at(block.forward, first), at(block.forward, end));
+  for (size_t index = position; index < block.backward.size(); ++index) {
+    Operation& operation = block.backward[index];
+    operation.recomputed = operation.recomputed || index < position + end - first;
+    for (std::vector<TensorId>* ids : {&operation.tensors, &operation.held}) {
+      for (TensorId& id : *ids) {
+        id = copies.contains(id) ? copies[id] : id;
+      }
+    }
+  }
+}
+
+size_t first_backward_use(const Block& block, size_t first, size_t end) {
+  const std::set<TensorId> made = made_by(block, first, end);
+  const auto uses_one = [&](const Operation& operation) {
+    const std::vector<TensorId> used = operation.all_tensors();
+    return std::any_of(used.begin(), used.end(), [&](TensorId id) { return made.contains(id); });
+  };
+  return std::find_if(block.backward.begin(), block.backward.end(), uses_one) - block.backward.begin();
+}
+
+}  // namespace plumbline

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "workload/layout/layout.hpp"
+#include "workload/operations/collective.hpp"
+#include "workload/operations/kernel.hpp"
+
+namespace plumbline {
+
+/// A position in Block::tensors.
+using TensorId = size_t;
+
+enum class Role {
+  parameter,
+  parameter_gradient,
+  /// Lives for part of one micro-batch: an activation, or the gradient of one.
+  activation,
+  /// Token ids and labels, which the data loader owns.
+  data,
+};
+
+/// The parts of a model that memory is reported by. Skip connections count with the norms, and the loss with
+/// the head.
+enum class Module { embedding, norms, attention, mlp, router, experts, shared_expert, mtp, head };
+constexpr size_t module_count = 9;
+
+std::string_view to_string(Module module);
+
+/// One dimension of the global shape, split equally among the TP ranks, or for experts the ETP ranks.
+struct Shard {
+  size_t dimension = 0;
+  int64_t parts = 1;
+};
+
+/// How a tensor depends on the tokens that routing brings from other ranks. Its shape is the one that the
+/// job's routing imbalance gives.
+enum class Routed {
+  no,
+  /// Where each rank's tokens for each expert start: [ETP, EP, experts + 1]. The others follow from it.
+  counts,
+  /// Its first dimension grows with the rows that arrive.
+  rows,
+  /// The host writes these three: each row's place once they are sorted by expert, the way back, and where
+  /// each of this rank's experts starts.
+  slots_by_expert,
+  slots_by_rank,
+  offsets,
+};
+
+struct Tensor {
+  /// Seeds a parameter's first values.
+  std::string name;
+  DataType type = DataType::fp32;
+  Role role = Role::activation;
+  /// For one micro-batch, over all those ranks.
+  std::vector<int64_t> global_shape;
+  Shard shard;
+  /// Of a parameter's first values.
+  float initial_mean = 0;
+  float initial_deviation = 0;
+  Module module = Module::norms;
+  Routed routed = Routed::no;
+
+  /// On one rank.
+  int64_t size(size_t dimension) const;
+  int64_t elements() const;
+  int64_t bytes() const;
+};
+
+struct GroupCollective {
+  Collective collective;
+  Group group = Group::tensor;
+};
+
+using Work = std::variant<Kernel, GroupCollective>;
+
+/// What a collective may run beside, on a device with its own copy engines.
+enum class Overlap {
+  none,
+  /// The kernel after it, or the one before.
+  next,
+  previous,
+  /// The block that runs before the one whose weights it gathers, or after the one whose gradients it
+  /// scatters.
+  other_block,
+  /// Bucket by bucket: each chunk's last backward pass, or its first forward pass of the next step.
+  last_backward,
+  first_forward,
+};
+
+struct Operation {
+  /// The part of the model that it belongs to, such as "qkv_transform".
+  std::string label;
+  Work work;
+  /// A kernel's operands, in its order; a collective's input and output, which are the same if in place.
+  std::vector<TensorId> tensors;
+  /// Seeds the dropout mask that it draws, if any.
+  std::string mask_name;
+  Overlap overlap = Overlap::none;
+  /// A forward operation that the backward pass repeats.
+  bool recomputed = false;
+  /// Tensors beside its operands that are alive while it runs.
+  std::vector<TensorId> held;
+
+  std::vector<TensorId> all_tensors() const;
+};
+
+/// A piece of the model for one micro-batch on one rank. A pass owns the tensor that it is given, and hands
+/// on the one that it makes.
+struct Block {
+  std::string name;
+  std::vector<Tensor> tensors;
+  std::vector<Operation> forward;
+  std::vector<Operation> backward;
+  /// The embedding has no input and makes no gradient; the head's output is the loss of each token, and its
+  /// backward pass is given nothing.
+  std::optional<TensorId> input;
+  TensorId output = 0;
+  std::optional<TensorId> output_gradient;
+  std::optional<TensorId> input_gradient;
+  /// If not empty, names what the executor cannot run. Such a block has the right work and tensor lifetimes,
+  /// but a kernel may stand for one of the same cost, with other operands than its own.
+  std::string beyond_executor;
+};
+
+/// Repeats the forward operations [first, end) before the backward operation at `position`. From there on,
+/// the backward pass uses new copies of the activations that they make.
+void repeat_forward(Block& block, size_t first, size_t end, size_t position);
+
+/// The first backward operation that uses an activation made by those forward operations.
+size_t first_backward_use(const Block& block, size_t first, size_t end);
+
+}  // namespace plumbline

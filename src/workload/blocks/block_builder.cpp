@@ -1,0 +1,140 @@
+#include "workload/blocks/block_builder.hpp"
+
+#include <algorithm>
+#include <memory>
+
+#include "core/counts.hpp"
+
+namespace plumbline {
+
+int64_t BlockShape::ranks(Group group) const {
+  switch (group) {
+    case Group::tensor: return tp;
+    case Group::context: return cp;
+    case Group::expert: return ep;
+    case Group::expert_tensor: return expert_tp();
+    default: return 1;
+  }
+}
+
+TensorId BlockBuilder::add(Tensor tensor) {
+  tensor.module = module_;
+  block_.tensors.push_back(std::move(tensor));
+  return block_.tensors.size() - 1;
+}
+
+void BlockBuilder::mark_routed_rows(TensorId first, TensorId last) {
+  for (TensorId id = first; id <= last; ++id) {
+    if (block_.tensors[id].role == Role::activation) {
+      block_.tensors[id].routed = Routed::rows;
+    }
+  }
+}
+
+TensorId BlockBuilder::activation(std::string name, std::vector<int64_t> global_shape, Shard shard) {
+  return add({std::move(name), shape_.precision, Role::activation, std::move(global_shape), shard});
+}
+
+TensorId BlockBuilder::activation_like(TensorId other, std::string name) {
+  Tensor like = tensor(other);
+  like.name = std::move(name);
+  return add(std::move(like));
+}
+
+TensorId BlockBuilder::token_rows(std::string name, int64_t columns) {
+  return activation(std::move(name), {shape_.tokens(), columns},
+                    {0, shape_.sequence_parallel ? shape_.tp : 1});
+}
+
+TensorId BlockBuilder::parameter(std::string name, std::vector<int64_t> global_shape, Shard shard,
+                                 float initial_mean, float initial_deviation) {
+  const TensorId gradient =
+      add({name + ".gradient", DataType::fp32, Role::parameter_gradient, global_shape, shard});
+  const TensorId id = add({std::move(name), shape_.precision, Role::parameter, std::move(global_shape), shard,
+                           initial_mean, initial_deviation});
+  set_gradient(id, gradient);
+  return id;
+}
+
+void BlockBuilder::run(const std::string& label, const Kernel& kernel,
+                       const std::vector<std::optional<TensorId>>& operands, const std::string& mask_name) {
+  Operation operation{.label = label, .work = kernel, .mask_name = mask_name};
+  for (const auto& operand : operands) {
+    if (operand) {
+      operation.tensors.push_back(*operand);
+    }
+  }
+  current_pass().push_back(std::move(operation));
+}
+
+void BlockBuilder::communicate(const std::string& label, const Communication& how, TensorId from,
+                               TensorId to) {
+  const int64_t ranks = shape_.ranks(how.group);
+  if (ranks == 1) {
+    return;
+  }
+  const int64_t elements = std::max(block_.tensors[from].elements(), block_.tensors[to].elements());
+  const Collective collective{how.kind, block_.tensors[from].type,
+                              is_divided(how.kind) ? round_up(elements, ranks) : elements, how.reduction};
+  current_pass().push_back({label, GroupCollective{collective, how.group}, {from, to}, {}, how.overlap});
+}
+
+void BlockBuilder::hold(const std::vector<TensorId>& tensors) {
+  std::vector<TensorId>& held = current_pass().back().held;
+  held.insert(held.end(), tensors.begin(), tensors.end());
+}
+
+TensorId BlockBuilder::recompute_if(bool chosen, Dropped dropped, const std::function<TensorId()>& part) {
+  if (!chosen || in_recomputed_part_) {
+    return part();
+  }
+  const size_t first = block_.forward.size();
+  const size_t last_step = backward_steps_.size();
+  backward_steps_.emplace_back();
+  in_recomputed_part_ = true;
+  const TensorId output = part();
+  in_recomputed_part_ = false;
+
+  // Steps are taken in reverse: one marks where the part's backward operations start, and one follows them.
+  const auto start = std::make_shared<size_t>();
+  on_backward([this, start] { *start = block_.backward.size(); });
+  backward_steps_[last_step] = [this, start, first, dropped, end = block_.forward.size()] {
+    const size_t needed = dropped == Dropped::inside ? *start : first_backward_use(block_, first, end);
+    repeat_forward(block_, first, end, std::min(*start, needed));
+  };
+  return output;
+}
+
+std::optional<TensorId> BlockBuilder::gradient_if_any(std::optional<TensorId> of) const {
+  return of && gradients_.contains(*of) ? std::optional(gradient(*of)) : std::nullopt;
+}
+
+TensorId BlockBuilder::new_gradient(TensorId of) {
+  return gradients_[of] = activation_like(of, tensor(of).name + ".gradient");
+}
+
+void BlockBuilder::add_gradient(const std::string& label, TensorId of, TensorId term) {
+  const std::optional<TensorId> earlier = gradient_if_any(of);
+  if (!earlier) {
+    set_gradient(of, term);
+    return;
+  }
+  const Tensor rows = tensor(of);
+  run(label + ".gradient_sum",
+      Dropout{.type = rows.type, .rows = rows.size(0), .columns = rows.size(1), .residual = true},
+      {term, earlier, new_gradient(of)});
+}
+
+Block BlockBuilder::finish(std::optional<TensorId> input, TensorId output, Ending ending) {
+  block_.input = input;
+  block_.output = output;
+  if (ending == Ending::activations) {
+    block_.output_gradient = new_gradient(output);
+  }
+  writing_backward_ = true;
+  std::for_each(backward_steps_.rbegin(), backward_steps_.rend(), [](const auto& step) { step(); });
+  block_.input_gradient = gradient_if_any(input);
+  return std::move(block_);
+}
+
+}  // namespace plumbline

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "workload/blocks/block.hpp"
+
+namespace plumbline {
+
+/// One micro-batch on one rank of a stage. With the model, it is all that a block depends on.
+struct BlockShape {
+  /// Of tensors.
+  DataType precision = DataType::fp32;
+  int64_t micro_batch = 1;
+  int64_t sequence = 1;
+  int64_t tp = 1;
+  bool sequence_parallel = false;
+  bool fused_attention = true;
+  LayerKind layer;
+  /// The busiest expert's tokens over the mean, where its products are timed on their own.
+  float expert_imbalance = 1;
+  Runtime runtime = Runtime::executor;
+  /// fp8 or tf32, if products do not use `precision`.
+  std::optional<DataType> gemms;
+  int64_t cp = 1;
+  ContextExchange context_exchange = ContextExchange::ring;
+  int64_t ep = 1;
+  /// 0 is `tp`.
+  int64_t etp = 0;
+  float routing_imbalance = 1;
+  bool overlap_tensor_parallel = false;
+  RecomputeModules recompute;
+  /// These two are the head's.
+  LossKernel loss = LossKernel::unfused;
+  int64_t mtp_layers = 0;
+
+  int64_t own_sequence() const { return sequence / cp; }
+  int64_t tokens() const { return micro_batch * own_sequence(); }
+  int64_t expert_tp() const { return etp > 0 ? etp : tp; }
+  DataType gemm_type() const { return gemms.value_or(precision); }
+  /// For the products that fp8 leaves alone.
+  DataType wide_gemm_type() const { return gemms == DataType::fp8 ? precision : gemm_type(); }
+  /// Of a group that works on one micro-batch.
+  int64_t ranks(Group group) const;
+
+  auto operator<=>(const BlockShape&) const = default;
+};
+
+/// A collective, but for its size.
+struct Communication {
+  CollectiveKind kind = CollectiveKind::all_reduce;
+  Group group = Group::tensor;
+  Overlap overlap = Overlap::none;
+  Reduction reduction = Reduction::sum;
+};
+
+/// What the forward pass does not keep of a recomputed part: its inner tensors, or also its result.
+enum class Dropped { inside, output_too };
+
+/// Writes a block as its forward pass. Each module adds its forward operations, and leaves a step that adds
+/// its backward ones; `finish` takes those steps in reverse.
+class BlockBuilder {
+ public:
+  BlockBuilder(std::string name, const BlockShape& shape) : shape_(shape), block_{.name = std::move(name)} {}
+
+  const BlockShape& shape() const { return shape_; }
+  /// A copy, since adding a tensor moves the others.
+  Tensor tensor(TensorId id) const { return block_.tensors.at(id); }
+
+  /// Tensors belong to this module from now on.
+  void enter(Module module) { module_ = module; }
+  void beyond_executor(const char* feature) { block_.beyond_executor = feature; }
+
+  TensorId add(Tensor tensor);
+  /// Marks the activations from `first` to `last` as Routed::rows. Their gradients follow.
+  void mark_routed_rows(TensorId first, TensorId last);
+  /// An activation in the block's precision.
+  TensorId activation(std::string name, std::vector<int64_t> global_shape, Shard shard = {});
+  TensorId activation_like(TensorId other, std::string name);
+  /// [tokens, columns], as it is held between the parallel products: split by token under sequence
+  /// parallelism, and otherwise whole on every rank.
+  TensorId token_rows(std::string name, int64_t columns);
+  /// Adds its gradient too.
+  TensorId parameter(std::string name, std::vector<int64_t> global_shape, Shard shard, float initial_mean,
+                     float initial_deviation);
+
+  /// Adds an operation to the pass being written. Absent operands are left out.
+  void run(const std::string& label, const Kernel& kernel,
+           const std::vector<std::optional<TensorId>>& operands, const std::string& mask_name = {});
+  /// Of the size of the larger tensor. Nothing if the group has one rank.
+  void communicate(const std::string& label, const Communication& how, TensorId from, TensorId to);
+  /// Keeps tensors alive while the operation added last runs.
+  void hold(const std::vector<TensorId>& tensors);
+
+  /// Writes a part of the block, which the backward pass repeats if `chosen` and no part around it is.
+  TensorId recompute_if(bool chosen, Dropped dropped, const std::function<TensorId()>& part);
+
+  void on_backward(std::function<void()> step) { backward_steps_.push_back(std::move(step)); }
+  TensorId gradient(TensorId of) const { return gradients_.at(of); }
+  std::optional<TensorId> gradient_if_any(std::optional<TensorId> of) const;
+  /// Makes a tensor like `of`, which becomes its gradient.
+  TensorId new_gradient(TensorId of);
+  void set_gradient(TensorId of, TensorId gradient) { gradients_[of] = gradient; }
+  /// For a tensor that several modules read: the first term becomes its gradient, and later ones are added.
+  void add_gradient(const std::string& label, TensorId of, TensorId term);
+
+  enum class Ending { activations, loss };
+  Block finish(std::optional<TensorId> input, TensorId output, Ending ending = Ending::activations);
+
+ private:
+  std::vector<Operation>& current_pass() { return writing_backward_ ? block_.backward : block_.forward; }
+
+  BlockShape shape_;
+  Block block_;
+  std::map<TensorId, TensorId> gradients_;
+  std::vector<std::function<void()>> backward_steps_;
+  Module module_ = Module::norms;
+  bool writing_backward_ = false;
+  bool in_recomputed_part_ = false;
+};
+
+}  // namespace plumbline

@@ -1,0 +1,144 @@
+#include "workload/blocks/block_cache.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/counts.hpp"
+#include "workload/blocks/blocks.hpp"
+
+namespace plumbline {
+namespace {
+
+Block describe_block(const Architecture& model, const BlockKey& key) {
+  switch (key.kind) {
+    case BlockKind::embedding: return embedding_block(model, key.shape);
+    case BlockKind::layer: return layer_block(model, key.shape);
+    case BlockKind::mtp: return mtp_block(model, key.shape);
+    case BlockKind::head: break;
+  }
+  return head_block(model, key.shape);
+}
+
+/// The weights whose gradient a product adds to: one matrix, or one for each expert.
+struct Matrices {
+  std::pair<int64_t, int64_t> shape;
+  DataType product;
+  TensorId gradient;
+};
+
+std::vector<Matrices> matrices_of(const Block& block) {
+  std::vector<Matrices> found;
+  for (const Operation& operation : block.backward) {
+    const auto* kernel = std::get_if<Kernel>(&operation.work);
+    if (const auto* gemm = std::get_if<Gemm>(kernel); gemm != nullptr && gemm->accumulate) {
+      found.push_back({{gemm->m, gemm->n}, gemm->type, operation.tensors.back()});
+    }
+    if (const auto* grouped = std::get_if<GroupedGemm>(kernel);
+        grouped != nullptr && grouped->product == GemmRole::weight_gradient) {
+      found.push_back({{grouped->outputs, grouped->inputs}, grouped->type, operation.tensors.back()});
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+ParameterCounts count_parameters(const Block& block, std::optional<Module> module) {
+  ParameterCounts counts;
+  std::set<std::string> names;
+  for (const Tensor& tensor : block.tensors) {
+    if (tensor.role != Role::parameter || module.value_or(tensor.module) != tensor.module ||
+        !names.insert(tensor.name).second) {
+      continue;
+    }
+    const bool is_expert = tensor.module == Module::experts;
+    int64_t& count = is_expert ? counts.expert : counts.dense;
+    count = checked_sum({count, tensor.elements()});
+    counts.replicated += !is_expert && tensor.shard.parts == 1 ? tensor.elements() : 0;
+    counts.embedding += tensor.name == embedding_weight_name ? tensor.elements() : 0;
+  }
+  for (const Matrices& matrices : matrices_of(block)) {
+    const Tensor& tensor = block.tensors[matrices.gradient];
+    if (matrices.product == DataType::fp8 && module.value_or(tensor.module) == tensor.module) {
+      (tensor.module == Module::experts ? counts.fp8_expert : counts.fp8_dense) += tensor.elements();
+    }
+  }
+  return counts;
+}
+
+BlockKey block_key(BlockKind kind, const Job& job, const Layout& layout, const Stage& stage,
+                   const LayerKind& layer, bool full_recompute) {
+  BlockShape shape{.precision = job.tensor_type(),
+                   .micro_batch = layout.micro_batch,
+                   .sequence = job.sequence,
+                   .tp = stage.tp,
+                   .sequence_parallel = stage.sequence_parallel,
+                   .runtime = job.runtime,
+                   .gemms = job.precision != job.tensor_type() ? std::optional(job.precision) : std::nullopt,
+                   .cp = stage.cp};
+  if (kind == BlockKind::head) {
+    shape.loss = job.loss;
+    shape.mtp_layers = job.mtp_layers;
+  }
+  if (kind == BlockKind::embedding || kind == BlockKind::head) {
+    return {kind, shape};
+  }
+  shape.fused_attention = job.fused_attention;
+  shape.layer = layer;
+  shape.context_exchange = stage.cp > 1 ? layout.context_exchange : ContextExchange::ring;
+  shape.overlap_tensor_parallel = layout.overlaps.tensor_parallel && stage.sequence_parallel;
+  RecomputeModules& modules = shape.recompute;
+  if (stage.recompute.granularity == RecomputeGranularity::selective) {
+    modules = stage.recompute.modules;
+  }
+  if (layer.has_experts) {
+    shape.ep = stage.ep;
+    shape.etp = stage.etp;
+    shape.routing_imbalance = stage.ep > 1 ? job.routing_imbalance : 1;
+    modules.mlp = false;
+  } else {
+    modules.moe = modules.moe_act = modules.shared_experts = false;
+  }
+  return {kind, shape, full_recompute};
+}
+
+void ParameterCounts::add(const ParameterCounts& block, int64_t repeats) {
+  const auto add_repeats = [&](int64_t& count, int64_t each) {
+    count = checked_sum({count, checked_product({each, repeats})});
+  };
+  add_repeats(dense, block.dense - block.embedding);
+  add_repeats(expert, block.expert);
+  dense = checked_sum({dense, embedding == 0 ? block.embedding : 0});
+  embedding = std::max(embedding, block.embedding);
+  replicated += block.replicated * repeats;
+  fp8_dense += block.fp8_dense * repeats;
+  fp8_expert += block.fp8_expert * repeats;
+}
+
+BlockCache::BlockCache(Architecture model) : model_(std::move(model)), runs_(model_.layers) {
+  for (int64_t layer = model_.layers - 1; layer >= 0; --layer) {
+    const LayerKind kind = layer_kind(model_, layer);
+    const bool goes_on = layer + 1 < model_.layers && runs_[layer + 1].kind == kind;
+    runs_[layer] = {kind, goes_on ? runs_[layer + 1].end : layer + 1};
+  }
+}
+
+const std::shared_ptr<const CountedBlock>& BlockCache::block(const BlockKey& key) {
+  if (const auto known = blocks_.find(key); known != blocks_.end()) {
+    return known->second;
+  }
+  CountedBlock counted{describe_block(model_, key), key, blocks_.size()};
+  counted.parameters = count_parameters(counted);
+  for (const Matrices& matrices : matrices_of(counted)) {
+    counted.matrix_shapes.push_back(matrices.shape);
+  }
+  counted.memory = block_memory(counted);
+  counted.rebuilt_bytes = counted.memory.kept_bytes;
+  if (key.full_recompute) {
+    repeat_forward(counted, 0, counted.forward.size(), 0);
+    counted.memory = block_memory(counted);
+  }
+  return blocks_[key] = std::make_shared<CountedBlock>(std::move(counted));
+}
+
+}  // namespace plumbline

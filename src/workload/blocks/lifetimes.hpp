@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "workload/blocks/block.hpp"
+
+namespace plumbline {
+
+/// The activations that one operation is the first, and the last, to use.
+struct Turnover {
+  std::vector<TensorId> created;
+  std::vector<TensorId> released;
+};
+
+/// One entry for each operation. Whatever the forward pass does not release is kept for the backward pass.
+/// The tensors that a pass is given are never created, and those that it hands on are never released.
+struct Lifetimes {
+  std::vector<Turnover> forward;
+  std::vector<Turnover> backward;
+};
+
+Lifetimes lifetimes_of(const Block& block);
+
+/// What the forward pass leaves for the backward pass.
+std::vector<TensorId> kept_tensors(const Block& block);
+
+/// The activations of one micro-batch in a block, or in several. All three count the input, and the peaks the
+/// workspace.
+struct BlockMemory {
+  /// Held from the end of the forward pass to the backward pass.
+  int64_t kept_bytes = 0;
+  int64_t forward_peak_bytes = 0;
+  int64_t backward_peak_bytes = 0;
+};
+
+BlockMemory block_memory(const Block& block);
+
+}  // namespace plumbline

@@ -1,0 +1,102 @@
+#include <cmath>
+
+#include "workload/blocks/modules/modules.hpp"
+
+namespace plumbline {
+namespace {
+
+/// [batch, heads, sequence, columns], split by head.
+TensorId by_head(BlockBuilder& builder, const Heads& heads, const std::string& name, int64_t columns) {
+  const int64_t tp = builder.shape().tp;
+  return builder.activation("attention." + name,
+                            {heads.batch, heads.query_heads * tp, heads.sequence, columns}, {1, tp});
+}
+
+/// c = a b, or a b^T, for each head.
+TensorId multiply_by_head(BlockBuilder& builder, const Heads& heads, const std::string& label, TensorId a,
+                          TensorId b, bool transpose_b) {
+  const DataType type = builder.shape().wide_gemm_type();
+  const DataType result = builder.shape().precision;
+  const int64_t m = heads.sequence;
+  const int64_t k = builder.tensor(a).size(3);
+  const int64_t n = builder.tensor(b).size(transpose_b ? 2 : 3);
+  const int64_t batch = heads.batch * heads.query_heads;
+  const TensorId c = by_head(builder, heads, label, n);
+  builder.run(label, Gemm{type, result, batch, m, n, k, false, transpose_b}, {a, b, c});
+  builder.on_backward([=, &builder] {
+    const TensorId d_c = builder.gradient(c);
+    builder.run(label + ".left_gradient", Gemm{type, result, batch, m, k, n, false, !transpose_b},
+                {d_c, b, builder.new_gradient(a)});
+    if (transpose_b) {
+      builder.run(label + ".right_gradient", Gemm{type, result, batch, n, k, m, true},
+                  {d_c, a, builder.new_gradient(b)});
+    } else {
+      builder.run(label + ".right_gradient", Gemm{type, result, batch, k, n, m, true},
+                  {a, d_c, builder.new_gradient(b)});
+    }
+  });
+  return c;
+}
+
+void attend_unfused(BlockBuilder& builder, TensorId qkv, TensorId output, const Heads& heads, float dropout) {
+  const DataType type = builder.shape().precision;
+  const SplitHeads split{.type = type, .heads = heads};
+  const TensorId query = by_head(builder, heads, "query", heads.head_size);
+  const TensorId key = by_head(builder, heads, "key", heads.head_size);
+  const TensorId value = by_head(builder, heads, "value", heads.value_size);
+  builder.run("split_heads", split, {qkv, query, key, value});
+  builder.on_backward([=, &builder] {
+    builder.run(
+        "split_heads", backward_of(split),
+        {builder.gradient(query), builder.gradient(key), builder.gradient(value), builder.new_gradient(qkv)});
+  });
+
+  const TensorId scores = multiply_by_head(builder, heads, "attention_score", query, key, true);
+  const CausalSoftmax softmax{.type = type,
+                              .matrices = heads.batch * heads.query_heads,
+                              .sequence = heads.sequence,
+                              .window = builder.shape().layer.window,
+                              .scale = 1 / std::sqrt(static_cast<float>(heads.head_size))};
+  const TensorId probabilities = by_head(builder, heads, "probabilities", heads.sequence);
+  if (type == DataType::fp32 && builder.shape().runtime == Runtime::megatron) {
+    // Its fused softmax is for 16 bits. PyTorch scales and masks the scores in a pass each.
+    for (const char* label : {"softmax.scale", "softmax.mask"}) {
+      copy_rows(builder, label, scores, scores);
+      builder.on_backward(
+          [=, &builder] { copy_rows(builder, label, builder.gradient(scores), builder.gradient(scores)); });
+    }
+  }
+  builder.run("softmax", softmax, {scores, probabilities});
+  builder.on_backward([=, &builder] {
+    builder.run("softmax", backward_of(softmax),
+                {probabilities, builder.gradient(probabilities), builder.new_gradient(scores)});
+  });
+
+  const TensorId dropped =
+      dropout_add(builder, probabilities, {.name = attention_mask_name, .label = "dropout", .rate = dropout});
+  const TensorId mixed = multiply_by_head(builder, heads, "attention_over_value", dropped, value, false);
+  const MergeHeads merge{.type = type, .heads = heads};
+  builder.run("merge_heads", merge, {mixed, output});
+  builder.on_backward([=, &builder] {
+    builder.run("merge_heads", backward_of(merge), {builder.gradient(output), builder.new_gradient(mixed)});
+  });
+}
+
+}  // namespace
+
+TensorId attend(BlockBuilder& builder, TensorId qkv, const Architecture& model) {
+  const BlockShape& shape = builder.shape();
+  const Heads heads = local_heads(model, shape);
+  if (model.attention_sinks) {
+    builder.parameter("attention.sinks", {model.heads}, {0, shape.tp}, 0, 0);
+  }
+  const TensorId output =
+      builder.activation("attention.output", {shape.tokens(), model.heads * heads.value_size}, {1, shape.tp});
+  return builder.recompute_if(shape.recompute.core_attn, Dropped::inside, [&] {
+    (shape.fused_attention ? attend_fused : attend_unfused)(builder, qkv, output, heads,
+                                                            model.attention_dropout);
+    return output;
+  });
+}
+
+}  // namespace plumbline

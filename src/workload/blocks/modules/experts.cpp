@@ -1,0 +1,300 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/counts.hpp"
+#include "workload/blocks/modules/modules.hpp"
+
+namespace plumbline {
+namespace {
+
+/// Token rows of each token's experts, and of their weights.
+struct Choices {
+  TensorId experts;
+  TensorId weights;
+};
+
+/// Where each choice lies once they are sorted by expert.
+struct Order {
+  TensorId slots;
+  TensorId offsets;
+  int64_t rows;
+  int64_t top_k;
+};
+
+/// `route` gives the router's settings; its type and rows follow from x.
+Choices choose_experts(BlockBuilder& builder, TensorId x, const std::string& name, const std::string& label,
+                       Route route) {
+  const BlockShape& shape = builder.shape();
+  const TensorId logits = replicated_linear(builder, x, {name, label, route.experts}, shape.wide_gemm_type());
+  const Tensor scores = builder.tensor(logits);
+  route.type = scores.type;
+  route.rows = scores.size(0);
+  const std::vector<int64_t> sizes{scores.global_shape[0], route.top_k};
+  const Choices choices{
+      builder.add({name + ".choices", DataType::int32, Role::activation, sizes, scores.shard}),
+      builder.add({name + ".weights", DataType::fp32, Role::activation, sizes, scores.shard})};
+  builder.run(label + ".top_k", route, {logits, choices.experts, choices.weights});
+  builder.on_backward([=, &builder] {
+    builder.run(label + ".top_k", backward_of(route),
+                {logits, choices.experts, builder.gradient(choices.weights), builder.new_gradient(logits)});
+  });
+  return choices;
+}
+
+Order sort_choices(BlockBuilder& builder, TensorId choices, int64_t experts, const std::string& label) {
+  const Tensor chosen = builder.tensor(choices);
+  const Order order{builder.activation_like(choices, chosen.name + ".slots"),
+                    builder.add({chosen.name + ".offsets", DataType::int32, Role::activation, {experts + 1}}),
+                    chosen.size(0), chosen.size(1)};
+  builder.run(label, SortByExpert{order.rows, experts, order.top_k}, {choices, order.slots, order.offsets});
+  return order;
+}
+
+enum class Rows { own, of_all_ranks };
+
+TensorId permute(BlockBuilder& builder, TensorId x, const Order& order, const std::string& label,
+                 Rows rows = Rows::own) {
+  const Permute kernel{.type = builder.shape().precision,
+                       .rows = order.rows,
+                       .columns = builder.tensor(x).size(1),
+                       .top_k = order.top_k};
+  const TensorId y = builder.activation("experts.input", {order.rows * order.top_k, kernel.columns});
+  const TensorId source = rows == Rows::own ? x : gather_tokens(builder, x, label);
+  builder.run(label, kernel, {source, order.slots, y});
+  builder.on_backward([=, &builder] {
+    const TensorId d_x = builder.activation_like(source, "experts.input_gradient");
+    builder.run(label, backward_of(kernel), {order.slots, builder.gradient(y), d_x});
+    builder.add_gradient(label, x, rows == Rows::own ? d_x : reduce_to_token_rows(builder, d_x, label));
+  });
+  return y;
+}
+
+void multiply_by_expert(BlockBuilder& builder, const std::string& label, TensorId offsets, TensorId x,
+                        TensorId weight, TensorId y) {
+  const int64_t rows = builder.tensor(x).size(0);
+  const int64_t groups = builder.tensor(weight).size(0);
+  const GroupedGemm forward{.type = builder.shape().gemm_type(),
+                            .groups = groups,
+                            .rows = rows,
+                            .inputs = builder.tensor(x).elements() / rows,
+                            .outputs = builder.tensor(y).elements() / rows,
+                            .imbalance = builder.shape().expert_imbalance};
+  const TensorId operand = as_operand(builder, x, forward.type, label);
+  builder.run(label, forward, {operand, weight, offsets, y});
+  builder.on_backward([=, &builder] {
+    const TensorId d_y = as_operand(builder, builder.gradient(y), forward.type, label);
+    GroupedGemm backward = forward;
+    backward.product = GemmRole::input_gradient;
+    builder.run(label + ".input_gradient", backward, {d_y, weight, offsets, builder.new_gradient(x)});
+    backward.product = GemmRole::weight_gradient;
+    builder.run(label + ".weight_gradient", backward, {d_y, operand, offsets, builder.gradient(weight)});
+  });
+}
+
+TensorId activate_experts(BlockBuilder& builder, TensorId up, const Architecture& model) {
+  const TensorId activated =
+      activate(builder, up, model, {.name = "experts_up", .label_prefix = "moe_experts."});
+  if (builder.shape().runtime == Runtime::megatron && !model.gated_mlp) {
+    // Only gated activations are fused with the router's weights; the others keep their unweighted result
+    // too.
+    const TensorId unweighted = builder.activation_like(activated, "experts_up.unweighted");
+    builder.hold({unweighted});
+    builder.on_backward([=, &builder] { builder.hold({unweighted}); });
+  }
+  return activated;
+}
+
+/// Runs this rank's experts, each split in `parts`, on rows that are sorted by expert. The result is one term
+/// of their outputs.
+TensorId run_experts(BlockBuilder& builder, TensorId x, TensorId offsets, const Architecture& model,
+                     int64_t parts) {
+  const BlockShape& shape = builder.shape();
+  const int64_t count = model.experts.count / shape.ep;
+  const int64_t width = model.experts.width;
+  const int64_t sections = model.gated_mlp ? 2 : 1;
+  const Shard by_width{2, parts};
+  const int64_t rows = builder.tensor(x).size(0);
+  if (experts_have_bias(model)) {
+    builder.parameter("experts_up.bias", {count, sections, width}, by_width, 0, 0);
+    builder.parameter("experts_down.bias", {count, model.hidden}, {}, 0, 0);
+  }
+  const TensorId up = builder.activation("experts_up.output", {rows, sections, width}, by_width);
+  multiply_by_expert(builder, "moe_experts.up", offsets, x,
+                     builder.parameter("experts_up.weight", {count, sections, width, model.hidden}, by_width,
+                                       0, weight_deviation),
+                     up);
+  const TensorId activated = builder.recompute_if(shape.recompute.moe_act, Dropped::output_too,
+                                                  [&] { return activate_experts(builder, up, model); });
+  const TensorId down = builder.activation("experts_down.output", {rows, model.hidden});
+  multiply_by_expert(
+      builder, "moe_experts.down", offsets, activated,
+      builder.parameter("experts_down.weight", {count, model.hidden, width}, by_width, 0, weight_deviation),
+      down);
+  return down;
+}
+
+/// Megatron-LM weights the experts' activations and not their outputs, so it does not keep x.
+void combine(BlockBuilder& builder, const std::string& label, const Order& order, TensorId x,
+             TensorId weights, TensorId y, bool keeps_x = true) {
+  const Combine kernel{.type = builder.shape().precision,
+                       .rows = order.rows,
+                       .columns = builder.tensor(x).size(1),
+                       .top_k = order.top_k};
+  builder.run(label, kernel, {x, order.slots, weights, y});
+  builder.on_backward([=, &builder] {
+    const TensorId d_x = builder.new_gradient(x);
+    builder.run(
+        label, backward_of(kernel),
+        {keeps_x ? x : d_x, order.slots, weights, builder.gradient(y), d_x, builder.new_gradient(weights)});
+  });
+}
+
+/// Every TP rank runs its part of every expert on all tokens.
+TensorId run_in_place(BlockBuilder& builder, TensorId x, const Choices& choices, const Architecture& model) {
+  const Order order = sort_choices(builder, gather_tokens(builder, choices.experts, "moe_permute"),
+                                   model.experts.count, "moe_permute.sort");
+  builder.enter(Module::experts);
+  const TensorId sorted = permute(builder, x, order, "moe_permute", Rows::of_all_ranks);
+  const TensorId outputs = run_experts(builder, sorted, order.offsets, model, builder.shape().tp);
+  const TensorId weights = gather_tokens(builder, choices.weights, "moe_combine");
+  builder.on_backward([=, &builder] {
+    builder.set_gradient(choices.weights,
+                         reduce_to_token_rows(builder, builder.gradient(weights), "moe_combine"));
+  });
+  const TensorId partial = builder.activation("experts.output", {order.rows, model.hidden});
+  combine(builder, "moe_combine", order, outputs, weights, partial);
+  return sum_over_ranks(builder, partial, "moe_combine");
+}
+
+/// The orders of the rows that arrive at a rank: expert by expert, and back to rank by rank.
+struct Arrivals {
+  Order by_expert;
+  Order by_rank;
+};
+
+/// Every rank learns how many tokens each sends to each expert. Megatron-LM's blocks leave this small
+/// exchange out, and the sender's own order stands for the others.
+Arrivals exchange_counts(BlockBuilder& builder, const Order& sent, int64_t pooled, int64_t experts) {
+  const BlockShape& shape = builder.shape();
+  if (shape.runtime == Runtime::megatron || shape.ep * shape.expert_tp() == 1) {
+    const Order same{sent.slots, sent.offsets, pooled, 1};
+    return {same, same};
+  }
+  const auto integers = [&](const char* name, int64_t count, Routed routed) {
+    return builder.add({.name = name, .type = DataType::int32, .global_shape = {count}, .routed = routed});
+  };
+  TensorId counts = sent.offsets;
+  for (const Group group : {Group::expert, Group::expert_tensor}) {
+    if (shape.ranks(group) > 1) {
+      const bool is_whole = group == Group::expert_tensor || shape.expert_tp() == 1;
+      const TensorId gathered =
+          integers("experts.counts", builder.tensor(counts).elements() * shape.ranks(group),
+                   is_whole ? Routed::counts : Routed::no);
+      builder.communicate("moe_dispatch.counts", {CollectiveKind::all_gather, group}, counts, gathered);
+      counts = gathered;
+    }
+  }
+  const TensorId offsets = integers("experts.offsets", experts / shape.ep + 1, Routed::offsets);
+  return {{integers("experts.by_expert", pooled, Routed::slots_by_expert), offsets, pooled, 1},
+          {integers("experts.by_rank", pooled, Routed::slots_by_rank), offsets, pooled, 1}};
+}
+
+/// Megatron-LM's all-to-all dispatcher: each rank sends its own tokens to their experts' ranks, and those
+/// that split an expert pool what they received.
+TensorId dispatch(BlockBuilder& builder, TensorId x, const Choices& choices, const Architecture& model) {
+  const BlockShape& shape = builder.shape();
+  const bool is_megatrons = shape.runtime == Runtime::megatron;
+  const bool moves = shape.ep * shape.expert_tp() > 1;
+  const Order order = sort_choices(builder, choices.experts, model.experts.count, "moe_permute.sort");
+  builder.enter(Module::experts);
+  const int64_t sent = checked_product({order.rows, order.top_k});
+  const auto received = static_cast<int64_t>(
+      std::ceil(static_cast<double>(sent) *
+                std::min<double>(shape.routing_imbalance, most_routing_imbalance(model.experts, shape.ep))));
+  const int64_t pooled = checked_product({received, shape.expert_tp()});
+  const Arrivals arrivals = exchange_counts(builder, order, pooled, model.experts.count);
+  const auto move = [&](TensorId from, int64_t rows, const Move& how) {
+    return shape.ranks(how.group) == 1
+               ? from
+               : move_to(builder, from, builder.activation("experts.input", {rows, model.hidden}), how);
+  };
+  // Rows arrive rank by rank, and the products need them expert by expert. Our executor pools padded parts,
+  // which leaves gaps even in a lone expert's rows.
+  const bool is_mixed = (moves && model.experts.count > shape.ep) || (!is_megatrons && shape.expert_tp() > 1);
+  const auto sort_again = [&](TensorId rows, const Order& wanted) {
+    return is_mixed ? permute(builder, rows, wanted, "moe_permute.by_expert") : rows;
+  };
+  using enum CollectiveKind;
+  const TensorId outgoing = permute(builder, x, order, "moe_permute");
+  const TensorId incoming = move(outgoing, received, {"moe_dispatch", Group::expert, all_to_all, all_to_all});
+  TensorId y = move(incoming, pooled, {"moe_dispatch", Group::expert_tensor, all_gather, reduce_scatter});
+  const TensorId outputs = run_experts(builder, sort_again(y, arrivals.by_expert), arrivals.by_expert.offsets,
+                                       model, shape.expert_tp());
+  y = move(sort_again(outputs, arrivals.by_rank), received,
+           {"moe_combine", Group::expert_tensor, reduce_scatter, all_gather});
+  if (is_megatrons) {
+    builder.beyond_executor("Megatron-LM's dispatch to experts");
+    // Python's variables keep these rows alive, here and below, though nothing reads them again.
+    builder.hold({outputs});
+  } else if (shape.ep > 1) {
+    builder.mark_routed_rows(incoming, y);
+  }
+  y = move(y, sent, {"moe_combine", Group::expert, all_to_all, all_to_all});
+  const TensorId mixed = builder.token_rows("experts.output", model.hidden);
+  combine(builder, "moe_combine", order, y, choices.weights, mixed, !is_megatrons);
+  if (is_megatrons) {
+    builder.hold({outgoing, incoming});
+  }
+  return mixed;
+}
+
+TensorId shared_expert(BlockBuilder& builder, TensorId x, const Architecture& model) {
+  builder.enter(Module::shared_expert);
+  TensorId y = column_parallel_linear(
+      builder, x,
+      {"shared_up", "shared_expert.up", model.experts.shared_width, false, model.gated_mlp ? 2 : 1});
+  y = activate(builder, y, model, {.name = "shared_up", .label_prefix = "shared_expert."});
+  y = row_parallel_linear(builder, y, {"shared_down", "shared_expert.down", model.hidden});
+  if (!model.experts.shared_gate) {
+    return y;
+  }
+  // A sigmoid gate is a router with one expert.
+  const Choices gate =
+      choose_experts(builder, x, "shared_gate", "shared_expert.gate", {.score = RouterScore::sigmoid});
+  const TensorId gated = builder.activation_like(y, "shared_gate.gated");
+  combine(builder, "shared_expert.gate.scale",
+          sort_choices(builder, gate.experts, 1, "shared_expert.gate.sort"), y, gate.weights, gated);
+  return gated;
+}
+
+TensorId route_and_mix(BlockBuilder& builder, TensorId x, const Architecture& model) {
+  const BlockShape& shape = builder.shape();
+  const Experts& experts = model.experts;
+  builder.enter(Module::router);
+  if (experts_have_bias(model)) {
+    builder.parameter("router.bias", {experts.count}, {}, 0, 0);
+  }
+  const Choices choices = choose_experts(builder, x, "router", "moe_router",
+                                         {.experts = experts.count,
+                                          .top_k = experts.top_k,
+                                          .score = experts.score,
+                                          .normalize = experts.normalize,
+                                          .scale = experts.scale});
+  const bool in_place = shape.runtime == Runtime::executor && shape.ep == 1 && shape.expert_tp() == shape.tp;
+  const TensorId routed = (in_place ? run_in_place : dispatch)(builder, x, choices, model);
+  if (experts.shared_width == 0) {
+    return routed;
+  }
+  const TensorId shared = builder.recompute_if(shape.recompute.shared_experts, Dropped::inside,
+                                               [&] { return shared_expert(builder, x, model); });
+  return dropout_add(builder, shared, {.name = "shared", .label = "shared_expert.add", .residual = routed});
+}
+
+}  // namespace
+
+TensorId mix_experts(BlockBuilder& builder, TensorId x, const Architecture& model) {
+  return builder.recompute_if(builder.shape().recompute.moe, Dropped::inside,
+                              [&] { return route_and_mix(builder, x, model); });
+}
+
+}  // namespace plumbline

@@ -1,0 +1,187 @@
+#include "workload/blocks/modules/modules.hpp"
+
+namespace plumbline {
+namespace {
+
+/// y[tokens, outputs] = x[tokens, inputs] weight[outputs, inputs]^T, on one rank.
+struct LinearGemm {
+  DataType type;
+  int64_t tokens;
+  int64_t inputs;
+  int64_t outputs;
+
+  Gemm forward(bool bias) const {
+    return {.type = type,
+            .output_type = gemm_type(type),
+            .m = tokens,
+            .n = outputs,
+            .k = inputs,
+            .transpose_b = true,
+            .bias = bias};
+  }
+  Gemm input_gradient() const {
+    return {.type = type, .output_type = gemm_type(type), .m = tokens, .n = inputs, .k = outputs};
+  }
+  Gemm weight_gradient() const {
+    return {.type = type, .m = outputs, .n = inputs, .k = tokens, .transpose_a = true, .accumulate = true};
+  }
+};
+
+/// Of the gathers and scatters that are hidden only on request, by cutting the product into pieces.
+Overlap if_asked(const BlockBuilder& builder, Overlap overlap) {
+  return builder.shape().overlap_tensor_parallel ? overlap : Overlap::none;
+}
+
+}  // namespace
+
+TensorId gather_tokens(BlockBuilder& builder, TensorId rows, const std::string& label, Overlap overlap) {
+  if (!builder.shape().sequence_parallel) {
+    return rows;
+  }
+  const Tensor part = builder.tensor(rows);
+  const TensorId whole =
+      builder.add({part.name + ".gathered", part.type, Role::activation, part.global_shape});
+  builder.communicate(label, {CollectiveKind::all_gather, Group::tensor, overlap}, rows, whole);
+  return whole;
+}
+
+TensorId reduce_to_token_rows(BlockBuilder& builder, TensorId partial, const std::string& label,
+                              Overlap overlap) {
+  if (!builder.shape().sequence_parallel) {
+    builder.communicate(label, {CollectiveKind::all_reduce, Group::tensor, overlap}, partial, partial);
+    return partial;
+  }
+  const Tensor term = builder.tensor(partial);
+  const TensorId rows = builder.add(
+      {term.name + ".scattered", term.type, Role::activation, term.global_shape, {0, builder.shape().tp}});
+  builder.communicate(label, {CollectiveKind::reduce_scatter, Group::tensor, overlap}, partial, rows);
+  return rows;
+}
+
+TensorId move_to(BlockBuilder& builder, TensorId from, TensorId to, const Move& move) {
+  builder.communicate(move.label, {move.forward, move.group}, from, to);
+  builder.on_backward([=, &builder] {
+    builder.communicate(move.label, {move.backward, move.group}, builder.gradient(to),
+                        builder.new_gradient(from));
+  });
+  return to;
+}
+
+TensorId regroup(BlockBuilder& builder, TensorId columns, TensorId part, const std::string& label) {
+  const Tensor own = builder.tensor(columns);
+  const TensorId whole =
+      own.shard.parts == 1
+          ? columns
+          : move_to(builder, columns, builder.activation(own.name + ".gathered", own.global_shape),
+                    {label, Group::tensor, CollectiveKind::all_gather, CollectiveKind::reduce_scatter});
+  copy_rows(builder, label + ".slice", whole, part);
+  builder.on_backward([=, &builder] {
+    copy_rows(builder, label + ".slice", builder.gradient(part), builder.new_gradient(whole));
+  });
+  return part;
+}
+
+TensorId as_operand(BlockBuilder& builder, TensorId x, DataType product, const std::string& label) {
+  if (product != DataType::fp8) {
+    return x;
+  }
+  builder.beyond_executor("fp8");
+  Tensor narrow = builder.tensor(x);
+  narrow.name += ".fp8";
+  narrow.type = DataType::fp8;
+  const TensorId cast = builder.add(std::move(narrow));
+  copy_rows(builder, label + ".cast", x, cast);
+  return cast;
+}
+
+TensorId replicated_linear(BlockBuilder& builder, TensorId x, const Linear& linear, DataType type) {
+  const Tensor input = builder.tensor(x);
+  const LinearGemm product{type, input.size(0), input.size(1), linear.outputs};
+  const TensorId weight =
+      builder.parameter(linear.name + ".weight", {product.outputs, product.inputs}, {}, 0, weight_deviation);
+  const TensorId y = builder.token_rows(linear.name + ".output", product.outputs);
+  const TensorId operand = as_operand(builder, x, type, linear.label);
+  builder.run(linear.label, product.forward(false), {operand, weight, y});
+
+  builder.on_backward([=, &builder] {
+    const TensorId d_y = as_operand(builder, builder.gradient(y), type, linear.label);
+    const TensorId d_x = builder.activation_like(x, linear.name + ".input_gradient");
+    builder.run(linear.label + ".input_gradient", product.input_gradient(), {d_y, weight, d_x});
+    builder.run(linear.label + ".weight_gradient", product.weight_gradient(),
+                {d_y, operand, builder.gradient(weight)});
+    builder.add_gradient(linear.label, x, d_x);
+  });
+  return y;
+}
+
+TensorId column_parallel_linear(BlockBuilder& builder, TensorId x, const Linear& linear) {
+  const BlockShape& shape = builder.shape();
+  const LinearGemm product{shape.gemm_type(), shape.tokens(), builder.tensor(x).size(1),
+                           linear.sections * linear.outputs / shape.tp};
+  const TensorId weight =
+      builder.parameter(linear.name + ".weight", {linear.sections, linear.outputs, product.inputs},
+                        {1, shape.tp}, 0, weight_deviation);
+  std::optional<TensorId> bias;
+  if (linear.bias) {
+    bias = builder.parameter(linear.name + ".bias", {linear.sections, linear.outputs}, {1, shape.tp}, 0, 0);
+  }
+  const TensorId y = builder.activation(linear.name + ".output",
+                                        {product.tokens, linear.sections, linear.outputs}, {2, shape.tp});
+  const TensorId operand = as_operand(builder, x, product.type, linear.label);
+  builder.run(
+      linear.label, product.forward(linear.bias),
+      {gather_tokens(builder, operand, linear.label, if_asked(builder, Overlap::next)), weight, bias, y});
+
+  builder.on_backward([=, &builder] {
+    const TensorId d_y = as_operand(builder, builder.gradient(y), product.type, linear.label);
+    // Only this rank's tokens were kept, so the input is gathered again.
+    const TensorId all_x = gather_tokens(builder, operand, linear.label, Overlap::next);
+    const TensorId partial =
+        builder.activation(linear.name + ".input_gradient", {product.tokens, product.inputs});
+    builder.run(linear.label + ".input_gradient", product.input_gradient(), {d_y, weight, partial});
+    const TensorId d_x = reduce_to_token_rows(builder, partial, linear.label, Overlap::next);
+    builder.run(linear.label + ".weight_gradient", product.weight_gradient(),
+                {d_y, all_x, builder.gradient(weight)});
+    if (bias) {
+      builder.run(linear.label + ".bias_gradient",
+                  BiasGradient{builder.shape().precision, product.tokens, product.outputs},
+                  {builder.gradient(y), builder.gradient(*bias)});
+    }
+    builder.add_gradient(linear.label, x, d_x);
+  });
+  return y;
+}
+
+TensorId row_parallel_linear(BlockBuilder& builder, TensorId x, const Linear& linear) {
+  const BlockShape& shape = builder.shape();
+  const LinearGemm product{shape.gemm_type(), shape.tokens(), builder.tensor(x).size(1), linear.outputs};
+  const TensorId weight =
+      builder.parameter(linear.name + ".weight", {linear.outputs, product.inputs * shape.tp}, {1, shape.tp},
+                        0, weight_deviation);
+  const TensorId partial = builder.activation(linear.name + ".output", {product.tokens, product.outputs});
+  const TensorId operand = as_operand(builder, x, product.type, linear.label);
+  builder.run(linear.label, product.forward(false), {operand, weight, partial});
+  const TensorId y =
+      reduce_to_token_rows(builder, partial, linear.label, if_asked(builder, Overlap::previous));
+
+  builder.on_backward([=, &builder] {
+    const TensorId d_y =
+        gather_tokens(builder, as_operand(builder, builder.gradient(y), product.type, linear.label),
+                      linear.label, if_asked(builder, Overlap::next));
+    builder.run(linear.label + ".input_gradient", product.input_gradient(),
+                {d_y, weight, builder.new_gradient(x)});
+    builder.run(linear.label + ".weight_gradient", product.weight_gradient(),
+                {d_y, operand, builder.gradient(weight)});
+  });
+  return y;
+}
+
+TensorId sum_over_ranks(BlockBuilder& builder, TensorId partial, const std::string& label) {
+  const TensorId rows = reduce_to_token_rows(builder, partial, label);
+  builder.on_backward([=, &builder] {
+    builder.set_gradient(partial, gather_tokens(builder, builder.gradient(rows), label));
+  });
+  return rows;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,178 @@
+#include "workload/layout/layout.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "core/counts.hpp"
+
+namespace plumbline {
+namespace {
+
+int64_t first_rank(const Layout& layout, int64_t stage) {
+  return std::accumulate(layout.stages.begin(), layout.stages.begin() + stage, int64_t{0},
+                         [](int64_t rank, const Stage& earlier) { return rank + earlier.devices(); });
+}
+
+/// A group has `size` ranks, `stride` apart. `abreast` groups start on consecutive ranks, from `first`, and
+/// that pattern comes `repeats` times, one after another.
+struct RankGroups {
+  int64_t first;
+  int64_t size;
+  int64_t stride;
+  int64_t abreast;
+  int64_t repeats;
+};
+
+RankGroups groups_of(Group group, const Layout& layout, int64_t stage_index) {
+  const Stage& stage = layout.stages.at(stage_index);
+  const int64_t first = first_rank(layout, stage_index);
+  const int64_t last_stage = layout.pp() - 1;
+  const auto inside = [&](int64_t size, int64_t stride) {
+    return RankGroups{first, size, stride, stride, stage.devices() / (size * stride)};
+  };
+  const auto with_first_stage = [&](int64_t other) {
+    return RankGroups{0, 2, first_rank(layout, other), stage.devices(), 1};
+  };
+  switch (group) {
+    case Group::tensor: return inside(stage.tp, 1);
+    case Group::context: return inside(stage.cp, stage.tp);
+    case Group::data: return inside(stage.dense_copies(), stage.tp);
+    case Group::expert_tensor: return inside(stage.etp, 1);
+    case Group::expert: return inside(stage.ep, stage.etp);
+    case Group::expert_data: return inside(stage.expert_copies(), stage.etp * stage.ep);
+    case Group::pipeline:
+      return stage_index == last_stage ? with_first_stage(last_stage)
+                                       : RankGroups{first, 2, stage.devices(), stage.devices(), 1};
+    case Group::embedding: return with_first_stage(stage_index == 0 ? last_stage : stage_index);
+    case Group::world: break;
+  }
+  return {0, first_rank(layout, layout.pp()), 1, 1, 1};
+}
+
+}  // namespace
+
+std::string_view to_string(ContextExchange exchange) {
+  constexpr std::array<std::string_view, 3> names{"p2p", "all_gather", "a2a"};
+  return names.at(static_cast<size_t>(exchange));
+}
+
+int64_t Stage::layers() const {
+  return std::accumulate(chunk_layers.begin(), chunk_layers.end(), int64_t{0});
+}
+
+PipelinePattern pattern_of(const Job& job, const UniformLayout& layout) {
+  const LayerSplit& split = layout.split;
+  if (split.pattern) {
+    return *split.pattern;
+  }
+  const int64_t chunks = layout.pp * layout.vpp;
+  const int64_t embedding = split.counts_embedding ? 1 : 0;
+  const int64_t loss = split.counts_loss ? 1 : 0;
+  const int64_t other_ranks =
+      layout.pp - (split.first_stage_layers ? 1 : 0) - (split.last_stage_layers ? 1 : 0);
+  const int64_t other_layers = job.model.layers + embedding + loss - split.first_stage_layers.value_or(0) -
+                               split.last_stage_layers.value_or(0);
+  std::vector<int64_t> layers(chunks, other_ranks > 0 ? other_layers / other_ranks / layout.vpp : 0);
+  for (int64_t first = 0; first < chunks; first += layout.pp) {
+    if (split.first_stage_layers) {
+      layers[first] = *split.first_stage_layers / layout.vpp;
+    }
+    if (split.last_stage_layers) {
+      layers[first + layout.pp - 1] = *split.last_stage_layers / layout.vpp;
+    }
+  }
+  layers.front() -= embedding;
+  layers.back() -= loss;
+  return {std::move(layers), job.mtp_layers, job.mtp_layers > 0 ? chunks - 1 : 0};
+}
+
+Layout to_stages(const Job& job, const UniformLayout& layout) {
+  const PipelinePattern pattern = pattern_of(job, layout);
+  std::vector stages(layout.pp,
+                     Stage{.chunk_layers = std::vector<int64_t>(layout.vpp),
+                           .tp = layout.tp,
+                           .dp = layout.dp(),
+                           .cp = layout.cp,
+                           .ep = layout.ep,
+                           .etp = job.model.experts.layers.empty() ? layout.tp : layout.expert_tp(),
+                           .sequence_parallel = layout.sequence_parallel && layout.tp > 1,
+                           .recompute = layout.recompute});
+  for (int64_t chunk = 0; chunk < std::ssize(pattern.layers); ++chunk) {
+    stages[chunk % layout.pp].chunk_layers[chunk / layout.pp] = pattern.layers[chunk];
+  }
+  stages[pattern.mtp_chunk % layout.pp].mtp_layers = pattern.mtp_layers;
+  return {std::move(stages),       layout.micro_batch,      layout.sharding,
+          layout.interleave_group, layout.context_exchange, layout.overlaps};
+}
+
+std::optional<UniformLayout> to_uniform(const Layout& layout) {
+  const Stage& first = layout.stages.front();
+  PipelinePattern pattern{std::vector<int64_t>(layout.pp() * layout.vpp())};
+  for (int64_t index = 0; index < layout.pp(); ++index) {
+    const Stage& stage = layout.stages[index];
+    Stage alike = first;
+    alike.chunk_layers = stage.chunk_layers;
+    alike.mtp_layers = stage.mtp_layers;
+    if (stage != alike || std::ssize(stage.chunk_layers) != layout.vpp()) {
+      return std::nullopt;
+    }
+    for (int64_t chunk = 0; chunk < layout.vpp(); ++chunk) {
+      pattern.layers[chunk * layout.pp() + index] = stage.chunk_layers[chunk];
+    }
+    if (stage.mtp_layers > 0) {
+      pattern.mtp_layers += stage.mtp_layers;
+      pattern.mtp_chunk = (layout.vpp() - 1) * layout.pp() + index;
+    }
+  }
+  return UniformLayout{.devices = checked_product({first.tp, first.cp, first.dp, layout.pp()}),
+                       .tp = first.tp,
+                       .pp = layout.pp(),
+                       .micro_batch = layout.micro_batch,
+                       .recompute = first.recompute,
+                       .sequence_parallel = first.sequence_parallel,
+                       .sharding = layout.sharding,
+                       .cp = first.cp,
+                       .ep = first.ep,
+                       .etp = first.etp != first.tp ? std::optional(first.etp) : std::nullopt,
+                       .vpp = layout.vpp(),
+                       .interleave_group = layout.interleave_group,
+                       .split = {.pattern = std::move(pattern)},
+                       .context_exchange = layout.context_exchange,
+                       .overlaps = layout.overlaps};
+}
+
+std::string layout_text(const UniformLayout& layout) {
+  const auto if_used = [](const char* name, int64_t degree) {
+    return degree > 1 ? fmt::format(", {} {}", name, degree) : "";
+  };
+  return fmt::format("TP {}, PP {}, DP {}{}{}{}{}, micro-batch {}{}{}", layout.tp, layout.pp, layout.dp(),
+                     if_used("CP", layout.cp), if_used("EP", layout.ep),
+                     if_used("ETP", layout.etp.value_or(1)), if_used("VPP", layout.vpp), layout.micro_batch,
+                     layout.recompute != Recompute::none ? ", recompute " + to_string(layout.recompute) : "",
+                     if_used("ZeRO", static_cast<int64_t>(layout.sharding)));
+}
+
+int64_t lowest_rank_of(Group group, const Layout& layout, int64_t stage, int64_t rank) {
+  const RankGroups groups = groups_of(group, layout, stage);
+  return rank - (rank - groups.first) / groups.stride % groups.size * groups.stride;
+}
+
+GroupPlacement placement_of(Group group, const Layout& layout, int64_t stage, int64_t devices_per_node) {
+  const auto [first_of_all, size, stride, abreast, repeats] = groups_of(group, layout, stage);
+  const int64_t span = (size - 1) * stride;
+  const int64_t most_nodes = std::min(size, (span + devices_per_node - 1) / devices_per_node + 1);
+  int64_t nodes = 1;
+  // Positions within a node repeat after devices_per_node steps.
+  for (int64_t repeat = 0; repeat < std::min(repeats, devices_per_node) && nodes < most_nodes; ++repeat) {
+    const int64_t first = first_of_all + repeat * size * stride;
+    // Of the groups abreast, the one that starts furthest into its node reaches furthest.
+    const int64_t offset = std::min(first % devices_per_node + abreast - 1, devices_per_node - 1);
+    nodes = std::max(nodes, std::min(size, (offset + span) / devices_per_node + 1));
+  }
+  return {size, nodes};
+}
+
+}  // namespace plumbline

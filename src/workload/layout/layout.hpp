@@ -1,0 +1,163 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "workload/architecture/architecture.hpp"
+#include "workload/layout/pipeline_pattern.hpp"
+#include "workload/layout/recompute.hpp"
+#include "workload/operations/collective.hpp"
+
+namespace plumbline {
+
+/// What the data-parallel ranks divide among themselves. Each includes those before it, and its number is
+/// its ZeRO stage: `optimizer` is Megatron-LM's distributed optimizer, and `weights` is FSDP.
+enum class Sharding { none, optimizer, gradients, weights };
+
+/// How context-parallel ranks come to see each other's keys and values.
+enum class ContextExchange { ring, all_gather, all_to_all };
+
+/// Megatron-LM's names: "p2p", "all_gather" and "a2a".
+std::string_view to_string(ContextExchange exchange);
+
+/// The communication that is asked to run beside computation.
+struct Overlaps {
+  bool tensor_parallel = false;
+  bool gradient_reduction = false;
+  bool weight_gather = false;
+  /// Transfers between chunks, which only an interleaved schedule overlaps.
+  bool pipeline = true;
+
+  bool operator==(const Overlaps&) const = default;
+};
+
+/// One pipeline rank. Its devices follow those of the stage before it, in Megatron-LM's order: TP neighbours
+/// are adjacent, then CP, then DP. Experts lie over the same devices by ETP, then EP, then their own DP.
+struct Stage {
+  /// The layers in each of its chunks. Chunk c of stage r is number c * PP + r in the model's order.
+  std::vector<int64_t> chunk_layers;
+  int64_t tp = 1;
+  int64_t dp = 1;
+  int64_t cp = 1;
+  int64_t ep = 1;
+  int64_t etp = 1;
+  bool sequence_parallel = false;
+  Recompute recompute;
+  /// They follow the layers of its last chunk.
+  int64_t mtp_layers = 0;
+
+  int64_t layers() const;
+  int64_t devices() const { return tp * cp * dp; }
+  /// The ranks that hold the same dense weights, and the same experts.
+  int64_t dense_copies() const { return dp * cp; }
+  int64_t expert_copies() const { return devices() / (ep * etp); }
+
+  bool operator==(const Stage&) const = default;
+};
+
+struct Layout {
+  /// All have the same number of chunks.
+  std::vector<Stage> stages;
+  int64_t micro_batch = 1;
+  Sharding sharding = Sharding::optimizer;
+  /// Micro-batches that pass through one chunk before the next has its turn; 0 is PP.
+  int64_t interleave_group = 0;
+  ContextExchange context_exchange = ContextExchange::ring;
+  Overlaps overlaps;
+
+  int64_t pp() const { return std::ssize(stages); }
+  int64_t vpp() const { return std::ssize(stages.front().chunk_layers); }
+
+  bool operator==(const Layout&) const = default;
+};
+
+/// Megatron-LM's three ways to depart from equal chunks, which exclude each other.
+struct LayerSplit {
+  /// Of a whole pipeline rank.
+  std::optional<int64_t> first_stage_layers;
+  std::optional<int64_t> last_stage_layers;
+  /// Whether each takes a layer's place.
+  bool counts_embedding = false;
+  bool counts_loss = false;
+  std::optional<PipelinePattern> pattern;
+
+  bool operator==(const LayerSplit&) const = default;
+};
+
+/// Megatron-LM's kind of layout, with the same degrees in every stage. The devices left are data parallel.
+struct UniformLayout {
+  int64_t devices = 1;
+  int64_t tp = 1;
+  int64_t pp = 1;
+  int64_t micro_batch = 1;
+  Recompute recompute;
+  /// Has no effect without tensor parallelism.
+  bool sequence_parallel = true;
+  Sharding sharding = Sharding::optimizer;
+  int64_t cp = 1;
+  int64_t ep = 1;
+  /// TP, unless it is given.
+  std::optional<int64_t> etp;
+  /// Chunks on each pipeline rank, also where a pattern says so.
+  int64_t vpp = 1;
+  int64_t interleave_group = 0;
+  LayerSplit split;
+  ContextExchange context_exchange = ContextExchange::ring;
+  Overlaps overlaps;
+
+  int64_t dp() const { return devices / tp / cp / pp; }
+  int64_t expert_tp() const { return etp.value_or(tp); }
+
+  bool operator==(const UniformLayout&) const = default;
+};
+
+/// The one validator: the first rule that the layout breaks, in plain words and with values that would do.
+std::optional<std::string> find_violation(const Job& job, const UniformLayout& layout);
+
+/// Its two halves. The first says whether a step can be described at all, which is all that is asked of a
+/// stored plan. The second, for a layout that passes the first, has what Transformer Engine's kernels refuse.
+std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout);
+std::optional<std::string> find_kernel_violation(const Job& job, const UniformLayout& layout);
+
+/// The ring, unless Transformer Engine cannot run the model's attention in one.
+ContextExchange default_context_exchange(const Architecture& model);
+
+/// The part of the validator that concerns one layer on `tp` ranks, with its experts split the same way.
+std::optional<std::string> find_tp_violation(const Architecture& model, int64_t tp);
+
+/// For a layout that breaks no rule, whichever way it gives its split.
+PipelinePattern pattern_of(const Job& job, const UniformLayout& layout);
+Layout to_stages(const Job& job, const UniformLayout& layout);
+/// The way back, with its split as a pattern. Nothing if the stages' settings differ.
+std::optional<UniformLayout> to_uniform(const Layout& layout);
+
+/// "TP 2, PP 4, DP 8, micro-batch 1, full recompute".
+std::string layout_text(const UniformLayout& layout);
+
+/// Who takes part in a collective.
+enum class Group {
+  tensor,
+  context,
+  /// All that hold the same dense weights: DP x CP ranks.
+  data,
+  /// Those that split one expert, those that share the experts out, and those that hold the same experts.
+  expert_tensor,
+  expert,
+  expert_data,
+  /// A rank and its counterpart in the next stage. The last stage's next is the first.
+  pipeline,
+  /// Counterparts in the first stage and another, which hold copies of the embedding.
+  embedding,
+  world,
+};
+
+/// The lowest rank of the group that a rank of `stage` is in. Not for `pipeline` or `embedding`, which span
+/// stages.
+int64_t lowest_rank_of(Group group, const Layout& layout, int64_t stage, int64_t rank);
+
+/// Where a stage's groups sit when ranks fill the nodes in order. If they differ, the one on the most nodes.
+GroupPlacement placement_of(Group group, const Layout& layout, int64_t stage, int64_t devices_per_node);
+
+}  // namespace plumbline

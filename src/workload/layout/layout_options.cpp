@@ -1,0 +1,200 @@
+#include "workload/layout/layout_options.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "workload/job_options.hpp"
+
+namespace plumbline {
+namespace {
+
+/// A block lists every step of the ring.
+constexpr int64_t widest_context_group = 1024;
+constexpr int64_t deepest_pipeline = 1024;
+
+std::vector<std::string> module_names() {
+  std::vector<std::string> names;
+  for (const RecomputeModuleName& module : recompute_module_names()) {
+    names.emplace_back(module.name);
+  }
+  return names;
+}
+
+std::optional<Recompute> read_recompute(const Arguments& arguments) {
+  const std::string granularity = arguments.choice("recompute-granularity", {"none", "selective", "full"})
+                                      .value_or(arguments.has("recompute-activations") ? "selective" : "");
+  Recompute recompute{.layers = arguments.integer("recompute-num-layers", 1, most_layers).value_or(0)};
+  if (const auto method = arguments.choice("recompute-method", {"uniform", "block"})) {
+    recompute.method = *method == "uniform" ? RecomputeMethod::uniform : RecomputeMethod::block;
+  }
+  std::vector<std::string> modules = arguments.choices("recompute-modules", module_names());
+  if (granularity == "full") {
+    recompute.granularity = RecomputeGranularity::full;
+    return recompute;
+  }
+  if (granularity != "selective") {
+    if (recompute != Recompute::none || !modules.empty()) {
+      throw InputError(
+          "--recompute-{} has no effect without --recompute-granularity {}; add that, or leave it out",
+          modules.empty() ? (recompute.layers > 0 ? "num-layers" : "method") : "modules",
+          modules.empty() ? "full" : "selective");
+    }
+    return granularity.empty() ? std::nullopt : std::optional(recompute);
+  }
+  recompute.granularity = RecomputeGranularity::selective;
+  if (modules.empty()) {
+    modules.emplace_back("core_attn");
+  }
+  for (const auto& [name, chosen] : recompute_module_names()) {
+    recompute.modules.*chosen = std::find(modules.begin(), modules.end(), name) != modules.end();
+  }
+  return recompute;
+}
+
+std::optional<Sharding> read_sharding(const Arguments& arguments) {
+  const std::vector<std::string> strategies{"no_shard", "optim", "optim_grads", "optim_grads_params"};
+  std::optional<int64_t> stage = arguments.integer("zero-stage", 0, 3);
+  if (const auto strategy = arguments.choice("data-parallel-sharding-strategy", strategies)) {
+    const int64_t named = std::find(strategies.begin(), strategies.end(), *strategy) - strategies.begin();
+    if (stage.value_or(named) != named) {
+      throw InputError("--zero-stage and --data-parallel-sharding-strategy contradict each other; keep one");
+    }
+    stage = named;
+  }
+  if (!stage && arguments.has("fsdp")) {
+    stage = 3;
+  }
+  const std::optional<bool> distributed = arguments.toggle("distributed-optimizer");
+  if (stage && distributed && *distributed != (*stage > 0)) {
+    throw InputError("ZeRO stage {} contradicts --{}distributed-optimizer; keep one", *stage,
+                     *distributed ? "" : "no-");
+  }
+  if (!stage && !distributed) {
+    return std::nullopt;
+  }
+  return static_cast<Sharding>(stage.value_or(distributed == true ? 1 : 0));
+}
+
+void read_split(const Arguments& arguments, LayoutSpace& space) {
+  space.vpp = arguments.integer("vpp", 1, deepest_pipeline);
+  space.layers_per_chunk = arguments.integer("num-layers-per-virtual-pipeline-stage", 1, most_layers);
+  LayerSplit& split = space.split;
+  split = {arguments.integer("decoder-first-pipeline-num-layers", 1, most_layers),
+           arguments.integer("decoder-last-pipeline-num-layers", 1, most_layers),
+           arguments.has("account-for-embedding-in-pipeline-split"),
+           arguments.has("account-for-loss-in-pipeline-split")};
+  if (const auto text = arguments.text("pipeline-model-parallel-layout")) {
+    split.pattern = parse_pipeline_pattern(*text);
+    const bool is_interleaved = space.pp && std::ssize(split.pattern->layers) > *space.pp;
+    if (space.layers_per_chunk || (space.vpp && (*space.vpp > 1 || is_interleaved))) {
+      throw InputError("a pipeline layout gives VPP itself, as its stages over PP; leave out --{}",
+                       space.vpp ? "vpp" : "num-layers-per-virtual-pipeline-stage");
+    }
+  }
+  if (space.layers_per_chunk && (space.vpp || split.first_stage_layers || split.last_stage_layers)) {
+    throw InputError(
+        "--num-layers-per-virtual-pipeline-stage excludes --vpp and first- or last-stage counts; use --vpp "
+        "in its place");
+  }
+}
+
+}  // namespace
+
+std::vector<Option> layout_options() {
+  using enum OptionKind;
+  return {
+      {"micro-batch-size", value, "N", "Samples in one pass"},
+      {"tp", value, "N", "Tensor parallelism", {"tensor-model-parallel-size"}},
+      {"pp", value, "N", "Pipeline parallelism", {"pipeline-model-parallel-size"}},
+      {"cp", value, "N", "Context parallelism", {"context-parallel-size"}},
+      {"ep", value, "N", "Expert parallelism", {"expert-model-parallel-size"}},
+      {"etp", value, "N", "Tensor parallelism of experts (default: TP)", {"expert-tensor-parallel-size"}},
+      {"vpp",
+       value,
+       "N",
+       "Interleaved chunks on each pipeline rank",
+       {"num-virtual-stages-per-pipeline-rank"}},
+      {"num-layers-per-virtual-pipeline-stage", value, "N", "The same, as layers in a chunk"},
+      {"microbatch-group-size-per-virtual-pipeline-stage", value, "N",
+       "Micro-batches in a chunk's turn (default: PP)"},
+      {"decoder-first-pipeline-num-layers",
+       value,
+       "N",
+       "Layers on the first pipeline rank",
+       {"first-stage-layers"}},
+      {"decoder-last-pipeline-num-layers", value, "N", "Layers on the last", {"last-stage-layers"}},
+      {"account-for-embedding-in-pipeline-split", flag, "", "The embedding takes a layer's place"},
+      {"account-for-loss-in-pipeline-split", flag, "", "So does the loss"},
+      {"pipeline-model-parallel-layout",
+       value,
+       "TEXT",
+       "Every chunk's contents, such as 'Et|(tt|)*30L'",
+       {"layout"}},
+      {"cp-comm-type", value, "p2p|all_gather|a2a",
+       "How CP ranks exchange keys and values (default: p2p, a ring; all_gather with a sliding window, and "
+       "a2a with attention sinks)"},
+      {"recompute-granularity", value, "none|selective|full", "Activation recompute"},
+      {"recompute-method", value, "uniform|block", "For full: groups of N layers, or each chunk's first N"},
+      {"recompute-num-layers", value, "N", "That N"},
+      {"recompute-modules", list, "NAME",
+       "For selective: " + join(module_names(), ", ") + " (default: core_attn)"},
+      {"recompute-activations", flag, "", "The same as --recompute-granularity selective"},
+      {"sequence-parallel", flag, "", "Split norms and dropout by token (default with TP)"},
+      {"no-sequence-parallel", flag, "", "Turn it off"},
+      {"distributed-optimizer",
+       flag,
+       "",
+       "Shard the optimizer state (default)",
+       {"use-distributed-optimizer"}},
+      {"no-distributed-optimizer", flag, "", "Keep the whole optimizer state on every data-parallel rank"},
+      {"zero-stage",
+       value,
+       "0|1|2|3",
+       "1 is the distributed optimizer; 2 shards gradients too, and 3 weights",
+       {"zero"}},
+      {"fsdp", flag, "", "Stage 3, unless another is given", {"use-megatron-fsdp", "use-torch-fsdp2"}},
+      {"data-parallel-sharding-strategy", value, "NAME",
+       "The stages as no_shard, optim, optim_grads and optim_grads_params"},
+      {"tp-comm-overlap", flag, "", "Hide TP's gathers and scatters behind the products"},
+      {"no-tp-comm-overlap", flag, "", "Turn it off (default)"},
+      {"overlap-grad-reduce", flag, "",
+       "Hide gradient reduction behind the last backward pass (default in Megatron-LM's plans)"},
+      {"no-overlap-grad-reduce", flag, "", "Turn that off, and the next"},
+      {"overlap-param-gather", flag, "",
+       "Hide the gathering of weights behind the first forward pass (likewise)"},
+      {"no-overlap-param-gather", flag, "", "Turn it off"},
+      {"no-overlap-p2p-communication", flag, "", "Make an interleaved pipeline wait for its transfers"},
+  };
+}
+
+LayoutSpace read_layout_space(const Arguments& arguments) {
+  const auto if_given = [&](const char* flag, bool meaning) {
+    return arguments.has(flag) ? std::optional(meaning) : std::nullopt;
+  };
+  LayoutSpace space{.tp = arguments.integer("tp", 1, most_devices),
+                    .pp = arguments.integer("pp", 1, deepest_pipeline),
+                    .micro_batch = arguments.integer("micro-batch-size", 1, largest_batch),
+                    .recompute = read_recompute(arguments),
+                    .sequence_parallel = arguments.toggle("sequence-parallel"),
+                    .sharding = read_sharding(arguments),
+                    .cp = arguments.integer("cp", 1, widest_context_group),
+                    .ep = arguments.integer("ep", 1, most_devices),
+                    .etp = arguments.integer("etp", 1, most_devices),
+                    .interleave_group = arguments.integer("microbatch-group-size-per-virtual-pipeline-stage",
+                                                          1, largest_batch),
+                    .overlap_tensor_parallel = arguments.toggle("tp-comm-overlap"),
+                    .overlap_gradient_reduction = arguments.toggle("overlap-grad-reduce"),
+                    .overlap_weight_gather = arguments.toggle("overlap-param-gather"),
+                    .overlap_pipeline = if_given("no-overlap-p2p-communication", false)};
+  read_split(arguments, space);
+  if (const auto name =
+          arguments.choice("cp-comm-type", {"p2p", "ring", "all_gather", "allgather", "a2a", "all_to_all"})) {
+    space.context_exchange = *name == "p2p" || *name == "ring" ? ContextExchange::ring
+                             : name->ends_with("gather")       ? ContextExchange::all_gather
+                                                               : ContextExchange::all_to_all;
+  }
+  return space;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,361 @@
+// What Megatron-LM refuses.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "core/counts.hpp"
+#include "core/text.hpp"
+#include "workload/layout/layout.hpp"
+
+namespace plumbline {
+namespace {
+
+using Violation = std::optional<std::string>;
+
+/// Those of the ascending `values` on either side of `wanted`: "4 or 8".
+std::string nearest_among(const std::vector<int64_t>& values, int64_t wanted) {
+  const auto above = std::upper_bound(values.begin(), values.end(), wanted);
+  if (above == values.begin() || above == values.end()) {
+    return std::to_string(above == values.end() ? values.back() : values.front());
+  }
+  return fmt::format("{} or {}", *(above - 1), *above);
+}
+
+std::string nearest_divisors(int64_t whole, int64_t wanted) { return nearest_among(divisors(whole), wanted); }
+
+std::string nearest_multiples(int64_t unit, int64_t wanted) {
+  const int64_t above = round_up(wanted, unit);
+  return above > unit ? fmt::format("{} or {}", above, above - unit) : std::to_string(above);
+}
+
+bool has_experts(const Architecture& model) { return !model.experts.layers.empty(); }
+
+/// The first size that TP cannot split, with the words for it.
+std::optional<std::pair<int64_t, const char*>> find_unsplit_size(const Architecture& model, int64_t tp,
+                                                                 bool splits_experts) {
+  const bool has_dense_mlp = std::ssize(model.experts.layers) < model.layers;
+  // With more ranks than key/value heads, the ranks split their projection and then share each head.
+  const bool shares_keys = tp % model.kv_heads == 0 && 2 * model.kv_heads * model.head_size % tp == 0;
+  // Everything divides a size of 0, which stands for a part that the model lacks.
+  const std::array<std::pair<int64_t, const char*>, 5> sizes{
+      {{model.heads, "{} attention heads"},
+       {shares_keys ? 0 : model.kv_heads, "{} key/value heads"},
+       {has_dense_mlp ? model.mlp_width : 0, "MLP width of {}"},
+       {has_experts(model) && splits_experts ? model.experts.width : 0, "experts' width of {}"},
+       {has_experts(model) ? model.experts.shared_width : 0, "shared expert's width of {}"}}};
+  const auto found =
+      std::find_if(sizes.begin(), sizes.end(), [&](const auto& size) { return size.first % tp != 0; });
+  return found == sizes.end() ? std::nullopt : std::optional(*found);
+}
+
+Violation check_tp(const Architecture& model, int64_t tp, bool splits_experts) {
+  const auto size = find_unsplit_size(model, tp, splits_experts);
+  if (!size) {
+    return std::nullopt;
+  }
+  std::vector<int64_t> valid = divisors(model.heads);
+  std::erase_if(valid, [&](int64_t other) { return find_unsplit_size(model, other, splits_experts); });
+  return fmt::format("TP {} does not divide the {}; use TP {}", tp,
+                     fmt::format(fmt::runtime(size->second), size->first), nearest_among(valid, tp));
+}
+
+Violation check_widths(const Job& job, const UniformLayout& layout) {
+  return check_tp(job.model, layout.tp, !layout.etp);
+}
+
+Violation check_experts(const Job& job, const UniformLayout& layout) {
+  const Experts& experts = job.model.experts;
+  if (!has_experts(job.model)) {
+    return layout.ep == 1 ? Violation()
+                          : fmt::format("EP {} needs experts, and {} has none; use EP 1", layout.ep,
+                                        printable(job.model.name));
+  }
+  if (experts.count % layout.ep != 0) {
+    return fmt::format("EP {} does not divide the {}; use EP {}", layout.ep, counted(experts.count, "expert"),
+                       nearest_divisors(experts.count, layout.ep));
+  }
+  if (experts.width % layout.expert_tp() != 0) {
+    return fmt::format("ETP {} does not divide the experts' width of {}; use ETP {}", layout.expert_tp(),
+                       experts.width, nearest_divisors(experts.width, layout.expert_tp()));
+  }
+  const bool is_ours = job.runtime == Runtime::executor;
+  // Otherwise every TP rank would send the same tokens.
+  const bool stays_in_place = is_ours && layout.ep == 1 && layout.expert_tp() == layout.tp;
+  if (layout.tp > 1 && !layout.sequence_parallel && !stays_in_place) {
+    return fmt::format("experts with TP {} need sequence parallelism; turn it on, or use TP 1", layout.tp);
+  }
+  if (!is_ours && experts_have_bias(job.model) && layout.expert_tp() > 1) {
+    return fmt::format("experts that have biases cannot be split by ETP {}; use --etp 1", layout.expert_tp());
+  }
+  return std::nullopt;
+}
+
+Violation check_split_kinds(const Job& /*job*/, const UniformLayout& layout) {
+  const LayerSplit& split = layout.split;
+  const bool has_counts = split.first_stage_layers || split.last_stage_layers;
+  const bool has_accounting = split.counts_embedding || split.counts_loss;
+  if (split.pattern && (has_counts || has_accounting)) {
+    return "a pipeline layout already places every layer; leave out the first- and last-stage counts and the "
+           "--account-for flags";
+  }
+  if (has_counts && has_accounting) {
+    return "first- and last-stage counts exclude the --account-for flags; keep one kind";
+  }
+  if (has_counts && layout.pp == 1) {
+    return "a first- or last-stage layer count needs PP above 1; leave it out, or raise PP";
+  }
+  if (layout.vpp > 1 && layout.pp == 1) {
+    return fmt::format("{} needs PP above 1; raise PP, or do not interleave",
+                       split.pattern ? "a layout of several stages" : fmt::format("VPP {}", layout.vpp));
+  }
+  return std::nullopt;
+}
+
+Violation check_pattern(const Job& job, const UniformLayout& layout, const PipelinePattern& pattern) {
+  const int64_t chunks = std::ssize(pattern.layers);
+  if (chunks % layout.pp != 0) {
+    return fmt::format("the pipeline layout has {}, which PP {} does not divide; use PP {}",
+                       counted(chunks, "stage"), layout.pp, nearest_divisors(chunks, layout.pp));
+  }
+  if (chunks != layout.pp * layout.vpp) {
+    return fmt::format("the pipeline layout has {}, so PP {} gives VPP {} and not {}",
+                       counted(chunks, "stage"), layout.pp, chunks / layout.pp, layout.vpp);
+  }
+  const int64_t layers = std::accumulate(pattern.layers.begin(), pattern.layers.end(), int64_t{0});
+  if (layers != job.model.layers) {
+    return fmt::format("the pipeline layout has {}, and the model {}; '{}' would do",
+                       counted(layers, "layer"), job.model.layers,
+                       to_string(balanced_pattern(job.model.layers, chunks, job.mtp_layers)));
+  }
+  if (pattern.mtp_layers != job.mtp_layers) {
+    return fmt::format("the pipeline layout has {} (m), and --mtp-num-layers is {}; make them agree",
+                       counted(pattern.mtp_layers, "MTP layer"), job.mtp_layers);
+  }
+  if (pattern.mtp_layers > 0 && pattern.mtp_chunk < chunks - layout.pp) {
+    return fmt::format(
+        "MTP layers must be in the last chunk of a pipeline rank; move "
+        "them to the layout's last {}",
+        counted(layout.pp, "stage"));
+  }
+  return std::nullopt;
+}
+
+Violation check_end_counts(const Job& job, const UniformLayout& layout) {
+  int64_t ranks = layout.pp;
+  int64_t layers = job.model.layers;
+  for (const auto& count : {layout.split.first_stage_layers, layout.split.last_stage_layers}) {
+    if (count && (*count < 1 || *count % layout.vpp != 0)) {
+      return fmt::format("an end stage of {} cannot be cut into VPP {} equal chunks; use {}",
+                         counted(*count, "layer"), layout.vpp,
+                         nearest_multiples(layout.vpp, std::max<int64_t>(*count, 1)));
+    }
+    ranks -= count ? 1 : 0;
+    layers -= count.value_or(0);
+  }
+  const int64_t given = job.model.layers - layers;
+  if (ranks == 0) {
+    return layers == 0 ? Violation()
+                       : fmt::format(
+                             "the first and last stages are all of PP 2, and hold {} layers; make "
+                             "their counts add up to the model's {}",
+                             given, job.model.layers);
+  }
+  const int64_t chunks = ranks * layout.vpp;
+  if (layers > 0 && layers % chunks == 0) {
+    return std::nullopt;
+  }
+  std::vector<int64_t> totals;
+  for (int64_t total = job.model.layers - chunks; total >= (layout.pp - ranks) * layout.vpp;
+       total -= chunks) {
+    totals.push_back(total);
+  }
+  std::reverse(totals.begin(), totals.end());
+  return fmt::format("the end stages' {} leave {} of the model's {} to share equally among {}; {}",
+                     counted(given, "layer"), std::max<int64_t>(layers, 0), job.model.layers,
+                     counted(chunks, layout.vpp > 1 ? "other chunk" : "other stage"),
+                     totals.empty() || job.model.layers % layout.vpp != 0
+                         ? "lower PP or VPP"
+                         : "give the ends " + nearest_among(totals, given) + " in all");
+}
+
+Violation check_even_split(const Job& job, const UniformLayout& layout) {
+  const int64_t ends = (layout.split.counts_embedding ? 1 : 0) + (layout.split.counts_loss ? 1 : 0);
+  const int64_t layers = job.model.layers + ends;
+  const int64_t chunks = layout.pp * layout.vpp;
+  if (layers % chunks == 0) {
+    return std::nullopt;
+  }
+  std::string remedy = layers % layout.pp != 0 ? "PP " + nearest_divisors(layers, layout.pp)
+                                               : "VPP " + nearest_divisors(layers / layout.pp, layout.vpp);
+  if (ends != 2 && (job.model.layers + 2) % chunks == 0) {
+    remedy += ", or --account-for-embedding-in-pipeline-split with --account-for-loss-in-pipeline-split";
+  } else if (chunks <= job.model.layers + 2) {
+    remedy += fmt::format(", or --pipeline-model-parallel-layout '{}'{}",
+                          to_string(balanced_pattern(job.model.layers, chunks, job.mtp_layers)),
+                          layout.vpp > 1 ? " in place of VPP" : "");
+  }
+  return fmt::format("PP {}{} does not divide the {}{}; use {}", layout.pp,
+                     layout.vpp > 1 ? fmt::format(" x VPP {}", layout.vpp) : "",
+                     counted(job.model.layers, "layer"),
+                     ends > 0 ? " and " + counted(ends, "counted end") : "", remedy);
+}
+
+Violation check_split(const Job& job, const UniformLayout& layout) {
+  if (layout.split.pattern) {
+    return check_pattern(job, layout, *layout.split.pattern);
+  }
+  return layout.split.first_stage_layers || layout.split.last_stage_layers ? check_end_counts(job, layout)
+                                                                           : check_even_split(job, layout);
+}
+
+Violation check_devices(const Job& /*job*/, const UniformLayout& layout) {
+  const int64_t dense = checked_product({layout.tp, layout.cp, layout.pp});
+  // Megatron-LM makes the experts' groups for a dense model too.
+  const int64_t expert = checked_product({layout.expert_tp(), layout.ep, layout.pp});
+  if (layout.devices % dense == 0 && layout.devices % expert == 0) {
+    return std::nullopt;
+  }
+  const std::string degrees =
+      layout.devices % dense != 0
+          ? fmt::format("TP {}{}", layout.tp, layout.cp > 1 ? fmt::format(" x CP {}", layout.cp) : "")
+          : fmt::format("ETP {}{} x EP {}", layout.expert_tp(),
+                        !layout.etp && layout.tp > 1 ? " (TP's, without --etp)" : "", layout.ep);
+  return fmt::format(
+      "{} x PP {} does not divide the {}; use other degrees, or --gpus {}", degrees, layout.pp,
+      counted(layout.devices, "device"),
+      nearest_multiples(checked_product({dense / std::gcd(dense, expert), expert}), layout.devices));
+}
+
+Violation check_sequence(const Job& job, const UniformLayout& layout) {
+  if (auto violation = find_violation(job)) {
+    return violation;
+  }
+  // Each context-parallel rank takes one early and one late piece, so that causal work is even.
+  const int64_t pieces = layout.cp > 1 ? 2 * layout.cp : 1;
+  const int64_t parts = layout.cp * (layout.sequence_parallel ? layout.tp : 1);
+  if (job.sequence % pieces == 0 && job.sequence % parts == 0) {
+    return std::nullopt;
+  }
+  const std::string need = job.sequence % pieces != 0
+                               ? fmt::format("context parallelism needs 2 x CP {}", layout.cp)
+                               : fmt::format("sequence parallelism needs TP {}{}", layout.tp,
+                                             layout.cp > 1 ? fmt::format(" x CP {}", layout.cp) : "");
+  return fmt::format("{} to divide the sequence of {}; use --seq-length {}", need, job.sequence,
+                     nearest_multiples(std::lcm(pieces, parts), job.sequence));
+}
+
+Violation check_context(const Job& job, const UniformLayout& layout) {
+  if (layout.cp > 1 && !job.fused_attention) {
+    return "context parallelism needs fused attention; use --attention-backend fused, or CP 1";
+  }
+  const int64_t kv_heads = std::max<int64_t>(job.model.kv_heads / layout.tp, 1);
+  if (layout.context_exchange == ContextExchange::all_to_all && kv_heads % layout.cp != 0) {
+    const ContextExchange usual = default_context_exchange(job.model);
+    return fmt::format("--cp-comm-type a2a{} needs CP {} to divide the {} of a TP rank; use CP {}{}",
+                       usual == layout.context_exchange ? ", the only one for attention sinks," : "",
+                       layout.cp, counted(kv_heads, "key/value head"), nearest_divisors(kv_heads, layout.cp),
+                       usual == layout.context_exchange ? "" : fmt::format(", or {}", to_string(usual)));
+  }
+  return std::nullopt;
+}
+
+Violation check_batch(const Job& job, const UniformLayout& layout) {
+  const int64_t samples_at_once = layout.micro_batch * layout.dp();
+  if (job.global_batch % samples_at_once != 0) {
+    return fmt::format(
+        "the global batch of {} is no multiple of DP {} x micro-batch {}; use --global-batch-size {}",
+        job.global_batch, layout.dp(), layout.micro_batch,
+        nearest_multiples(samples_at_once, job.global_batch));
+  }
+  if (layout.vpp == 1) {
+    return std::nullopt;
+  }
+  if (layout.pp == 2 && !layout.overlaps.pipeline) {
+    return "interleaving without overlapped transfers needs PP above 2; leave out "
+           "--no-overlap-p2p-communication, or raise PP";
+  }
+  const int64_t group = layout.interleave_group > 0 ? layout.interleave_group : layout.pp;
+  if (group < layout.pp) {
+    return fmt::format(
+        "interleaving in groups of {0} micro-batches cannot fill PP {1}; use groups of {1} or more", group,
+        layout.pp);
+  }
+  const int64_t count = job.global_batch / samples_at_once;
+  if (count < group || (count % group != 0 && count % group < layout.pp)) {
+    return fmt::format(
+        "interleaving takes micro-batches in groups of {}, with none shorter than PP {}, and a step has {}; "
+        "use --global-batch-size {}",
+        group, layout.pp, count,
+        nearest_multiples(checked_product({group, samples_at_once}), job.global_batch));
+  }
+  return std::nullopt;
+}
+
+Violation check_recompute(const Job& job, const UniformLayout& layout) {
+  const Recompute& recompute = layout.recompute;
+  const bool has_method = recompute.method != RecomputeMethod::unset;
+  if (recompute.granularity == RecomputeGranularity::full) {
+    if (!has_method || recompute.layers < 1) {
+      return "full recompute needs a method and a layer count; the usual ones are --recompute-method uniform "
+             "--recompute-num-layers 1";
+    }
+    if (job.mtp_layers > 0 && recompute.method == RecomputeMethod::uniform && recompute.layers > 1) {
+      return "MTP layers can be recomputed only one at a time; use --recompute-num-layers 1";
+    }
+    return std::nullopt;
+  }
+  if (has_method || recompute.layers > 0) {
+    return "--recompute-method and --recompute-num-layers are for --recompute-granularity full; leave them "
+           "out, or ask for that";
+  }
+  if (recompute.modules.mla_up_proj && job.model.latent.kv_rank == 0) {
+    return fmt::format(
+        "mla_up_proj needs latent attention, and {} has none; leave it out of --recompute-modules",
+        printable(job.model.name));
+  }
+  return std::nullopt;
+}
+
+Violation check_switches(const Job& job, const UniformLayout& layout) {
+  if (layout.overlaps.tensor_parallel && !layout.sequence_parallel) {
+    return "--tp-comm-overlap needs sequence parallelism; turn that on, or leave it out";
+  }
+  if (layout.overlaps.weight_gather && !layout.overlaps.gradient_reduction) {
+    return "--overlap-param-gather needs --overlap-grad-reduce; add that, or leave it out";
+  }
+  const char* needs_sharding = layout.overlaps.weight_gather   ? "--overlap-param-gather"
+                               : job.optimizer.precision_aware ? "--use-precision-aware-optimizer"
+                               : job.fp8_weights               ? "--fp8-param-gather"
+                                                               : nullptr;
+  if (needs_sharding != nullptr && layout.sharding == Sharding::none) {
+    return fmt::format("{} needs the distributed optimizer; turn that on, or leave it out", needs_sharding);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> find_tp_violation(const Architecture& model, int64_t tp) {
+  return check_tp(model, tp, true);
+}
+
+std::optional<std::string> find_violation(const Job& job, const UniformLayout& layout) {
+  const Violation violation = find_shape_violation(job, layout);
+  return violation ? violation : find_kernel_violation(job, layout);
+}
+
+std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout) {
+  // Each may rely on those before it.
+  for (const auto check : {check_widths, check_experts, check_split_kinds, check_split, check_devices,
+                           check_sequence, check_context, check_batch, check_recompute, check_switches}) {
+    if (Violation violation = check(job, layout)) {
+      return violation;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace plumbline

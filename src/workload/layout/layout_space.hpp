@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "workload/layout/layout.hpp"
+
+namespace plumbline {
+
+/// The layouts to choose among. A value that is given is held fixed.
+struct LayoutSpace {
+  int64_t devices = 1;
+  std::optional<int64_t> tp;
+  std::optional<int64_t> pp;
+  std::optional<int64_t> micro_batch;
+  /// Full recompute may leave its method and layer count open.
+  std::optional<Recompute> recompute;
+  /// Unless it is given, a search has it on wherever the sequence divides.
+  std::optional<bool> sequence_parallel;
+  std::optional<Sharding> sharding;
+  std::optional<int64_t> cp;
+  std::optional<int64_t> ep;
+  std::optional<int64_t> etp;
+  /// At most one of these two, and neither beside a pattern.
+  std::optional<int64_t> vpp;
+  std::optional<int64_t> layers_per_chunk;
+  std::optional<int64_t> interleave_group;
+  /// Open if it is the default, unless that even split is to be kept.
+  LayerSplit split;
+  bool keeps_even_split = false;
+  std::optional<ContextExchange> context_exchange;
+  std::optional<bool> overlap_tensor_parallel;
+  std::optional<bool> overlap_gradient_reduction;
+  std::optional<bool> overlap_weight_gather;
+  std::optional<bool> overlap_pipeline;
+};
+
+/// The layout that has the given values and the defaults elsewhere. It may break rules. Throws InputError if
+/// `layers_per_chunk` gives no whole number of chunks.
+UniformLayout fixed_layout(const Architecture& model, const LayoutSpace& space);
+
+}  // namespace plumbline

@@ -1,0 +1,54 @@
+#include "workload/layout/recompute.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "core/text.hpp"
+
+namespace plumbline {
+
+std::span<const RecomputeModuleName> recompute_module_names() {
+  static constexpr auto names = std::to_array<RecomputeModuleName>({
+      {"core_attn", &RecomputeModules::core_attn},
+      {"moe_act", &RecomputeModules::moe_act},
+      {"layernorm", &RecomputeModules::layernorm},
+      {"mla_up_proj", &RecomputeModules::mla_up_proj},
+      {"mlp", &RecomputeModules::mlp},
+      {"shared_experts", &RecomputeModules::shared_experts},
+      {"moe", &RecomputeModules::moe},
+  });
+  return names;
+}
+
+std::vector<std::string> names_of(const RecomputeModules& modules) {
+  std::vector<std::string> names;
+  for (const auto& [name, chosen] : recompute_module_names()) {
+    if (modules.*chosen) {
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+std::string_view to_string(RecomputeGranularity granularity) {
+  constexpr std::array<std::string_view, 3> names{"none", "selective", "full"};
+  return names.at(static_cast<size_t>(granularity));
+}
+
+std::string_view to_string(RecomputeMethod method) {
+  constexpr std::array<std::string_view, 3> names{"unset", "uniform", "block"};
+  return names.at(static_cast<size_t>(method));
+}
+
+std::string to_string(const Recompute& recompute) {
+  if (recompute.granularity == RecomputeGranularity::selective) {
+    return "selective " + join(names_of(recompute.modules), "+");
+  }
+  if (recompute.granularity == RecomputeGranularity::none || recompute == Recompute::full) {
+    return std::string(to_string(recompute.granularity));
+  }
+  return fmt::format("{} {}", to_string(recompute.method), recompute.layers);
+}
+
+}  // namespace plumbline
