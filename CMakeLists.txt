@@ -20,7 +20,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_package(Threads REQUIRED)
 
 # From the bottom up: a folder may depend only on those before it.
-set(PLUMBLINE_LAYERS core hardware workload frameworks profile formats model acceptance planner web)
+set(PLUMBLINE_LAYERS core hardware workload frameworks profile formats model acceptance planner gguf_fit metis web)
 if(NOT PLUMBLINE_PLANNER_ONLY)
   list(APPEND PLUMBLINE_LAYERS backend harness compute collectives transformer training clusterbench)
 endif()

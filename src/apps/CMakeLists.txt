@@ -1,4 +1,5 @@
 plumbline_program(planner web)
+target_link_libraries(planner PRIVATE plumbline_metis)
 if(PLUMBLINE_PLANNER_ONLY)
   return()
 endif()

@@ -1,9 +1,13 @@
 #include "core/cli/program.hpp"
+#include "gguf_fit/report/command.hpp"
+#include "metis/report/command.hpp"
 #include "planner/commands.hpp"
 #include "web/serve_command.hpp"
 
 int main(int argc, char** argv) {
-  return plumbline::run_program("planner", [&] {
-    return plumbline::run_planner({argv + 1, argv + argc}, {{"serve", plumbline::run_serve}});
+  using namespace plumbline;
+  return run_program("planner", [&] {
+    return run_planner({argv + 1, argv + argc},
+                       {{"fit", run_fit}, {"metis", run_metis}, {"serve", run_serve}});
   });
 }

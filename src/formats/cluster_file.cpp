@@ -12,7 +12,7 @@
 #include "core/json/known_keys.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "formats/metis/metis_cluster.hpp"
+#include "formats/metis_clusterfile.hpp"
 #include "workload/job_options.hpp"
 
 namespace plumbline {

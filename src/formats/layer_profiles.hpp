@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/metis/metis_profiles.hpp"
+#include "formats/metis_layer_profile.hpp"
 #include "profile/records.hpp"
 
 // Other planners' times of whole layers, and how a profile stores them. A figure that the source lacks is

@@ -1,1 +1,1 @@
-plumbline_layer(planner USES acceptance LINKS ${CMAKE_DL_LIBS})
+plumbline_layer(planner USES acceptance)

@@ -3,12 +3,10 @@
 #include "core/cli/manual.hpp"
 #include "core/cli/program.hpp"
 #include "core/text.hpp"
-#include "planner/fit.hpp"
 #include "planner/gpus_command.hpp"
 #include "planner/import/import_command.hpp"
 #include "planner/inputs/command_options.hpp"
 #include "planner/memory/memory.hpp"
-#include "planner/metis_command.hpp"
 #include "planner/models.hpp"
 #include "planner/plan/plan_command.hpp"
 #include "planner/show.hpp"
@@ -48,9 +46,8 @@ ExitStatus run_models(const std::vector<std::string>& words) {
 }  // namespace
 
 ExitStatus run_planner(const std::vector<std::string>& words, Subcommands commands) {
-  const Subcommands own{{"fit", run_fit},         {"gpus", run_gpus},   {"import", run_import},
-                        {"memory", run_memory},   {"metis", run_metis}, {"models", run_models},
-                        {"predict", run_predict}, {"show", run_show}};
+  const Subcommands own{{"gpus", run_gpus},     {"import", run_import},   {"memory", run_memory},
+                        {"models", run_models}, {"predict", run_predict}, {"show", run_show}};
   commands.insert(own.begin(), own.end());
   std::vector<std::string> names;
   names.reserve(commands.size());

@@ -19,5 +19,5 @@ foreach(file IN LISTS page_files)
 endforeach()
 file(CONFIGURE OUTPUT page_files.inc CONTENT "@entries@" @ONLY)
 
-plumbline_layer(web USES planner LINKS ${http_library} Threads::Threads)
+plumbline_layer(web USES gguf_fit LINKS ${http_library} Threads::Threads)
 target_include_directories(plumbline_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/units.hpp"
-#include "planner/fit.hpp"
+#include "gguf_fit/report/command.hpp"
 #include "web/http/guard.hpp"
 #include "web/request_options.hpp"
 

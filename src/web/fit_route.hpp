@@ -6,7 +6,7 @@
 
 #include "core/cli/options.hpp"
 #include "core/json/json.hpp"
-#include "formats/gguf/gguf.hpp"
+#include "gguf_fit/reader/gguf.hpp"
 
 namespace plumbline {
 

@@ -4,7 +4,7 @@
 
 #include "core/cli/program.hpp"
 #include "core/units.hpp"
-#include "planner/fit.hpp"
+#include "gguf_fit/report/command.hpp"
 #include "planner/gpus_command.hpp"
 #include "planner/memory/memory.hpp"
 #include "planner/models.hpp"

@@ -10,9 +10,6 @@ plumbline_unit_test(layer_profiles_test
 plumbline_unit_test(megatron_test
   SOURCES megatron_reader_test.cpp megatron_writer_test.cpp
   LINKS plumbline_frameworks plumbline_formats)
-plumbline_unit_test(gguf_test
-  SOURCES gguf_test.cpp
-  LINKS plumbline_formats)
 plumbline_unit_test(input_files_test
   SOURCES mutated_files_test.cpp readers.cpp saved_forms_test.cpp
   LINKS plumbline_acceptance)

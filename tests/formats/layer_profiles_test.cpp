@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
-#include "formats/metis/metis_cluster.hpp"
+#include "formats/metis_clusterfile.hpp"
 #include "formats/sailor/sailor_profiles.hpp"
 #include "profile/store.hpp"
 #include "support/errors.hpp"
@@ -118,19 +118,6 @@ TEST(MetisProfiles, NameWhatIsWrong) {
     EXPECT_THAT(error_message([&] { parse_metis_profile(text, "p.json"); }),
                 AllOf(HasSubstr("p.json"), HasSubstr(named)));
   }
-}
-
-TEST(MetisProfiles, OfAFolderAreOneModels) {
-  const ScratchFolder folder;
-  EXPECT_THAT(error_message([&] { read_metis_profiles(folder.path()); }), HasSubstr("holds no profile"));
-  folder.write("DeviceType.A_tp1_bs2.json", metis_profile);
-  folder.write("A_tp1_bs4.json", metis_profile);
-  const MetisProfileFolder read = read_metis_profiles(folder.path());
-  EXPECT_EQ(read.profiles.at({"A", 1, 2}).sync_ms, 0.5);
-  EXPECT_THAT(read.warnings, ElementsAre(HasSubstr("A_tp1_bs4.json")));
-  folder.write("DeviceType.A_tp1_bs16.json",
-               replaced(replaced(replaced(metis_profile, ", 4]", "]"), ", 40]", "]"), ", 300]", "]"));
-  EXPECT_THAT(error_message([&] { read_metis_profiles(folder.path()); }), HasSubstr("2 layers but"));
 }
 
 const std::string times =

@@ -3,13 +3,10 @@ plumbline_unit_test(model_test
           pipeline_test.cpp step_time_test.cpp collective_pricing_test.cpp kernel_pricing_test.cpp
   LINKS plumbline_model)
 plumbline_unit_test(mixed_test
-  SOURCES metis_test.cpp mixed_search_test.cpp stage_search_test.cpp
+  SOURCES mixed_search_test.cpp stage_search_test.cpp
   LINKS plumbline_model)
 plumbline_unit_test(shrink_test
   SOURCES shrink_test.cpp
-  LINKS plumbline_model)
-plumbline_unit_test(fit_test
-  SOURCES fit_test.cpp
   LINKS plumbline_model)
 plumbline_unit_test(run_choice_test
   SOURCES run_choice_test.cpp

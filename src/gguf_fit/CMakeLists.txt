@@ -1,0 +1,1 @@
+plumbline_layer(gguf_fit USES planner LINKS ${CMAKE_DL_LIBS})

@@ -1,0 +1,246 @@
+#include "gguf_fit/placement/llama_cpp_buffers.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/units.hpp"
+
+namespace plumbline {
+namespace {
+
+constexpr int64_t cell_multiple = 256;
+constexpr int64_t pipeline_copies = 4;
+/// For small tensors, and the gaps that they leave.
+constexpr int64_t slack_values = 8192;
+constexpr int64_t slack_bytes = 16 * mebibyte;
+
+/// The shape of the cache.
+struct Cells {
+  Count streams;
+  Count whole;
+  Count windowed;
+  Count batch;
+
+  Count of(const LlamaCppBlock& block) const { return block.slides ? windowed : whole; }
+};
+
+Cells cells_of(const LlamaCppModel& model, const Serving& serving) {
+  const Count tokens = Count(serving.context) * serving.parallel;
+  const Count batch = model.keeps_context ? smaller(tokens, serving.batch) : serving.batch;
+  if (!model.keeps_context) {
+    return {1, batch, batch, batch};
+  }
+  const Count streams = serving.kv_unified ? 1 : serving.parallel;
+  const Count whole = padded(padded(tokens, cell_multiple) / streams, cell_multiple);
+  const Count reach = Count(model.window) * serving.parallel / streams + batch;
+  return {streams, whole, serving.swa_full ? whole : padded(smaller(whole, reach), cell_multiple), batch};
+}
+
+const GgmlType& cache_type_of(const LlamaCppModel& model, const Serving& serving, bool has_flash_attention) {
+  const GgmlType* type = find_ggml_type(serving.cache_type);
+  if (type == nullptr) {
+    throw InputError("--cache-type does not take '{}'; use f16", serving.cache_type);
+  }
+  if (type->is_quantised() && !has_flash_attention) {
+    throw InputError("llama.cpp needs flash attention for a {} cache; {}use --cache-type f16", type->name,
+                     model.allows_flash_attention ? "use --flash-attn on, or " : "this model has none, so ");
+  }
+  for (const LlamaCppBlock& block : model.blocks) {
+    for (const int64_t length : {block.key_length, block.value_length}) {
+      if (length % type->block_values != 0) {
+        throw InputError(
+            "a {} cache has blocks of {} values, and this model's heads have {}; use --cache-type f16",
+            type->name, type->block_values, length);
+      }
+    }
+  }
+  return *type;
+}
+
+/// Two buffers that take turns in one arena, where the first may leave a gap that the second cannot use.
+Count in_turn(Count first, Count second) { return larger(first, second) + smaller(first, second) / 2; }
+
+}  // namespace
+
+int64_t Offload::layers() const { return std::reduce(split.begin(), split.end(), int64_t{0}); }
+
+LlamaCppBuffers::LlamaCppBuffers(const LlamaCppModel& model, const Serving& serving, Count projector_bytes)
+    : model_(model),
+      projector_bytes_(projector_bytes),
+      has_flash_attention_(serving.flash_attention.value_or(true) && model.allows_flash_attention),
+      before_(1) {
+  add_blocks(serving, cache_type_of(model, serving, has_flash_attention_));
+  Totals all = before_.back();
+  all.dense += model.output;
+  all.dense.on_gpu += model.tied_output_bytes;
+  before_.push_back(all);
+}
+
+void LlamaCppBuffers::add_blocks(const Serving& serving, const GgmlType& cache_type) {
+  const Cells cells = cells_of(model_, serving);
+  const GgmlType& f32 = *find_ggml_type("f32");
+  batch_bytes_ = 4 * padded(cells.batch, serving.parallel);
+  Count widest_values;
+  for (const LlamaCppBlock& block : model_.blocks) {
+    widest_values = larger(widest_values, Count(block.kv_heads) * block.value_length);
+  }
+  // To read a prompt, CUDA's flash attention first converts all of a block's cache to f16.
+  const bool converts_cache = has_flash_attention_ && serving.library == GpuLibrary::cuda &&
+                              &cache_type != &f32 && &cache_type != find_ggml_type("f16");
+  Count whole_mask;
+  Count window_mask;
+  for (const LlamaCppBlock& block : model_.blocks) {
+    const Count rows = cells.streams * cells.of(block);
+    // Without flash attention the values are transposed, and every block's are as wide as the widest.
+    const Count values = has_flash_attention_ ? Count(block.kv_heads) * block.value_length : widest_values;
+    PaddedBytes cache =
+        padded_tensor(cache_type, Count(block.kv_heads) * block.key_length, rows, serving.library);
+    cache += padded_tensor(cache_type, model_.has_latent_cache ? 0 : values, rows, serving.library);
+
+    Totals totals = before_.back();
+    totals.dense += block.dense.bytes;
+    totals.experts += block.experts.bytes;
+    totals.rope_users += block.uses_rope_factors ? 1 : 0;
+    totals.borrowed_dense_bytes =
+        larger(totals.borrowed_dense_bytes, block.dense.largest_bytes + block.dense.second_bytes);
+    totals.borrowed_expert_bytes =
+        larger(totals.borrowed_expert_bytes, block.experts.largest_bytes + block.experts.second_bytes);
+    if (block.is_recurrent) {
+      totals.cache += padded_tensor(f32, model_.shift_values, serving.parallel, serving.library);
+      totals.cache += padded_tensor(f32, model_.state_values, serving.parallel, serving.library);
+    }
+    if (block.has_cache) {
+      totals.cache += cache;
+      totals.largest_cache_bytes = larger(totals.largest_cache_bytes, cache.on_gpu);
+    } else if (std::ssize(before_) > model_.first_sharing_block) {
+      totals.shared_cache_bytes += cache.on_gpu;
+    }
+    before_.push_back(totals);
+
+    if (block.has_cache || !model_.keeps_context) {
+      (block.slides ? window_mask : whole_mask) = batch_bytes_ * cells.of(block);
+      const Count heads = 2 * (Count(block.heads) + block.kv_heads) * (block.key_length + block.value_length);
+      const Count scores = has_flash_attention_ ? 0 : cells.of(block) * block.heads;
+      // Flash attention casts an f32 cache to f16. Plain attention transposes a latent one.
+      const Count copy = has_flash_attention_      ? (&cache_type == &f32 ? cache.on_gpu / 2 : 0)
+                         : model_.has_latent_cache ? cache.on_gpu
+                                                   : 0;
+      attention_bytes_ = larger(attention_bytes_, batch_bytes_ * (heads + scores) + copy);
+    }
+    if (block.has_cache && converts_cache) {
+      const Count width = block.key_length + (model_.has_latent_cache ? 0 : block.value_length);
+      scratch_bytes_ = larger(scratch_bytes_, 2 * rows * block.kv_heads * width);
+    }
+  }
+  mask_bytes_ = whole_mask + window_mask;
+  attention_bytes_ += has_flash_attention_ ? mask_bytes_ / 2 : 0;
+}
+
+Count LlamaCppBuffers::weight_bytes(const GpuShare& share) const {
+  const Totals& first = before_[share.begin];
+  const Totals& last = before_[share.end];
+  const Totals& first_with_experts = before_[std::clamp(share.cpu_moe, share.begin, share.end)];
+  return (last.dense.on_gpu - first.dense.on_gpu) +
+         (last.experts.on_gpu - first_with_experts.experts.on_gpu) +
+         (last.rope_users > first.rope_users ? model_.rope_factors.on_gpu : 0);
+}
+
+Count LlamaCppBuffers::weights_and_cache_bytes(const GpuShare& share) const {
+  return weight_bytes(share) + (before_[share.end].cache.on_gpu - before_[share.begin].cache.on_gpu);
+}
+
+/// Of the caches that the share's blocks read from another device, once for each block.
+Count LlamaCppBuffers::shared_cache_bytes(const GpuShare& share) const {
+  return share.begin + 2 <= model_.first_sharing_block
+             ? 0
+             : before_[share.end].shared_cache_bytes - before_[share.begin].shared_cache_bytes;
+}
+
+/// The most that any block needs at once. The scheduler may give a GPU an operation of its neighbour's, so
+/// this does not depend on which blocks it holds.
+Count LlamaCppBuffers::work_bytes(const GpuShare& share) const {
+  const ActivationWidths& widths = model_.widths;
+  const Count experts = widths.experts_used * (3 * widths.expert_feed_forward + 2 * widths.embedding);
+  const Count widest = larger(larger(3 * widths.feed_forward, experts), 8 * widths.recurrent);
+  Count bytes = batch_bytes_ * (4 * widths.embedding + 8 * widths.per_layer_input) +
+                larger(batch_bytes_ * widest, attention_bytes_);
+
+  Count copied_cache = share.borrows() ? before_[share.begin].largest_cache_bytes : 0;
+  if (!share.is_pipelined && shared_cache_bytes(share) > 0) {
+    copied_cache = before_.back().largest_cache_bytes;
+  }
+  const bool shares_caches = model_.first_sharing_block < std::ssize(model_.blocks);
+  bytes += shares_caches ? 4 * copied_cache : in_turn(copied_cache, copied_cache);
+  if (!share.borrows()) {
+    return bytes;
+  }
+  return in_turn(bytes, larger(before_[share.begin].borrowed_dense_bytes,
+                               before_[std::max(share.begin, share.cpu_moe)].borrowed_expert_bytes));
+}
+
+Count LlamaCppBuffers::compute_bytes(const GpuShare& share) const {
+  const ActivationWidths& widths = model_.widths;
+  const bool has_blocks = share.begin < std::min(share.end, std::ssize(model_.blocks)) || share.borrows();
+  Count bytes = has_blocks ? work_bytes(share) : 0;
+  if (share.begin < share.end && share.end == model_.layers()) {
+    const Count logits = batch_bytes_ * (widths.logits + 2 * widths.embedding + 2 * widths.per_layer_input);
+    bytes = larger(bytes, logits + smaller(bytes, logits) / 4);
+  }
+  Count inputs = has_blocks ? mask_bytes_ : 0;
+  if (share.is_pipelined) {
+    const Count passed = 2 * (widths.embedding + widths.recurrent + widths.per_layer_input);
+    inputs = pipeline_copies * (inputs + batch_bytes_ * passed + shared_cache_bytes(share));
+  }
+  bytes += inputs + batch_bytes_ * slack_values + slack_bytes;
+  return (model_.is_known ? bytes : bytes + bytes / 2) + (has_blocks ? scratch_bytes_ : 0);
+}
+
+DeviceLoad LlamaCppBuffers::gpu_load(const GpuShare& share) const {
+  const bool computes = share.begin < share.end || share.borrows();
+  return {.layers = share.end - share.begin,
+          .weight_bytes = weight_bytes(share),
+          .cache_bytes = before_[share.end].cache.on_gpu - before_[share.begin].cache.on_gpu,
+          .compute_bytes = computes ? compute_bytes(share) : 0,
+          .projector_bytes = share.is_lead ? projector_bytes_ : 0};
+}
+
+std::vector<size_t> LlamaCppBuffers::gpus_in_use(const Offload& offload) const {
+  const int64_t layers = offload.layers();
+  const bool lead_borrows = layers > 0 && (layers < model_.layers() || offload.cpu_moe > 0);
+  std::vector<size_t> gpus;
+  for (size_t gpu = 0; gpu < offload.split.size(); ++gpu) {
+    if (offload.split[gpu] > 0 || (gpu == offload.lead && lead_borrows)) {
+      gpus.push_back(gpu);
+    }
+  }
+  return gpus;
+}
+
+std::vector<DeviceLoad> LlamaCppBuffers::gpu_loads(const Offload& offload) const {
+  std::vector<DeviceLoad> loads(offload.split.size());
+  if (offload.layers() == 0) {
+    return loads;
+  }
+  GpuShare share{.end = model_.layers() - offload.layers(), .cpu_moe = offload.cpu_moe};
+  share.is_pipelined = share.end == 0 && offload.cpu_moe == 0 && gpus_in_use(offload).size() > 1;
+  for (size_t gpu = 0; gpu < loads.size(); ++gpu) {
+    share.begin = share.end;
+    share.end += offload.split[gpu];
+    share.is_lead = gpu == offload.lead;
+    loads[gpu] = gpu_load(share);
+  }
+  return loads;
+}
+
+DeviceLoad LlamaCppBuffers::host_load(const Offload& offload) const {
+  const int64_t layers = model_.layers() - offload.layers();
+  const Totals& held = before_[layers];
+  return {.layers = layers,
+          .weight_bytes = model_.input.on_host + held.dense.on_host +
+                          before_[std::max(layers, offload.cpu_moe)].experts.on_host +
+                          (held.rope_users > 0 ? model_.rope_factors.on_host : 0),
+          .cache_bytes = held.cache.on_host,
+          .projector_bytes = offload.layers() == 0 ? projector_bytes_ : 0};
+}
+
+}  // namespace plumbline

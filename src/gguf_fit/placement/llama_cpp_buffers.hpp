@@ -1,0 +1,86 @@
+#pragma once
+
+#include <vector>
+
+#include "gguf_fit/placement/llama_cpp_model.hpp"
+
+namespace plumbline {
+
+/// The arguments of llama.cpp that place a model. Layers are numbered from 0, the output last; the host keeps
+/// the first ones, and each GPU in turn takes a run of the rest.
+struct Offload {
+  /// The layers of each GPU.
+  std::vector<int64_t> split;
+  /// The experts of this many blocks, from the first, stay on the host.
+  int64_t cpu_moe = 0;
+  /// The first GPU that llama.cpp is given. It holds any projector, and borrows what stays on the host while
+  /// a prompt is read, even if it has no layer.
+  size_t lead = 0;
+
+  int64_t layers() const;
+};
+
+/// One GPU's part in an offload.
+struct GpuShare {
+  /// Its layers are those from `begin` to before `end`.
+  int64_t begin = 0;
+  int64_t end = 0;
+  int64_t cpu_moe = 0;
+  /// A lead's run starts where the host's ends.
+  bool is_lead = false;
+  /// llama.cpp overlaps batches when several GPUs hold everything, and keeps four copies of their inputs.
+  bool is_pipelined = false;
+
+  bool borrows() const { return is_lead && (begin > 0 || cpu_moe > 0); }
+};
+
+/// What llama.cpp allocates. Weights and caches are exact; the compute buffer is an estimate from above.
+class LlamaCppBuffers {
+ public:
+  /// The model must outlive this. Throws InputError for a cache that llama.cpp would refuse.
+  LlamaCppBuffers(const LlamaCppModel& model, const Serving& serving, Count projector_bytes);
+
+  const LlamaCppModel& model() const { return model_; }
+
+  /// These two take constant time.
+  Count weights_and_cache_bytes(const GpuShare& share) const;
+  DeviceLoad gpu_load(const GpuShare& share) const;
+
+  std::vector<DeviceLoad> gpu_loads(const Offload& offload) const;
+  /// Without a compute buffer.
+  DeviceLoad host_load(const Offload& offload) const;
+  /// The GPUs that llama.cpp must be given, in order.
+  std::vector<size_t> gpus_in_use(const Offload& offload) const;
+
+ private:
+  /// Sums and maxima over all the layers before one.
+  struct Totals {
+    PaddedBytes dense;
+    PaddedBytes experts;
+    PaddedBytes cache;
+    int64_t rope_users = 0;
+    Count shared_cache_bytes;
+    Count largest_cache_bytes;
+    Count borrowed_dense_bytes;
+    Count borrowed_expert_bytes;
+  };
+
+  void add_blocks(const Serving& serving, const GgmlType& cache_type);
+  Count weight_bytes(const GpuShare& share) const;
+  Count work_bytes(const GpuShare& share) const;
+  Count compute_bytes(const GpuShare& share) const;
+  Count shared_cache_bytes(const GpuShare& share) const;
+
+  const LlamaCppModel& model_;
+  Count projector_bytes_;
+  bool has_flash_attention_;
+  /// Of one f32 value for each token of a batch.
+  Count batch_bytes_;
+  Count mask_bytes_;
+  Count attention_bytes_;
+  /// Of CUDA's scratch pool, which lies outside the compute buffer and is counted with it here.
+  Count scratch_bytes_;
+  std::vector<Totals> before_;
+};
+
+}  // namespace plumbline

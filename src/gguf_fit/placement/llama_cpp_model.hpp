@@ -1,0 +1,96 @@
+#pragma once
+
+#include <vector>
+
+#include "gguf_fit/placement/model_keys.hpp"
+#include "gguf_fit/placement/serving.hpp"
+
+// A model as llama.cpp b9222 sees it, before any choice of context or placement.
+
+namespace plumbline {
+
+/// Of tensors with each device's own padding.
+struct PaddedBytes {
+  Count on_gpu;
+  Count on_host;
+
+  PaddedBytes& operator+=(const PaddedBytes& other) {
+    on_gpu += other.on_gpu;
+    on_host += other.on_host;
+    return *this;
+  }
+};
+
+PaddedBytes padded_tensor(const GgmlType& type, Count row_values, Count rows, GpuLibrary library);
+
+struct BlockWeights {
+  PaddedBytes bytes;
+  /// The two largest tensors, which a GPU may hold at once when it borrows them from the host.
+  Count largest_bytes;
+  Count second_bytes;
+};
+
+struct LlamaCppBlock {
+  BlockWeights dense;
+  /// What --n-cpu-moe moves.
+  BlockWeights experts;
+  bool uses_rope_factors = true;
+
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t key_length = 0;
+  int64_t value_length = 0;
+  bool has_cache = false;
+  bool slides = false;
+  bool is_recurrent = false;
+};
+
+/// The widest activations of any block, in values for each token.
+struct ActivationWidths {
+  Count embedding;
+  Count feed_forward;
+  Count expert_feed_forward;
+  Count experts_used;
+  Count recurrent;
+  /// Gemma's embeddings for each layer, all layers together.
+  Count per_layer_input;
+  Count logits;
+};
+
+struct LlamaCppModel {
+  /// If not, every block is given a full cache, and the compute buffer is enlarged.
+  bool is_known = true;
+  std::vector<LlamaCppBlock> blocks;
+  /// Always on the host.
+  PaddedBytes input;
+  PaddedBytes output;
+  /// The embedding again, where it serves as the output on a GPU.
+  Count tied_output_bytes;
+  /// Copied to every device with a block that uses them.
+  PaddedBytes rope_factors;
+  ActivationWidths widths;
+
+  int64_t window = 0;
+  /// MLA keeps no values.
+  bool has_latent_cache = false;
+  /// The blocks from here on read the last two caches before it.
+  int64_t first_sharing_block = 0;
+  /// An encoder or a diffusion model attends within its batch, and has no cache.
+  bool keeps_context = true;
+  bool allows_flash_attention = true;
+  /// The f32 values of a recurrent block's two tensors, for each sequence.
+  Count shift_values;
+  Count state_values;
+
+  int64_t layers() const { return std::ssize(blocks) + 1; }
+};
+
+bool is_known_architecture(const ModelKeys& keys);
+
+/// Throws InputError.
+LlamaCppModel llama_cpp_model(const ModelKeys& keys, GpuLibrary library);
+
+/// The part of it that follows from the metadata: everything but weights and widths.
+LlamaCppModel llama_cpp_architecture(const ModelKeys& keys);
+
+}  // namespace plumbline

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gguf_fit/reader/gguf.hpp"
+
+namespace plumbline {
+
+/// Whether `name` is one of the words of `names`.
+bool is_among(std::string_view name, std::string_view names);
+
+/// Of "blk.7.ffn_up.weight", 7 and "ffn_up.weight".
+struct BlockTensorName {
+  int64_t block = 0;
+  std::string_view rest;
+};
+std::optional<BlockTensorName> block_tensor_name(std::string_view name);
+
+/// A model's own metadata, whose keys start with its architecture. The header must outlive this view.
+class ModelKeys {
+ public:
+  /// Throws InputError if the file is not a model with a sound number of blocks.
+  explicit ModelKeys(const Gguf& file);
+
+  const Gguf& file() const { return file_; }
+  const std::string& architecture() const { return architecture_; }
+  bool is(std::string_view architectures) const { return is_among(architecture_, architectures); }
+  int64_t blocks() const { return blocks_; }
+  int64_t vocabulary() const;
+
+  /// Null if there is none.
+  const GgufValue* find(std::string_view key) const;
+  /// These take any integer type, and throw InputError for a value that is no 32-bit count.
+  std::optional<int64_t> count(std::string_view key) const;
+  /// One number stands for every block.
+  std::optional<std::vector<int64_t>> per_block(std::string_view key) const;
+
+  [[noreturn]] void refuse(std::string_view key, const std::string& fault) const;
+
+ private:
+  void check_counts(std::string_view key, const GgufValue& value) const;
+
+  const Gguf& file_;
+  std::string architecture_;
+  int64_t blocks_ = 0;
+};
+
+}  // namespace plumbline

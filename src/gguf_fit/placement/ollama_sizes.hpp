@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "gguf_fit/placement/model_keys.hpp"
+#include "gguf_fit/placement/serving.hpp"
+
+namespace plumbline {
+
+/// What Ollama (commit 4372d0bf) takes a model's parts to need, right or wrong.
+struct OllamaSizes {
+  bool has_flash_attention = false;
+  std::string cache_type;
+  /// Empty for a block without tensors.
+  std::vector<std::optional<Count>> block_weight_bytes;
+  std::vector<Count> block_cache_bytes;
+  Count output_bytes;
+  /// A vision tower in the model's own file, with its graph.
+  Count vision_bytes;
+  /// With every layer on a GPU, and with fewer.
+  Count full_graph_bytes;
+  Count partial_graph_bytes;
+};
+
+OllamaSizes ollama_sizes(const ModelKeys& keys, const Serving& serving);
+
+}  // namespace plumbline

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "gguf_fit/placement/serving.hpp"
+#include "gguf_fit/reader/gguf.hpp"
+
+namespace plumbline {
+
+/// What llama.cpp allocates for a file of vision or audio encoders.
+struct ProjectorNeeds {
+  Count weight_bytes;
+  /// An estimate, for the largest input.
+  Count compute_bytes;
+  /// Where images may have any size: the --image-max-tokens that keeps them within the estimate.
+  std::optional<int64_t> image_tokens;
+};
+
+ProjectorNeeds projector_needs(const Gguf& projector, GpuLibrary library, bool has_flash_attention);
+
+}  // namespace plumbline

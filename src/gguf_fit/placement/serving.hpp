@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "gguf_fit/placement/count.hpp"
+
+namespace plumbline {
+
+enum class GpuLibrary { cuda, metal };
+
+/// How a model is to be served. An option that is left empty takes the runtime's default.
+struct Serving {
+  GpuLibrary library = GpuLibrary::cuda;
+  /// Tokens in each of the `parallel` sequences.
+  int64_t context = 4096;
+  int64_t parallel = 1;
+  /// Tokens that are computed at once.
+  int64_t batch = 512;
+  std::string cache_type = "f16";
+  std::optional<bool> flash_attention;
+  std::optional<int64_t> max_layers;
+  /// Both are for each GPU.
+  std::optional<int64_t> margin_bytes;
+  int64_t overhead_bytes = 0;
+
+  // llama.cpp's alone.
+  bool may_move_experts = true;
+  bool kv_unified = false;
+  bool swa_full = false;
+};
+
+/// What one GPU, or the host, holds. The output counts as a layer.
+struct DeviceLoad {
+  int64_t layers = 0;
+  Count weight_bytes;
+  /// Keys, values and recurrent state.
+  Count cache_bytes;
+  Count compute_bytes;
+  Count projector_bytes;
+  /// Ollama counts its margin, and a spare layer, as used.
+  Count reserved_bytes;
+
+  Count bytes() const {
+    return weight_bytes + cache_bytes + compute_bytes + projector_bytes + reserved_bytes;
+  }
+};
+
+}  // namespace plumbline

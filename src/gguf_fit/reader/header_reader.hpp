@@ -1,0 +1,13 @@
+#pragma once
+
+#include "gguf_fit/reader/byte_stream.hpp"
+#include "gguf_fit/reader/gguf.hpp"
+
+namespace plumbline {
+
+constexpr int64_t most_gguf_tensors = int64_t{1} << 20;
+
+/// One file's header, with no regard to shards. Throws TruncatedGguf, or another InputError.
+Gguf read_gguf_header(ByteStream& stream, const std::string& source);
+
+}  // namespace plumbline

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vector>
+
+#include "metis/model/cost.hpp"
+#include "metis/model/space.hpp"
+#include "model/mixed/stage_search.hpp"
+
+namespace plumbline {
+
+/// One order of the types with one number of micro-batches.
+struct MetisBranch {
+  std::vector<size_t> node_sequence;
+  int64_t batches = 1;
+  BranchOutcome outcome;
+  MetisRejections rejections;
+};
+
+struct MetisSearchResult {
+  /// Cheapest first.
+  std::vector<EstimatedMetisPlan> plans;
+  std::vector<MetisBranch> branches;
+  /// Whether no well-formed plan that is left out is cheaper than the last.
+  bool complete = false;
+  double lower_bound_ms = 0;
+};
+
+/// The cheapest well-formed plans that fit by Metis's rule. Throws InputError for too many types.
+MetisSearchResult search_metis(const MetisProblem& problem, const StageSearchLimits& limits);
+
+/// For a problem without a plan, a sentence on why. Throws InputError if missing profiles are the cause.
+std::string why_no_metis_plan(const MetisProblem& problem);
+
+/// One way to fill a stage, given the stages before it.
+struct MetisAlternative {
+  MetisStrategy strategy;
+  std::vector<TypeRun> gpus;
+  /// How many layers pass the memory rule, and the demand of one more, if there is one more.
+  int64_t fitting_layers = 0;
+  std::optional<double> excess_demand_mb;
+  double capacity_mb = 0;
+  std::optional<MetisProfileKey> missing_profile;
+  /// No plan that goes on this way costs less. It is infinite if none can be completed.
+  double lower_bound_ms = infinite_cost;
+};
+
+/// For each stage of a plan from the search, every (dp, tp) that could stand there, its own among them.
+std::vector<std::vector<MetisAlternative>> metis_alternatives(const MetisProblem& problem,
+                                                              const MetisPlan& plan);
+
+}  // namespace plumbline

@@ -1,0 +1,110 @@
+#include "metis/model/soundness.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace plumbline {
+namespace {
+
+/// What one more sample adds: the slope to the next smaller profiled batch size, or else to the next larger.
+/// With one size alone it is 0, so the need is then a lower bound.
+double sample_mb(const MetisProblem& problem, const MetisProfileKey& key, LayerSpan layers) {
+  const auto own = problem.profiles.find(key);
+  for (const auto other :
+       {own == problem.profiles.begin() ? problem.profiles.end() : std::prev(own), std::next(own)}) {
+    if (other != problem.profiles.end() && other->first.type == key.type && other->first.tp == key.tp) {
+      const double growth_mb =
+          sum_over(other->second.layer_memory_mb, layers) - sum_over(own->second.layer_memory_mb, layers);
+      return std::max(0.0, growth_mb / static_cast<double>(other->first.batch_size - key.batch_size));
+    }
+  }
+  return 0;
+}
+
+/// Of a GPU that holds `held_samples` at once, and runs them as `key` says.
+double need_mb(const MetisProblem& problem, const MetisProfileKey& key, LayerSpan layers,
+               int64_t held_samples) {
+  const auto found = problem.profiles.find(key);
+  if (found == problem.profiles.end()) {
+    return 0;
+  }
+  return sum_over(found->second.layer_memory_mb, layers) +
+         static_cast<double>(held_samples - key.batch_size) * sample_mb(problem, key, layers);
+}
+
+/// Returns the type of the GPU with the least room.
+std::string find_fullest_gpu(const MetisRanks& ranks, int64_t rank, int64_t tp, int64_t in_flight,
+                             EstimatedMetisStage& stage) {
+  const MetisProblem& problem = ranks.problem();
+  std::string fullest_type;
+  for (const ReplicaShare& share : stage.shares) {
+    // A replica without samples still holds its weights.
+    const int64_t piece =
+        stage.gpus.size() == 1 ? share.samples : batch_pieces(std::max<int64_t>(1, share.samples)).front();
+    const MetisProfileKey key{problem.types[share.type].name, tp, piece};
+    const double need = need_mb(problem, key, stage.layers, share.samples * in_flight);
+    for (const int64_t end = rank + share.replicas * tp; rank < end; ++rank) {
+      const MetisNode& node = ranks.node_of(rank);
+      const double memory_mb = node.memory_gib * 1024;
+      if (fullest_type.empty() || memory_mb - need < stage.gpu_memory_mb - stage.gpu_need_mb) {
+        stage.gpu_need_mb = need;
+        stage.gpu_memory_mb = memory_mb;
+        fullest_type = node.type;
+      }
+    }
+  }
+  return fullest_type;
+}
+
+std::optional<std::string> tensor_group_warning(const MetisRanks& ranks, int64_t first_rank,
+                                                MetisStrategy strategy) {
+  bool spans_nodes = false;
+  for (int64_t rank = first_rank; rank < first_rank + strategy.gpus(); rank += strategy.tp) {
+    if (ranks.on_one_node(rank, rank + strategy.tp - 1)) {
+      continue;
+    }
+    spans_nodes = true;
+    const std::string& first = ranks.node_of(rank).type;
+    const std::string& last = ranks.node_of(rank + strategy.tp - 1).type;
+    if (first != last) {
+      return fmt::format(
+          "a tensor-parallel group of {} spans nodes and GPU types, and its {} GPUs are timed as {} GPUs on "
+          "one "
+          "node",
+          strategy.tp, last, first);
+    }
+  }
+  return spans_nodes
+             ? std::optional(fmt::format(
+                   "a tensor-parallel group of {} spans nodes, and the links between them are not priced",
+                   strategy.tp))
+             : std::nullopt;
+}
+
+}  // namespace
+
+void check_soundness(const MetisRanks& ranks, EstimatedMetisPlan& estimated) {
+  int64_t first_rank = 0;
+  for (size_t index = 0; index < estimated.stages.size(); ++index) {
+    EstimatedMetisStage& stage = estimated.stages[index];
+    const MetisStrategy strategy = estimated.plan.strategies[index];
+    if (const auto warning = tensor_group_warning(ranks, first_rank, strategy)) {
+      estimated.warnings.push_back(fmt::format("stage {}: {}", index, *warning));
+    }
+    // Under one-forward-one-backward scheduling.
+    const int64_t in_flight =
+        std::min(estimated.plan.batches, static_cast<int64_t>(estimated.stages.size() - index));
+    const std::string type = find_fullest_gpu(ranks, first_rank, strategy.tp, in_flight, stage);
+    if (stage.gpu_need_mb > stage.gpu_memory_mb) {
+      estimated.warnings.push_back(fmt::format(
+          "stage {}: one {} needs {:.0f} MB of memory and has {:.0f} MB, with {} micro-batch{} in flight",
+          index, type, std::ceil(stage.gpu_need_mb), stage.gpu_memory_mb, in_flight,
+          in_flight == 1 ? "" : "es"));
+    }
+    first_rank += strategy.gpus();
+  }
+}
+
+}  // namespace plumbline

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <vector>
+
+#include "metis/model/ranks.hpp"
+
+namespace plumbline {
+
+/// Layers [first, end).
+struct LayerSpan {
+  int64_t first = 0;
+  int64_t end = 0;
+};
+
+double sum_over(const std::vector<double>& per_layer, LayerSpan layers);
+
+/// The sizes in which a replica of a mixed stage runs its samples: 14 is 8, 4 and 2.
+std::vector<int64_t> batch_pieces(int64_t samples);
+
+/// Metis's formulas for one stage, with everything but its layers chosen. The pricing and the search share
+/// it.
+class MetisStage {
+ public:
+  /// `samples` is one micro-batch of the whole stage.
+  MetisStage(const MetisRanks& ranks, int64_t first_rank, MetisStrategy strategy, int64_t samples);
+
+  int64_t first_rank() const { return first_rank_; }
+  MetisStrategy strategy() const { return strategy_; }
+  /// Rounded down.
+  int64_t micro_batch_size() const { return micro_batch_size_; }
+  const std::vector<TypeRun>& gpus() const { return gpus_; }
+  bool is_mixed() const { return gpus_.size() > 1; }
+  /// For a mixed stage, the data balancer's.
+  const std::vector<ReplicaShare>& shares() const { return shares_; }
+
+  /// What its time, its memory demand, and its sync time as the last stage each lack.
+  const std::vector<MetisProfileKey>& missing_for_time() const { return missing_for_time_; }
+  const std::vector<MetisProfileKey>& missing_for_memory() const { return missing_for_memory_; }
+  const std::vector<MetisProfileKey>& missing_for_sync() const { return missing_for_sync_; }
+  /// A piece above the largest batch size allowed, which leaves the stage without a time; or 0.
+  int64_t oversized_piece() const { return oversized_piece_; }
+
+  /// For each distinct replica, the profiles of its pieces.
+  const std::vector<std::vector<const MetisProfile*>>& lanes() const { return lanes_; }
+  double time_ms(LayerSpan layers) const;
+  double sync_ms() const { return sync_ms_; }
+  double update_ms(LayerSpan layers) const;
+  double gradient_ms(LayerSpan layers) const;
+  /// What it sends on, in Metis's count of bytes.
+  double message_bytes(int64_t end_layer) const;
+
+  /// Without the constant.
+  const std::vector<double>& layer_demand_mb() const { return layer_demand_mb_; }
+  static constexpr double least_demand_mb = 0.001;
+  double demand_mb(LayerSpan layers) const { return least_demand_mb + sum_over(layer_demand_mb_, layers); }
+  double capacity_mb() const { return capacity_mb_; }
+
+ private:
+  const MetisProfile* profile(size_t type, int64_t batch_size, std::vector<MetisProfileKey>& missing) const;
+  std::vector<ReplicaShare> balance(const std::vector<TypeRun>& replicas, int64_t samples,
+                                    std::vector<MetisProfileKey>& missing) const;
+  std::vector<int64_t> pieces_of(const ReplicaShare& share) const;
+  void find_lanes();
+  void find_demand(const std::vector<ReplicaShare>& shares, size_t first_type);
+
+  const MetisProblem* problem_;
+  int64_t first_rank_;
+  MetisStrategy strategy_;
+  int64_t micro_batch_size_;
+  std::vector<TypeRun> gpus_;
+  double gradient_ms_per_byte_;
+  std::vector<ReplicaShare> shares_;
+  std::vector<MetisProfileKey> missing_for_time_;
+  std::vector<MetisProfileKey> missing_for_memory_;
+  std::vector<MetisProfileKey> missing_for_sync_;
+  int64_t oversized_piece_ = 0;
+  std::vector<std::vector<const MetisProfile*>> lanes_;
+  double sync_ms_ = 0;
+  std::vector<double> layer_demand_mb_;
+  double capacity_mb_ = 0;
+};
+
+}  // namespace plumbline

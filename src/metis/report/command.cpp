@@ -1,0 +1,118 @@
+#include "metis/report/command.hpp"
+
+#include "core/cli/program.hpp"
+#include "core/files/files.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "metis/reader/profile_folder.hpp"
+#include "metis/report/answer.hpp"
+#include "planner/inputs/command_options.hpp"
+
+namespace plumbline {
+namespace {
+
+constexpr int64_t most_plans = 10000;
+
+Command metis_command() {
+  using enum OptionKind;
+  const std::string no_effect = "Accepted, as in Metis, without effect";
+  const std::string not_needed = "Metis's pruning; accepted and not needed, since the search is exact";
+  std::vector<Option> options{
+      {"hostfile_path", value, "FILE", "Metis's or MPI's, with lines such as `NAME slots=8` or `NAME:8`"},
+      {"clusterfile_path", value, "FILE", "JSON with each name's instance_type, memory and bandwidths"},
+      {"profile_data_path", value, "FOLDER", "Profiles named like DeviceType.A100_tp1_bs1.json"},
+      {"gbs", value, "N", "The global batch size"},
+      {"hidden_size", value, "N", "For the size of messages between stages"},
+      {"sequence_length", value, "N", "Likewise"},
+      {"vocab_size", value, "N", "Likewise"},
+      {"num_layers", value, "N", "With the embedding and the head (default: the profiles')"},
+      {"max_profiled_tp_degree", value, "N", "The largest tp to use (default: the largest profiled)"},
+      {"max_profiled_batch_size", value, "N",
+       "The largest micro-batch to use (default: the largest profiled)"},
+      {"lead_file", value, "NAME",
+       "The profile that gives parameter sizes and the optimizer's time. Metis takes whichever is listed "
+       "first "
+       "(default: the least tp and batch size of the first type by name)"},
+      {"plan", value, "FILE", "Price this plan, in JSON with the keys that --json prints, and do not search"},
+      {.name = "homogeneous", .help = "Rank the (dp, pp, tp) plans of Metis's homogeneous variant"},
+      {.name = "explain", .help = "Also print the search as a tree"},
+      {"top", value, "N", "Plans to list (default: 10)"},
+      {"time-limit", value, "SECONDS", "Stop then, with the best plan so far and its proven gap"},
+      {"min_group_scale_variance", value, "N", not_needed},
+      {"max_permute_len", value, "N", not_needed},
+      {"model_name", value, "TEXT", no_effect},
+      {"model_size", value, "TEXT", no_effect},
+      {"attention_head_size", value, "N", no_effect},
+      {"home_dir", value, "FOLDER", no_effect},
+      {"log_path", value, "FOLDER", no_effect}};
+  return {.name = "planner metis",
+          .summary =
+              "Plans for a cluster of several GPU types from Metis's flags and files. It prices by Metis's "
+              "formulas, searches exactly, and warns if the winner would not run as priced.",
+          .options = with_answer_options(std::move(options)),
+          .examples = {"planner metis --hostfile_path hostfile --clusterfile_path clusterfile.json "
+                       "--profile_data_path profiles --gbs 128 --hidden_size 4096 --sequence_length 1024 "
+                       "--vocab_size 51200"}};
+}
+
+void check_options(const Arguments& arguments) {
+  std::vector<std::string> missing;
+  for (const char* name : {"hostfile_path", "clusterfile_path", "profile_data_path", "gbs", "hidden_size",
+                           "sequence_length", "vocab_size"}) {
+    if (!arguments.has(name)) {
+      missing.push_back(dashed(name));
+    }
+  }
+  if (!missing.empty()) {
+    throw InputError("`planner metis` needs {}; see `planner metis --help`", join(missing, ", "));
+  }
+  for (const char* name : {"plan", "homogeneous"}) {
+    if (arguments.has("explain") && arguments.has(name)) {
+      throw InputError("--explain shows the search of a mixed cluster, which --{} does not run; keep one",
+                       name);
+    }
+  }
+}
+
+MetisSettings read_settings(const Arguments& arguments) {
+  return {.global_batch_size = *arguments.integer("gbs"),
+          .hidden_size = *arguments.integer("hidden_size"),
+          .sequence_length = *arguments.integer("sequence_length"),
+          .vocab_size = *arguments.integer("vocab_size"),
+          .layers = arguments.integer("num_layers"),
+          .max_tp = arguments.integer("max_profiled_tp_degree"),
+          .max_batch_size = arguments.integer("max_profiled_batch_size"),
+          .lead_file = arguments.text("lead_file")};
+}
+
+}  // namespace
+
+ExitStatus run_metis(const std::vector<std::string>& words) {
+  const Command command = metis_command();
+  const Arguments arguments = parse_arguments(command, words);
+  if (answered_help_or_version(command, arguments)) {
+    return ExitStatus::done;
+  }
+  check_options(arguments);
+  const Destinations destinations = answer_destinations(arguments);
+  const MetisSettings settings = read_settings(arguments);
+  const std::vector<MetisNode> nodes =
+      read_metis_cluster(*arguments.text("hostfile_path"), *arguments.text("clusterfile_path"));
+  MetisProfileFolder folder = read_metis_profiles(*arguments.text("profile_data_path"));
+  print_warnings(folder.warnings);
+  MetisRequest request{.problem = make_metis_problem(nodes, std::move(folder.profiles), settings),
+                       .homogeneous = arguments.has("homogeneous"),
+                       .explain = arguments.has("explain")};
+  request.limits = {arguments.integer("top", 1, most_plans).value_or(request.limits.plan_count),
+                    arguments.seconds("time-limit").value_or(forever_seconds)};
+  if (const auto file = arguments.text("plan")) {
+    request.plan_text = read_text_file(*file, 256 * mebibyte);
+    request.plan_source = *file;
+  }
+  const MetisAnswer answer = answer_metis(request);
+  deliver(to_report(answer), destinations);
+  print_warnings(answer.warnings);
+  return answer.search.plans.empty() ? ExitStatus::answer_is_no : ExitStatus::done;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,126 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "metis/report/answer.hpp"
+
+namespace plumbline {
+namespace {
+
+struct TreeNode {
+  std::string text;
+  std::vector<TreeNode> children;
+};
+
+void draw_children(const TreeNode& node, const std::string& indent, std::string& text) {
+  for (const TreeNode& child : node.children) {
+    const bool is_last = &child == &node.children.back();
+    text += indent + (is_last ? "`- " : "|- ") + printable(child.text) + "\n";
+    draw_children(child, indent + (is_last ? "   " : "|  "), text);
+  }
+}
+
+std::string alternative_verdict(const MetisAlternative& alternative, double winner_ms) {
+  if (alternative.missing_profile) {
+    return "lacks " + file_name_of(*alternative.missing_profile);
+  }
+  std::vector<std::string> parts;
+  if (alternative.excess_demand_mb) {
+    parts.push_back(fmt::format("over memory from {} ({:.0f} MB of {:.0f})",
+                                counted(alternative.fitting_layers + 1, "layer"),
+                                *alternative.excess_demand_mb, alternative.capacity_mb));
+  }
+  if (alternative.lower_bound_ms < infinite_cost) {
+    parts.push_back(fmt::format("{}, at least {:.3f}",
+                                alternative.lower_bound_ms > winner_ms ? "bounded away" : "tried",
+                                alternative.lower_bound_ms));
+  } else if (alternative.fitting_layers > 0) {
+    parts.emplace_back("no plan goes on from it");
+  }
+  return join(parts, "; ");
+}
+
+/// Each stage's rivals, with the next stage's under the one that was chosen.
+std::vector<TreeNode> stage_nodes(const MetisAnswer& answer, size_t stage) {
+  const EstimatedMetisPlan& winner = answer.search.plans.front();
+  const double winner_ms = winner.terms.total();
+  std::vector<TreeNode> nodes;
+  TreeNode chosen;
+  for (const MetisAlternative& alternative : answer.alternatives->at(stage)) {
+    const std::string name =
+        fmt::format("stage {}: ({}, {}) on {}", stage, alternative.strategy.dp, alternative.strategy.tp,
+                    gpus_text(answer.problem, alternative.gpus));
+    if (alternative.strategy != winner.plan.strategies[stage]) {
+      nodes.push_back({name + ": " + alternative_verdict(alternative, winner_ms)});
+      continue;
+    }
+    const LayerSpan layers = winner.stages[stage].layers;
+    chosen.text = fmt::format("{}, layers [{}, {})", name, layers.first, layers.end);
+    if (stage + 1 < winner.stages.size()) {
+      chosen.children = stage_nodes(answer, stage + 1);
+    } else {
+      chosen.text += fmt::format(": WINNER, {:.3f}", winner_ms);
+    }
+  }
+  nodes.push_back(std::move(chosen));
+  return nodes;
+}
+
+std::string branch_verdict(const MetisBranch& branch) {
+  const BranchOutcome& outcome = branch.outcome;
+  if (!outcome.opened) {
+    return "not reached";
+  }
+  std::vector<std::string> parts;
+  if (outcome.best_cost < infinite_cost) {
+    parts.push_back(
+        outcome.lower_bound >= outcome.best_cost
+            ? fmt::format("best {:.3f}", outcome.best_cost)
+            : fmt::format("found {:.3f}, no plan under {:.3f}", outcome.best_cost, outcome.lower_bound));
+  } else if (outcome.lower_bound == infinite_cost) {
+    parts.emplace_back("no plan");
+  } else {
+    parts.push_back(fmt::format("{}, no plan under {:.3f}", outcome.settled ? "bounded away" : "unfinished",
+                                outcome.lower_bound));
+  }
+  if (outcome.extended > 0) {
+    parts.push_back(fmt::format("partial plans: {} tried, {} beaten, {} bounded away",
+                                format_count(outcome.extended), format_count(outcome.dominated),
+                                format_count(outcome.bounded)));
+  }
+  if (branch.rejections.over_memory > 0) {
+    parts.push_back(counted(branch.rejections.over_memory, "stage") + " over memory");
+  }
+  if (!branch.rejections.missing_profiles.empty()) {
+    parts.push_back(counted(std::ssize(branch.rejections.missing_profiles), "profile") + " missing");
+  }
+  return join(parts, "; ");
+}
+
+}  // namespace
+
+std::string metis_search_tree(const MetisAnswer& answer) {
+  const MetisPlan* winner = answer.search.plans.empty() ? nullptr : &answer.search.plans.front().plan;
+  TreeNode root;
+  for (const MetisBranch& branch : answer.search.branches) {
+    const std::string order = "order " + node_sequence_text(answer.problem, branch.node_sequence);
+    if (root.children.empty() || root.children.back().text != order) {
+      root.children.push_back({order});
+    }
+    TreeNode node{fmt::format("batches {} of {}: {}", branch.batches,
+                              counted(answer.problem.global_batch_size / branch.batches, "sample"),
+                              branch_verdict(branch))};
+    if (winner != nullptr && winner->node_sequence == branch.node_sequence &&
+        winner->batches == branch.batches) {
+      node.children = stage_nodes(answer, 0);
+    }
+    root.children.back().children.push_back(std::move(node));
+  }
+  std::string text = "search\n";
+  draw_children(root, "", text);
+  return text;
+}
+
+}  // namespace plumbline
