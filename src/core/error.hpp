@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace plumbline {
 
@@ -20,16 +22,34 @@ class Error : public std::runtime_error {
   ExitStatus status_;
 };
 
-template <ExitStatus Status>
-class ErrorWithStatus : public Error {
+/// The request is at fault, and its user can correct it.
+class InputError : public Error {
  public:
   template <typename... Args>
-  explicit ErrorWithStatus(fmt::format_string<Args...> format, Args&&... args)
-      : Error(Status, fmt::format(format, std::forward<Args>(args)...)) {}
+  explicit InputError(fmt::format_string<Args...> format, Args&&... args)
+      : Error(ExitStatus::bad_input, fmt::format(format, std::forward<Args>(args)...)) {}
+
+  /// The same error, with the options that a user would change to correct it, named without dashes and most
+  /// likely first. A file is named by the option that gives it. The web page marks one of their fields.
+  InputError about(std::vector<std::string> options) const {
+    InputError error = *this;
+    error.options_ = std::make_shared<const std::vector<std::string>>(std::move(options));
+    return error;
+  }
+
+  std::vector<std::string> options() const { return options_ ? *options_ : std::vector<std::string>(); }
+
+ private:
+  /// Shared, since copying an exception must not throw.
+  std::shared_ptr<const std::vector<std::string>> options_;
 };
 
-using InputError = ErrorWithStatus<ExitStatus::bad_input>;
-using RunError = ErrorWithStatus<ExitStatus::could_not_finish>;
+class RunError : public Error {
+ public:
+  template <typename... Args>
+  explicit RunError(fmt::format_string<Args...> format, Args&&... args)
+      : Error(ExitStatus::could_not_finish, fmt::format(format, std::forward<Args>(args)...)) {}
+};
 
 /// The device or library cannot do this. A sweep reports it and goes on.
 class Unsupported : public RunError {

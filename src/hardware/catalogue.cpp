@@ -89,7 +89,8 @@ const CatalogueDevice& required_device(const Catalogue& catalogue, const std::st
   const auto nearest = nearest_name(name, names);
   throw InputError(
       "{} '{}' is not in the catalogue; {}`planner gpus` lists it, and --catalogue FILE extends it", role,
-      printable(name), nearest ? fmt::format("did you mean {}? ", *nearest) : "");
+      printable(name), nearest ? fmt::format("did you mean {}? ", *nearest) : "")
+      .about({"gpu", "catalogue"});
 }
 
 std::optional<CatalogueDevice> find_catalogue_device(const std::string& name) {

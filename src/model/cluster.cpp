@@ -114,7 +114,8 @@ Cluster resized(const Cluster& measured, std::optional<int64_t> devices,
     throw InputError(
         "--gpus-per-node {} would share a host's CPUs and memory among more than the {} measured on it; "
         "launch that many",
-        cluster.devices_per_node, counted(measured.devices_per_node, "rank"));
+        cluster.devices_per_node, counted(measured.devices_per_node, "rank"))
+        .about({"gpus-per-node"});
   }
   // A run on one node may have used only part of it.
   if (!devices_per_node && cluster.catalogue && cluster.devices > measured.devices &&

@@ -17,16 +17,17 @@ std::vector<std::string> allowed_fit_options() {
           "margin",     "overhead", "no-cpu-moe", "kv-unified", "swa-full"};
 }
 
-/// `ids` is null, one id or a list of them.
-std::vector<GgufBytes> stored_headers(const Json& ids, const char* what, HeaderStore& store) {
+/// Takes `key` out of the body. Its value is null, one id or a list of ids.
+std::vector<GgufBytes> stored_headers(Json& body, const char* key, const char* what, HeaderStore& store) {
   std::vector<GgufBytes> headers;
-  for (const Json& id : ids) {
+  for (const Json& id : take_key(body, key)) {
     std::optional<GgufBytes> header = id.is_string() ? store.find(id.get<std::string>()) : std::nullopt;
     if (!header) {
-      throw InputError("the server does not have the header of {}, or no longer; send the file again", what);
+      throw InputError("the server does not have the header of {}, or no longer; send the file again", what)
+          .about({key});
     }
     if (std::ranges::find(headers, header->name, &GgufBytes::name) != headers.end()) {
-      throw InputError("{} is given twice for {}; keep one", header->name, what);
+      throw InputError("{} is given twice for {}; keep one", header->name, what).about({key});
     }
     headers.push_back(std::move(*header));
   }
@@ -70,14 +71,15 @@ std::optional<GgufBytes> HeaderStore::find(const std::string& id) {
 }
 
 Json answer_fit(const Command& command, Json body, HeaderStore& store) {
-  std::vector<GgufBytes> model = stored_headers(take_key(body, "gguf"), "the GGUF file", store);
-  std::vector<GgufBytes> projector = stored_headers(take_key(body, "mmproj"), "--mmproj", store);
+  std::vector<GgufBytes> model = stored_headers(body, "gguf", "the GGUF file", store);
+  std::vector<GgufBytes> projector = stored_headers(body, "mmproj", "--mmproj", store);
   RequestOptions options(command, allowed_fit_options(), body);
   if (model.empty()) {
-    throw InputError(R"(the GGUF file is missing; send its header to /api/gguf, and give the id as "gguf")");
+    throw InputError(R"(the GGUF file is missing; send its header to /api/gguf, and give the id as "gguf")")
+        .about({"gguf"});
   }
   if (!options.has("gpu") && !options.has("gpu-memory")) {
-    throw InputError("there are no GPUs to fill; give --gpu-memory or --gpu");
+    throw InputError("there are no GPUs to fill; give --gpu-memory or --gpu").about({"gpu-memory", "gpu"});
   }
   // The files' names are added only afterwards, so that none can be opened.
   const Arguments arguments = options.arguments();

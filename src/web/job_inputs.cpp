@@ -24,20 +24,33 @@ std::vector<std::string> allowed_job_options() {
   return names;
 }
 
-std::optional<std::string> contents_of(const Json& value, const char* file) {
+/// Blames any InputError of `read` on the request's `key`, which holds what a file would.
+template <typename Read>
+auto reading(const char* key, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    throw error.about({key});
+  }
+}
+
+std::optional<std::string> take_contents(Json& body, const char* key, const char* file) {
+  const Json value = take_key(body, key);
   if (value.is_null()) {
     return std::nullopt;
   }
-  return value.is_string() ? decode_text(value.get<std::string>(), file) : value.dump();
+  return reading(
+      key, [&] { return value.is_string() ? decode_text(value.get<std::string>(), file) : value.dump(); });
 }
 
 bool wants_profiles(const Json& value, const ServedProfiles& profiles) {
   if (!value.is_null() && !value.is_boolean()) {
-    throw InputError(
-        "--profiles takes true or false here; the files are those of `planner serve --profiles`");
+    throw InputError("--profiles takes true or false here; the files are those of `planner serve --profiles`")
+        .about({"profiles"});
   }
   if (value == true && profiles.files.empty()) {
-    throw InputError("--profiles was not given to this server; start `planner serve --profiles run.h5`");
+    throw InputError("--profiles was not given to this server; start `planner serve --profiles run.h5`")
+        .about({"profiles"});
   }
   return value != false && !profiles.files.empty();
 }
@@ -50,15 +63,16 @@ BuiltinModel required_builtin(const std::string& name) {
   throw InputError(
       "--model '{}' is no built-in name; {}`planner models` lists those, and any other model is "
       "sent as a config",
-      name, nearest ? fmt::format("did you mean {}? ", *nearest) : "");
+      name, nearest ? fmt::format("did you mean {}? ", *nearest) : "")
+      .about({"model"});
 }
 
 }  // namespace
 
 JobInputs::JobInputs(const Command& command, Json body, const ServedProfiles& profiles)
     : profiles_(profiles),
-      config_(contents_of(take_key(body, "config"), config_file)),
-      cluster_(contents_of(take_key(body, "cluster"), cluster_file)),
+      config_(take_contents(body, "config", config_file)),
+      cluster_(take_contents(body, "cluster", cluster_file)),
       uses_profiles_(wants_profiles(take_key(body, "profiles"), profiles)),
       options_(command, allowed_job_options(), body) {
   if (uses_profiles_ && !profiles.run_ids.empty()) {
@@ -71,7 +85,7 @@ JobInputs::JobInputs(const Command& command, Json body, const ServedProfiles& pr
     options_.prepend("cluster", {cluster_file});
   }
   if (config_ && options_.has("model")) {
-    throw InputError("--model and a config both give the model; keep one");
+    throw InputError("--model and a config both give the model; keep one").about({"model", "config"});
   }
   if (config_) {
     options_.prepend("model", {config_file});
@@ -86,15 +100,15 @@ void JobInputs::annotate(Json& answer) const {
 JobRequest JobInputs::job(const Arguments& arguments) {
   return read_job_request(arguments, [&](const std::string& name, const std::vector<std::string>& edits) {
     if (config_) {
-      return model_of_config(*config_, config_file, "model", edits);
+      return reading("config", [&] { return model_of_config(*config_, config_file, "model", edits); });
     }
     const BuiltinModel model = required_builtin(name);
-    return model_of_config(model.config, model.name, model.name, edits);
+    return reading("set", [&] { return model_of_config(model.config, model.name, model.name, edits); });
   });
 }
 
 std::vector<GpuGroup> JobInputs::cluster(const Arguments& /*arguments*/) {
-  return parse_cluster_file(cluster_.value(), cluster_file);
+  return reading("cluster", [&] { return parse_cluster_file(cluster_.value(), cluster_file); });
 }
 
 std::vector<Run> JobInputs::runs(const Arguments& /*arguments*/, bool /*or_default*/) {

@@ -1,5 +1,6 @@
 #include "web/planner_site.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/cli/program.hpp"
@@ -9,7 +10,6 @@
 #include "planner/memory/memory.hpp"
 #include "planner/models.hpp"
 #include "planner/plan/plan_command.hpp"
-#include "web/mentions.hpp"
 #include "web/page_files.hpp"
 #include "web/plan_views.hpp"
 #include "workload/job_document.hpp"
@@ -28,14 +28,16 @@ RunnerLimits runner_limits(double search_seconds) {
   return {.running = 4, .admitted = 56, .deadline_seconds = 2 * search_seconds + 2};
 }
 
+/// Turns an InputError into a response. Of its options, those that the request sets come first.
 template <typename Answer>
-HttpResponse or_refusal(const Command* command, const Answer& answer) {
+HttpResponse or_refusal(const RequestOptions* given, const Answer& answer) {
   try {
     return answer();
   } catch (const InputError& error) {
-    return error_response(
-        HttpStatus::bad_request, error.what(),
-        command != nullptr ? options_mentioned(error.what(), *command) : std::vector<std::string>());
+    std::vector<std::string> options = error.options();
+    std::ranges::stable_partition(options,
+                                  [&](const auto& name) { return given != nullptr && given->has(name); });
+    return error_response(HttpStatus::bad_request, error.what(), options);
   }
 }
 
@@ -52,7 +54,8 @@ Arguments with_time_limit(RequestOptions options, double most_seconds) {
   const std::optional<double> seconds = options.arguments().seconds("time-limit");
   if (seconds > most_seconds) {
     throw InputError("--time-limit is at most {:g} on this server; start `planner serve` with a higher one",
-                     most_seconds);
+                     most_seconds)
+        .about({"time-limit"});
   }
   if (!seconds) {
     options.prepend("time-limit", {fmt::format("{}", most_seconds)});
@@ -77,8 +80,8 @@ PlannerSite::PlannerSite(SiteSettings settings)
   const auto get_fixed = [&](const std::string& path, HttpResponse response) {
     get(path, [fixed = std::move(response)](HttpRequest&) { return fixed; });
   };
-  const auto post = [&](const std::string& path, const Command& command, auto member) {
-    routes_[path] = {"POST", std::bind_front(member, this), &command, most_json_bytes};
+  const auto post = [&](const std::string& path, auto member) {
+    routes_[path] = {"POST", std::bind_front(member, this), most_json_bytes};
   };
   get_fixed("/", page_file("index.html"));
   get(settings_.guard.page_folder(),
@@ -89,12 +92,11 @@ PlannerSite::PlannerSite(SiteSettings settings)
   get("/api/models/", [](HttpRequest& request) {
     return HttpResponse{.body = json_text(Json::parse(builtin_config(last_part(request.path))))};
   });
-  post("/api/memory", memory_command_, &PlannerSite::memory);
-  post("/api/search", search_command_, &PlannerSite::search);
-  post("/api/predict", predict_command_, &PlannerSite::prediction);
-  post("/api/fit", fit_command_, &PlannerSite::fit);
-  routes_["/api/gguf"] = {"POST", std::bind_front(&PlannerSite::keep_header, this), nullptr,
-                          most_header_bytes};
+  post("/api/memory", &PlannerSite::memory);
+  post("/api/search", &PlannerSite::search);
+  post("/api/predict", &PlannerSite::prediction);
+  post("/api/fit", &PlannerSite::fit);
+  routes_["/api/gguf"] = {"POST", std::bind_front(&PlannerSite::keep_header, this), most_header_bytes};
 }
 
 const PlannerSite::Route* PlannerSite::find_route(const std::string& path) const {
@@ -126,7 +128,7 @@ int64_t PlannerSite::most_body_bytes(const HttpRequest& request) const {
 
 HttpResponse PlannerSite::answer(HttpRequest request) {
   const Route& route = *find_route(request.path);
-  return or_refusal(route.command, [&] { return route.answer(request); });
+  return or_refusal(nullptr, [&] { return route.answer(request); });
 }
 
 HttpResponse PlannerSite::page_file(const std::string& name) const {
@@ -174,9 +176,11 @@ HttpResponse PlannerSite::description() const {
 
 HttpResponse PlannerSite::memory(const HttpRequest& request) const {
   JobInputs inputs(memory_command_, parse_body(request.body), settings_.profiles);
-  Json document = to_document(estimate_memory(read_memory_request(inputs.options().arguments(), inputs)));
-  inputs.annotate(document);
-  return json_response(document);
+  return or_refusal(&inputs.options(), [&] {
+    Json document = to_document(estimate_memory(read_memory_request(inputs.options().arguments(), inputs)));
+    inputs.annotate(document);
+    return json_response(document);
+  });
 }
 
 HttpResponse PlannerSite::search(const HttpRequest& request) {
@@ -184,7 +188,7 @@ HttpResponse PlannerSite::search(const HttpRequest& request) {
   const Arguments arguments = with_time_limit(inputs.options(), settings_.search_seconds);
   arguments.integer("top", 1, most_listed_plans);
   return runner_.run(request, [&] {
-    return or_refusal(&search_command_,
+    return or_refusal(&inputs.options(),
                       [&] { return plan_response(answer_search(arguments, inputs), inputs); });
   });
 }
@@ -193,7 +197,7 @@ HttpResponse PlannerSite::prediction(const HttpRequest& request) {
   JobInputs inputs(predict_command_, parse_body(request.body), settings_.profiles);
   const Arguments arguments = inputs.options().arguments();
   return runner_.run(request, [&] {
-    return or_refusal(&predict_command_,
+    return or_refusal(&inputs.options(),
                       [&] { return plan_response(answer_prediction(arguments, inputs), inputs); });
   });
 }

@@ -35,8 +35,6 @@ class PlannerSite : public Site {
   struct Route {
     const char* method;
     std::function<HttpResponse(HttpRequest&)> answer;
-    /// Whose options a refusal may speak of.
-    const Command* command = nullptr;
     int64_t most_body_bytes = 0;
   };
 

@@ -26,14 +26,15 @@ const Option& allowed_option(const Command& command, const std::vector<std::stri
                      nearest ? fmt::format("did you mean {}? ", *nearest) : "", command.name);
   }
   if (!contains(allowed, option->name) || option->value_name.starts_with("FILE")) {
-    throw InputError("--{} is for the command line only; leave it out", option->name);
+    throw InputError("--{} is for the command line only; leave it out", option->name).about({option->name});
   }
   return *option;
 }
 
 std::string word_of(const Option& option, const Json& value) {
   if (!value.is_string() && !value.is_number()) {
-    throw InputError("--{} takes a number or a string, not {}", option.name, value.type_name());
+    throw InputError("--{} takes a number or a string, not {}", option.name, value.type_name())
+        .about({option.name});
   }
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
@@ -46,7 +47,7 @@ std::optional<std::vector<std::string>> words_of(const Option& option, const Jso
   std::vector<std::string> words;
   if (option.kind == OptionKind::flag) {
     if (value != true) {
-      throw InputError("--{} takes true or false", option.name);
+      throw InputError("--{} takes true or false", option.name).about({option.name});
     }
   } else if (value.is_array() && option.kind != OptionKind::value) {
     for (const Json& item : value) {
@@ -71,7 +72,7 @@ Json parse_body(const std::string& text) {
     std::string key = entry.key();
     std::ranges::replace(key, '_', '-');
     if (!body.emplace(key, std::move(entry.value())).second) {
-      throw InputError("--{} is given twice; keep one", key);
+      throw InputError("--{} is given twice; keep one", key).about({key});
     }
   }
   return body;
@@ -90,7 +91,7 @@ RequestOptions::RequestOptions(const Command& command, const std::vector<std::st
     const Option& option = allowed_option(command, allowed, entry.key());
     if (auto words = words_of(option, entry.value())) {
       if (has(option.name)) {
-        throw InputError("--{} is given twice; keep one", option.name);
+        throw InputError("--{} is given twice; keep one", option.name).about({option.name});
       }
       given_.emplace_back(option.name, std::move(*words));
     }

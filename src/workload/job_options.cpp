@@ -61,7 +61,8 @@ std::optional<DataType> read_precision(const Arguments& arguments) {
       return;
     }
     if (precision.value_or(type) != type && (precision != DataType::bf16 || type != DataType::fp8)) {
-      throw InputError("both {} and {} are asked for; keep one", to_string(*precision), to_string(type));
+      throw InputError("both {} and {} are asked for; keep one", to_string(*precision), to_string(type))
+          .about({"dtype"});
     }
     precision = type;
   };
@@ -96,7 +97,8 @@ void read_state_types(const Arguments& arguments, JobRequest& request) {
                     read_type(arguments, "main-grads-dtype", {"fp32", "bf16"}) == DataType::bf16;
   const bool wide = arguments.has("accumulate-allreduce-grads-in-fp32");
   if (half && wide) {
-    throw InputError("--accumulate-allreduce-grads-in-fp32 contradicts gradients in bf16; keep one");
+    throw InputError("--accumulate-allreduce-grads-in-fp32 contradicts gradients in bf16; keep one")
+        .about({"accumulate-allreduce-grads-in-fp32", "grad-reduce-in-bf16"});
   }
   request.half_gradients = half || wide ? std::optional(half) : std::nullopt;
 }
@@ -104,7 +106,7 @@ void read_state_types(const Arguments& arguments, JobRequest& request) {
 void read_model_changes(const Arguments& arguments, std::optional<Architecture>& model) {
   for (const char* name : {"hidden-dropout", "attention-dropout", "make-vocab-size-divisible-by"}) {
     if (arguments.has(name) && !model) {
-      throw InputError("--{} changes a model; name one with --model", name);
+      throw InputError("--{} changes a model; name one with --model", name).about({"model", name});
     }
   }
   constexpr double highest_rate = 0.99;
@@ -153,7 +155,7 @@ JobRequest read_job_request(const Arguments& arguments, const ModelLoader& load)
   if (const auto model = arguments.text("model")) {
     request.model = load(*model, arguments.texts("set"));
   } else if (arguments.has("set")) {
-    throw InputError("--set changes a model's config; name the model with --model");
+    throw InputError("--set changes a model's config; name the model with --model").about({"model", "set"});
   }
   read_model_changes(arguments, request.model);
   read_state_types(arguments, request);
@@ -180,7 +182,8 @@ void apply_settings(const JobRequest& request, Job& job) {
   if (job.precision == DataType::fp8) {
     job.fp8_recipe = request.fp8_recipe.value_or(default_fp8_recipe(job.model, request.layouts.recompute));
   } else if (request.fp8_recipe) {
-    throw InputError("--fp8-recipe needs fp8; add --dtype fp8, or leave it out");
+    throw InputError("--fp8-recipe needs fp8; add --dtype fp8, or leave it out")
+        .about({"fp8-recipe", "dtype"});
   }
 }
 

@@ -12,7 +12,8 @@ namespace {
 int64_t read_integer(const std::string& name, const std::string& word, int64_t least, int64_t most) {
   const auto value = to_integer(word);
   if (!value || *value < least || *value > most) {
-    throw InputError("{} takes a whole number from {} to {}, not '{}'", dashed(name), least, most, word);
+    throw InputError("{} takes a whole number from {} to {}, not '{}'", dashed(name), least, most, word)
+        .about({name});
   }
   return *value;
 }
@@ -29,7 +30,8 @@ std::string read_choice(const std::string& name, const std::string& word,
       return candidate;
     }
   }
-  throw InputError("{} does not take '{}'; {}", dashed(name), word, suggest_among(word, allowed));
+  throw InputError("{} does not take '{}'; {}", dashed(name), word, suggest_among(word, allowed))
+      .about({name});
 }
 
 }  // namespace
@@ -39,7 +41,7 @@ std::string dashed(const std::string& name) { return (name.size() == 1 ? "-" : "
 std::optional<bool> Arguments::toggle(const std::string& name) const {
   const bool off = has("no-" + name);
   if (has(name) && off) {
-    throw InputError("--{0} and --no-{0} contradict each other; keep one", name);
+    throw InputError("--{0} and --no-{0} contradict each other; keep one", name).about({name, "no-" + name});
   }
   return has(name) || off ? std::optional(!off) : std::nullopt;
 }
@@ -57,7 +59,7 @@ std::optional<std::string> Arguments::text(const std::string& name) const {
 std::vector<std::string> Arguments::list_items(const std::string& name) const {
   std::vector<std::string> items = split(join(texts(name), ","), ',');
   if (has(name) && items.empty()) {
-    throw InputError("{} needs at least one value", dashed(name));
+    throw InputError("{} needs at least one value", dashed(name)).about({name});
   }
   return items;
 }
@@ -79,7 +81,8 @@ std::optional<double> Arguments::number(const std::string& name, double least, d
   const auto word = text(name);
   const auto value = word ? to_number(*word) : std::nullopt;
   if (word && (!value || *value < least || *value > most)) {
-    throw InputError("{} takes a number from {} to {}, not '{}'", dashed(name), least, most, *word);
+    throw InputError("{} takes a number from {} to {}, not '{}'", dashed(name), least, most, *word)
+        .about({name});
   }
   return value;
 }
@@ -88,7 +91,7 @@ std::optional<int64_t> Arguments::size_bytes(const std::string& name) const {
   const auto word = text(name);
   const auto bytes = word ? to_size_bytes(*word) : std::nullopt;
   if (word && bytes.value_or(0) < 1) {
-    throw InputError("{} takes a size such as 8, 64K or 1.5G, not '{}'", dashed(name), *word);
+    throw InputError("{} takes a size such as 8, 64K or 1.5G, not '{}'", dashed(name), *word).about({name});
   }
   return bytes;
 }
@@ -98,7 +101,8 @@ std::optional<double> Arguments::seconds(const std::string& name) const {
   const auto word = text(name);
   const auto value = word ? to_number(*word) : std::nullopt;
   if (word && (!value || *value < 0 || *value > longest_seconds)) {
-    throw InputError("{} takes a number of seconds, such as 30 or 0.5, not '{}'", dashed(name), *word);
+    throw InputError("{} takes a number of seconds, such as 30 or 0.5, not '{}'", dashed(name), *word)
+        .about({name});
   }
   return value;
 }

@@ -39,18 +39,20 @@ Cells cells_of(const LlamaCppModel& model, const Serving& serving) {
 const GgmlType& cache_type_of(const LlamaCppModel& model, const Serving& serving, bool has_flash_attention) {
   const GgmlType* type = find_ggml_type(serving.cache_type);
   if (type == nullptr) {
-    throw InputError("--cache-type does not take '{}'; use f16", serving.cache_type);
+    throw InputError("--cache-type does not take '{}'; use f16", serving.cache_type).about({"cache-type"});
   }
   if (type->is_quantised() && !has_flash_attention) {
     throw InputError("llama.cpp needs flash attention for a {} cache; {}use --cache-type f16", type->name,
-                     model.allows_flash_attention ? "use --flash-attn on, or " : "this model has none, so ");
+                     model.allows_flash_attention ? "use --flash-attn on, or " : "this model has none, so ")
+        .about({"flash-attn", "cache-type"});
   }
   for (const LlamaCppBlock& block : model.blocks) {
     for (const int64_t length : {block.key_length, block.value_length}) {
       if (length % type->block_values != 0) {
         throw InputError(
             "a {} cache has blocks of {} values, and this model's heads have {}; use --cache-type f16",
-            type->name, type->block_values, length);
+            type->name, type->block_values, length)
+            .about({"cache-type"});
       }
     }
   }

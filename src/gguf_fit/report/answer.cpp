@@ -38,12 +38,13 @@ void check_request(const FitRequest& request) {
         "the context, the sequences and the batch must be at least 1, and no size can be negative");
   }
   if (serving.context > std::numeric_limits<int32_t>::max() / serving.parallel) {
-    throw InputError(
-        "--context times --parallel is over 2^31 tokens, which neither runtime takes; lower one");
+    throw InputError("--context times --parallel is over 2^31 tokens, which neither runtime takes; lower one")
+        .about({"context", "parallel"});
   }
   if (request.gpus.size() > most_gpus) {
     throw InputError("{} GPUs are more than the {} that one process can use; name fewer", request.gpus.size(),
-                     most_gpus);
+                     most_gpus)
+        .about({"gpu-memory", "gpu"});
   }
 }
 

@@ -17,7 +17,7 @@ constexpr int64_t most_batch = 1 << 20;
 std::vector<std::string> list_of(const Arguments& arguments, const std::string& name) {
   std::vector<std::string> items = split(join(arguments.texts(name), ","), ',');
   if (arguments.has(name) && items.empty()) {
-    throw InputError("--{} needs at least one value", name);
+    throw InputError("--{} needs at least one value", name).about({name});
   }
   for (std::string& item : items) {
     item.erase(0, item.find_first_not_of(' '));
@@ -29,7 +29,7 @@ std::optional<int64_t> read_bytes(const Arguments& arguments, const std::string&
   const auto word = arguments.text(name);
   const auto bytes = word ? to_size_bytes(*word) : std::nullopt;
   if (word && !bytes) {
-    throw InputError("--{} takes a size such as 512MiB, 1.5G or 0, not '{}'", name, *word);
+    throw InputError("--{} takes a size such as 512MiB, 1.5G or 0, not '{}'", name, *word).about({name});
   }
   return bytes;
 }
@@ -41,7 +41,8 @@ std::vector<FitGpu> read_gpus(const Arguments& arguments) {
     // A bare 24 is far more likely to mean gigabytes than bytes.
     if (!bytes || (*bytes > 0 && *bytes < mebibyte)) {
       throw InputError(
-          "--gpu-memory takes sizes of at least 1M with their units, such as 24GiB,12GiB, not '{}'", word);
+          "--gpu-memory takes sizes of at least 1M with their units, such as 24GiB,12GiB, not '{}'", word)
+          .about({"gpu-memory"});
     }
     gpus.push_back({.free_bytes = *bytes});
   }
@@ -57,7 +58,8 @@ Serving read_serving(const Arguments& arguments) {
   if (const auto word = arguments.text("context")) {
     serving.context = to_size_bytes(*word).value_or(0);
     if (serving.context < 1) {
-      throw InputError("--context takes a number of tokens, such as 8192 or 32K, not '{}'", *word);
+      throw InputError("--context takes a number of tokens, such as 8192 or 32K, not '{}'", *word)
+          .about({"context"});
     }
   }
   serving.library =
@@ -156,7 +158,8 @@ FitRequest read_fit_request(const Arguments& arguments) {
     }
   }
   if (sources.size() > 1) {
-    throw InputError("{} each say which GPUs there are; keep one", join(sources, " and "));
+    throw InputError("{} each say which GPUs there are; keep one", join(sources, " and "))
+        .about({"gpu-memory", "gpu", "profiles"});
   }
   const std::vector<std::string> projectors = arguments.texts("mmproj");
   // GCC 12 destroys a nested aggregate twice if a later initialiser throws, so these are assigned.

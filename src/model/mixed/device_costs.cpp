@@ -246,7 +246,7 @@ std::vector<int64_t> tps_of(const MixedSetting& setting, const Recompute& recomp
     }
   }
   if (tps.empty()) {
-    throw InputError("{}", violation.value_or("no TP is valid"));
+    throw InputError("{}", violation.value_or("no TP is valid")).about({"tp"});
   }
   return tps;
 }

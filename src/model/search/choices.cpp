@@ -241,7 +241,8 @@ void Choices::refuse() const {
     tried.split.pattern = balanced_pattern(job_.model.layers, tried.pp * tried.vpp, job_.mtp_layers);
   }
   throw InputError("no layout of {} on {} is valid: {}", job_.model.name, counted(space_.devices, "device"),
-                   find_violation(job_, tried).value_or("the options that are fixed exclude each other"));
+                   find_violation(job_, tried).value_or("the options that are fixed exclude each other"))
+      .about(options_at_fault(job_, tried));
 }
 
 }  // namespace plumbline

@@ -178,7 +178,8 @@ Cluster resolve_cluster(const PlanRequest& request, Runs runs, const std::option
   if (machine == nullptr && !gpu) {
     throw InputError("{}; run `clusterbench profile` and pass --profiles, or name a GPU with --gpu H100-80GB",
                      request.runs.empty() ? "there is no machine to plan for"
-                                          : "the profile holds no finished measurement");
+                                          : "the profile holds no finished measurement")
+        .about({"profiles", "gpu"});
   }
   if (machine == nullptr && !request.runs.empty()) {
     notes.push_back(
@@ -199,7 +200,8 @@ Cluster resolve_cluster(const PlanRequest& request, Runs runs, const std::option
     if (!cluster.catalogue) {
       throw InputError(
           "--node-gbps changes a catalogue GPU's network, and {} is not one; measure between nodes instead",
-          cluster.device);
+          cluster.device)
+          .about({"node-gbps"});
     }
     cluster.catalogue->node_network_bytes_per_second = *request.node_network_bytes_per_second;
   }
@@ -253,10 +255,10 @@ void check_arithmetic(const Job& job, const Cluster& cluster) {
     return;
   }
   if (job.precision == DataType::fp8 && !cluster.catalogue->has_fp8()) {
-    throw InputError("{} has no fp8 arithmetic; leave fp8 out", cluster.device);
+    throw InputError("{} has no fp8 arithmetic; leave fp8 out", cluster.device).about({"dtype"});
   }
   if (job.tensor_type() == DataType::bf16 && !cluster.catalogue->has_bf16) {
-    throw InputError("{} has no bf16 arithmetic; use --dtype fp16", cluster.device);
+    throw InputError("{} has no bf16 arithmetic; use --dtype fp16", cluster.device).about({"dtype"});
   }
   // Transformer Engine's own conditions.
   const double capability = cluster.catalogue->compute_capability;
@@ -266,7 +268,8 @@ void check_arithmetic(const Job& job, const Cluster& cluster) {
     throw InputError("--fp8-recipe {} needs {}, and {} has {}; use tensorwise", to_string(job.fp8_recipe),
                      needs_hopper ? "compute capability 9.0 or more" : "a B200's compute capability, 10",
                      cluster.device,
-                     capability > 0 ? fmt::format("{:.1f}", capability) : "none in the catalogue");
+                     capability > 0 ? fmt::format("{:.1f}", capability) : "none in the catalogue")
+        .about({"fp8-recipe"});
   }
 }
 
@@ -280,7 +283,8 @@ Problem resolve_problem(const PlanRequest& request) {
   problem.cluster = resolve_cluster(request, runs, measured, problem.notes);
   problem.layouts.devices = problem.cluster.devices;
   if (!wanted.model && !measured) {
-    throw InputError("there is no model to plan; pass --model, or a profile from `clusterbench profile`");
+    throw InputError("there is no model to plan; pass --model, or a profile from `clusterbench profile`")
+        .about({"model"});
   }
   if (!wanted.model) {
     note_measured_job(*measured, problem.notes);

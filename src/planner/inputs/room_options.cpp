@@ -16,7 +16,8 @@ std::optional<int64_t> read_size(const Arguments& arguments, const char* name, b
   const std::optional<int64_t> bytes = to_size_bytes(*text);
   if (!bytes || (*bytes == 0 ? !may_be_zero : *bytes < mebibyte)) {
     throw InputError("--{} takes a size of at least 1M with its unit, such as {}, not '{}'", name,
-                     may_be_zero ? "6G, or 0" : "80G", *text);
+                     may_be_zero ? "6G, or 0" : "80G", *text)
+        .about({name});
   }
   return bytes;
 }
@@ -32,7 +33,8 @@ Margin parse_margin(const std::string& text) {
     return {.bytes = *bytes};
   }
   throw InputError(
-      "--margin takes a share of a GPU's memory, such as 5% or 0.05, or a size, such as 4G, not '{}'", text);
+      "--margin takes a share of a GPU's memory, such as 5% or 0.05, or a size, such as 4G, not '{}'", text)
+      .about({"margin"});
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ Problem with_device(const MemoryRequest& request, std::vector<std::string>& note
 
 Job without_device(const JobRequest& wanted, std::vector<std::string>& notes) {
   if (!wanted.model) {
-    throw InputError("there is no model to size; pass --model");
+    throw InputError("there is no model to size; pass --model").about({"model"});
   }
   Job job{.model = *wanted.model,
           .sequence = wanted.sequence.value_or(default_sequence(*wanted.model)),
@@ -153,7 +153,8 @@ MemoryResult estimate_memory(const MemoryRequest& request) {
   result.layout = fixed_layout(job.model, request.job.layouts);
   fill_blanks(request.job, request.job.devices_per_node.value_or(node_devices), result);
   if (const auto violation = find_violation(job, result.layout)) {
-    throw InputError("{}{}", *violation, request.job.devices ? "" : guessed_count(result.layout.devices));
+    throw InputError("{}{}", *violation, request.job.devices ? "" : guessed_count(result.layout.devices))
+        .about(options_at_fault(job, result.layout));
   }
 
   BlockCache cache(job.model);

@@ -58,7 +58,8 @@ MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inp
     inputs.warn({"under any --framework, memory is counted as Megatron-LM's kernels and buffers take it"});
   }
   if (arguments.has("margin") && !request.gpu && !request.device_memory_bytes && request.runs.empty()) {
-    throw InputError("--margin needs a GPU to keep it on; add --gpu or --gpu-memory");
+    throw InputError("--margin needs a GPU to keep it on; add --gpu or --gpu-memory")
+        .about({"margin", "gpu", "gpu-memory"});
   }
   if (!request.job.model && request.runs.empty()) {
     request.job.model = example_model();

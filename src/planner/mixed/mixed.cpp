@@ -101,7 +101,8 @@ void refuse_unestimated(const MixedProblem& problem) {
   if (problem.global_batch % samples != 0 || problem.pp > problem.layers) {
     throw InputError(
         "no plan is valid: the micro-batch must divide the global batch of {}, and PP be at most {}",
-        problem.global_batch, problem.layers);
+        problem.global_batch, problem.layers)
+        .about({"micro-batch-size", "global-batch-size", "pp"});
   }
   for (size_t type = 0; type < problem.types.size(); ++type) {
     for (const int64_t tp : problem.tps) {
@@ -111,7 +112,8 @@ void refuse_unestimated(const MixedProblem& problem) {
     }
   }
   throw InputError("no GPU type has both the nodes and the times for TP {} with a micro-batch of {}",
-                   problem.tps.front(), samples);
+                   problem.tps.front(), samples)
+      .about({"tp", "micro-batch-size"});
 }
 
 template <typename Filter>
@@ -223,10 +225,11 @@ ClusterPlan predict_placement(const MixedSetting& setting, const std::vector<siz
   const Job& job = setting.types.front().job;
   const UniformLayout layout = given_layout(job, setting.layouts, setting.framework);
   if (const auto violation = find_violation(job, layout)) {
-    throw InputError("{}", *violation);
+    throw InputError("{}", *violation).about(options_at_fault(job, layout));
   }
   if (layout.vpp > 1) {
-    throw InputError("a plan over several GPU types cannot have interleaving; give one chunk for each stage");
+    throw InputError("a plan over several GPU types cannot have interleaving; give one chunk for each stage")
+        .about({"vpp"});
   }
   MixedProblem problem = physical_problem(setting);
   problem.recomputes = {layout.recompute};
@@ -240,7 +243,8 @@ ClusterPlan predict_placement(const MixedSetting& setting, const std::vector<siz
       replicas.push_back({type, 1, layout.micro_batch});
     } else {
       throw InputError("the profiles have no times on {} for TP {} with a micro-batch of {}",
-                       problem.types[type].name, layout.tp, layout.micro_batch);
+                       problem.types[type].name, layout.tp, layout.micro_batch)
+          .about({"tp", "micro-batch-size"});
     }
   }
   return {stages, estimate_stages(problem, stages), layout};
@@ -254,7 +258,8 @@ ClusterResult predict_cluster(ClusterRequest request) {
     const Cluster& cluster = result.setting.types[type].cluster;
     if (cluster.devices % tp != 0 || std::min(cluster.devices, cluster.devices_per_node) % tp != 0) {
       throw InputError("a TP group must lie in one node, and TP {} does not divide those of {}", tp,
-                       summary(cluster));
+                       summary(cluster))
+          .about({"tp"});
     }
     replica_types.insert(replica_types.end(), cluster.devices / tp, type);
   }

@@ -17,7 +17,8 @@ std::vector<GpuGroup> read_cluster(const Arguments& arguments, CommandInputs& in
   }
   for (const char* name : {"gpu", "gpus", "gpus-per-node", "node-gbps", "gpu-memory"}) {
     if (arguments.has(name)) {
-      throw InputError("--cluster and --{} both describe the GPUs; leave one out", name);
+      throw InputError("--cluster and --{} both describe the GPUs; leave one out", name)
+          .about({"cluster", name});
     }
   }
   return inputs.cluster(arguments);
@@ -56,7 +57,8 @@ ClusterResult answer(Question question, const Arguments& arguments, ClusterReque
   for (const char* name : {"trace", "sbatch", "shrink-to", "price-per-gpu-hour"}) {
     if (arguments.has(name)) {
       throw InputError("--{} needs one GPU type and no layer profiles; leave it out, or plan with --gpu",
-                       name);
+                       name)
+          .about({name, "gpu"});
     }
   }
   return question == Question::search
@@ -97,7 +99,8 @@ std::optional<ClusterResult> answer_for_cluster(Question question, const Argumen
   const bool has_one_size = !is_described && whole.plan.job.devices;
   if (whole.profiled_model && has_one_size && whole.groups.size() > 1) {
     throw InputError("the layer profiles are of {} GPU types; choose one with --gpu, or give --cluster",
-                     whole.groups.size());
+                     whole.groups.size())
+        .about({"gpu", "cluster"});
   }
   if (whole.profiled_model ||
       (whole.groups.size() > 1 && (is_described || (question == Question::search && !has_one_size)))) {

@@ -47,7 +47,8 @@ void refuse_unsupported(const JobRequest& job) {
           "a plan over several GPU types, or from layer profiles, cannot have {}; leave it out, or plan for "
           "one "
           "type with --gpu",
-          what);
+          what)
+          .about({"cp", "ep", "etp", "vpp", "zero-stage", "mtp-num-layers", "gpu"});
     }
   }
 }
@@ -160,7 +161,8 @@ std::optional<std::string> profiled_model_like(const LayerProfiles& stored, cons
 MixedSetting resolve_setting(ClusterRequest request, std::vector<std::string>& notes) {
   if (request.groups.size() > most_gpu_types) {
     throw InputError("the cluster has {} kinds of node, and at most {} can be planned for; leave some out",
-                     request.groups.size(), most_gpu_types);
+                     request.groups.size(), most_gpu_types)
+        .about({"cluster"});
   }
   JobRequest& job = request.plan.job;
   refuse_unsupported(job);

@@ -136,7 +136,8 @@ PlanResult plan(const PlanRequest& request) {
   try {
     result.search = search_plans(model, problem.layouts, {request.plan_count, request.search_seconds});
   } catch (const InputError& error) {
-    throw InputError("{}{}", error.what(), request.job.devices ? "" : guessed_count(problem.cluster.devices));
+    throw InputError("{}{}", error.what(), request.job.devices ? "" : guessed_count(problem.cluster.devices))
+        .about(error.options());
   }
   if (result.search.ran_out_of_time) {
     problem.notes.emplace_back(
@@ -165,7 +166,8 @@ PlanResult predict(const PlanRequest& request) {
   const Problem& problem = result.problem;
   const UniformLayout layout = given_layout(problem.job, problem.layouts, problem.framework);
   if (const auto violation = find_violation(problem.job, layout)) {
-    throw InputError("{}{}", *violation, request.job.devices ? "" : guessed_count(layout.devices));
+    throw InputError("{}{}", *violation, request.job.devices ? "" : guessed_count(layout.devices))
+        .about(options_at_fault(problem.job, layout));
   }
   Estimator estimator(problem.cluster, request.runs);
   StepModel model(problem.job, estimator, problem.framework);
@@ -195,6 +197,7 @@ std::vector<SizedResult> compare_sizes(PlanRequest request, const std::vector<in
         round_up(default_global_batch(std::ranges::max(device_counts), true, request.job.layouts), common);
   }
   std::vector<SizedResult> sizes;
+  std::vector<std::string> first_options;
   for (const int64_t devices : std::set(device_counts.begin(), device_counts.end())) {
     request.job.devices = devices;
     try {
@@ -205,11 +208,12 @@ std::vector<SizedResult> compare_sizes(PlanRequest request, const std::vector<in
                         *request.job.global_batch));
       }
     } catch (const InputError& error) {
+      first_options = sizes.empty() ? error.options() : first_options;
       sizes.push_back({devices, std::nullopt, error.what()});
     }
   }
   if (std::ranges::none_of(sizes, [](const SizedResult& size) { return size.result.has_value(); })) {
-    throw InputError("{}", sizes.front().refusal);
+    throw InputError("{}", sizes.front().refusal).about(first_options);
   }
   return sizes;
 }

@@ -74,7 +74,7 @@ std::optional<double> read_tokens(const Arguments& arguments) {
   const double tokens = to_number(digits.substr(0, digits.size() - (has_suffix ? 1 : 0))).value_or(0) *
                         (has_suffix ? std::pow(1000, suffix + 1) : 1);
   if (std::isnan(tokens) || tokens < 1 || tokens > 1e20) {
-    throw InputError("--tokens takes a count such as 300B, 15T or 2e12, not '{}'", *text);
+    throw InputError("--tokens takes a count such as 300B, 15T or 2e12, not '{}'", *text).about({"tokens"});
   }
   return tokens;
 }
@@ -86,7 +86,8 @@ PlanRequest read_machine(const Arguments& arguments, CommandInputs& inputs, bool
                       .framework = read_framework_option(arguments),
                       .budget = {read_tokens(arguments), arguments.number("price-per-gpu-hour", 0, 1e9)}};
   if (request.budget.price_per_device_hour && !request.budget.tokens) {
-    throw InputError("--price-per-gpu-hour needs the length of the run; add --tokens");
+    throw InputError("--price-per-gpu-hour needs the length of the run; add --tokens")
+        .about({"price-per-gpu-hour", "tokens"});
   }
   if (const auto gigabits = arguments.number("node-gbps", 0.001, 1e6)) {
     request.node_network_bytes_per_second = *gigabits * 1e9 / 8;
@@ -206,7 +207,7 @@ void refuse_job_options(const Arguments& arguments, const char* occasion) {
        {room_options(), cluster_options(), planner_job_options(), outcome_options()}) {
     for (const Option& option : options) {
       if (arguments.has(option.name) && option.name != "gpus-per-node") {
-        throw InputError("--{} has no effect {}; leave it out", option.name, occasion);
+        throw InputError("--{} has no effect {}; leave it out", option.name, occasion).about({option.name});
       }
     }
   }

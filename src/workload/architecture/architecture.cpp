@@ -126,9 +126,13 @@ std::optional<std::string> find_violation(const Job& job) {
   return std::nullopt;
 }
 
+std::vector<std::string> job_rule_options() {
+  return {"seq-length", "use-precision-aware-optimizer", "fp8-param-gather", "mtp-num-layers"};
+}
+
 void check_job(const Job& job) {
   if (const auto violation = find_violation(job)) {
-    throw InputError("{}", *violation);
+    throw InputError("{}", *violation).about(job_rule_options());
   }
 }
 

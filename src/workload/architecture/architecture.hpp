@@ -202,7 +202,9 @@ void check_architecture(const Architecture& model, const std::string& source);
 
 /// Why no layout can run the job, if that is so.
 std::optional<std::string> find_violation(const Job& job);
-/// Throws that as an InputError.
+/// The options that those rules read.
+std::vector<std::string> job_rule_options();
+/// Throws the violation as an InputError.
 void check_job(const Job& job);
 
 /// What the blocks do not compute: `unmodelled`, and the fields that only Megatron-LM's arguments carry.

@@ -121,6 +121,9 @@ std::optional<std::string> find_violation(const Job& job, const UniformLayout& l
 std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout);
 std::optional<std::string> find_kernel_violation(const Job& job, const UniformLayout& layout);
 
+/// The options behind the first rule that the layout breaks, for InputError::about.
+std::vector<std::string> options_at_fault(const Job& job, const UniformLayout& layout);
+
 /// The ring, unless Transformer Engine cannot run the model's attention in one.
 ContextExchange default_context_exchange(const Architecture& model);
 

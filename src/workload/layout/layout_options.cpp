@@ -38,7 +38,8 @@ std::optional<Recompute> read_recompute(const Arguments& arguments) {
       throw InputError(
           "--recompute-{} has no effect without --recompute-granularity {}; add that, or leave it out",
           modules.empty() ? (recompute.layers > 0 ? "num-layers" : "method") : "modules",
-          modules.empty() ? "full" : "selective");
+          modules.empty() ? "full" : "selective")
+          .about({"recompute-granularity"});
     }
     return granularity.empty() ? std::nullopt : std::optional(recompute);
   }
@@ -58,7 +59,8 @@ std::optional<Sharding> read_sharding(const Arguments& arguments) {
   if (const auto strategy = arguments.choice("data-parallel-sharding-strategy", strategies)) {
     const int64_t named = std::find(strategies.begin(), strategies.end(), *strategy) - strategies.begin();
     if (stage.value_or(named) != named) {
-      throw InputError("--zero-stage and --data-parallel-sharding-strategy contradict each other; keep one");
+      throw InputError("--zero-stage and --data-parallel-sharding-strategy contradict each other; keep one")
+          .about({"zero-stage", "data-parallel-sharding-strategy"});
     }
     stage = named;
   }
@@ -68,7 +70,8 @@ std::optional<Sharding> read_sharding(const Arguments& arguments) {
   const std::optional<bool> distributed = arguments.toggle("distributed-optimizer");
   if (stage && distributed && *distributed != (*stage > 0)) {
     throw InputError("ZeRO stage {} contradicts --{}distributed-optimizer; keep one", *stage,
-                     *distributed ? "" : "no-");
+                     *distributed ? "" : "no-")
+        .about({"zero-stage", "no-distributed-optimizer"});
   }
   if (!stage && !distributed) {
     return std::nullopt;
@@ -89,13 +92,16 @@ void read_split(const Arguments& arguments, LayoutSpace& space) {
     const bool is_interleaved = space.pp && std::ssize(split.pattern->layers) > *space.pp;
     if (space.layers_per_chunk || (space.vpp && (*space.vpp > 1 || is_interleaved))) {
       throw InputError("a pipeline layout gives VPP itself, as its stages over PP; leave out --{}",
-                       space.vpp ? "vpp" : "num-layers-per-virtual-pipeline-stage");
+                       space.vpp ? "vpp" : "num-layers-per-virtual-pipeline-stage")
+          .about({"pipeline-model-parallel-layout", "vpp", "num-layers-per-virtual-pipeline-stage"});
     }
   }
   if (space.layers_per_chunk && (space.vpp || split.first_stage_layers || split.last_stage_layers)) {
     throw InputError(
         "--num-layers-per-virtual-pipeline-stage excludes --vpp and first- or last-stage counts; use --vpp "
-        "in its place");
+        "in its place")
+        .about({"num-layers-per-virtual-pipeline-stage", "vpp", "decoder-first-pipeline-num-layers",
+                "decoder-last-pipeline-num-layers"});
   }
 }
 

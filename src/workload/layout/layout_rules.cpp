@@ -229,10 +229,9 @@ Violation check_devices(const Job& /*job*/, const UniformLayout& layout) {
       nearest_multiples(checked_product({dense / std::gcd(dense, expert), expert}), layout.devices));
 }
 
+Violation check_job_alone(const Job& job, const UniformLayout& /*layout*/) { return find_violation(job); }
+
 Violation check_sequence(const Job& job, const UniformLayout& layout) {
-  if (auto violation = find_violation(job)) {
-    return violation;
-  }
   // Each context-parallel rank takes one early and one late piece, so that causal work is even.
   const int64_t pieces = layout.cp > 1 ? 2 * layout.cp : 1;
   const int64_t parts = layout.cp * (layout.sequence_parallel ? layout.tp : 1);
@@ -336,6 +335,39 @@ Violation check_switches(const Job& job, const UniformLayout& layout) {
   return std::nullopt;
 }
 
+struct ShapeRule {
+  Violation (*check)(const Job&, const UniformLayout&);
+  /// The options that a user would change to satisfy it.
+  std::vector<std::string> options;
+};
+
+/// Each may rely on those before it.
+const std::vector<ShapeRule>& shape_rules() {
+  static const std::vector<std::string> split{"pipeline-model-parallel-layout",
+                                              "decoder-first-pipeline-num-layers",
+                                              "decoder-last-pipeline-num-layers",
+                                              "vpp",
+                                              "pp",
+                                              "account-for-embedding-in-pipeline-split",
+                                              "account-for-loss-in-pipeline-split"};
+  static const std::vector<ShapeRule> rules{
+      {check_widths, {"tp"}},
+      {check_experts, {"ep", "etp", "tp", "no-sequence-parallel"}},
+      {check_split_kinds, split},
+      {check_split, split},
+      {check_devices, {"tp", "cp", "ep", "etp", "pp", "gpus"}},
+      {check_job_alone, job_rule_options()},
+      {check_sequence, {"cp", "seq-length", "tp", "no-sequence-parallel"}},
+      {check_context, {"cp", "attention-backend", "cp-comm-type"}},
+      {check_batch, {"global-batch-size", "micro-batch-size", "vpp", "pp"}},
+      {check_recompute,
+       {"recompute-modules", "recompute-num-layers", "recompute-method", "recompute-granularity"}},
+      {check_switches,
+       {"no-distributed-optimizer", "zero-stage", "no-sequence-parallel", "tp-comm-overlap",
+        "overlap-param-gather", "use-precision-aware-optimizer", "fp8-param-gather"}}};
+  return rules;
+}
+
 }  // namespace
 
 std::optional<std::string> find_tp_violation(const Architecture& model, int64_t tp) {
@@ -348,14 +380,24 @@ std::optional<std::string> find_violation(const Job& job, const UniformLayout& l
 }
 
 std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout) {
-  // Each may rely on those before it.
-  for (const auto check : {check_widths, check_experts, check_split_kinds, check_split, check_devices,
-                           check_sequence, check_context, check_batch, check_recompute, check_switches}) {
-    if (Violation violation = check(job, layout)) {
+  for (const ShapeRule& rule : shape_rules()) {
+    if (Violation violation = rule.check(job, layout)) {
       return violation;
     }
   }
   return std::nullopt;
+}
+
+std::vector<std::string> options_at_fault(const Job& job, const UniformLayout& layout) {
+  for (const ShapeRule& rule : shape_rules()) {
+    if (rule.check(job, layout)) {
+      return rule.options;
+    }
+  }
+  if (find_kernel_violation(job, layout)) {
+    return {"cp-comm-type", "cp", "dtype", "fp8-recipe", "recompute-modules", "mtp-num-layers", "tp", "etp"};
+  }
+  return {};
 }
 
 }  // namespace plumbline

@@ -22,7 +22,8 @@ int64_t chunks_per_rank(const Architecture& model, const LayoutSpace& space, int
     throw InputError(
         "--num-layers-per-virtual-pipeline-stage {} does not divide the {} of a pipeline rank; use {}",
         *space.layers_per_chunk, counted(layers / pp, "layer"),
-        std::gcd(layers / pp, *space.layers_per_chunk));
+        std::gcd(layers / pp, *space.layers_per_chunk))
+        .about({"num-layers-per-virtual-pipeline-stage", "pp"});
   }
   return layers / pp / *space.layers_per_chunk;
 }

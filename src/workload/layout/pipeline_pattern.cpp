@@ -13,7 +13,8 @@ namespace {
 constexpr size_t longest_expansion = 4 * most_layers;
 
 [[noreturn]] void refuse(const std::string& fault) {
-  throw InputError("the pipeline layout {}. A layout looks like 'Et*3|(t*4|)*6tL'", fault);
+  throw InputError("the pipeline layout {}. A layout looks like 'Et*3|(t*4|)*6tL'", fault)
+      .about({"pipeline-model-parallel-layout"});
 }
 
 /// Appends `piece` as often as the "*n" at `position` says, and moves past that.
