@@ -10,11 +10,12 @@ dependencies:
   - cpp-httplib=0.43
   - fmt=12
   - hdf5>=1.14=nompi_*
+  - icu
   - libboost-devel
   - libhwy=1
-  - libiconv
   - nlohmann_json=3
   - onednn=3.*=omp_*
+  - rapidjson
   # For the tests and the Python package.
   - gmock
   - gtest

@@ -20,8 +20,6 @@ list(PREPEND CMAKE_PREFIX_PATH ${PLUMBLINE_CONDA_PREFIX})
 # Environment modules set these two, which outrank the prefix path.
 set(HDF5_ROOT ${PLUMBLINE_CONDA_PREFIX})
 set(Boost_ROOT ${PLUMBLINE_CONDA_PREFIX})
-# The prefix's iconv.h hides the C library's.
-set(Iconv_IS_BUILT_IN OFF)
 # One process has one OpenMP runtime, and oneDNN needs the prefix's.
 set(OpenMP_gomp_LIBRARY ${PLUMBLINE_CONDA_PREFIX}/lib/libgomp.so CACHE FILEPATH "")
 

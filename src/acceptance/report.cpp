@@ -12,8 +12,8 @@
 #include "acceptance/links/slow_readings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "core/utf8.hpp"
 #include "profile/results/results.hpp"
-#include "profile/utf8.hpp"
 
 namespace plumbline {
 namespace {

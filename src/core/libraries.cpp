@@ -70,13 +70,14 @@ constexpr std::array<VersionedLibrary, 7> versioned_libraries{{
 }};
 
 /// By the start of the file's name, which is all that tells their version.
-constexpr std::array<std::pair<const char*, const char*>, 9> other_libraries{{
+constexpr std::array<std::pair<const char*, const char*>, 10> other_libraries{{
     {"Highway", "libhwy."},
     {"OpenMP", "libgomp."},
     {"OpenMP", "libomp."},
     {"OpenMP", "libiomp5."},
     {"Boost", "libboost_program_options."},
     {"fmt", "libfmt."},
+    {"ICU", "libicuuc."},
     {"httplib", "libcpp-httplib."},
     {"C++", "libstdc++."},
     {"GPU", "libplumbline_cuda."},

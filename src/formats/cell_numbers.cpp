@@ -37,7 +37,7 @@ std::optional<CellNumber> to_cell_number(std::string_view cell) {
   std::string_view whole = cell;
   if (const size_t last = cell.find_last_of(".,"); last != npos && cell.find(cell[last]) == last) {
     number = {.decimal_mark = cell[last],
-              .is_doubtful = last < 4 && cell.size() == last + 4 && is_grouped(cell)};
+              .is_ambiguous = last < 4 && cell.size() == last + 4 && is_grouped(cell)};
     whole = cell.substr(0, last);
   }
   if (is_grouped(whole)) {

@@ -1,6 +1,8 @@
 #include "formats/csv_rows.hpp"
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/spirit/home/x3.hpp>
 #include <cmath>
 #include <set>
 
@@ -20,40 +22,36 @@ constexpr int64_t largest_table_bytes = 16 * mebibyte;
 constexpr int64_t most_lines_above_header = 1000;
 constexpr int64_t most_rows = 100'000;
 constexpr int64_t most_filled_cells = 2'000'000;
-/// A spreadsheet's own limit, to which some pad their rows.
+/// This is Excel's own limit, and some spreadsheets pad their rows to it.
 constexpr size_t most_columns = 16384;
 constexpr size_t longest_name = 100;
 
-/// Takes one record off `text`, by RFC 4180: a quote counts only at the start of a cell. Nothing if one stays
-/// open, or if more follows it. Reading stops one cell past the limit.
+/// Takes one record off `text`, by the grammar of RFC 4180, in which a quote counts only at the start of a
+/// cell. There is no record if a quote stays open, or if more of the cell follows the closing one. Cells past
+/// the limit are dropped, except for one that shows that there were too many.
 std::optional<Record> take_record(std::string_view& text, char separator) {
-  const std::string stops{separator, '\n'};
+  namespace x3 = boost::spirit::x3;
   Record cells;
-  for (bool goes_on = true; goes_on && cells.size() <= most_columns;) {
-    text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-    const bool is_quoted = text.starts_with('"');
-    std::string quoted;
-    for (bool is_first = true; text.starts_with('"'); is_first = false) {
-      const size_t end = text.find('"', 1);
-      if (end == npos) {
-        return std::nullopt;
+  const auto keep = [&](bool is_quoted) {
+    return [&cells, is_quoted](const auto& match) {
+      const std::string cell(trimmed({x3::_attr(match).begin(), x3::_attr(match).end()}));
+      if (cells.size() <= most_columns) {
+        cells.push_back(is_quoted ? boost::replace_all_copy(cell, "\"\"", "\"") : cell);
       }
-      quoted.append(is_first ? "" : "\"").append(text.substr(1, end - 1));
-      text.remove_prefix(end + 1);
-    }
-    const size_t end = std::min(text.find_first_of(stops), text.size());
-    const std::string_view bare = trimmed(text.substr(0, end));
-    if (is_quoted && !bare.empty()) {
-      return std::nullopt;
-    }
-    cells.emplace_back(is_quoted ? trimmed(quoted) : bare);
-    goes_on = end < text.size() && text[end] == separator;
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return cells;
+    };
+  };
+  const auto end_of_cell = x3::lit(separator) | '\n';
+  const auto padding = *(x3::lit(' ') | (x3::lit('\t') - separator));
+  const auto quoted = '"' >> x3::raw[*(x3::lit("\"\"") | (x3::char_ - '"'))][keep(true)] >> '"' >> padding;
+  const auto bare = !x3::lit('"') >> x3::raw[*(x3::char_ - end_of_cell)][keep(false)];
+  const auto record = (*x3::lit(' ') >> (quoted | bare)) % separator >> (x3::lit('\n') | x3::eoi);
+  auto position = text.begin();
+  const bool is_record = x3::parse(position, text.end(), record);
+  text = {position, text.end()};
+  return is_record ? std::optional(std::move(cells)) : std::nullopt;
 }
 
-/// Up to the last cell that is not empty.
+/// The number of cells up to the last one that is not empty.
 size_t filled_width(const Record& cells) {
   return static_cast<size_t>(cells.rend() - std::find_if(cells.rbegin(), cells.rend(),
                                                          [](const auto& cell) { return !cell.empty(); }));
@@ -78,14 +76,14 @@ struct Header {
   char separator = ',';
 };
 
-std::optional<Header> header_in(std::string_view line, const std::string& telltale) {
+std::optional<Header> header_in(std::string_view line, const std::string& required_column) {
   // NumPy writes its header as a comment.
   line.remove_prefix(line.starts_with('#') ? 1 : 0);
   for (const char separator : {',', ';', '\t'}) {
     std::string_view rest = line;
     Record names = line.find(separator) == npos ? Record() : take_record(rest, separator).value_or(Record());
     std::ranges::transform(names, names.begin(), column_name);
-    if (filled_width(names) > 1 && std::ranges::count(names, telltale) > 0) {
+    if (filled_width(names) > 1 && std::ranges::count(names, required_column) > 0) {
       return Header{std::move(names), separator};
     }
   }
@@ -167,12 +165,13 @@ class TableReader {
       throw InputError("{} has two columns named {}; keep one", file_, name);
     }
     if (const auto number = to_cell_number(cell);
-        number && number->decimal_mark != 0 && !number->is_doubtful) {
+        number && number->decimal_mark != 0 && !number->is_ambiguous) {
       marks_seen_.insert(number->decimal_mark);
     }
   }
 
-  /// That of the numbers which leave no doubt. Spreadsheets use semicolons where the comma is taken.
+  /// The mark that the unambiguous numbers use, or 0 if they use both. Failing that, the separator decides:
+  /// spreadsheets write semicolons where the comma is the decimal mark.
   char decimal_mark() const {
     if (marks_seen_.size() == 1) {
       return *marks_seen_.begin();
@@ -203,9 +202,9 @@ const std::string& CsvRow::text(const std::string& column) const {
 double CsvRow::read_number(const std::string& column, double least, bool is_count) const {
   const std::string& cell = text(column);
   std::optional<CellNumber> number = to_cell_number(cell);
-  if (number && number->is_doubtful) {
+  if (number && number->is_ambiguous) {
     const bool is_decimal = number->decimal_mark == decimal_mark_;
-    // No count has decimals, unless they are zeros.
+    // A count has no decimals, so this mark separates thousands. Only "8.000" could still be either.
     if (is_count && !is_decimal && decimal_mark_ != 0 && !cell.ends_with("000")) {
       number->value = std::round(number->value * 1000);
     } else if (is_count || !is_decimal) {
@@ -232,17 +231,17 @@ int64_t CsvRow::integer(const std::string& column, int64_t least) const {
 }
 
 std::optional<std::vector<CsvRow>> csv_rows(std::string_view text, const std::string& file,
-                                            const std::string& telltale) {
+                                            const std::string& required_column) {
   const int64_t size_bytes = std::ssize(text);
   TableReader reader(file);
   for (int64_t number = 1; !text.empty() && (reader.has_header() || number <= most_lines_above_header + 1);) {
     const std::string_view start = text;
     const std::string_view line = text.substr(0, text.find('\n'));
     const bool is_comment = trimmed(line).starts_with('#');
-    // Tables that were joined each bring a header.
+    // A file of several joined tables has a header for each.
     std::optional<Header> header = is_comment && reader.has_rows()
                                        ? std::nullopt
-                                       : header_in(line.substr(0, largest_table_bytes), telltale);
+                                       : header_in(line.substr(0, largest_table_bytes), required_column);
     if (header && size_bytes > largest_table_bytes) {
       throw InputError("{} is larger than {}, the limit for a table; split it", file,
                        format_bytes(largest_table_bytes));

@@ -13,7 +13,7 @@ namespace plumbline {
 /// column.
 class CsvRow {
  public:
-  /// Only those that are filled in.
+  /// Empty cells are left out.
   using Cells = std::map<std::string, std::string>;
 
   /// `decimal_mark` is the table's: a point, a comma, or 0 where it has both.
@@ -35,9 +35,9 @@ class CsvRow {
   char decimal_mark_;
 };
 
-/// The rows below the header that has `telltale` among its columns; nothing if there is no such header.
-/// docs/input-files.md gives the forms and the limits. Throws InputError.
+/// The rows below the header that has `required_column` among its columns; nothing if there is no such
+/// header. docs/input-files.md gives the forms and the limits. Throws InputError.
 std::optional<std::vector<CsvRow>> csv_rows(std::string_view text, const std::string& file,
-                                            const std::string& telltale);
+                                            const std::string& required_column);
 
 }  // namespace plumbline

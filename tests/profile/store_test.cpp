@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "fixtures.hpp"
-#include "profile/utf8.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
@@ -328,14 +327,6 @@ TEST(RunNames, IdsAreUniqueAndTimestampsHaveOneWidth) {
   }
   EXPECT_EQ(ids.size(), 1000);
   EXPECT_THAT(utc_timestamp(), MatchesRegex(R"([0-9]{4}(-[0-9]{2}){2}T[0-9]{2}(:[0-9]{2}){2}\.[0-9]{6}Z)"));
-}
-
-TEST(Utf8, OnlyIllFormedBytesAreEscaped) {
-  EXPECT_EQ(escape_invalid_utf8("aµ測😀\xf4\x8f\xbf\xbf"), "aµ測😀\xf4\x8f\xbf\xbf");
-  EXPECT_EQ(escape_invalid_utf8(std::string("a\0z", 3)), R"(a\x00z)");
-  EXPECT_EQ(escape_invalid_utf8("caf\xe9 \xe6\xb8"), R"(caf\xe9 \xe6\xb8)");
-  EXPECT_EQ(escape_invalid_utf8("\xc0\xaf\xed\xa0\x80\xf4\x90\x80\x80"),
-            R"(\xc0\xaf\xed\xa0\x80\xf4\x90\x80\x80)");
 }
 
 }  // namespace

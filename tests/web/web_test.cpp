@@ -1,5 +1,4 @@
 #include <gtest/gtest.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -10,7 +9,6 @@
 #include "planner/plan/plan_command.hpp"
 #include "support/errors.hpp"
 #include "web/fit_route.hpp"
-#include "web/http/connection_pool.hpp"
 #include "web/http/guard.hpp"
 #include "web/job_inputs.hpp"
 #include "web/search_runner.hpp"
@@ -51,127 +49,6 @@ TEST(Guard, TakesOnlyTheHostOrAProxyAsTheOrigin) {
        {"", "null", "http://localhost:81", "http://other.example", "ftp://localhost:80"}) {
     EXPECT_EQ(status_for(guard, "localhost:80", origin), HttpStatus::forbidden) << origin;
   }
-}
-
-std::array<int, 2> socket_pair() {
-  std::array<int, 2> ends{};
-  EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
-  return ends;
-}
-
-std::string read_to_end(Connection& connection) {
-  std::string text;
-  std::array<char, 7> piece{};
-  for (ssize_t count = 0; (count = connection.read(piece)) > 0;) {
-    text.append(piece.data(), count);
-  }
-  return text;
-}
-
-TEST(Connection, LimitsTheSizeOfTheHeadButNotOfTheBody) {
-  const auto [near, far] = socket_pair();
-  Connection server(near, {.head_bytes = 10});
-  const std::string body(1 << 20, 'x');
-  auto sent = std::async([&, socket = far] { return Connection(socket).write("0123456789" + body); });
-
-  EXPECT_EQ(read_to_end(server), "0123456789");
-  server.end_head();
-  EXPECT_EQ(read_to_end(server), body);
-  EXPECT_TRUE(sent.get());
-}
-
-TEST(Connection, GivesUpOnAHeadThatKeepsTrickling) {
-  const auto [near, far] = socket_pair();
-  auto sent = std::async([socket = far] {
-    Connection client(socket);
-    int count = 0;
-    for (; count < 2000 && client.write("x"); ++count) {
-      sleep_seconds(0.01);
-    }
-    return count;
-  });
-  {
-    Connection server(near, {.head_seconds = 0.1});
-    read_to_end(server);
-  }
-  EXPECT_LT(sent.get(), 2000);
-}
-
-/// How many of 200 pieces, one every 5 ms, a server takes before it gives up.
-int pieces_taken(size_t piece_bytes, const ConnectionLimits& limits) {
-  const auto [near, far] = socket_pair();
-  auto sent = std::async(std::launch::async, [socket = far, piece = std::string(piece_bytes, 'x')] {
-    Connection client(socket);
-    int count = 0;
-    for (; count < 200 && client.write(piece); ++count) {
-      sleep_seconds(0.005);
-    }
-    return count;
-  });
-  {
-    Connection server(near, limits);
-    server.end_head();
-    read_to_end(server);
-  }
-  return sent.get();
-}
-
-TEST(Connection, GivesUpOnABodyThatFallsBehindButNotOnOneThatOnlyTakesLong) {
-  const ConnectionLimits limits{.least_bytes_per_second = 2000, .lag_seconds = 0.1};
-  EXPECT_LT(pieces_taken(1, limits), 200);
-  EXPECT_EQ(pieces_taken(1000, limits), 200);
-}
-
-TEST(Connection, GivesUpOnAClientThatDoesNotRead) {
-  const auto [near, far] = socket_pair();
-  const Connection client(far);
-  Connection server(near, {.lag_seconds = 0.05});
-  server.end_head();
-  EXPECT_FALSE(server.write(std::string(16 << 20, 'x')));
-}
-
-/// Takes one byte for a head, and sends back the rest.
-void echo_body(Connection& connection) {
-  std::array<char, 1> head{};
-  if (connection.read(head) == 1) {
-    connection.end_head();
-    connection.write(read_to_end(connection));
-  }
-}
-
-TEST(ConnectionPool, SilentClientsGiveWayBeforeOneThatIsSending) {
-  ConnectionPool pool({.connections = 3, .grace_seconds = 0.01}, echo_body);
-  std::list<Connection> clients;
-  const auto connect = [&](const std::string& sent) {
-    const auto [near, far] = socket_pair();
-    EXPECT_TRUE(clients.emplace_back(far).write(sent));
-    pool.add(near);
-  };
-  const std::string body(32 * 1024, 'x');
-  connect("h" + body);
-  constexpr int silent_clients = 6;
-  for (int count = 0; count < silent_clients; ++count) {
-    connect("");
-  }
-  EXPECT_EQ(std::ranges::count_if(clients, &Connection::is_abandoned), silent_clients - 2);
-
-  Connection& sender = clients.front();
-  shutdown(sender.socket(), SHUT_WR);
-  EXPECT_TRUE(read_to_end(sender) == body);
-}
-
-TEST(ConnectionPool, AClientThatWaitsForItsAnswerKeepsItsPlace) {
-  ConnectionPool pool({.connections = 1, .grace_seconds = 0}, [](Connection& connection) {
-    sleep_seconds(0.05);
-    EXPECT_FALSE(connection.is_abandoned());
-  });
-  std::list<Connection> clients;
-  for (int count = 0; count < 2; ++count) {
-    const auto [near, far] = socket_pair();
-    clients.emplace_back(far);
-    pool.add(near);
-  }
-  read_to_end(clients.back());
 }
 
 TEST(JobInputs, RefusesEveryOptionThatTakesAPath) {

@@ -1,24 +1,18 @@
 #include "backend/cuda/sensors.hpp"
 
-#include <dlfcn.h>
-
 #include <array>
 
 #include "core/text.hpp"
 
-// Not every toolkit has nvml.h. The functions and numbers here are those of NVIDIA's NVML reference.
-
 namespace plumbline::cuda {
 namespace {
 
-constexpr int multiprocessor_clock = 1;
-constexpr int memory_clock = 2;
 constexpr int die_sensor = 0;
 
 struct Reason {
   unsigned long long bit;
   const char* name;
-  /// A busy GPU meets its power cap as a matter of course.
+  /// The power cap is no fault, since any busy GPU reaches it.
   bool is_fault;
 };
 
@@ -43,46 +37,37 @@ Reading throttling(unsigned long long bits) {
 
 }  // namespace
 
-template <typename... Arguments>
-bool Sensors::call(const char* function, Arguments... arguments) const {
-  void* address = library_ != nullptr ? dlsym(library_, function) : nullptr;
-  return address != nullptr && reinterpret_cast<int (*)(Arguments...)>(address)(arguments...) == 0;
-}
-
-Sensors::Sensors(const std::string& pci_bus_id) : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW)) {
-  if (!call("nvmlInit_v2") || !call("nvmlDeviceGetHandleByPciBusId_v2", pci_bus_id.c_str(), &device_)) {
-    library_ = nullptr;
-  }
-}
+Sensors::Sensors(const std::string& pci_bus_id)
+    : device_(nvml_.get<Nvml::Device>("nvmlDeviceGetHandleByPciBusId_v2", pci_bus_id.c_str())) {}
 
 std::vector<Reading> Sensors::read() const {
   std::vector<Reading> readings;
-  // What changes soonest on an idle GPU comes first.
-  unsigned long long bits = 0;
-  if (call("nvmlDeviceGetCurrentClocksEventReasons", device_, &bits) ||
-      call("nvmlDeviceGetCurrentClocksThrottleReasons", device_, &bits)) {
-    readings.push_back(throttling(bits));
+  if (!device_) {
+    return readings;
   }
-  unsigned value = 0;
-  if (call("nvmlDeviceGetClockInfo", device_, multiprocessor_clock, &value)) {
-    readings.push_back({"sm_clock_hertz", value * 1e6});
+  // The figures that change soonest once a GPU goes idle are read first. Drivers differ in this one's name.
+  for (const char* function :
+       {"nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"}) {
+    if (const auto bits = nvml_.get<unsigned long long>(function, *device_)) {
+      readings.push_back(throttling(*bits));
+      break;
+    }
   }
-  if (call("nvmlDeviceGetPowerUsage", device_, &value)) {
-    readings.push_back({"power_watts", value / 1e3});
+  if (const auto megahertz = nvml_.get("nvmlDeviceGetClockInfo", *device_, Nvml::sm_clock)) {
+    readings.push_back({"sm_clock_hertz", *megahertz * 1e6});
   }
-  if (call("nvmlDeviceGetClockInfo", device_, memory_clock, &value)) {
-    readings.push_back({"memory_clock_hertz", value * 1e6});
+  if (const auto milliwatts = nvml_.get("nvmlDeviceGetPowerUsage", *device_)) {
+    readings.push_back({"power_watts", *milliwatts / 1e3});
   }
-  if (call("nvmlDeviceGetTemperature", device_, die_sensor, &value)) {
-    readings.push_back({"temperature_celsius", static_cast<double>(value)});
+  if (const auto megahertz = nvml_.get("nvmlDeviceGetClockInfo", *device_, Nvml::memory_clock)) {
+    readings.push_back({"memory_clock_hertz", *megahertz * 1e6});
+  }
+  if (const auto celsius = nvml_.get("nvmlDeviceGetTemperature", *device_, die_sensor)) {
+    readings.push_back({"temperature_celsius", static_cast<double>(*celsius)});
   }
   return readings;
 }
 
-std::string Sensors::driver_version() const {
-  std::array<char, 80> text{};
-  return call("nvmlSystemGetDriverVersion", text.data(), static_cast<unsigned>(text.size())) ? text.data()
-                                                                                             : "";
-}
+std::string Sensors::driver_version() const { return nvml_.text("nvmlSystemGetDriverVersion"); }
 
 }  // namespace plumbline::cuda

@@ -1,50 +1,19 @@
 #include "backend/gpu/gpu_health.hpp"
 
-#include <dlfcn.h>
-
-// Not every toolkit has nvml.h. The functions and numbers here are those of NVIDIA's NVML reference.
+#include "core/nvml.hpp"
 
 namespace plumbline {
 namespace {
 
-constexpr int multiprocessor_clock = 1;
-constexpr int memory_clock = 2;
 constexpr int uncorrected_errors = 1;
 constexpr int since_driver_load = 0;
 constexpr int link_recovery_counter = 1;
 constexpr unsigned most_nvlinks = 36;
 
-class Nvml {
- public:
-  Nvml(const std::string& uuid, const std::string& library) : library_(dlopen(library.c_str(), RTLD_NOW)) {
-    if (!call("nvmlInit_v2") || !call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &device_)) {
-      library_ = nullptr;
-    }
-  }
-
-  template <typename... Arguments>
-  bool ask(const char* function, Arguments... arguments) const {
-    return call(function, device_, arguments...);
-  }
-
-  /// For a function whose last parameter takes its one answer.
-  template <typename Value = unsigned, typename... Arguments>
-  GpuHealth::Figure figure(const char* function, double scale, Arguments... arguments) const {
-    Value value = 0;
-    return ask(function, arguments..., &value) ? std::optional(static_cast<double>(value) * scale)
-                                               : std::nullopt;
-  }
-
- private:
-  template <typename... Arguments>
-  bool call(const char* function, Arguments... arguments) const {
-    void* address = library_ != nullptr ? dlsym(library_, function) : nullptr;
-    return address != nullptr && reinterpret_cast<int (*)(Arguments...)>(address)(arguments...) == 0;
-  }
-
-  void* library_;
-  void* device_ = nullptr;
-};
+template <typename Value>
+GpuHealth::Figure scaled(std::optional<Value> value, double scale = 1) {
+  return value ? std::optional(static_cast<double>(*value) * scale) : std::nullopt;
+}
 
 void add_to(GpuHealth::Figure& sum, GpuHealth::Figure part) {
   if (part) {
@@ -55,30 +24,36 @@ void add_to(GpuHealth::Figure& sum, GpuHealth::Figure part) {
 }  // namespace
 
 GpuHealth read_gpu_health(const std::string& uuid, const std::string& library) {
-  const Nvml nvml(uuid, library);
-  GpuHealth health{.top_clock_hertz = nvml.figure("nvmlDeviceGetMaxClockInfo", 1e6, multiprocessor_clock),
-                   .top_memory_clock_hertz = nvml.figure("nvmlDeviceGetMaxClockInfo", 1e6, memory_clock),
-                   .power_limit_watts = nvml.figure("nvmlDeviceGetPowerManagementLimit", 1e-3),
-                   .uncorrected_ecc_errors = nvml.figure<unsigned long long>(
-                       "nvmlDeviceGetTotalEccErrors", 1, uncorrected_errors, since_driver_load),
-                   .pcie_lanes = nvml.figure("nvmlDeviceGetCurrPcieLinkWidth", 1),
-                   .top_pcie_lanes = nvml.figure("nvmlDeviceGetMaxPcieLinkWidth", 1),
-                   .top_pcie_generation = nvml.figure("nvmlDeviceGetMaxPcieLinkGeneration", 1)};
+  const Nvml nvml(library);
+  Nvml::Device gpu = nullptr;
+  if (nvml.call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &gpu) != Nvml::success) {
+    return {};
+  }
+  GpuHealth health{
+      .top_clock_hertz = scaled(nvml.get("nvmlDeviceGetMaxClockInfo", gpu, Nvml::sm_clock), 1e6),
+      .top_memory_clock_hertz = scaled(nvml.get("nvmlDeviceGetMaxClockInfo", gpu, Nvml::memory_clock), 1e6),
+      .power_limit_watts = scaled(nvml.get("nvmlDeviceGetPowerManagementLimit", gpu), 1e-3),
+      .uncorrected_ecc_errors = scaled(nvml.get<unsigned long long>("nvmlDeviceGetTotalEccErrors", gpu,
+                                                                    uncorrected_errors, since_driver_load)),
+      .pcie_lanes = scaled(nvml.get("nvmlDeviceGetCurrPcieLinkWidth", gpu)),
+      .top_pcie_lanes = scaled(nvml.get("nvmlDeviceGetMaxPcieLinkWidth", gpu)),
+      .top_pcie_generation = scaled(nvml.get("nvmlDeviceGetMaxPcieLinkGeneration", gpu))};
   unsigned mode = 0;
   unsigned unused = 0;
-  if (nvml.ask("nvmlDeviceGetEccMode", &mode, &unused)) {
+  if (nvml.call("nvmlDeviceGetEccMode", gpu, &mode, &unused) == Nvml::success) {
     health.ecc_enabled = mode;
   }
   unsigned is_pending = 0;
   unsigned has_failed = 0;
-  if (nvml.ask("nvmlDeviceGetRemappedRows", &unused, &unused, &is_pending, &has_failed)) {
+  if (nvml.call("nvmlDeviceGetRemappedRows", gpu, &unused, &unused, &is_pending, &has_failed) ==
+      Nvml::success) {
     health.row_remapping_trouble = is_pending != 0 || has_failed != 0 ? 1 : 0;
   }
   for (unsigned link = 0; link < most_nvlinks; ++link) {
-    const GpuHealth::Figure state = nvml.figure("nvmlDeviceGetNvLinkState", 1, link);
+    const auto state = nvml.get("nvmlDeviceGetNvLinkState", gpu, link);
     add_to(health.active_nvlinks, state ? std::optional(*state == 1 ? 1.0 : 0.0) : std::nullopt);
-    add_to(health.nvlink_recoveries, nvml.figure<unsigned long long>("nvmlDeviceGetNvLinkErrorCounter", 1,
-                                                                     link, link_recovery_counter));
+    add_to(health.nvlink_recoveries, scaled(nvml.get<unsigned long long>("nvmlDeviceGetNvLinkErrorCounter",
+                                                                         gpu, link, link_recovery_counter)));
   }
   return health;
 }

@@ -1,112 +1,69 @@
 #include "core/files/input_text.hpp"
 
-#include <iconv.h>
-
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
 #include <utility>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "core/utf8.hpp"
 
 namespace plumbline {
 namespace {
 
-using Pair = std::pair<std::string_view, std::string_view>;
-
-/// What people give in place of a text file, by its first bytes.
-constexpr auto other_kinds = std::to_array<Pair>({
-    {"version https://git-lfs", "a Git LFS pointer, not the file itself; run `git lfs pull`"},
-    {"\x1F\x8B", "compressed; unpack it with gunzip"},
-    {"PK\x03\x04", "a workbook or a zip archive; save the sheet as CSV, or unpack the archive"},
-    {"\xD0\xCF\x11\xE0", "an Office document; save it as CSV or as plain text"},
-    {"{\\rtf", "rich text; save it as plain text"},
-    {"\x89HDF", "an HDF5 file, not text; a profile's name ends in .h5, and it is given to --profiles"},
+/// Line ends and invisible characters, each with the plain form that the readers get in its place.
+constexpr auto plain_forms = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"\r\r\n", "\n"},  // Python's csv module writes this on Windows.
+    {"\r\n", "\n"},
+    {"\r", "\n"},
+    {"\u00A0", " "},  // Spreadsheets separate thousands with these two no-break spaces.
+    {"\u202F", " "},
+    {"\u200B", ""},  // Text from a web page may hold zero-width spaces.
+    {"\uFEFF", ""},  // Files that were joined each bring a byte-order mark.
 });
 
-/// Unseen characters, which web pages and joined files bring: no-break spaces, zero-width spaces and
-/// byte-order marks. Each replacement is shorter.
-constexpr auto plain_forms = std::to_array<Pair>(
-    {{"\xC2\xA0", " "}, {"\xE2\x80\xAF", " "}, {"\xE2\x80\x8B", ""}, {"\xEF\xBB\xBF", ""}});
-
-bool starts_as_utf16(std::string_view bytes) {
-  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
-}
-
-std::string utf16_to_utf8(std::string bytes, std::string_view source) {
-  std::string text(bytes.size() / 2 * 3, '\0');
-  char* input = bytes.data();
-  char* output = text.data();
-  size_t input_left = bytes.size();
-  size_t output_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  const bool opened = reinterpret_cast<intptr_t>(converter) != -1;
-  if (opened) {
-    iconv(converter, &input, &input_left, &output, &output_left);
-    iconv_close(converter);
+void check_is_plain_text(std::string_view text, std::string_view source) {
+  if (text.starts_with("version https://git-lfs")) {
+    throw InputError("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", source);
   }
-  if (input_left != 0) {
-    throw InputError("{} starts as UTF-16 text but cannot be decoded; save it as UTF-8", source);
+  if (text.starts_with("{\\rtf")) {
+    throw InputError("{} is rich text; save it as plain text", source);
   }
-  text.resize(text.size() - output_left);
-  return text;
-}
-
-/// The length of the piece that `rest` starts with, and what stands in its place.
-std::pair<size_t, std::string_view> plain_form(std::string_view rest) {
-  if (rest.front() == '\r') {
-    // Text with \r\n that is written in Windows' text mode again gets \r\r\n.
-    return {rest.starts_with("\r\r\n") ? 3 : rest.starts_with("\r\n") ? 2 : 1, "\n"};
+  if (const size_t nul = text.find('\0'); nul != npos) {
+    throw InputError(
+        "{} is not a text file: line {} has a NUL byte. Give UTF-8, or UTF-16 with a byte-order mark: gunzip "
+        "a "
+        "compressed file, save a workbook as CSV, or clean a crashed job's log with tr -d '\\0'",
+        source, std::ranges::count(text.substr(0, nul), '\n') + 1);
   }
-  for (const auto& [unseen, plain] : plain_forms) {
-    if (rest.starts_with(unseen)) {
-      return {unseen.size(), plain};
-    }
-  }
-  return {1, rest.substr(0, 1)};
 }
 
 }  // namespace
 
 void check_starts_as_text(std::string_view first_bytes, std::string_view source) {
-  for (const auto& [signature, kind] : other_kinds) {
-    if (first_bytes.starts_with(signature)) {
-      throw InputError("{} is {}", source, kind);
-    }
-  }
-  const size_t nul = first_bytes.find('\0');
-  if (nul == std::string_view::npos || starts_as_utf16(first_bytes)) {
-    return;
-  }
-  const auto line = std::count(first_bytes.begin(), first_bytes.begin() + nul, '\n') + 1;
-  if (line == 1) {
-    throw InputError("{} is not a text file; it should be UTF-8, or UTF-16 with a byte-order mark", source);
-  }
-  throw InputError("{}, line {} has a NUL byte, as a crash leaves in a log; remove them with tr -d '\\0'",
-                   source, line);
+  // The last character may be cut in two, which is no error here.
+  check_is_plain_text(to_utf8(first_bytes, marked_encoding(first_bytes), InvalidBytes::escape).value_or(""),
+                      source);
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a caller moves a large file in, to free it here.
 std::string decode_text(std::string bytes, std::string_view source) {
-  if (starts_as_utf16(bytes)) {
-    bytes = utf16_to_utf8(std::move(bytes), source);
+  // A file without a mark declares no encoding, and may have a comment in Latin-1.
+  const char* encoding = marked_encoding(bytes);
+  auto text = to_utf8(bytes, encoding, encoding != nullptr ? InvalidBytes::refuse : InvalidBytes::escape);
+  if (!text) {
+    throw InputError("{} cannot be decoded as {}; copy it again, or save it as UTF-8", source,
+                     encoding != nullptr ? encoding : "text");
   }
-  check_starts_as_text(bytes, source);
-  // In place, since a log may be a good part of the memory.
-  size_t kept = 0;
-  for (std::string_view rest = bytes; !rest.empty();) {
-    if (rest.front() != '\r' && static_cast<unsigned char>(rest.front()) < 0x80) {
-      bytes[kept++] = rest.front();
-      rest.remove_prefix(1);
-      continue;
+  check_is_plain_text(*text, source);
+  for (const auto& [form, plain] : plain_forms) {
+    // This search is far faster than Boost's, and most files have none of the forms.
+    if (text->find(form) != npos) {
+      boost::replace_all(*text, form, plain);
     }
-    const auto [length, plain] = plain_form(rest);
-    if (!plain.empty()) {
-      bytes[kept++] = plain.front();
-    }
-    rest.remove_prefix(length);
   }
-  bytes.resize(kept);
-  return bytes;
+  return std::move(*text);
 }
 
 std::string_view trimmed(std::string_view text) {

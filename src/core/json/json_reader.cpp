@@ -1,15 +1,20 @@
-// Reads the JSON that people and Python write. docs/input-files.md states the forms and the limits.
+// Reads users' JSON. RapidJSON parses it, since nlohmann's parser has no option for the NaN and Infinity that
+// Python writes, or for a comma after the last item. docs/input-files.md states the forms and the limits.
 
-#include <array>
+#include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
+
 #include <cctype>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/error.hpp"
 #include "core/files/input_text.hpp"
 #include "core/json/json_settings.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "core/utf8.hpp"
 
 namespace plumbline {
 namespace {
@@ -17,204 +22,158 @@ namespace {
 constexpr size_t deepest_nesting = 64;
 constexpr int64_t most_values = 2'000'000;
 
-struct Dialect {
-  bool folds_keys = false;
-  bool keeps_last_of_repeats = false;
-  bool quotes_non_numbers = false;
-};
-
-struct PythonWord {
-  std::string_view word;
-  std::string_view json;
-  bool is_number = false;
-};
-
-constexpr auto python_words = std::to_array<PythonWord>({{"-Infinity", "null", true},
-                                                         {"Infinity", "null", true},
-                                                         {"NaN", "null", true},
-                                                         {"None", "null"},
-                                                         {"True", "true"},
-                                                         {"False", "false"}});
-
-/// Of the string or comment that `rest` starts with; otherwise 1.
-size_t piece_length(std::string_view rest) {
-  if (rest.starts_with("//")) {
-    return std::min(rest.find('\n'), rest.size());
-  }
-  if (rest.starts_with("/*")) {
-    return std::min(rest.find("*/", 2), rest.size() - 2) + 2;
-  }
-  size_t length = 1;
-  for (bool is_open = rest.front() == '"'; is_open && length < rest.size();) {
-    is_open = rest[length] != '"';
-    length += rest[length] == '\\' ? 2 : 1;
-  }
-  return std::min(length, rest.size());
-}
-
-/// Without Python's words, and without a comma after a list's last item. Every line keeps its number.
-std::string strict_text(std::string_view text, const Dialect& dialect) {
-  std::string strict;
-  size_t last_comma = npos;
-  while (!text.empty()) {
-    const char first = text.front();
-    const auto* word = std::ranges::find_if(python_words, [&](const auto& known) {
-      return known.word[0] == first && text.starts_with(known.word);
-    });
-    if ((first == '}' || first == ']') && last_comma != npos) {
-      strict[last_comma] = ' ';
-    }
-    if (first != ' ' && first != '\t' && first != '\n' && first != '\r' && first != '/') {
-      last_comma = first == ',' ? strict.size() : npos;
-    }
-    const size_t length = word != python_words.end() ? word->word.size() : piece_length(text);
-    if (word == python_words.end()) {
-      strict += text.substr(0, length);
-    } else if (word->is_number && dialect.quotes_non_numbers) {
-      strict += fmt::format("\"{}\"", word->word);
-    } else {
-      strict += word->json;
-    }
-    text.remove_prefix(length);
-  }
-  return strict;
-}
-
-/// People repeat a key such as "_comment" or "//" for want of comments.
-bool is_remark(const std::string& key) {
+/// People who want comments in JSON repeat a key such as "_comment" or "//".
+bool is_comment_key(const std::string& key) {
   return key.empty() || std::isalnum(static_cast<unsigned char>(key.front())) == 0 || key == "comment";
 }
 
-/// Builds a document from the library's events. The library's own builders have no limits, and take quadratic
-/// time over an ordered object's keys.
-class Builder final : public nlohmann::json_sax<Json> {
+/// Turns the parser's events into a document, within the limits, and refuses a key that has two values.
+class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, DocumentBuilder> {
  public:
-  Builder(std::string_view text, std::string_view source, Dialect dialect)
-      : text_(strict_text(text, dialect)), source_(source), dialect_(dialect) {}
+  DocumentBuilder(std::string_view source, bool is_for_python)
+      : source_(source), is_for_python_(is_for_python) {}
 
-  Json read() {
-    if (trimmed(text_).empty()) {
-      throw InputError("{} is empty, which is not valid JSON; check the path", source_);
-    }
-    Json::sax_parse(text_, this, Json::input_format_t::json, true, true);
-    return std::move(open_.front().values.at(0));
-  }
+  Json take_document() { return std::move(values_.at(0)); }
 
-  bool null() override { return add(nullptr); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(number_integer_t value) override { return add(value); }
-  bool number_unsigned(number_unsigned_t value) override { return add(value); }
-  bool number_float(number_float_t value, const string_t& /*spelling*/) override { return add(value); }
-  bool string(string_t& value) override { return add(value); }
-  bool binary(binary_t& /*value*/) override { return false; }
-  bool start_object(size_t /*size*/) override { return open(); }
-  bool start_array(size_t /*size*/) override { return open(); }
-  bool end_array() override { return add(close().values); }
-  bool end_object() override { return add(to_object(close())); }
-
-  bool key(string_t& name) override {
-    open_.back().keys.push_back(name);
+  // NOLINTBEGIN(readability-identifier-naming): RapidJSON chooses these names.
+  bool Null() { return add(nullptr); }
+  bool Bool(bool value) { return add(value); }
+  /// Keys arrive here too. Half of a surrogate pair, such as \udc80, would otherwise leave invalid UTF-8.
+  bool String(const char* text, size_t size, bool /*copy*/) {
+    values_.emplace_back(to_utf8({text, size}, nullptr, InvalidBytes::escape).value());
     return true;
   }
-
-  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) override {
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find(']') + 2);
-    // What was last read may be long, or not text.
-    throw InputError("{} is not valid JSON: {:.200}; {}", source_,
-                     reason.substr(0, reason.find("; last read")), remedy(position, reason));
+  /// NaN and Infinity are kept as text, so that a reader which needs a number there refuses them by name.
+  bool RawNumber(const char* text, size_t size, bool /*copy*/) {
+    const Json number = Json::parse(text, text + size, nullptr, false);
+    return add(number.is_number() ? number : is_for_python_ ? Json() : Json(std::string(text, size)));
   }
+  bool StartArray() { return open(); }
+  bool StartObject() { return open(); }
+  bool EndArray(size_t items) { return add(close(items)); }
+  bool EndObject(size_t members) { return add(to_object(close(2 * members))); }
+  // NOLINTEND(readability-identifier-naming)
 
  private:
-  struct Members {
-    /// None in a list.
-    std::vector<std::string> keys;
-    Json::array_t values;
-  };
-
-  std::string_view remedy(size_t position, std::string_view reason) const {
-    if (trimmed(text_).starts_with('<')) {
-      return "it looks like a web page, so download the raw file";
-    }
-    if (position > text_.size()) {
-      return "it ends too early, so copy it again or close its brackets";
-    }
-    const std::string_view rest = std::string_view(text_).substr(std::max<size_t>(position, 1) - 1);
-    if (rest.starts_with('\'') || rest.starts_with("“") || rest.starts_with("”")) {
-      return "use straight double quotes";
-    }
-    return reason.find("ill-formed UTF-8") != npos ? "save it as UTF-8" : "fix it there";
-  }
-
   bool add(Json value) {
     if (++count_ > most_values) {
       throw InputError("{} holds more than {} values, the limit; check the path", source_,
                        format_count(most_values));
     }
-    open_.back().values.push_back(std::move(value));
+    values_.push_back(std::move(value));
     return true;
   }
 
   bool open() {
-    if (open_.size() > deepest_nesting) {
+    if (++depth_ > deepest_nesting) {
       throw InputError("{} nests more than {} levels deep; check the file", source_, deepest_nesting);
     }
-    open_.emplace_back();
     return true;
   }
 
-  Members close() {
-    Members members = std::move(open_.back());
-    open_.pop_back();
-    return members;
+  Json::array_t close(size_t count) {
+    --depth_;
+    const auto first = values_.end() - static_cast<ptrdiff_t>(count);
+    Json::array_t items(std::move_iterator(first), std::move_iterator(values_.end()));
+    values_.erase(first, values_.end());
+    return items;
   }
 
-  Json to_object(Members members) const {
-    std::unordered_map<std::string, size_t> places;
-    std::vector<size_t> kept;
-    for (size_t index = 0; index < members.keys.size(); ++index) {
-      const std::string& name = members.keys[index];
-      const size_t first = places.try_emplace(name, index).first->second;
-      if (first == index) {
-        kept.push_back(index);
-      } else if (dialect_.keeps_last_of_repeats || is_remark(name)) {
-        members.values[first] = std::move(members.values[index]);
-      } else if (members.values[first] != members.values[index]) {
-        throw InputError("{} gives \"{:.80}\" twice in one object, with different values; keep one", source_,
-                         name);
-      }
-    }
+  /// An ordered object's own insertion searches all its keys, which takes minutes for a million of them.
+  Json to_object(Json::array_t keys_and_values) const {
     Json::object_t object;
-    object.reserve(kept.size());
-    for (const size_t index : kept) {
-      std::string& name = members.keys[index];
-      if (std::string plain = dialect_.folds_keys ? lower_case(trimmed(name)) : name;
-          places.try_emplace(plain, index).second) {
-        name = std::move(plain);
+    object.reserve(keys_and_values.size() / 2);
+    std::unordered_map<std::string_view, Json*> earlier;
+    for (size_t index = 0; index < keys_and_values.size(); index += 2) {
+      const auto& key = keys_and_values[index].get_ref<const std::string&>();
+      Json& value = keys_and_values[index + 1];
+      if (Json*& place = earlier[key]; place == nullptr) {
+        place = &object.emplace_back(key, std::move(value)).second;
+      } else if (is_for_python_ || is_comment_key(key)) {
+        *place = std::move(value);
+      } else if (*place != value) {
+        throw InputError("{} gives \"{:.80}\" twice in one object, with different values; keep one", source_,
+                         key);
       }
-      object.emplace_back(std::move(name), std::move(members.values[index]));
     }
     return object;
   }
 
-  std::string text_;
   std::string_view source_;
-  Dialect dialect_;
-  /// The first holds the document.
-  std::vector<Members> open_ = std::vector<Members>(1);
+  bool is_for_python_;
+  /// The finished keys and values of all the arrays and objects that are still open.
+  Json::array_t values_;
+  size_t depth_ = 0;
   int64_t count_ = 0;
 };
 
+/// What to do about a syntax error, given the text from the error on.
+std::string_view syntax_remedy(std::string_view rest) {
+  if (trimmed(rest).empty()) {
+    return "it ends too early, so copy it again or close its brackets";
+  }
+  if (rest.starts_with('<')) {
+    return "it looks like a web page, so download the raw file";
+  }
+  return "JSON is UTF-8, with straight double quotes, and with true, false and null in lower case";
+}
+
+Json parse_document(std::string_view text, std::string_view source, bool is_for_python) {
+  constexpr unsigned flags = rapidjson::kParseCommentsFlag | rapidjson::kParseTrailingCommasFlag |
+                             rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
+  rapidjson::MemoryStream bytes(text.data(), text.size());
+  rapidjson::EncodedInputStream<rapidjson::UTF8<>, rapidjson::MemoryStream> stream(bytes);
+  DocumentBuilder builder(source, is_for_python);
+  const rapidjson::ParseResult result = rapidjson::Reader().Parse<flags>(stream, builder);
+  if (!result.IsError()) {
+    return builder.take_document();
+  }
+  if (result.Code() == rapidjson::kParseErrorDocumentEmpty) {
+    throw InputError("{} is empty, which is not valid JSON; check the path", source);
+  }
+  const std::string_view before = text.substr(0, result.Offset());
+  const std::string reason = lower_case(rapidjson::GetParseError_En(result.Code()));
+  throw InputError("{} is not valid JSON at line {}, column {}: {}; {}", source,
+                   std::ranges::count(before, '\n') + 1, before.size() - before.rfind('\n'),
+                   reason.substr(0, reason.size() - 1), syntax_remedy(text.substr(before.size())));
+}
+
+/// Trims each key and puts it in lower case, unless its object already has a key of that spelling.
+Json with_plain_keys(Json value) {
+  if (value.is_array()) {
+    for (Json& item : value) {
+      item = with_plain_keys(std::move(item));
+    }
+  }
+  if (!value.is_object()) {
+    return value;
+  }
+  auto& members = value.get_ref<Json::object_t&>();
+  std::unordered_set<std::string> taken;
+  for (const auto& member : members) {
+    taken.insert(member.first);
+  }
+  Json::object_t object;
+  object.reserve(members.size());
+  for (auto& [key, item] : members) {
+    const auto [plain, is_new] = taken.insert(lower_case(trimmed(key)));
+    object.emplace_back(is_new ? *plain : key, with_plain_keys(std::move(item)));
+  }
+  return object;
+}
+
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view source) { return Builder(text, source, {}).read(); }
+Json parse_json(std::string_view text, std::string_view source) {
+  return parse_document(text, source, false);
+}
 
 Json parse_settings(std::string_view text, std::string_view source) {
-  return Builder(text, source, {.folds_keys = true, .quotes_non_numbers = true}).read();
+  return with_plain_keys(parse_json(text, source));
 }
 
 Json parse_python_settings(std::string_view text, std::string_view source) {
-  return Builder(text, source, {.folds_keys = true, .keeps_last_of_repeats = true}).read();
+  return with_plain_keys(parse_document(text, source, true));
 }
 
 }  // namespace plumbline

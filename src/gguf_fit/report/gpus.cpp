@@ -1,21 +1,14 @@
 #include "gguf_fit/report/gpus.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <set>
 
+#include "core/nvml.hpp"
 #include "core/text.hpp"
-
-// The functions and numbers here are those of NVIDIA's NVML reference.
 
 namespace plumbline {
 namespace {
-
-constexpr int driver_not_loaded = 9;
-constexpr int function_not_found = 13;
 
 struct NvmlMemory {
   unsigned long long total_bytes = 0;
@@ -28,37 +21,23 @@ struct LocalGpu {
   std::string uuid;
 };
 
-/// Returns NVML's status, which is 0 for success.
-template <typename... Parameters>
-int call(void* nvml, const char* function, Parameters... parameters) {
-  void* address = dlsym(nvml, function);
-  return address == nullptr ? function_not_found
-                            : reinterpret_cast<int (*)(Parameters...)>(address)(parameters...);
-}
-
-std::string device_text(void* nvml, const char* function, void* device) {
-  std::array<char, 128> text{};
-  return call(nvml, function, device, text.data(), static_cast<unsigned>(text.size() - 1)) == 0 ? text.data()
-                                                                                                : "";
-}
-
-std::vector<LocalGpu> list_gpus(void* nvml, unsigned count, std::vector<std::string>& warnings) {
+std::vector<LocalGpu> list_gpus(const Nvml& nvml, unsigned count, std::vector<std::string>& warnings) {
   std::vector<LocalGpu> gpus;
   for (unsigned index = 0; index < count; ++index) {
-    void* device = nullptr;
+    const auto device = nvml.get<Nvml::Device>("nvmlDeviceGetHandleByIndex_v2", index);
     // CUDA does not number a GPU that is withheld or lost.
-    if (call(nvml, "nvmlDeviceGetHandleByIndex_v2", index, &device) != 0) {
+    if (!device) {
       continue;
     }
     NvmlMemory memory;
-    if (const int status = call(nvml, "nvmlDeviceGetMemoryInfo", device, &memory); status != 0) {
+    if (const int status = nvml.call("nvmlDeviceGetMemoryInfo", *device, &memory); status != Nvml::success) {
       memory = {};
       warnings.push_back(fmt::format(
           "NVML does not give the free memory of GPU {} (error {}), so it is left empty; give --gpu-memory",
           index, status));
     }
-    gpus.push_back({{device_text(nvml, "nvmlDeviceGetName", device), static_cast<int64_t>(memory.free_bytes)},
-                    device_text(nvml, "nvmlDeviceGetUUID", device)});
+    gpus.push_back({{nvml.text("nvmlDeviceGetName", *device), static_cast<int64_t>(memory.free_bytes)},
+                    nvml.text("nvmlDeviceGetUUID", *device)});
   }
   return gpus;
 }
@@ -87,22 +66,17 @@ std::vector<LocalGpu> visible_among(const std::vector<LocalGpu>& gpus, const cha
 
 FoundGpus local_gpus() {
   FoundGpus found;
-  void* nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
-  if (nvml == nullptr) {
-    return found;
-  }
+  const Nvml nvml;
   unsigned count = 0;
-  int status = call(nvml, "nvmlInit_v2");
-  status = status != 0 ? status : call(nvml, "nvmlDeviceGetCount_v2", &count);
-  if (status != 0) {
-    if (status != driver_not_loaded) {
+  if (const int status = nvml.call("nvmlDeviceGetCount_v2", &count); status != Nvml::success) {
+    if (status != Nvml::library_not_found && status != Nvml::driver_not_loaded) {
       found.warnings.push_back(fmt::format(
           "NVML cannot list the GPUs (error {}); see what nvidia-smi says, or give --gpu-memory", status));
     }
     return found;
   }
   std::vector<LocalGpu> gpus = list_gpus(nvml, count, found.warnings);
-  call(nvml, "nvmlShutdown");
+  nvml.call("nvmlShutdown");
   if (const char* list = std::getenv("CUDA_VISIBLE_DEVICES")) {
     gpus = visible_among(gpus, list, found.warnings);
   }

@@ -8,8 +8,8 @@
 #include <span>
 
 #include "core/counts.hpp"
+#include "core/utf8.hpp"
 #include "profile/storage/hdf5_image.hpp"
-#include "profile/utf8.hpp"
 
 namespace plumbline::hdf5 {
 namespace {

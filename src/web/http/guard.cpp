@@ -20,8 +20,8 @@ bool is_address(int family, const std::string& name) {
   return inet_pton(family, name.c_str(), &ignored) == 1;
 }
 
-/// Of "name", "name:80" or "[::1]:80"; empty if it is none of them. Any port will do, since a tunnel has its
-/// own.
+/// The host in "name", "name:80" or "[::1]:80", or empty for any other form. The port is ignored, since an
+/// SSH tunnel has its own.
 std::string name_in(std::string_view authority) {
   const size_t colon = authority.rfind(':');
   if (colon != std::string_view::npos && !authority.ends_with(']')) {
@@ -51,7 +51,7 @@ bool is_own_origin(const Guard& guard, const std::string& origin, const std::str
   return false;
 }
 
-/// Its time does not tell how much of a guess was right.
+/// Compares in constant time, so that the response time does not reveal how much of a guess was right.
 bool is_same_secret(std::string_view guess, std::string_view secret) {
   if (guess.size() != secret.size()) {
     return false;

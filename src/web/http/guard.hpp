@@ -11,14 +11,14 @@ namespace plumbline {
 /// 128 random bits, in hexadecimal. Throws RunError.
 std::string random_name();
 
-/// Who may ask.
+/// Decides which requests are served, from their token, Host and Origin.
 struct Guard {
   std::string token;
-  /// In lower case, besides those of loopback: the names that a request's Host may have.
+  /// The names, in lower case, that a request's Host may have besides those of loopback.
   std::vector<std::string> host_names;
-  /// Any IP address may be the Host too. Only a name can be pointed at us by a stranger's page.
+  /// Whether any IP address may be the Host too. That is safe, since DNS rebinding needs a name.
   bool takes_addresses = false;
-  /// Of those names, the ones whose pages may send requests though a proxy has changed the Host.
+  /// The names that are accepted as an Origin even though a proxy has changed the Host.
   std::vector<std::string> proxy_names;
 
   /// The folder of the page's scripts and styles. It holds the token, since an import cannot add one.

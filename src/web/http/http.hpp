@@ -10,7 +10,7 @@
 
 #include "core/json/json.hpp"
 
-// Requests and responses as plain values, so that only http_server.cpp knows the HTTP library.
+// Requests and responses as plain values, so that only this folder knows the HTTP library.
 
 namespace plumbline {
 
@@ -33,7 +33,7 @@ struct HttpRequest {
   std::string method;
   std::string path;
   std::map<std::string, std::string> query;
-  /// The headers of these names.
+  /// The values of the Host, Origin and Authorization headers.
   std::string host;
   std::optional<std::string> origin;
   std::string authorization;
@@ -52,7 +52,7 @@ struct HttpResponse {
 };
 
 HttpResponse json_response(const Json& document, HttpStatus status = HttpStatus::ok);
-/// `options` are those that the message speaks of.
+/// `options` names the command-line options that the message is about.
 HttpResponse error_response(HttpStatus status, const std::string& message,
                             const std::vector<std::string>& options = {});
 
@@ -61,9 +61,9 @@ class Site {
  public:
   virtual ~Site() = default;
 
-  /// Asked before the body is read.
+  /// The answer to a request that may not be served. It is called before the body is read.
   virtual std::optional<HttpResponse> refusal(const HttpRequest& request) const = 0;
-  /// Both are for a request that was not refused.
+  /// These two are called only for a request that was not refused.
   virtual int64_t most_body_bytes(const HttpRequest& request) const = 0;
   virtual HttpResponse answer(HttpRequest request) = 0;
 };

@@ -1,7 +1,6 @@
 #include "web/http/http_server.hpp"
 
 #include <httplib.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <atomic>
@@ -9,7 +8,6 @@
 #include "core/cli/program.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "web/http/connection_pool.hpp"
 
 namespace plumbline {
 namespace {
@@ -18,90 +16,8 @@ namespace {
 constexpr int64_t most_dropped_bytes = 128 * mebibyte;
 constexpr int64_t most_large_body_bytes = 512 * mebibyte;
 
-/// That of this thread's request. The library gives a handler no way to it.
-const Connection*& current_connection() {
-  thread_local const Connection* connection = nullptr;
-  return connection;
-}
-
-class ConnectionStream final : public httplib::Stream {
- public:
-  explicit ConnectionStream(Connection& connection) : connection_(connection) {}
-
-  ssize_t read(char* data, size_t size) override { return connection_.read({data, size}); }
-  ssize_t write(const char* data, size_t size) override {
-    return connection_.write({data, size}) ? static_cast<ssize_t>(size) : -1;
-  }
-  socket_t socket() const override { return connection_.socket(); }
-
-  // Nothing here needs the rest, and the library's releases differ in which of them they declare.
-  // NOLINTBEGIN(modernize-use-override)
-  bool is_readable() const { return true; }
-  bool is_writable() const { return true; }
-  bool wait_readable() const { return true; }
-  bool wait_writable() const { return true; }
-  void get_remote_ip_and_port(std::string& /*address*/, int& /*port*/) const {}
-  void get_local_ip_and_port(std::string& /*address*/, int& /*port*/) const {}
-  time_t duration() const { return 0; }
-  // NOLINTEND(modernize-use-override)
-
- private:
-  Connection& connection_;
-};
-
-/// Leaves each new socket on the accepting thread, so that further clients wait in the system's queue.
-class DirectQueue final : public httplib::TaskQueue {
- public:
-  /// It is void in earlier releases.
-  using Accepted = decltype(std::declval<httplib::TaskQueue&>().enqueue({}));
-
-  Accepted enqueue(std::function<void()> task) override {
-    task();
-    return static_cast<Accepted>(true);
-  }
-  void shutdown() override {}
-};
-
-/// Without a descriptor to spare, no new client could be accepted, and no search started.
-PoolLimits pool_limits() {
-  PoolLimits limits;
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    limits.connections = static_cast<int64_t>(std::min<rlim_t>(limits.connections, files.rlim_cur / 2));
-  }
-  return limits;
-}
-
-/// The library's own reading of a socket takes headers without end, from anybody, and its threads wait for
-/// a client for as long as bytes trickle in.
-class BoundedServer final : public httplib::Server {
-  bool process_and_close_socket(socket_t socket) override {
-    pool_.add(socket);
-    return true;
-  }
-
-  /// One request only: the body of a refused request would be read as the next one.
-  void serve(Connection& connection) {
-    current_connection() = &connection;
-    ConnectionStream stream(connection);
-    process(*this, stream, [&](httplib::Request&) { connection.end_head(); });
-  }
-
-  /// Later releases also take the address and port of each end.
-  template <typename Self>
-  static bool process(Self& self, httplib::Stream& stream,
-                      const std::function<void(httplib::Request&)>& after_head) {
-    bool is_closed = false;
-    if constexpr (requires { self.process_request(stream, true, is_closed, after_head); }) {
-      return self.process_request(stream, true, is_closed, after_head);
-    } else {
-      return self.process_request(stream, "", 0, "", 0, true, is_closed, after_head);
-    }
-  }
-
-  ConnectionPool pool_{pool_limits(), [this](Connection& connection) { serve(connection); }};
-};
-
-/// One body's part of the memory that large bodies may take together. Small ones are never refused.
+/// One body's share of the memory that large bodies may take together. Its first MiB does not count, so a
+/// small body is never refused.
 class BodyAllowance {
  public:
   BodyAllowance() = default;
@@ -142,7 +58,7 @@ HttpRequest head_of(const httplib::Request& request) {
           .origin =
               request.has_header("Origin") ? std::optional(request.get_header_value("Origin")) : std::nullopt,
           .authorization = request.get_header_value("Authorization"),
-          .is_abandoned = std::bind_front(&Connection::is_abandoned, current_connection())};
+          .is_abandoned = abandonment_check()};
 }
 
 void fill(httplib::Response& response, const HttpResponse& answer) {
@@ -153,7 +69,7 @@ void fill(httplib::Response& response, const HttpResponse& answer) {
   }
 }
 
-/// The library has no switch for either. Its Brotli, at the highest quality, takes far longer than an answer.
+/// The library has no option to turn either off, and its Brotli compression takes far longer than an answer.
 void forgo_compression_and_ranges(const httplib::Request& request) {
   auto& own = const_cast<httplib::Request&>(request);
   own.headers.erase("Accept-Encoding");
@@ -169,7 +85,7 @@ HttpResponse answer_with_body(Site& site, const httplib::Request& source,
   const int64_t most_bytes = site.most_body_bytes(request);
   const int64_t declared_bytes = to_integer(source.get_header_value("Content-Length")).value_or(0);
   const bool has_body = declared_bytes > 0 || source.has_header("Transfer-Encoding");
-  // The bytes are counted as they come, since a chunked or compressed body declares nothing of use.
+  // The bytes are counted as they come, since a chunked or compressed body does not declare its size.
   int64_t bytes = 0;
   BodyAllowance allowance;
   bool has_room = true;
@@ -194,20 +110,10 @@ HttpResponse answer_with_body(Site& site, const httplib::Request& source,
                                    "the body was cut short or came too slowly; send it again");
 }
 
-template <typename Answer>
-HttpResponse or_failure(const Answer& answer) {
-  try {
-    return answer();
-  } catch (const std::exception&) {
-    return error_response(HttpStatus::failed, current_error().what());
-  }
-}
-
 }  // namespace
 
-HttpServer::HttpServer(Site& site) : server_(std::make_unique<BoundedServer>()) {
+HttpServer::HttpServer(Site& site, const ConnectionLimits& limits) : server_(make_bounded_server(limits)) {
   using Handling = httplib::Server::HandlerResponse;
-  server_->new_task_queue = [] { return new DirectQueue; };
   server_->set_default_headers(protective_headers());
   server_->set_tcp_nodelay(true);
   // The library's own choice, SO_REUSEPORT, would let two servers share a port unnoticed.
@@ -223,12 +129,16 @@ HttpServer::HttpServer(Site& site) : server_(std::make_unique<BoundedServer>()) 
     if (!refusal && request.method == "POST") {
       return Handling::Unhandled;
     }
-    fill(response, refusal ? *refusal : or_failure([&] { return site.answer(request); }));
+    fill(response, refusal ? *refusal : site.answer(request));
     return Handling::Handled;
   });
   server_->Post(".*", [&site](const httplib::Request& source, httplib::Response& response,
                               const httplib::ContentReader& read) {
-    fill(response, or_failure([&] { return answer_with_body(site, source, read); }));
+    fill(response, answer_with_body(site, source, read));
+  });
+  // The library calls this inside its catch block, where `current_error` finds the exception.
+  server_->set_exception_handler([](const httplib::Request&, httplib::Response& response, const auto&) {
+    fill(response, error_response(HttpStatus::failed, current_error().what()));
   });
 }
 

@@ -4,21 +4,18 @@
 #include <optional>
 #include <string>
 
+#include "web/http/bounded_server.hpp"
 #include "web/http/http.hpp"
-
-namespace httplib {
-class Server;
-}
 
 namespace plumbline {
 
 class HttpServer {
  public:
   /// The site must outlive the server.
-  explicit HttpServer(Site& site);
+  explicit HttpServer(Site& site, const ConnectionLimits& limits = {});
   ~HttpServer();
 
-  /// Returns the port, which the system chooses if `port` is 0; or nothing, if the address cannot be had.
+  /// Returns the port, which the system chooses if `port` is 0; or nothing, if the address is unavailable.
   std::optional<int> listen(const std::string& host, int port);
   /// Returns only by throwing RunError.
   [[noreturn]] void serve();
