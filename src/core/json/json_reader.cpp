@@ -27,6 +27,9 @@ bool is_comment_key(const std::string& key) {
   return key.empty() || std::isalnum(static_cast<unsigned char>(key.front())) == 0 || key == "comment";
 }
 
+/// The parser turns half of a surrogate pair, such as \udc80, into invalid UTF-8.
+std::string valid_text(std::string_view text) { return to_utf8(text, nullptr, InvalidBytes::escape).value(); }
+
 /// Turns the parser's events into a document, within the limits, and refuses a key that has two values.
 class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, DocumentBuilder> {
  public:
@@ -38,9 +41,9 @@ class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, D
   // NOLINTBEGIN(readability-identifier-naming): RapidJSON chooses these names.
   bool Null() { return add(nullptr); }
   bool Bool(bool value) { return add(value); }
-  /// Keys arrive here too. Half of a surrogate pair, such as \udc80, would otherwise leave invalid UTF-8.
-  bool String(const char* text, size_t size, bool /*copy*/) {
-    values_.emplace_back(to_utf8({text, size}, nullptr, InvalidBytes::escape).value());
+  bool String(const char* text, size_t size, bool /*copy*/) { return add(valid_text({text, size})); }
+  bool Key(const char* text, size_t size, bool /*copy*/) {
+    values_.emplace_back(valid_text({text, size}));
     return true;
   }
   /// NaN and Infinity are kept as text, so that a reader which needs a number there refuses them by name.
@@ -74,7 +77,7 @@ class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, D
   Json::array_t close(size_t count) {
     --depth_;
     const auto first = values_.end() - static_cast<ptrdiff_t>(count);
-    Json::array_t items(std::move_iterator(first), std::move_iterator(values_.end()));
+    Json::array_t items(std::make_move_iterator(first), std::make_move_iterator(values_.end()));
     values_.erase(first, values_.end());
     return items;
   }
