@@ -79,7 +79,6 @@ TEST(JsonText, WhatPythonWritesIsRead) {
             R"({"a":["-Infinity","Infinity"],"b":"NaN \" Infinity","c":"NaN"})");
   EXPECT_EQ(parse_python_settings(text, "file").dump(),
             R"({"a":[null,null],"b":"NaN \" Infinity","c":null})");
-  EXPECT_EQ(parse_json(R"("\udc80")", "file"), R"(\xED\xB2\x80)");
 }
 
 TEST(JsonText, AnErrorNamesItsCause) {
@@ -88,6 +87,9 @@ TEST(JsonText, AnErrorNamesItsCause) {
       HasSubstr(
           "line 2, column 2: invalid value; JSON is UTF-8, with straight double quotes, and with true"));
   EXPECT_THAT(error_message([] { parse_json("{} {}", "file"); }), HasSubstr("column 4"));
+  for (const char* text : {R"("\udc80")", "{\"caf\xE9\": 1}"}) {
+    EXPECT_THAT(error_message([&] { parse_json(text, "file"); }), HasSubstr("file is not valid JSON"));
+  }
   EXPECT_THAT(error_message([] { parse_json("{\n\"a\" 1}", "file"); }), HasSubstr("line 2"));
   EXPECT_THAT(error_message([] { parse_json(std::string(100000, '['), "file"); }), HasSubstr("levels deep"));
 }

@@ -27,9 +27,6 @@ bool is_comment_key(const std::string& key) {
   return key.empty() || std::isalnum(static_cast<unsigned char>(key.front())) == 0 || key == "comment";
 }
 
-/// The parser turns half of a surrogate pair, such as \udc80, into invalid UTF-8.
-std::string valid_text(std::string_view text) { return to_utf8(text, nullptr, InvalidBytes::escape).value(); }
-
 /// Turns the parser's events into a document, within the limits, and refuses a key that has two values.
 class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, DocumentBuilder> {
  public:
@@ -41,9 +38,9 @@ class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, D
   // NOLINTBEGIN(readability-identifier-naming): RapidJSON chooses these names.
   bool Null() { return add(nullptr); }
   bool Bool(bool value) { return add(value); }
-  bool String(const char* text, size_t size, bool /*copy*/) { return add(valid_text({text, size})); }
+  bool String(const char* text, size_t size, bool /*copy*/) { return add(checked_text({text, size})); }
   bool Key(const char* text, size_t size, bool /*copy*/) {
-    values_.emplace_back(valid_text({text, size}));
+    values_.emplace_back(checked_text({text, size}));
     return true;
   }
   /// NaN and Infinity are kept as text, so that a reader which needs a number there refuses them by name.
@@ -65,6 +62,15 @@ class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, D
     }
     values_.push_back(std::move(value));
     return true;
+  }
+
+  /// The parser's own check would let through half of a surrogate pair, such as \udc80.
+  std::string checked_text(std::string_view bytes) const {
+    auto text = to_utf8(bytes, nullptr, InvalidBytes::refuse);
+    if (!text) {
+      throw InputError("{} is not valid JSON: a string in it is not UTF-8; save it as UTF-8", source_);
+    }
+    return std::move(*text);
   }
 
   bool open() {
@@ -103,6 +109,7 @@ class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, D
   }
 
   std::string_view source_;
+  /// Python keeps the last value of a repeated key. For its files, NaN and Infinity also become null.
   bool is_for_python_;
   /// The finished keys and values of all the arrays and objects that are still open.
   Json::array_t values_;
