@@ -6,7 +6,7 @@ namespace plumbline {
 
 constexpr double forever_seconds = std::numeric_limits<double>::infinity();
 
-/// Of a clock that never steps, from an arbitrary start.
+/// Seconds on a monotonic clock, counted from an arbitrary start.
 double steady_seconds();
 void sleep_seconds(double seconds);
 

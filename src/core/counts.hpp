@@ -13,7 +13,7 @@ int64_t checked_sum(std::initializer_list<int64_t> terms);
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
-/// In ascending order.
+/// The divisors of `value`, in ascending order.
 std::vector<int64_t> divisors(int64_t value);
 
 }  // namespace plumbline

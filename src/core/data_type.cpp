@@ -14,7 +14,7 @@ struct TypeFacts {
   std::array<std::string_view, 3> names;
 };
 
-// In the enumeration's order.
+// The rows are in the order of DataType's values.
 constexpr std::array<TypeFacts, 9> type_facts{{
     {8, {"fp64", "float64", "double"}},
     {4, {"fp32", "float32", "float"}},

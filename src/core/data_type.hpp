@@ -11,7 +11,7 @@ enum class DataType { fp64, fp32, tf32, fp16, bf16, fp8, int64, int32, uint8 };
 int64_t element_bytes(DataType type);
 std::string_view to_string(DataType type);
 
-/// What a product of this type gives: fp8 is too narrow for its own sums, and tf32 is only a way to multiply.
+/// The output type of a GEMM in `type`: fp8 is too narrow to accumulate in, and tf32 is stored as fp32.
 DataType gemm_type(DataType type);
 
 /// Also takes the spellings of PyTorch and nccl-tests, such as float32 and half. Throws InputError.

@@ -51,7 +51,7 @@ class RunError : public Error {
       : Error(ExitStatus::could_not_finish, fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-/// The device or library cannot do this. A sweep reports it and goes on.
+/// The device or library cannot do this. A sweep reports it and continues.
 class Unsupported : public RunError {
  public:
   using RunError::RunError;

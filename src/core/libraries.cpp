@@ -11,8 +11,8 @@
 
 #include "core/text.hpp"
 
-// Libraries are asked through the dynamic loader, by their stable C interfaces. So the answer comes from the
-// file that is loaded, not from the header that was compiled, and this layer links none of them.
+// Libraries are queried through the dynamic loader, by their stable C interfaces. So the answer comes from
+// the file that is loaded, not from the header that was compiled, and this layer links none of them.
 namespace plumbline {
 namespace {
 
@@ -69,7 +69,7 @@ constexpr std::array<VersionedLibrary, 7> versioned_libraries{{
     {"NCCL", "ncclGetVersion", nccl_version},
 }};
 
-/// By the start of the file's name, which is all that tells their version.
+/// These have no function that reports a version, so they are recognised by the start of their file's name.
 constexpr std::array<std::pair<const char*, const char*>, 10> other_libraries{{
     {"Highway", "libhwy."},
     {"OpenMP", "libgomp."},

@@ -5,8 +5,8 @@
 
 namespace plumbline {
 
-/// A line for each library of note in this process, with its file, and its version if it can be asked for
-/// that.
+/// One line for each major library that this process has loaded, with its path and, if the library reports
+/// one, its version.
 std::string describe_libraries();
 
 /// The name and version at the start of what MPI_Get_library_version gives.

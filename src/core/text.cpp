@@ -89,7 +89,7 @@ std::string counted(int64_t count, std::string_view noun) {
 }
 
 std::optional<std::string> nearest_name(std::string_view name, const std::vector<std::string>& candidates) {
-  // Comparing costs the product of two lengths, and a file may hold a name of any.
+  // The edit distance takes quadratic time, and a name from a file may be of any length.
   constexpr size_t longest = 256;
   const std::string wanted = lower_case(name.substr(0, longest));
   std::optional<std::string> nearest;

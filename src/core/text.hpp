@@ -38,7 +38,7 @@ std::string printable(std::string_view text);
 /// One word for a POSIX shell, quoted only where needed.
 std::string shell_quoted(std::string_view word);
 
-/// The one text decoder: UTF-8, or UTF-16 with a byte-order mark, to UTF-8 with \n line ends.
+/// Decodes UTF-8, or the encoding that a byte-order mark names, to UTF-8 with \n line ends and plain spaces.
 /// `source` names the input in errors.
 std::string decode_text(std::string bytes, std::string_view source);
 

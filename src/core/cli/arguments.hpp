@@ -25,7 +25,7 @@ class Arguments {
   bool has(const std::string& name) const { return values_.contains(name); }
   const std::vector<std::string>& positional() const { return positional_; }
 
-  /// For a pair of flags, --NAME and --no-NAME.
+  /// True for --NAME and false for --no-NAME.
   std::optional<bool> toggle(const std::string& name) const;
 
   std::optional<std::string> text(const std::string& name) const;
@@ -39,14 +39,14 @@ class Arguments {
 
   std::optional<double> number(const std::string& name, double least, double most) const;
 
-  /// At least one byte.
+  /// A size such as 64K, of at least one byte.
   std::optional<int64_t> size_bytes(const std::string& name) const;
-  /// Zero or more.
+  /// A duration of zero or more seconds.
   std::optional<double> seconds(const std::string& name) const;
 
   /// Returns the spelling in `allowed`. Letter case, `-` and `_` do not matter.
   std::optional<std::string> choice(const std::string& name, const std::vector<std::string>& allowed) const;
-  /// Without repeats, in the order given.
+  /// Like `choice` for a list. The result keeps the order given and drops repeats.
   std::vector<std::string> choices(const std::string& name, const std::vector<std::string>& allowed) const;
 
  private:

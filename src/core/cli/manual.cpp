@@ -111,7 +111,7 @@ std::string help_in_form(const Command& command, const std::string& form) {
   if (form == "man") {
     return manual_page(command);
   }
-  // A program that has commands has listed them before this.
+  // A program with subcommands answers --help=commands itself, so here that list is empty.
   return form == "options" ? option_list(command) : "";
 }
 

@@ -10,7 +10,7 @@ namespace plumbline {
 
 /// The command's own options, then --version and --help.
 std::vector<Option> all_options(const Command& command);
-/// Its name and its aliases, without dashes.
+/// An option's name and its aliases, without dashes.
 std::vector<std::string> names_of(const Option& option);
 
 /// The answer to --help=FORM: `man` is a manual page, and `options` a line for each name with what its value

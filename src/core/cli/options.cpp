@@ -90,7 +90,7 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
   Arguments::Values values;
   std::vector<std::string> positional;
   std::vector<std::string> rest = canonical_words(command, options, words);
-  // The one flag that may have a value, which Boost would take from the next word too.
+  // --help is the only flag with an optional value. Boost would take the next word for that value.
   constexpr std::string_view help_with_form = "--help=";
   for (auto word = rest.begin(); word != rest.end() && *word != "--"; ++word) {
     if (word->starts_with(help_with_form)) {

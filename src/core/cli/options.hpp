@@ -27,7 +27,7 @@ struct Option {
 struct Command {
   std::string name;
   std::string summary;
-  /// What the words without an option stand for, such as "FILE.h5...". Empty if there may be none.
+  /// How the help shows the positional arguments, such as "FILE.h5...". Empty if the command takes none.
   std::string positional;
   std::vector<Option> options;
   std::vector<std::string> examples;

@@ -17,7 +17,7 @@ struct Report {
   std::string text;
   std::string json;
   std::string csv;
-  /// For text files, where it differs from what is printed.
+  /// What a text file gets, if that differs from what is printed.
   std::optional<std::string> file_text;
 };
 
@@ -26,7 +26,7 @@ struct Destinations {
   bool json_on_standard_output = false;
   /// The .h5 names, which are appended to.
   std::vector<std::filesystem::path> profiles;
-  /// The rest: .csv, .json, or text under any other name.
+  /// The other outputs. Those that end in .csv or .json get that form, and the rest get text.
   std::vector<std::filesystem::path> files;
 };
 
@@ -37,7 +37,7 @@ Destinations read_destinations(const Arguments& arguments);
 /// Throws InputError if one of `files` cannot be written. Call it before any long work.
 void check_report_files(const Destinations& destinations);
 
-/// One failing does not stop the rest; it throws RunError afterwards.
+/// Tries every file, and then throws RunError if any could not be written.
 void write_report_files(const Report& report, const std::vector<std::filesystem::path>& files);
 
 /// Prints the answer, and then writes the files.

@@ -72,7 +72,7 @@ std::string obstacle_to_replacing(const fs::path& file) {
   if (std::error_code ignored; fs::is_directory(target, ignored)) {
     return "it is a folder";
   }
-  // What it holds is looked at first, so it must be readable too.
+  // It must be readable too, since we first check that it is not an HDF5 file.
   if (access(target.c_str(), R_OK | W_OK) != 0 && errno != ENOENT) {
     return std::strerror(errno);
   }
@@ -101,7 +101,7 @@ void copy_access(const fs::path& model, int descriptor, mode_t added_mode) {
   }
   mode_t mode = facts.st_mode & (S_ISDIR(facts.st_mode) ? 07777 : 0777);
   if (!keeps_group) {
-    // Under another group, people move between the group and the rest, so each gets what both had.
+    // A new group moves users between "group" and "other", so each gets only the rights that both had.
     const mode_t common = mode & (mode >> 3) & S_IRWXO;
     mode = (mode & ~mode_t{S_IRWXG | S_IRWXO}) | (common << 3) | common;
   }

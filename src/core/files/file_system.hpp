@@ -28,7 +28,7 @@ std::optional<int> own_descriptor(const std::filesystem::path& file);
 std::string obstacle_to_replacing(const std::filesystem::path& file);
 
 /// Gives an open file the permissions of `model` with `added_mode`, its access list and, as far as we may,
-/// its owner and group. It admits nobody else whom `model` keeps out.
+/// its owner and group. Nobody else gains access that `model` denies them.
 void copy_access(const std::filesystem::path& model, int descriptor, mode_t added_mode = 0);
 
 /// Creates a file with the access of `model`, if that exists. Returns a descriptor to write to, or -1 with

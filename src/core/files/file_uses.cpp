@@ -49,7 +49,7 @@ void check_not_input(const fs::path& output, const fs::path& input) {
 }
 
 void check_not_other_output(const fs::path& output, const fs::path& other) {
-  // What is written to open descriptors comes one after the other.
+  // Two outputs may share an open descriptor, since the second is appended to the first.
   if (are_one_file(output, other) && !(names_descriptor(output) && names_descriptor(other))) {
     throw Error(ExitStatus::bad_input, fmt::format("two outputs, {} and {}, are one file; give each its own",
                                                    other.string(), output.string()));

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 // The record of what this process reads and writes, which keeps a command from writing over its own files.
-// Readers and writers enter their files themselves, so a clash is found at whichever of the two comes second.
+// Readers and writers record their own files, so a clash is found by whichever of the two comes second.
 
 namespace plumbline {
 
@@ -15,11 +15,11 @@ enum class FileUse {
   written,
 };
 
-/// Throws if the use clashes with an earlier one of the same file, under any name. That is an Error with the
-/// status for bad input but no InputError, which a reader may catch to go on without the file.
+/// Throws if the use clashes with an earlier one of the same file, under any name. It throws a plain Error
+/// with the status for bad input, since a reader may catch an InputError and continue without the file.
 void record_use(const std::filesystem::path& file, FileUse use);
 
-/// Under this very name.
+/// Whether this use was recorded under exactly this name.
 bool is_recorded(const std::filesystem::path& file, FileUse use);
 
 }  // namespace plumbline

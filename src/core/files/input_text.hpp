@@ -9,13 +9,13 @@
 
 namespace plumbline {
 
-/// Throws InputError, naming the kind of file, if its first bytes show that it is not text.
+/// Throws InputError if a file's first bytes show that it is not plain text, so that the rest is not read.
 void check_starts_as_text(std::string_view first_bytes, std::string_view source);
 
-/// Without blanks and line ends at either end.
+/// Removes spaces, tabs and line ends from both ends.
 std::string_view trimmed(std::string_view text);
 
-/// Without a terminal's colour codes.
+/// Removes ANSI colour codes.
 std::string without_colours(std::string_view line);
 
 /// Throws InputError for a line too long to be split into words.

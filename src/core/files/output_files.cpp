@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The signature may follow a block of the user's, of 512 bytes or a higher power of two.
+/// HDF5's signature may follow a user block of 512 bytes or a higher power of two.
 bool holds_hdf5(const fs::path& file) {
   if (std::error_code ignored; !fs::is_regular_file(file, ignored)) {
     return false;
@@ -35,7 +35,7 @@ bool holds_hdf5(const fs::path& file) {
 
 std::string obstacle_to_streaming(const fs::path& file) {
   if (const std::optional<int> descriptor = own_descriptor(file)) {
-    // One that closes on exec was not handed to us, and is a library's.
+    // A close-on-exec descriptor cannot have been inherited, so it belongs to one of our libraries.
     const bool is_usable =
         fcntl(*descriptor, F_GETFD) == 0 && (fcntl(*descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY;
     return is_usable ? "" : "it is not open for writing";
@@ -43,7 +43,7 @@ std::string obstacle_to_streaming(const fs::path& file) {
   return access(file.c_str(), W_OK) == 0 ? "" : std::strerror(errno);
 }
 
-/// Empty if there is none.
+/// Why `file` must not or cannot be written. Empty if it can.
 std::string obstacle_to_writing(const fs::path& file) {
   if (holds_hdf5(file)) {
     return "it is an HDF5 file, such as a profile, and would be lost";
@@ -72,8 +72,8 @@ int write_and_close(int descriptor, std::string_view bytes, bool is_durable) {
 }
 
 int write_to_stream(const fs::path& file, std::string_view bytes) {
-  // Opened again, a redirected /dev/stdout would have a position of its own, and the shell would write over
-  // us.
+  // If a redirected /dev/stdout were opened again, it would have its own file offset, and the shell's later
+  // output would overwrite ours.
   const std::optional<int> own = own_descriptor(file);
   return write_and_close(own ? dup(*own) : open(file.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC), bytes, false);
 }

@@ -11,7 +11,7 @@ namespace plumbline {
 
 using Json = nlohmann::ordered_json;
 
-/// Parses a user's JSON, allowing comments and Python's Infinity and NaN (read as null).
+/// Parses a user's JSON, allowing comments and trailing commas. Infinity and NaN become strings.
 /// Throws InputError naming `source` and the place.
 Json parse_json(std::string_view text, std::string_view source);
 

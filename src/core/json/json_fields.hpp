@@ -23,11 +23,11 @@ class JsonFields {
   std::optional<double> number(const std::string& key) const;
   double required_number(const std::string& key) const;
   std::optional<bool> flag(const std::string& key) const;
-  /// Of a list, the first item.
+  /// If the value is a list, this returns its first item.
   std::optional<std::string> text(const std::string& key) const;
   /// The items of a list, as text.
   std::optional<std::vector<std::string>> list(const std::string& key) const;
-  /// Whether the key is there with a null, which some formats set apart from its absence.
+  /// Whether the key is there with a null, which some formats distinguish from an absent key.
   bool is_null(const std::string& key) const;
   std::optional<JsonFields> object(const std::string& key) const;
 

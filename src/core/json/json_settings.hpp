@@ -7,11 +7,11 @@
 namespace plumbline {
 
 /// `parse_json` for a format whose keys are fixed names. Each key is trimmed and put in lower case, unless
-/// its object has that spelling too. Infinity and NaN become text, so that neither is taken for a blank.
+/// its object already has a key of that spelling.
 Json parse_settings(std::string_view text, std::string_view source);
 
-/// The same for a file whose meaning a Python program sets: of a repeated key the last value wins, and
-/// Infinity and NaN are null.
+/// The same for a file that a Python program defines, such as a model config: a repeated key's last value
+/// wins, and Infinity and NaN are null.
 Json parse_python_settings(std::string_view text, std::string_view source);
 
 }  // namespace plumbline
