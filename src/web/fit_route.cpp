@@ -34,7 +34,7 @@ std::vector<GgufBytes> stored_headers(Json& body, const char* key, const char* w
   return headers;
 }
 
-/// As a command line needs them.
+/// The files' names for the equivalent command line, where a leading dash would read as an option.
 std::vector<std::string> names_of(const std::vector<GgufBytes>& headers) {
   std::vector<std::string> names;
   names.reserve(headers.size());
@@ -49,7 +49,7 @@ std::vector<std::string> names_of(const std::vector<GgufBytes>& headers) {
 std::string HeaderStore::add(GgufBytes header) {
   const std::lock_guard lock(mutex_);
   entries_.push_front({random_name(), std::move(header)});
-  // Each counts for more than its bytes, which bounds the number of small ones too.
+  // Each entry has a fixed overhead, which also limits the number of small headers.
   constexpr int64_t entry_bytes = 16 * kibibyte;
   int64_t bytes = 0;
   const auto first_dropped = std::ranges::find_if(entries_, [&](const Entry& entry) {
@@ -81,16 +81,15 @@ Json answer_fit(const Command& command, Json body, HeaderStore& store) {
   if (!options.has("gpu") && !options.has("gpu-memory")) {
     throw InputError("there are no GPUs to fill; give --gpu-memory or --gpu").about({"gpu-memory", "gpu"});
   }
-  // The files' names are added only afterwards, so that none can be opened.
   const Arguments arguments = options.arguments();
-  FitRequest request = read_fit_request(arguments);
+  const FitRequest request = read_fit_request(arguments);
   if (!projector.empty()) {
     options.prepend("mmproj", names_of(projector));
   }
   options.prepend("", names_of(model));
-  request.model = {.headers = std::move(model)};
-  request.projector = {.headers = std::move(projector)};
-  FitResult result = fit_model(request);
+  const Gguf file = parse_gguf(model);
+  const auto encoders = projector.empty() ? std::nullopt : std::optional(parse_gguf(projector));
+  FitResult result = fit_model(request, file, encoders);
   add_command_line_warnings(arguments, result);
   Json document = fit_document(result);
   document["model"] = result.model_name;

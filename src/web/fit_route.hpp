@@ -10,13 +10,13 @@
 
 namespace plumbline {
 
-/// The GGUF headers that clients have sent, so that megabytes of tokenizer need not come with each question.
-/// It is in memory, and forgets those that were used longest ago.
+/// An LRU cache of the GGUF headers that clients have sent, so that megabytes of tokenizer need not come with
+/// every request.
 class HeaderStore {
  public:
   explicit HeaderStore(int64_t most_bytes) : most_bytes_(most_bytes) {}
 
-  /// Returns the id to ask for it by.
+  /// Returns the id that finds the header again.
   std::string add(GgufBytes header);
   std::optional<GgufBytes> find(const std::string& id);
 
@@ -28,11 +28,11 @@ class HeaderStore {
 
   int64_t most_bytes_;
   std::mutex mutex_;
-  /// The latest used comes first.
+  /// The most recently used comes first.
   std::list<Entry> entries_;
 };
 
-/// `planner fit`'s JSON, with what the page adds, for a request that names headers by id. Throws InputError.
+/// Answers a request that names headers by id, with `planner fit`'s JSON and the page's extra keys.
 Json answer_fit(const Command& command, Json body, HeaderStore& store);
 
 }  // namespace plumbline

@@ -61,7 +61,7 @@ BuiltinModel required_builtin(const std::string& name) {
   }
   const auto nearest = nearest_name(lower_case(name), builtin_model_names());
   throw InputError(
-      "--model '{}' is no built-in name; {}`planner models` lists those, and any other model is "
+      "--model '{}' is not a built-in name; {}`planner models` lists those, and any other model is "
       "sent as a config",
       name, nearest ? fmt::format("did you mean {}? ", *nearest) : "")
       .about({"model"});

@@ -16,8 +16,8 @@ struct ServedProfiles {
   std::vector<Run> runs;
 };
 
-/// A request to `planner`, `planner predict` or `planner memory`. Where the command line names a file, it
-/// holds the contents, and it opens none.
+/// A request to `planner`, `planner predict` or `planner memory`. Where the command line would name a file,
+/// the request holds its contents, so no file is opened.
 class JobInputs : public CommandInputs {
  public:
   /// The command and the profiles must outlive it. Throws InputError.
@@ -42,7 +42,7 @@ class JobInputs : public CommandInputs {
   std::vector<std::string> warnings_;
 };
 
-/// The text of its config.json. Throws InputError for a name that is not built in.
+/// Returns a built-in model's config.json. Throws InputError for an unknown name.
 std::string builtin_config(const std::string& name);
 
 }  // namespace plumbline

@@ -22,8 +22,8 @@ constexpr int64_t most_header_bytes = 64 * mebibyte;
 constexpr int64_t most_stored_bytes = 256 * mebibyte;
 constexpr int64_t most_listed_plans = 100;
 
-/// Most connections are left for the page and for quick answers. The deadline leaves a search time to find
-/// its first plan and to write its answer.
+/// Searches may take only some of the connections, so that the page and quick answers still get through. The
+/// deadline leaves a search time to find its first plan and to write its answer.
 RunnerLimits runner_limits(double search_seconds) {
   return {.running = 4, .admitted = 56, .deadline_seconds = 2 * search_seconds + 2};
 }
@@ -43,13 +43,17 @@ HttpResponse or_refusal(const RequestOptions* given, const Answer& answer) {
 
 std::string last_part(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
-HttpResponse plan_response(const PlanAnswer& answer, const JobInputs& inputs) {
-  Json document = plan_document(answer);
-  inputs.annotate(document);
-  return json_response(document);
+/// Adds the command line and the warnings to the document that `answer` returns.
+template <typename Answer>
+HttpResponse job_response(JobInputs& inputs, const Answer& answer) {
+  return or_refusal(&inputs.options(), [&] {
+    Json document = answer();
+    inputs.annotate(document);
+    return json_response(document);
+  });
 }
 
-/// So that a search that sets no limit of its own has the server's, which its command line need not show.
+/// Applies the server's time limit to a copy of the options, so that the command line shown does not have it.
 Arguments with_time_limit(RequestOptions options, double most_seconds) {
   const std::optional<double> seconds = options.arguments().seconds("time-limit");
   if (seconds > most_seconds) {
@@ -176,11 +180,9 @@ HttpResponse PlannerSite::description() const {
 
 HttpResponse PlannerSite::memory(const HttpRequest& request) const {
   JobInputs inputs(memory_command_, parse_body(request.body), settings_.profiles);
-  return or_refusal(&inputs.options(), [&] {
-    Json document = to_document(estimate_memory(read_memory_request(inputs.options().arguments(), inputs)));
-    inputs.annotate(document);
-    return json_response(document);
-  });
+  const Arguments arguments = inputs.options().arguments();
+  return job_response(inputs,
+                      [&] { return to_document(estimate_memory(read_memory_request(arguments, inputs))); });
 }
 
 HttpResponse PlannerSite::search(const HttpRequest& request) {
@@ -188,8 +190,7 @@ HttpResponse PlannerSite::search(const HttpRequest& request) {
   const Arguments arguments = with_time_limit(inputs.options(), settings_.search_seconds);
   arguments.integer("top", 1, most_listed_plans);
   return runner_.run(request, [&] {
-    return or_refusal(&inputs.options(),
-                      [&] { return plan_response(answer_search(arguments, inputs), inputs); });
+    return job_response(inputs, [&] { return plan_document(answer_search(arguments, inputs)); });
   });
 }
 
@@ -197,8 +198,7 @@ HttpResponse PlannerSite::prediction(const HttpRequest& request) {
   JobInputs inputs(predict_command_, parse_body(request.body), settings_.profiles);
   const Arguments arguments = inputs.options().arguments();
   return runner_.run(request, [&] {
-    return or_refusal(&inputs.options(),
-                      [&] { return plan_response(answer_prediction(arguments, inputs), inputs); });
+    return job_response(inputs, [&] { return plan_document(answer_prediction(arguments, inputs)); });
   });
 }
 

@@ -54,7 +54,7 @@ class PlannerSite : public Site {
   Command fit_command_;
   SearchRunner runner_;
   HeaderStore headers_;
-  /// One that ends in a slash, but for the root, stands for every name in it.
+  /// A path that ends in a slash, other than the root, matches every name under it.
   std::map<std::string, Route> routes_;
 };
 

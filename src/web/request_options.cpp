@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/lists.hpp"
+#include "core/spelling.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
@@ -39,7 +40,7 @@ std::string word_of(const Option& option, const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
-/// Nothing if the option counts as left out.
+/// Returns nothing for null, false and an empty list, which all leave the option out.
 std::optional<std::vector<std::string>> words_of(const Option& option, const Json& value) {
   if (value.is_null() || (option.kind == OptionKind::flag ? value == false : value == Json::array())) {
     return std::nullopt;
@@ -69,8 +70,7 @@ Json parse_body(const std::string& text) {
   }
   Json body = Json::object();
   for (auto entry = given.begin(); entry != given.end(); ++entry) {
-    std::string key = entry.key();
-    std::ranges::replace(key, '_', '-');
+    const std::string key = with_hyphens(entry.key());
     if (!body.emplace(key, std::move(entry.value())).second) {
       throw InputError("--{} is given twice; keep one", key).about({key});
     }
@@ -106,12 +106,7 @@ void RequestOptions::prepend(const std::string& name, std::vector<std::string> w
   given_.emplace(given_.begin(), name, std::move(words));
 }
 
-Arguments RequestOptions::arguments() const {
-  Arguments::Values values(given_.begin(), given_.end());
-  std::vector<std::string> positional = std::move(values[""]);
-  values.erase("");
-  return {std::move(values), std::move(positional)};
-}
+Arguments RequestOptions::arguments() const { return {Arguments::Values(given_.begin(), given_.end()), {}}; }
 
 std::string RequestOptions::command_line() const {
   std::string line = command_.name;

@@ -10,10 +10,10 @@
 
 namespace plumbline {
 
-/// A request's body as an object, with `-` for `_` in its keys. Throws InputError.
+/// Parses a request's body as an object, with `-` for `_` in its keys. Throws InputError.
 Json parse_body(const std::string& text);
 
-/// Removes a key that is no option of the command, and returns its value, or null.
+/// Removes a key that is not an option of the command, and returns its value, or null.
 Json take_key(Json& body, const std::string& key);
 
 /// The options of a request, in its order.
@@ -24,11 +24,12 @@ class RequestOptions {
   RequestOptions(const Command& command, const std::vector<std::string>& allowed, const Json& body);
 
   bool has(const std::string& name) const;
-  /// For the server's own values, which may be paths. An empty name gives the words that have no option.
+  /// Adds one of the server's own values, which may be a path. Under an empty name, the words appear only in
+  /// the command line, as positional arguments.
   void prepend(const std::string& name, std::vector<std::string> words);
 
   Arguments arguments() const;
-  /// What asks the same of the command line, quoted for a shell.
+  /// The equivalent command line, quoted for a shell.
   std::string command_line() const;
 
  private:

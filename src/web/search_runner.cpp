@@ -18,10 +18,10 @@
 namespace plumbline {
 namespace {
 
-/// How soon it is noticed that an answer is no longer wanted.
+/// How often the server checks that an answer is still wanted.
 constexpr std::chrono::milliseconds check_interval(20);
 
-/// A process that sends a response's three digits of status and its body, and is killed with this object.
+/// A child process that writes a three-digit status and a body to a pipe. The destructor kills it.
 class Worker {
  public:
   explicit Worker(const std::function<HttpResponse()>& work) {
@@ -53,7 +53,7 @@ class Worker {
     close(pipe_);
   }
 
-  /// Waits a moment for more, and says whether the process has ended.
+  /// Waits briefly for more output, and returns whether the process has ended.
   bool receive() {
     pollfd wanted{pipe_, POLLIN};
     if (poll(&wanted, 1, static_cast<int>(check_interval.count())) <= 0) {
@@ -69,14 +69,15 @@ class Worker {
 
   HttpResponse response() const {
     if (!received_.ends_with(end_mark)) {
-      throw RunError("the search was ended from outside, perhaps for want of memory; fix more options");
+      throw RunError(
+          "the search was ended from outside, perhaps because memory ran out; hold more options fixed");
     }
     return {static_cast<HttpStatus>(to_integer(received_.substr(0, 3)).value()),
             received_.substr(3, received_.size() - 4)};
   }
 
  private:
-  /// No JSON text holds it.
+  /// It marks a complete response, since no JSON text contains it.
   static constexpr char end_mark = '\0';
 
   [[noreturn]] static void work_and_exit(const std::function<HttpResponse()>& work, pid_t parent,
@@ -126,7 +127,7 @@ class SearchRunner::Ticket {
 
   bool is_admitted() const { return is_admitted_; }
 
-  /// Waits a moment for its turn, and says whether that has come.
+  /// Waits briefly for a free slot, and returns whether it got one.
   bool await_turn() {
     std::unique_lock lock(runner_.mutex_);
     is_running_ = runner_.changed_.wait_for(lock, check_interval,

@@ -13,19 +13,20 @@ namespace plumbline {
 
 struct RunnerLimits {
   int64_t running = 1;
-  /// With those that wait for their turn.
+  /// The number that may be running or queued.
   int64_t admitted = 1;
   double deadline_seconds = 0;
 };
 
-/// Runs long work in a forked process each time. A search heeds its time limit only once it has a plan, and
-/// a thread cannot be stopped from outside; a process can, and gives its memory back too.
+/// Runs each search in a forked process. A search checks its time limit only once it has a plan, and a thread
+/// cannot be stopped from outside. A process can, and that also frees its memory.
 class SearchRunner {
  public:
   explicit SearchRunner(const RunnerLimits& limits) : limits_(limits) {}
 
-  /// The JSON response of `work`, or a refusal. What `work` changes is lost. It is ended when the request's
-  /// client leaves, or by a later request with the same `series` parameter, unless that is empty.
+  /// Returns the response of `work`, or an error response. Changes that `work` makes to memory are lost. It
+  /// is cancelled when the client disconnects, or by a later request with the same non-empty `series`
+  /// parameter.
   HttpResponse run(const HttpRequest& request, const std::function<HttpResponse()>& work);
 
  private:

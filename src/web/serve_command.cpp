@@ -21,22 +21,24 @@ constexpr int usual_port = 8642;
 
 Command serve_command() {
   using enum OptionKind;
-  return {.name = "planner serve",
-          .summary =
-              "Serves the planner's web page, and prints its address on the first line. Whoever has that "
-              "address, with its token, can use the page. Ctrl-C stops it.",
-          .options = {{"profiles", list, "FILE.h5",
-                       "Offer these measurements to plan from (default: run.h5, if it is there)"},
-                      run_option(),
-                      catalogue_option(),
-                      {"port", value, "N",
-                       fmt::format("0 picks a free one (default: {}, or a free one if that is taken)",
-                                   usual_port)},
-                      {"host", value, "ADDRESS", "Listen there; 0.0.0.0 is everywhere (default: 127.0.0.1)"},
-                      {"allow-host", repeated, "NAME",
-                       "Another name that browsers reach the server by, such as a proxy's; may be repeated"},
-                      {"time-limit", value, "SECONDS", "The most that one search may take (default: 10)"}},
-          .examples = {"planner serve", "planner serve --profiles run.h5 --port 0"}};
+  return {
+      .name = "planner serve",
+      .summary =
+          "Serves the planner's web page, and prints its address on the first line. Whoever has that "
+          "address, with its token, can use the page. Ctrl-C stops it.",
+      .options = {{"profiles", list, "FILE.h5",
+                   "Measurements that the page can plan from (default: run.h5, if it is there)"},
+                  run_option(),
+                  catalogue_option(),
+                  {"port", value, "N",
+                   fmt::format("The port; 0 picks a free one (default: {}, or a free one if that is taken)",
+                               usual_port)},
+                  {"host", value, "ADDRESS",
+                   "The address to listen on; 0.0.0.0 is every interface (default: 127.0.0.1)"},
+                  {"allow-host", repeated, "NAME",
+                   "Another name that browsers reach the server by, such as a proxy's; may be repeated"},
+                  {"time-limit", value, "SECONDS", "The longest that one search may take (default: 10)"}},
+      .examples = {"planner serve", "planner serve --profiles run.h5 --port 0"}};
 }
 
 std::string machine_name() {

@@ -48,7 +48,7 @@ def small_cluster(programs):
             )
 
 
-def price(programs, command, plan, **options):
+def evaluate(programs, command, plan, **options):
     (programs.folder / "plan.json").write_text(json.dumps(plan))
     return programs.json(*command, "--plan", "plan.json", **options)["plans"][0]
 
@@ -69,12 +69,12 @@ def test_the_winner_is_the_one_worked_out_by_hand(programs):
     ] == pytest.approx(252.5)
 
 
-def test_every_listed_plan_is_priced_the_same_again(programs):
+def test_every_listed_plan_gets_the_same_cost_again(programs):
     for variant in ((), ("--homogeneous",)):
         answer = programs.json(*METIS, *variant, "--top", 5)
         for plan in answer["plans"]:
-            assert price(programs, METIS, plan) == plan
-        assert price(programs, METIS, answer) == answer["plans"][0]
+            assert evaluate(programs, METIS, plan) == plan
+        assert evaluate(programs, METIS, answer) == answer["plans"][0]
 
 
 def test_the_output_does_not_depend_on_the_hostfiles_order(programs):
@@ -86,7 +86,7 @@ def test_the_output_does_not_depend_on_the_hostfiles_order(programs):
 def test_the_tree_shows_memory_bounds_and_the_winner(programs):
     write_cluster(programs, memory=3)
     text = programs.run(*METIS, "--explain", "--top", 1, "--output", "plans.csv").stdout
-    assert all(words in text for words in ("order SLOW, FAST", "over memory", "bounded away", "tried"))
+    assert all(words in text for words in ("order SLOW, FAST", "over memory", "pruned", "tried"))
     with (programs.folder / "plans.csv").open() as table:
         (row,) = csv.DictReader(table)
     assert text.count("WINNER") == 1 and f"WINNER, {float(row['cost']):.3f}" in text
@@ -174,11 +174,11 @@ def published_cases(reference_data):
 def test_metis_own_figures_are_reproduced(programs, reference_data):
     for case, command, _ in published_cases(reference_data):
         for plan in (*case["plans"], case["reported_best"], case["best_well_formed"], case["optimum"]):
-            priced = price(programs, command, plan)
+            evaluated = evaluate(programs, command, plan)
             for key in ("cost", "terms", "memory_demand_mb", "memory_capacity_mb"):
-                assert priced[key] == pytest.approx(plan[key], rel=1e-9), (case["name"], plan)
+                assert evaluated[key] == pytest.approx(plan[key], rel=1e-9), (case["name"], plan)
             for key in plan.keys() & {"mixed_stage_splits", "fits", "faults"}:
-                assert priced[key] == plan[key], (case["name"], plan)
+                assert evaluated[key] == plan[key], (case["name"], plan)
         for plan in case["plans_without_cost"]:
             (programs.folder / "plan.json").write_text(json.dumps(plan))
             assert "has no cost" in programs.refusal(*command, "--plan", "plan.json")
@@ -202,7 +202,7 @@ def test_the_homogeneous_variant_is_metis_own_without_its_empty_stages(programs,
     )
     plans = expected["homogeneous_variant"]["plans"]
     for plan in plans:
-        assert price(programs, command, plan)["cost"] == pytest.approx(plan["cost"], rel=1e-9)
+        assert evaluate(programs, command, plan)["cost"] == pytest.approx(plan["cost"], rel=1e-9)
     ranked = programs.json(*command, "--homogeneous", "--top", 100)["plans"]
     assert [plan["cost"] for plan in ranked] == pytest.approx(
         [plan["cost"] for plan in plans if plan["pp"] <= 10]

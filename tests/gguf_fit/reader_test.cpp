@@ -72,16 +72,16 @@ TEST(Gguf, TensorTypesHaveTheirPublishedBitsAWeight) {
 
 TEST(Gguf, EveryPrefixAsksForMoreBytesAndNeverForTooMany) {
   const std::string bytes = sample().bytes();
-  for (size_t size = 0; size < bytes.size(); ++size) {
-    try {
-      parse_gguf({{"part.gguf", bytes.substr(0, size)}});
-      ADD_FAILURE() << size << " bytes were enough";
-    } catch (const TruncatedGguf& error) {
-      EXPECT_EQ(error.source(), "part.gguf");
-      EXPECT_GT(error.least_bytes(), size);
-      EXPECT_LE(error.least_bytes(), bytes.size());
-    }
+  const std::string_view lead = "its header takes at least ";
+  for (int64_t size = 1; size < std::ssize(bytes); ++size) {
+    std::string message = error_message([&] { parse_gguf({{"part.gguf", bytes.substr(0, size)}}); });
+    ASSERT_THAT(message, HasSubstr("part.gguf is truncated")) << size;
+    std::erase(message, ',');
+    const int64_t least_bytes = std::stoll(message.substr(message.find(lead) + lead.size()));
+    EXPECT_GT(least_bytes, size);
+    EXPECT_LE(least_bytes, std::ssize(bytes));
   }
+  EXPECT_THAT(refusal(""), HasSubstr("is empty"));
 }
 
 TEST(Gguf, AFileLongerThanTheBufferIsStreamed) {
@@ -92,7 +92,8 @@ TEST(Gguf, AFileLongerThanTheBufferIsStreamed) {
   EXPECT_EQ(bare.tensors.at(1).bytes, 2048);
   EXPECT_FALSE(bare.is_whole);
   EXPECT_TRUE(read_gguf({folder.write("whole.gguf", header + std::string(64 * 91 + 2048, 0))}).is_whole);
-  EXPECT_THROW(read_gguf({folder.write("cut.gguf", header.substr(0, 400000))}), TruncatedGguf);
+  const auto cut = folder.write("cut.gguf", header.substr(0, 400000));
+  EXPECT_THAT(error_message([&] { read_gguf({cut}); }), HasSubstr("cut.gguf is truncated"));
 }
 
 TEST(Gguf, OtherKindsOfFileAreNamed) {

@@ -138,7 +138,7 @@ def test_a_config_is_edited_or_uploaded_and_its_text_stays_text(page, server):
     download.value.save_as(server.programs.folder / download.value.suggested_filename)
     page.reload()
     check_memory(server, settle(page), "--model model.json --gpu H100-80GB")
-    view.get_by_role("button", name="Add this try").click()
+    view.get_by_role("button", name="Add to history").click()
     expect(view.locator(".history")).to_contain_text(MARKUP)
 
 

@@ -7,14 +7,13 @@
 
 namespace plumbline {
 
-/// A size from a file's header, for long formulas: its sums and products throw InputError instead of
-/// wrapping.
+/// An integer for formulas over a file's header. Its arithmetic throws InputError on overflow.
 class Count {
  public:
   constexpr Count(int64_t value = 0) : value_(value) {}
   int64_t value() const { return value_; }
 
-  // The search does little but these, so the functions that throw are called only to do that.
+  // These are the search's hot path, so the checked functions are called only to throw.
   friend Count operator+(Count left, Count right) {
     int64_t sum = 0;
     return __builtin_add_overflow(left.value_, right.value_, &sum) ? checked_sum({left.value_, right.value_})

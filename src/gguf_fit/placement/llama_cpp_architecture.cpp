@@ -1,4 +1,5 @@
-// Which blocks keep what. A header alone does not say: llama.cpp decides by the architecture's name.
+// Which blocks have a KV cache, a sliding window or a recurrent state. The header does not say, so llama.cpp
+// decides by the architecture's name, and these lists follow it.
 
 #include <algorithm>
 #include <array>
@@ -22,24 +23,24 @@ constexpr std::string_view without_cache =
 constexpr std::string_view all_recurrent = "arwkv7 mamba mamba2 rwkv6 rwkv6qwen2 rwkv7";
 constexpr std::string_view recurrent_without_heads = "granitehybrid jamba kimi-linear lfm2 lfm2moe plamo2";
 constexpr std::string_view recurrent_between_intervals = "qwen35 qwen35moe qwen3next";
-/// Each block is one of a mixer, attention and a feed-forward network.
-constexpr std::string_view one_part_a_block = "nemotron_h nemotron_h_moe";
+/// Each block is either a state-space mixer, attention or a feed-forward network.
+constexpr std::string_view single_part_blocks = "nemotron_h nemotron_h_moe";
 /// Each block has a mixer beside its attention.
 constexpr std::string_view both_in_each_block = "falcon-h1";
 constexpr std::string_view windows_listed = "gemma4 mimo2 step35";
 constexpr std::string_view latent_attention = "deepseek2 glm-dsa kimi-linear mistral4";
-/// Their last blocks predict further tokens, and are not run.
-constexpr std::string_view idle_predictors = "bailingmoe2 glm-dsa glm4 glm4moe mimo2 qwen35 qwen35moe";
+/// The last blocks of these are for multi-token prediction, which llama.cpp does not run.
+constexpr std::string_view unused_mtp_blocks = "bailingmoe2 glm-dsa glm4 glm4moe mimo2 qwen35 qwen35moe";
 
-/// One block in each period attends to the whole context.
+/// In each period, one block has full attention and the others have a sliding window.
 struct WindowRule {
   std::string_view architecture;
   int64_t period;
-  /// Where the header gives none.
+  /// The window if the header gives none.
   int64_t default_window = 0;
-  /// Taken in place of any that the header gives.
+  /// If it is set, it overrides the header's window.
   int64_t fixed_window = 0;
-  bool starts_whole = false;
+  bool starts_with_full_attention = false;
 };
 
 constexpr auto window_rules = std::to_array<WindowRule>({{"afmoe", 4},
@@ -72,7 +73,8 @@ void mark_periodic_windows(const ModelKeys& keys, const WindowRule& rule, LlamaC
   const bool is_list = pattern != nullptr && pattern->is_array;
   const int64_t period = is_list ? rule.period : keys.count(key).value_or(rule.period);
   for (int64_t index = 0; index < keys.blocks(); ++index) {
-    model.blocks[index].slides = period == 0 || (index + (rule.starts_whole ? 0 : 1)) % period != 0;
+    model.blocks[index].slides =
+        period == 0 || (index + (rule.starts_with_full_attention ? 0 : 1)) % period != 0;
   }
 }
 
@@ -95,9 +97,9 @@ void read_heads(const ModelKeys& keys, LlamaCppModel& model) {
   if (first == heads.end() && !keys.is(all_recurrent) && model.is_known) {
     keys.refuse("attention.head_count", "is missing or 0");
   }
-  const int64_t usual = first == heads.end() ? 0 : model.widths.embedding.value() / *first;
-  const int64_t key_length = keys.count("attention.key_length").value_or(usual);
-  const int64_t value_length = keys.count("attention.value_length").value_or(usual);
+  const int64_t head_length = first == heads.end() ? 0 : model.widths.embedding.value() / *first;
+  const int64_t key_length = keys.count("attention.key_length").value_or(head_length);
+  const int64_t value_length = keys.count("attention.value_length").value_or(head_length);
   const int64_t window_key_length = keys.count("attention.key_length_swa").value_or(key_length);
   const int64_t window_value_length = keys.count("attention.value_length_swa").value_or(value_length);
   for (int64_t index = 0; index < keys.blocks(); ++index) {
@@ -130,13 +132,13 @@ void read_state_sizes(const ModelKeys& keys, LlamaCppModel& model) {
   }
 }
 
-void mark_memories(const ModelKeys& keys, LlamaCppModel& model) {
+void mark_caches_and_states(const ModelKeys& keys, LlamaCppModel& model) {
   const auto widths = keys.per_block("feed_forward_length").value_or(std::vector<int64_t>(keys.blocks()));
   const int64_t interval = std::max<int64_t>(keys.count("full_attention_interval").value_or(4), 1);
-  const int64_t idle = keys.is(idle_predictors) ? keys.count("nextn_predict_layers").value_or(0) : 0;
+  const int64_t idle = keys.is(unused_mtp_blocks) ? keys.count("nextn_predict_layers").value_or(0) : 0;
   for (int64_t index = 0; index < keys.blocks() - idle; ++index) {
     LlamaCppBlock& block = model.blocks[index];
-    if (keys.is(one_part_a_block) && widths[index] > 0) {
+    if (keys.is(single_part_blocks) && widths[index] > 0) {
       continue;
     }
     // An unknown model may keep a state in any block, and a cache in any that has heads.
@@ -144,7 +146,7 @@ void mark_memories(const ModelKeys& keys, LlamaCppModel& model) {
     block.is_recurrent =
         keeps_both || keys.is(all_recurrent) ||
         (keys.is(recurrent_between_intervals) && (index + 1) % interval != 0) ||
-        ((keys.is(recurrent_without_heads) || keys.is(one_part_a_block)) && block.kv_heads == 0);
+        ((keys.is(recurrent_without_heads) || keys.is(single_part_blocks)) && block.kv_heads == 0);
     block.has_cache = model.keeps_context && index < model.first_sharing_block &&
                       (keeps_both ? block.kv_heads > 0 : !block.is_recurrent);
   }
@@ -161,9 +163,9 @@ int64_t first_sharing_block(const ModelKeys& keys) {
 }  // namespace
 
 bool is_known_architecture(const ModelKeys& keys) {
-  const std::array families{plain_decoders,   without_cache,           all_recurrent,
-                            one_part_a_block, recurrent_without_heads, recurrent_between_intervals,
-                            windows_listed,   both_in_each_block};
+  const std::array families{plain_decoders,     without_cache,           all_recurrent,
+                            single_part_blocks, recurrent_without_heads, recurrent_between_intervals,
+                            windows_listed,     both_in_each_block};
   return window_rule(keys) != nullptr ||
          std::ranges::any_of(families, [&](std::string_view family) { return keys.is(family); });
 }
@@ -183,7 +185,7 @@ LlamaCppModel llama_cpp_architecture(const ModelKeys& keys) {
   mark_windows(keys, model);
   read_heads(keys, model);
   read_state_sizes(keys, model);
-  mark_memories(keys, model);
+  mark_caches_and_states(keys, model);
   return model;
 }
 

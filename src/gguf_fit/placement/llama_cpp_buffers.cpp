@@ -10,11 +10,11 @@ namespace {
 
 constexpr int64_t cell_multiple = 256;
 constexpr int64_t pipeline_copies = 4;
-/// For small tensors, and the gaps that they leave.
+/// An allowance for small tensors and the gaps that they leave.
 constexpr int64_t slack_values = 8192;
 constexpr int64_t slack_bytes = 16 * mebibyte;
 
-/// The shape of the cache.
+/// The KV cache's slots: its streams, and the tokens of each under full and sliding-window attention.
 struct Cells {
   Count streams;
   Count whole;
@@ -59,8 +59,9 @@ const GgmlType& cache_type_of(const LlamaCppModel& model, const Serving& serving
   return *type;
 }
 
-/// Two buffers that take turns in one arena, where the first may leave a gap that the second cannot use.
-Count in_turn(Count first, Count second) { return larger(first, second) + smaller(first, second) / 2; }
+/// The size of an arena that two buffers use one after the other. The first may leave a gap that the second
+/// cannot use.
+Count arena_bytes(Count first, Count second) { return larger(first, second) + smaller(first, second) / 2; }
 
 }  // namespace
 
@@ -86,7 +87,7 @@ void LlamaCppBuffers::add_blocks(const Serving& serving, const GgmlType& cache_t
   for (const LlamaCppBlock& block : model_.blocks) {
     widest_values = larger(widest_values, Count(block.kv_heads) * block.value_length);
   }
-  // To read a prompt, CUDA's flash attention first converts all of a block's cache to f16.
+  // During prefill, CUDA's flash attention first converts a block's whole cache to f16.
   const bool converts_cache = has_flash_attention_ && serving.library == GpuLibrary::cuda &&
                               &cache_type != &f32 && &cache_type != find_ggml_type("f16");
   Count whole_mask;
@@ -151,15 +152,15 @@ Count LlamaCppBuffers::weights_and_cache_bytes(const GpuShare& share) const {
   return weight_bytes(share) + (before_[share.end].cache.on_gpu - before_[share.begin].cache.on_gpu);
 }
 
-/// Of the caches that the share's blocks read from another device, once for each block.
+/// The size of the caches that the share's blocks read from another device, counted once for each block.
 Count LlamaCppBuffers::shared_cache_bytes(const GpuShare& share) const {
   return share.begin + 2 <= model_.first_sharing_block
              ? 0
              : before_[share.end].shared_cache_bytes - before_[share.begin].shared_cache_bytes;
 }
 
-/// The most that any block needs at once. The scheduler may give a GPU an operation of its neighbour's, so
-/// this does not depend on which blocks it holds.
+/// The peak working memory of any block. llama.cpp's scheduler may give a GPU an operation of its
+/// neighbour's, so this does not depend on which blocks the GPU holds.
 Count LlamaCppBuffers::work_bytes(const GpuShare& share) const {
   const ActivationWidths& widths = model_.widths;
   const Count experts = widths.experts_used * (3 * widths.expert_feed_forward + 2 * widths.embedding);
@@ -172,12 +173,12 @@ Count LlamaCppBuffers::work_bytes(const GpuShare& share) const {
     copied_cache = before_.back().largest_cache_bytes;
   }
   const bool shares_caches = model_.first_sharing_block < std::ssize(model_.blocks);
-  bytes += shares_caches ? 4 * copied_cache : in_turn(copied_cache, copied_cache);
+  bytes += shares_caches ? 4 * copied_cache : arena_bytes(copied_cache, copied_cache);
   if (!share.borrows()) {
     return bytes;
   }
-  return in_turn(bytes, larger(before_[share.begin].borrowed_dense_bytes,
-                               before_[std::max(share.begin, share.cpu_moe)].borrowed_expert_bytes));
+  return arena_bytes(bytes, larger(before_[share.begin].borrowed_dense_bytes,
+                                   before_[std::max(share.begin, share.cpu_moe)].borrowed_expert_bytes));
 }
 
 Count LlamaCppBuffers::compute_bytes(const GpuShare& share) const {

@@ -9,12 +9,12 @@ namespace plumbline {
 /// The arguments of llama.cpp that place a model. Layers are numbered from 0, the output last; the host keeps
 /// the first ones, and each GPU in turn takes a run of the rest.
 struct Offload {
-  /// The layers of each GPU.
+  /// The number of layers on each GPU.
   std::vector<int64_t> split;
   /// The experts of this many blocks, from the first, stay on the host.
   int64_t cpu_moe = 0;
-  /// The first GPU that llama.cpp is given. It holds any projector, and borrows what stays on the host while
-  /// a prompt is read, even if it has no layer.
+  /// The first GPU that llama.cpp is given. It holds any projector. During prefill it also borrows (copies
+  /// in) the weights that stay on the host, even if it has no layer of its own.
   size_t lead = 0;
 
   int64_t layers() const;
@@ -26,7 +26,7 @@ struct GpuShare {
   int64_t begin = 0;
   int64_t end = 0;
   int64_t cpu_moe = 0;
-  /// A lead's run starts where the host's ends.
+  /// The lead GPU's layers start where the host's end.
   bool is_lead = false;
   /// llama.cpp overlaps batches when several GPUs hold everything, and keeps four copies of their inputs.
   bool is_pipelined = false;
@@ -34,7 +34,7 @@ struct GpuShare {
   bool borrows() const { return is_lead && (begin > 0 || cpu_moe > 0); }
 };
 
-/// What llama.cpp allocates. Weights and caches are exact; the compute buffer is an estimate from above.
+/// What llama.cpp allocates. Weights and caches are exact, and the compute buffer is a cautious estimate.
 class LlamaCppBuffers {
  public:
   /// The model must outlive this. Throws InputError for a cache that llama.cpp would refuse.
@@ -47,13 +47,13 @@ class LlamaCppBuffers {
   DeviceLoad gpu_load(const GpuShare& share) const;
 
   std::vector<DeviceLoad> gpu_loads(const Offload& offload) const;
-  /// Without a compute buffer.
+  /// The host's compute buffer is not included.
   DeviceLoad host_load(const Offload& offload) const;
   /// The GPUs that llama.cpp must be given, in order.
   std::vector<size_t> gpus_in_use(const Offload& offload) const;
 
  private:
-  /// Sums and maxima over all the layers before one.
+  /// Prefix sums and maxima over the layers. `before_[i]` covers those before layer i.
   struct Totals {
     PaddedBytes dense;
     PaddedBytes experts;
@@ -74,11 +74,11 @@ class LlamaCppBuffers {
   const LlamaCppModel& model_;
   Count projector_bytes_;
   bool has_flash_attention_;
-  /// Of one f32 value for each token of a batch.
+  /// The size of one f32 value for each token of a batch.
   Count batch_bytes_;
   Count mask_bytes_;
   Count attention_bytes_;
-  /// Of CUDA's scratch pool, which lies outside the compute buffer and is counted with it here.
+  /// CUDA's scratch pool lies outside the compute buffer, but is reported with it.
   Count scratch_bytes_;
   std::vector<Totals> before_;
 };

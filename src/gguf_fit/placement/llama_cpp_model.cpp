@@ -1,4 +1,4 @@
-// Which device each tensor follows, and how wide the activations are.
+// Assigns each tensor to a layer, and finds the widths of the activations.
 
 #include "gguf_fit/placement/llama_cpp_model.hpp"
 
@@ -22,8 +22,8 @@ constexpr std::string_view rope_tensors = "rope_freqs rope_factors_long rope_fac
 /// These end in an embedding, and have no logits.
 constexpr std::string_view encoders =
     "bert eurobert gemma-embedding jina-bert-v2 jina-bert-v3 modern-bert neo-bert nomic-bert nomic-bert-moe";
-/// The weights of their blocks for further tokens are left in the file.
-constexpr std::string_view unloaded_predictors = "bailingmoe2 exaone-moe glm-dsa glm4 glm4moe mimo2";
+/// llama.cpp does not load the multi-token prediction blocks of these.
+constexpr std::string_view unloaded_mtp_blocks = "bailingmoe2 exaone-moe glm-dsa glm4 glm4moe mimo2";
 
 std::string_view first_word(std::string_view name) { return name.substr(0, name.find('.')); }
 
@@ -33,7 +33,7 @@ void add_weight(const PaddedBytes& bytes, BlockWeights& weights) {
   weights.largest_bytes = larger(weights.largest_bytes, bytes.on_gpu);
 }
 
-/// The matrix that ends a part of a block has rows as long as that part is wide.
+/// The row length of a sublayer's output projection is that sublayer's width.
 void note_width(std::string_view name, const GgufTensor& tensor, ActivationWidths& widths) {
   Count* width = nullptr;
   if (is_among(name, "ffn_down.weight ffn_down_shexp.weight channel_mix_value.weight")) {
@@ -64,7 +64,7 @@ void add_outside_blocks(const ModelKeys& keys, std::string_view name, const Padd
 }
 
 void add_tensors(const ModelKeys& keys, GpuLibrary library, LlamaCppModel& model) {
-  const int64_t unloaded = keys.is(unloaded_predictors) ? keys.count("nextn_predict_layers").value_or(0) : 0;
+  const int64_t unloaded = keys.is(unloaded_mtp_blocks) ? keys.count("nextn_predict_layers").value_or(0) : 0;
   const bool is_tied = keys.file().find_tensor("output.weight") == nullptr &&
                        (!keys.is(encoders) || keys.is("gemma-embedding"));
   for (const GgufTensor& tensor : keys.file().tensors) {
@@ -113,7 +113,7 @@ LlamaCppModel llama_cpp_model(const ModelKeys& keys, GpuLibrary library) {
   if (keys.is("kimi-linear")) {
     widths.recurrent = model.state_values / keys.count("kda.head_dim").value_or(0);
   }
-  // The names of the tensors may be new, too.
+  // An unknown architecture may name its tensors differently, so the header's width counts too.
   if (const auto stated = keys.per_block("feed_forward_length"); stated && !model.is_known) {
     widths.feed_forward = larger(widths.feed_forward, std::ranges::max(*stated));
   }

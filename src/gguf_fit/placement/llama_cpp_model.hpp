@@ -9,7 +9,7 @@
 
 namespace plumbline {
 
-/// Of tensors with each device's own padding.
+/// The size of some tensors, which a GPU and the host pad differently.
 struct PaddedBytes {
   Count on_gpu;
   Count on_host;
@@ -32,7 +32,7 @@ struct BlockWeights {
 
 struct LlamaCppBlock {
   BlockWeights dense;
-  /// What --n-cpu-moe moves.
+  /// These are the weights that --n-cpu-moe keeps on the host.
   BlockWeights experts;
   bool uses_rope_factors = true;
 
@@ -58,20 +58,20 @@ struct ActivationWidths {
 };
 
 struct LlamaCppModel {
-  /// If not, every block is given a full cache, and the compute buffer is enlarged.
+  /// An unknown architecture gets a full cache in every block, and a larger compute buffer.
   bool is_known = true;
   std::vector<LlamaCppBlock> blocks;
-  /// Always on the host.
+  /// The input embeddings always stay on the host.
   PaddedBytes input;
   PaddedBytes output;
-  /// The embedding again, where it serves as the output on a GPU.
+  /// With tied embeddings, the GPU that holds the output needs a copy of the embedding.
   Count tied_output_bytes;
-  /// Copied to every device with a block that uses them.
+  /// These are copied to every device with a block that uses them.
   PaddedBytes rope_factors;
   ActivationWidths widths;
 
   int64_t window = 0;
-  /// MLA keeps no values.
+  /// Multi-head latent attention (MLA) caches no values.
   bool has_latent_cache = false;
   /// The blocks from here on read the last two caches before it.
   int64_t first_sharing_block = 0;
@@ -90,7 +90,7 @@ bool is_known_architecture(const ModelKeys& keys);
 /// Throws InputError.
 LlamaCppModel llama_cpp_model(const ModelKeys& keys, GpuLibrary library);
 
-/// The part of it that follows from the metadata: everything but weights and widths.
+/// Fills in what follows from the metadata alone, which is everything but the weights and widths.
 LlamaCppModel llama_cpp_architecture(const ModelKeys& keys);
 
 }  // namespace plumbline

@@ -8,7 +8,7 @@ namespace {
 
 using Rooms = std::vector<int64_t>;
 
-/// The last value from `low` to `high` that passes, where `low` does, and none passes after one that fails.
+/// Binary search for the last value in [low, high] that passes. `low` must pass.
 template <typename Test>
 int64_t last_passing(int64_t low, int64_t high, const Test& passes) {
   while (low < high) {
@@ -22,13 +22,13 @@ int64_t last_passing(int64_t low, int64_t high, const Test& passes) {
   return low;
 }
 
-/// The earliest layer, down to `floor`, at which a run with the share's end can begin.
-std::optional<int64_t> earliest_begin(const LlamaCppBuffers& buffers, GpuShare share, int64_t floor,
+/// The earliest layer, down to `lowest_layer`, from which the GPU can hold all layers up to the share's end.
+std::optional<int64_t> earliest_begin(const LlamaCppBuffers& buffers, GpuShare share, int64_t lowest_layer,
                                       int64_t room_bytes) {
   std::optional<int64_t> earliest;
-  // A longer run can need less than a shorter, since it borrows less.
-  for (share.begin = share.end; share.begin >= floor && buffers.weights_and_cache_bytes(share) <= room_bytes;
-       --share.begin) {
+  // The loop goes on past a failure, since a GPU with more layers borrows less and may need less memory.
+  for (share.begin = share.end;
+       share.begin >= lowest_layer && buffers.weights_and_cache_bytes(share) <= room_bytes; --share.begin) {
     if (buffers.gpu_load(share).bytes() <= room_bytes) {
       earliest = share.begin;
     }
@@ -36,22 +36,25 @@ std::optional<int64_t> earliest_begin(const LlamaCppBuffers& buffers, GpuShare s
   return earliest;
 }
 
-/// Fills the GPUs from the last, trying each as the lead. That places the most: a GPU that takes all it can
-/// leaves no more to those before it.
-Offload filled(const LlamaCppBuffers& buffers, const Rooms& rooms, int64_t floor, int64_t cpu_moe) {
+/// Fills the GPUs greedily from the last, trying each as the lead. This is optimal, because a GPU that takes
+/// all that it can never leaves more layers to those before it.
+Offload greedy_offload(const LlamaCppBuffers& buffers, const Rooms& rooms, int64_t lowest_layer,
+                       int64_t cpu_moe) {
   Offload best{Rooms(rooms.size())};
   Offload offload{Rooms(rooms.size()), cpu_moe};
-  GpuShare share{.end = buffers.model().layers(), .cpu_moe = cpu_moe, .is_pipelined = floor + cpu_moe == 0};
+  GpuShare share{
+      .end = buffers.model().layers(), .cpu_moe = cpu_moe, .is_pipelined = lowest_layer + cpu_moe == 0};
   for (size_t gpu = rooms.size(); gpu-- > 0;) {
     share.is_lead = true;
-    const auto begin = earliest_begin(buffers, share, floor, rooms[gpu]);
+    const auto begin = earliest_begin(buffers, share, lowest_layer, rooms[gpu]);
     if (begin && buffers.model().layers() - *begin > best.layers()) {
       best = offload;
       best.split[gpu] = share.end - *begin;
       best.lead = gpu;
     }
     share.is_lead = false;
-    offload.split[gpu] = share.end - earliest_begin(buffers, share, floor, rooms[gpu]).value_or(share.end);
+    offload.split[gpu] =
+        share.end - earliest_begin(buffers, share, lowest_layer, rooms[gpu]).value_or(share.end);
     share.end -= offload.split[gpu];
   }
   return best;
@@ -68,22 +71,24 @@ std::optional<Offload> on_one_gpu(const LlamaCppBuffers& buffers, const Rooms& r
 
 bool fits_whole(const LlamaCppBuffers& buffers, const Rooms& rooms) {
   const int64_t layers = buffers.model().layers();
-  return on_one_gpu(buffers, rooms, layers, 0) || filled(buffers, rooms, 0, 0).layers() == layers;
+  return on_one_gpu(buffers, rooms, layers, 0) || greedy_offload(buffers, rooms, 0, 0).layers() == layers;
 }
 
-Offload evened(const LlamaCppBuffers& buffers, const Rooms& rooms, int64_t layers, int64_t cpu_moe) {
+Offload balanced_offload(const LlamaCppBuffers& buffers, const Rooms& rooms, int64_t layers,
+                         int64_t cpu_moe) {
   if (auto alone = on_one_gpu(buffers, rooms, layers, cpu_moe)) {
     return *alone;
   }
-  const auto sparing = [&](int64_t spare_bytes) {
+  const auto with_spare = [&](int64_t spare_bytes) {
     Rooms smaller_rooms = rooms;
     for (int64_t& room : smaller_rooms) {
       room -= spare_bytes;
     }
-    return filled(buffers, smaller_rooms, buffers.model().layers() - layers, cpu_moe);
+    return greedy_offload(buffers, smaller_rooms, buffers.model().layers() - layers, cpu_moe);
   };
-  return sparing(last_passing(0, std::ranges::max(rooms),
-                              [&](int64_t spare_bytes) { return sparing(spare_bytes).layers() == layers; }));
+  return with_spare(last_passing(0, std::ranges::max(rooms), [&](int64_t spare_bytes) {
+    return with_spare(spare_bytes).layers() == layers;
+  }));
 }
 
 }  // namespace
@@ -95,20 +100,20 @@ Offload best_offload(const LlamaCppBuffers& buffers, const Serving& serving, con
     return {};
   }
   if (most == model.layers() && fits_whole(buffers, room_bytes)) {
-    return evened(buffers, room_bytes, most, 0);
+    return balanced_offload(buffers, room_bytes, most, 0);
   }
-  const int64_t floor = model.layers() - most;
-  Offload best = filled(buffers, room_bytes, std::max<int64_t>(floor, 1), 0);
+  const int64_t lowest_layer = model.layers() - most;
+  Offload best = greedy_offload(buffers, room_bytes, std::max<int64_t>(lowest_layer, 1), 0);
   for (int64_t cpu_moe = 1; serving.may_move_experts && cpu_moe < model.layers() && best.layers() < most;
        ++cpu_moe) {
     if (model.blocks[cpu_moe - 1].experts.bytes.on_gpu > 0) {
-      Offload offload = filled(buffers, room_bytes, floor, cpu_moe);
+      Offload offload = greedy_offload(buffers, room_bytes, lowest_layer, cpu_moe);
       if (offload.layers() > best.layers()) {
         best = std::move(offload);
       }
     }
   }
-  return best.layers() == 0 ? best : evened(buffers, room_bytes, best.layers(), best.cpu_moe);
+  return best.layers() == 0 ? best : balanced_offload(buffers, room_bytes, best.layers(), best.cpu_moe);
 }
 
 std::optional<int64_t> longest_whole_context(const LlamaCppModel& model, Serving serving,

@@ -9,8 +9,8 @@ namespace plumbline {
 
 constexpr int64_t longest_context = int64_t{1} << 24;
 
-/// The most layers that fit in the GPUs' `room_bytes`, with the fewest experts on the host. It uses one GPU
-/// if one will do, and otherwise leaves the fullest as much room as it can. GPUs keep their order.
+/// Offloads as many layers as fit in the GPUs' `room_bytes`, with the fewest experts on the host. It uses one
+/// GPU if that is enough, and otherwise maximises the least headroom. The GPUs keep their order.
 Offload best_offload(const LlamaCppBuffers& buffers, const Serving& serving,
                      const std::vector<int64_t>& room_bytes);
 

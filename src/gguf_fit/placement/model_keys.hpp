@@ -12,7 +12,7 @@ namespace plumbline {
 /// Whether `name` is one of the words of `names`.
 bool is_among(std::string_view name, std::string_view names);
 
-/// Of "blk.7.ffn_up.weight", 7 and "ffn_up.weight".
+/// "blk.7.ffn_up.weight" is split into 7 and "ffn_up.weight".
 struct BlockTensorName {
   int64_t block = 0;
   std::string_view rest;
@@ -22,7 +22,7 @@ std::optional<BlockTensorName> block_tensor_name(std::string_view name);
 /// A model's own metadata, whose keys start with its architecture. The header must outlive this view.
 class ModelKeys {
  public:
-  /// Throws InputError if the file is not a model with a sound number of blocks.
+  /// Throws InputError if the file is not a model with a valid number of blocks.
   explicit ModelKeys(const Gguf& file);
 
   const Gguf& file() const { return file_; }
@@ -31,11 +31,11 @@ class ModelKeys {
   int64_t blocks() const { return blocks_; }
   int64_t vocabulary() const;
 
-  /// Null if there is none.
+  /// Returns null if there is no such key.
   const GgufValue* find(std::string_view key) const;
-  /// These take any integer type, and throw InputError for a value that is no 32-bit count.
+  /// These accept any integer type, and throw InputError for a value that is not an unsigned 32-bit count.
   std::optional<int64_t> count(std::string_view key) const;
-  /// One number stands for every block.
+  /// A single number applies to every block.
   std::optional<std::vector<int64_t>> per_block(std::string_view key) const;
 
   [[noreturn]] void refuse(std::string_view key, const std::string& fault) const;

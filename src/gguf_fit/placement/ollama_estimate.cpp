@@ -14,10 +14,10 @@ void add_layer(const DeviceLoad& layer, DeviceLoad& device) {
   device.projector_bytes += layer.projector_bytes;
 }
 
-/// Deals layers to the GPUs in turn.
-class Dealer {
+/// Assigns layers to the GPUs in round-robin order, as Ollama does.
+class RoundRobin {
  public:
-  Dealer(const Serving& serving, const std::vector<int64_t>& free_bytes, Count graph_bytes)
+  RoundRobin(const Serving& serving, const std::vector<int64_t>& free_bytes, Count graph_bytes)
       : free_bytes_(free_bytes),
         kept_bytes_(graph_bytes + serving.overhead_bytes),
         most_layers_(serving.max_layers.value_or(std::numeric_limits<int64_t>::max())),
@@ -26,7 +26,7 @@ class Dealer {
   int64_t layers() const { return layers_; }
   const std::vector<DeviceLoad>& loads() const { return loads_; }
 
-  /// False if no GPU has room for a layer and a spare one.
+  /// Returns false if no GPU has room for a layer and a spare one.
   bool admit(Count margin_bytes, Count layer_bytes, Count projector_bytes) {
     for (size_t gpu = 0; gpu < loads_.size(); ++gpu) {
       const DeviceLoad load{.projector_bytes = open_.empty() ? projector_bytes : 0,
@@ -40,7 +40,7 @@ class Dealer {
   }
 
   /// A GPU that cannot take a block is offered nothing more.
-  bool deal_block(int64_t index, const DeviceLoad& block) {
+  bool place_block(int64_t index, const DeviceLoad& block) {
     while (layers_ < most_layers_ && !open_.empty()) {
       const auto turn = open_.begin() + index % std::ssize(open_);
       if (take(*turn, block)) {
@@ -51,8 +51,8 @@ class Dealer {
     return false;
   }
 
-  /// This order of turns can pass over a GPU that has room.
-  void deal_output(const DeviceLoad& output) {
+  /// Ollama's order here can skip a GPU that has room.
+  void place_output(const DeviceLoad& output) {
     for (int64_t turns = std::ssize(open_); turns > 0 && layers_ < most_layers_; --turns) {
       if (take(open_[layers_ % turns], output)) {
         return;
@@ -93,20 +93,20 @@ OllamaEstimate ollama_estimate(const OllamaSizes& sizes, const Serving& serving,
   } else if (free_bytes.size() > 1) {
     estimate.full_graph_bytes = sizes.partial_graph_bytes;
   }
-  Dealer dealer(serving, free_bytes, larger(estimate.full_graph_bytes, estimate.partial_graph_bytes));
+  RoundRobin assigner(serving, free_bytes, larger(estimate.full_graph_bytes, estimate.partial_graph_bytes));
   DeviceLoad block{1, sizes.block_weight_bytes[0].value_or(0), sizes.block_cache_bytes[0]};
   const Count margin_bytes = serving.margin_bytes.value_or(ollama_margin_bytes(serving.library));
-  if (!dealer.admit(margin_bytes, block.bytes(), projector_bytes)) {
+  if (!assigner.admit(margin_bytes, block.bytes(), projector_bytes)) {
     estimate.host.projector_bytes = projector_bytes;
   }
 
   const int64_t blocks = std::ssize(sizes.block_cache_bytes);
   for (int64_t index = blocks - 1; index >= 0; --index) {
-    // A block without tensors is taken for another of the one before.
+    // Ollama gives a block without tensors the size of the one that it placed before.
     if (const auto weights = sizes.block_weight_bytes[index]) {
       block = {1, *weights, sizes.block_cache_bytes[index]};
     }
-    if (!dealer.deal_block(index, block)) {
+    if (!assigner.place_block(index, block)) {
       add_layer(block, estimate.host);
     }
   }
@@ -116,23 +116,23 @@ OllamaEstimate ollama_estimate(const OllamaSizes& sizes, const Serving& serving,
   if (has_output) {
     DeviceLoad counted_output = output;
     counted_output.layers = 1;
-    dealer.deal_output(counted_output);
+    assigner.place_output(counted_output);
   }
-  const bool is_whole = dealer.layers() == blocks + (has_output ? 1 : 0);
+  const bool is_whole = assigner.layers() == blocks + (has_output ? 1 : 0);
   if (!is_whole) {
     // Ollama counts the output here even if it has placed it.
     add_layer(output, estimate.host);
-    estimate.host.layers = blocks + (has_output ? 1 : 0) - dealer.layers();
+    estimate.host.layers = blocks + (has_output ? 1 : 0) - assigner.layers();
   }
 
-  estimate.gpus = dealer.loads();
+  estimate.gpus = assigner.loads();
   estimate.total_bytes = estimate.host.bytes();
   for (DeviceLoad& gpu : estimate.gpus) {
     if (gpu.layers > 0) {
       gpu.compute_bytes = is_whole ? estimate.full_graph_bytes : estimate.partial_graph_bytes;
     }
     estimate.total_bytes += gpu.bytes();
-    if (dealer.layers() == 0) {
+    if (assigner.layers() == 0) {
       gpu = {};
     }
   }

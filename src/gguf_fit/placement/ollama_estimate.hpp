@@ -8,11 +8,11 @@ namespace plumbline {
 
 /// The result of Ollama's EstimateGPULayers.
 struct OllamaEstimate {
-  /// All zeros if no layer is placed.
+  /// These are all zero if no layer is placed.
   std::vector<DeviceLoad> gpus;
   DeviceLoad host;
   Count total_bytes;
-  /// After Ollama has adjusted them to the library and the number of GPUs.
+  /// The compute graph's sizes, after Ollama has adjusted them to the library and the number of GPUs.
   Count full_graph_bytes;
   Count partial_graph_bytes;
 };

@@ -8,7 +8,7 @@
 namespace plumbline {
 namespace {
 
-/// Ollama takes a number of any other type for a missing one.
+/// Ollama treats a number of any type but u32 as missing.
 Count number(const ModelKeys& keys, std::string_view key, Count otherwise = 0) {
   const GgufValue* value = keys.find(key);
   return value != nullptr && value->type == GgufType::u32 && !value->is_array ? value->integers[0]
@@ -47,11 +47,11 @@ struct FormulaTerms {
         key_length(number(keys, "attention.key_length", head_length)),
         value_length(number(keys, "attention.value_length", head_length)) {}
 
-  /// Of `values` f32 values for each token of a batch.
+  /// The size of `values` f32 values for each token of a batch.
   Count batched(Count values) const { return 4 * batch * values; }
   Count scores() const { return context * (1 + heads); }
   Count logits() const { return batched(embedding + vocabulary); }
-  /// At 6.5625 bits a weight.
+  /// Ollama assumes q6_k, at 6.5625 bits for each weight.
   Count output_matrix() const { return embedding * vocabulary * 105 / 128; }
 
   std::vector<int64_t> block_heads, block_kv_heads;
@@ -64,7 +64,7 @@ struct Graphs {
   Count partial;
 };
 
-/// At 4.5 bits a weight.
+/// Ollama assumes q4_0, at 4.5 bits for each weight.
 Count quantised(Count weights) { return weights * 9 / 16; }
 
 Graphs llama_graphs(const ModelKeys& keys, const FormulaTerms& s) {
@@ -90,7 +90,7 @@ Graphs llama_graphs(const ModelKeys& keys, const FormulaTerms& s) {
   return {full, s.batched(e) + larger(attention, s.logits() + s.output_matrix())};
 }
 
-/// For the architectures whose graphs are the larger of a block's and the output's.
+/// One block's graphs, for architectures where Ollama takes the larger of those and the output's.
 std::optional<Graphs> block_graphs(const ModelKeys& keys, const FormulaTerms& s) {
   const Count e = s.embedding;
   const Count queries = s.key_length * s.heads;
@@ -120,7 +120,7 @@ std::optional<Graphs> block_graphs(const ModelKeys& keys, const FormulaTerms& s)
            base + s.batched(queries) + 8 * s.key_length * s.context + 4 * Count(bias->shape[0])}};
 }
 
-/// Zeros where Ollama has no formula.
+/// Returns zeros for an architecture that Ollama has no formula for.
 Graphs graphs_of(const ModelKeys& keys, const FormulaTerms& s) {
   const Count e = s.embedding;
   if (keys.is("llama llama4")) {

@@ -8,17 +8,17 @@
 
 namespace plumbline {
 
-/// What Ollama (commit 4372d0bf) takes a model's parts to need, right or wrong.
+/// The sizes that Ollama (commit 4372d0bf) estimates for a model's parts, including its mistakes.
 struct OllamaSizes {
   bool has_flash_attention = false;
   std::string cache_type;
-  /// Empty for a block without tensors.
+  /// An entry is empty for a block without tensors.
   std::vector<std::optional<Count>> block_weight_bytes;
   std::vector<Count> block_cache_bytes;
   Count output_bytes;
   /// A vision tower in the model's own file, with its graph.
   Count vision_bytes;
-  /// With every layer on a GPU, and with fewer.
+  /// The compute graph's size under full and under partial offload.
   Count full_graph_bytes;
   Count partial_graph_bytes;
 };

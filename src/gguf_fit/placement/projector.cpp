@@ -10,10 +10,10 @@ namespace {
 
 /// The largest image that llama.cpp reserves for when it starts. A larger one would grow the buffer later.
 constexpr int64_t most_image_tokens = 46 * 46;
-/// Of half a minute of sound, in Whisper's encoder.
+/// Whisper's encoder has this many positions, for 30 seconds of audio.
 constexpr int64_t audio_positions = 1500;
 
-/// Encoders of images of any size, with llama.cpp's limit on tokens, and the side of a token in patches.
+/// An encoder for images of any size, with llama.cpp's limit on tokens and a token's side in patches.
 struct FlexibleEncoder {
   std::string_view types;
   int64_t tokens;
@@ -32,12 +32,13 @@ Count number(const Gguf& file, const std::string& key, int64_t otherwise = 0) {
   return value == nullptr || value->integers.empty() ? otherwise : std::max<int64_t>(value->integers[0], 0);
 }
 
-Count encoder_bytes(const Gguf& file, const std::string& sense, Count positions, bool has_flash_attention) {
-  const Count embedding = number(file, sense + ".embedding_length");
+Count encoder_bytes(const Gguf& file, const std::string& modality, Count positions,
+                    bool has_flash_attention) {
+  const Count embedding = number(file, modality + ".embedding_length");
   // Some converters wrote another length under this key.
-  const Count feed_forward = larger(number(file, sense + ".feed_forward_length"), 4 * embedding);
-  const Count scores = has_flash_attention ? 0 : positions * number(file, sense + ".attention.head_count");
-  const Count mask = number(file, sense + ".n_wa_pattern") > 0 ? positions * 3 / 2 : 0;
+  const Count feed_forward = larger(number(file, modality + ".feed_forward_length"), 4 * embedding);
+  const Count scores = has_flash_attention ? 0 : positions * number(file, modality + ".attention.head_count");
+  const Count mask = number(file, modality + ".n_wa_pattern") > 0 ? positions * 3 / 2 : 0;
   return 4 * positions * (6 * embedding + 3 * feed_forward + scores + mask);
 }
 

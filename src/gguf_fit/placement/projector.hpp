@@ -10,9 +10,9 @@ namespace plumbline {
 /// What llama.cpp allocates for a file of vision or audio encoders.
 struct ProjectorNeeds {
   Count weight_bytes;
-  /// An estimate, for the largest input.
+  /// This is an estimate for the largest input.
   Count compute_bytes;
-  /// Where images may have any size: the --image-max-tokens that keeps them within the estimate.
+  /// If images may have any size, this --image-max-tokens keeps them within the estimate.
   std::optional<int64_t> image_tokens;
 };
 

@@ -16,16 +16,16 @@ struct Serving {
   /// Tokens in each of the `parallel` sequences.
   int64_t context = 4096;
   int64_t parallel = 1;
-  /// Tokens that are computed at once.
+  /// Tokens that are computed at once, which is llama.cpp's -ub.
   int64_t batch = 512;
   std::string cache_type = "f16";
   std::optional<bool> flash_attention;
   std::optional<int64_t> max_layers;
-  /// Both are for each GPU.
+  /// The margin and the overhead apply to each GPU.
   std::optional<int64_t> margin_bytes;
   int64_t overhead_bytes = 0;
 
-  // llama.cpp's alone.
+  // Ollama ignores these three.
   bool may_move_experts = true;
   bool kv_unified = false;
   bool swa_full = false;

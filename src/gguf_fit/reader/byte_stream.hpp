@@ -8,24 +8,26 @@
 
 namespace plumbline {
 
-/// Forward-only reading of a file, a pipe or memory, through one small buffer.
+/// Reads a file, a pipe or memory in order. It exposes its buffer, because skipping a tokenizer's strings
+/// through std::istream is several times slower.
 class ByteStream {
  public:
   static constexpr int64_t buffer_bytes = 128 * 1024;
 
   /// The bytes must outlive the stream.
   explicit ByteStream(std::string_view bytes) : waiting_(bytes), size_(std::ssize(bytes)) {}
-  /// Throws InputError, as reading may.
+  /// Throws InputError if the file cannot be opened. Later reads may throw it too.
   explicit ByteStream(const std::filesystem::path& file);
   ~ByteStream();
   ByteStream(const ByteStream&) = delete;
   ByteStream& operator=(const ByteStream&) = delete;
 
   int64_t position() const { return position_; }
-  /// A pipe has none.
+  /// The size of a pipe is unknown.
   std::optional<int64_t> size() const { return size_; }
 
-  /// The next `count` bytes, at most `buffer_bytes`, or fewer at the end. They last until the next call.
+  /// Returns the next `count` bytes, or fewer at the end, without consuming them. `count` is at most
+  /// `buffer_bytes`, and the view is valid until the next call.
   std::string_view peek(int64_t count) {
     if (std::ssize(waiting_) < count) {
       refill(count);
@@ -33,10 +35,10 @@ class ByteStream {
     return waiting_.substr(0, count);
   }
 
-  /// What can be had without reading.
+  /// The bytes that are already in the buffer.
   std::string_view buffered() const { return waiting_; }
 
-  /// False if the input ends first.
+  /// Returns false if the input ends first.
   bool skip(int64_t count) {
     if (std::ssize(waiting_) < count) {
       return skip_far(count);

@@ -42,7 +42,7 @@ std::string shard_suffix(int64_t number, int64_t count) {
   return fmt::format("-{:05}-of-{:05}.gguf", number + 1, count);
 }
 
-/// The name of another shard, if this one's follows the convention.
+/// Returns the name of another shard, if this shard is named as llama.cpp's gguf-split names them.
 std::optional<std::string> sibling_name(const Gguf& shard, int64_t number) {
   const std::string own = shard_suffix(shard_number(shard), shard_count(shard));
   if (!shard.source.ends_with(own)) {

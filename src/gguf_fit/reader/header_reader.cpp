@@ -21,16 +21,16 @@ constexpr int64_t most_array_elements = int64_t{1} << 24;
 constexpr int most_nesting = 4;
 constexpr int64_t largest_count = std::numeric_limits<int64_t>::max();
 
-// What is kept of a header is bounded too, whatever its size.
+// These limit the memory that a header takes, however large it is.
 constexpr int64_t kept_text_bytes = 200;
 constexpr int64_t most_kept_integers = int64_t{1} << 20;
 
-/// By GgufType; 0 for strings and arrays.
+/// The width of each GgufType, or 0 for strings and arrays.
 constexpr std::array<int, 13> value_bytes{1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 int width_of(GgufType type) { return value_bytes.at(static_cast<size_t>(type)); }
 
-/// Says what a file is that people mistake for a GGUF file.
+/// Recognises the kinds of file that people mistake for GGUF.
 std::string mistaken_kind(std::string_view start) {
   const auto starts_with_any = [&](std::initializer_list<std::string_view> prefixes) {
     return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return start.starts_with(prefix); });
@@ -61,7 +61,7 @@ class HeaderReader {
     read_version();
     const int64_t tensors = count("tensors", most_gguf_tensors);
     const int64_t keys = count("metadata keys", most_keys);
-    // The least that an entry of each kind can take.
+    // These are the smallest possible sizes of a tensor entry and of a metadata entry.
     expect(tensors * (length_bytes_ + 16) + keys * (length_bytes_ + 5));
     for (int64_t index = 0; index < keys; ++index) {
       read_entry(index);
@@ -81,11 +81,10 @@ class HeaderReader {
   }
 
   [[noreturn]] void refuse_truncated(int64_t least_bytes) const {
-    throw TruncatedGguf(
-        file_.source, least_bytes,
-        fmt::format("{} is truncated: it ends inside {} (byte {}), and its header takes at least {} bytes; "
-                    "finish the download, or give more of the file",
-                    file_.source, place_, stream_.position(), format_count(least_bytes)));
+    throw InputError(
+        "{} is truncated: it ends inside {} (byte {}), and its header takes at least {} bytes; "
+        "finish the download, or give more of the file",
+        file_.source, place_, stream_.position(), format_count(least_bytes));
   }
 
   /// Fails at once if `bytes` more cannot follow.
@@ -138,14 +137,14 @@ class HeaderReader {
   void read_version() {
     const std::string_view start = stream_.peek(16);
     if (start.empty()) {
-      throw TruncatedGguf(file_.source, 4, fmt::format("{} is empty; download it again", file_.source));
+      throw InputError("{} is empty; download it again", file_.source);
     }
     const std::string_view magic = start.substr(0, 4);
     if (!std::string_view("GGUF").starts_with(magic) && magic != "FUGG") {
       throw InputError("{} {}", file_.source, mistaken_kind(start));
     }
     skip(4);
-    // Nothing but the version tells the byte order.
+    // The byte order can be told only from the version number.
     auto version = static_cast<uint32_t>(number(4));
     file_.is_big_endian = (version & 0xFFFF) == 0;
     version = file_.is_big_endian ? __builtin_bswap32(version) : version;
@@ -175,23 +174,23 @@ class HeaderReader {
     }
   }
 
-  /// A tokenizer is most of a header, so the usual kind has a loop of its own. Returns how many it passed.
+  /// A fast path for the tokenizer, which is most of a header. Returns how many strings it skipped.
   int64_t skip_buffered_strings(int64_t most) {
     if (length_bytes_ != sizeof(uint64_t) ||
         file_.is_big_endian != (std::endian::native == std::endian::big)) {
       return 0;
     }
     const std::string_view bytes = stream_.buffered().substr(0, ByteStream::buffer_bytes);
-    size_t passed_bytes = 0;
+    size_t skipped_bytes = 0;
     int64_t strings = 0;
-    for (uint64_t length = 0; strings < most && passed_bytes + sizeof length <= bytes.size(); ++strings) {
-      std::memcpy(&length, bytes.data() + passed_bytes, sizeof length);
-      if (length > bytes.size() - passed_bytes - sizeof length) {
+    for (uint64_t length = 0; strings < most && skipped_bytes + sizeof length <= bytes.size(); ++strings) {
+      std::memcpy(&length, bytes.data() + skipped_bytes, sizeof length);
+      if (length > bytes.size() - skipped_bytes - sizeof length) {
         break;
       }
-      passed_bytes += sizeof length + length;
+      skipped_bytes += sizeof length + length;
     }
-    skip(static_cast<int64_t>(passed_bytes));
+    skip(static_cast<int64_t>(skipped_bytes));
     return strings;
   }
 

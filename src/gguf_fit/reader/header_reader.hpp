@@ -7,7 +7,7 @@ namespace plumbline {
 
 constexpr int64_t most_gguf_tensors = int64_t{1} << 20;
 
-/// One file's header, with no regard to shards. Throws TruncatedGguf, or another InputError.
+/// Reads one file's header, without looking for other shards. Throws InputError.
 Gguf read_gguf_header(ByteStream& stream, const std::string& source);
 
 }  // namespace plumbline

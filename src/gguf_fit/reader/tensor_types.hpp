@@ -17,11 +17,11 @@ struct GgmlType {
   int64_t block_bytes = 1;
 
   bool is_quantised() const { return block_values > 1; }
-  /// Of whole blocks.
+  /// The size of `values` values, rounded down to whole blocks.
   int64_t bytes_of(int64_t values) const;
 };
 
-/// Null for one that is unknown or retired.
+/// These return null for a type that is unknown or retired.
 const GgmlType* find_ggml_type(uint32_t id);
 const GgmlType* find_ggml_type(std::string_view name);
 

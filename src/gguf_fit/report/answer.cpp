@@ -17,10 +17,6 @@ constexpr size_t most_gpus = 16;
 /// llama.cpp's default for -b, which caps -ub.
 constexpr int64_t llama_cpp_logical_batch = 2048;
 
-Gguf read_input(const GgufInput& input) {
-  return input.headers.empty() ? read_gguf(input.files) : parse_gguf(input.headers);
-}
-
 Count weight_bytes(const Gguf& file) {
   Count bytes;
   for (const GgufTensor& tensor : file.tensors) {
@@ -31,12 +27,6 @@ Count weight_bytes(const Gguf& file) {
 
 void check_request(const FitRequest& request) {
   const Serving& serving = request.serving;
-  if (std::min({serving.context, serving.parallel, serving.batch}) < 1 ||
-      std::min({serving.overhead_bytes, serving.margin_bytes.value_or(0), serving.max_layers.value_or(0)}) <
-          0) {
-    throw InputError(
-        "the context, the sequences and the batch must be at least 1, and no size can be negative");
-  }
   if (serving.context > std::numeric_limits<int32_t>::max() / serving.parallel) {
     throw InputError("--context times --parallel is over 2^31 tokens, which neither runtime takes; lower one")
         .about({"context", "parallel"});
@@ -152,8 +142,7 @@ void fit_llama_cpp(const ModelKeys& keys, const std::optional<Gguf>& projector, 
   if (result.is_cautious) {
     result.warnings.push_back(
         fmt::format("the architecture '{}' is unknown, so this is a cautious estimate: every block caches "
-                    "the whole context, "
-                    "and the compute buffer is half as large again",
+                    "the whole context, and the compute buffer is 50% larger",
                     result.architecture));
   }
   if (keys.find("vision.block_count") != nullptr) {
@@ -175,13 +164,13 @@ void warn_of_ollama(const ModelKeys& keys, const OllamaSizes& sizes, FitResult& 
   warn_if(asked.cache_type != sizes.cache_type,
           "Ollama keeps an f16 cache: it takes only q8_0 and q4_0, and those only with flash attention");
   warn_if(asked.kv_unified || asked.swa_full,
-          "--kv-unified and --swa-full are llama.cpp's, and change nothing here");
+          "--kv-unified and --swa-full are llama.cpp's options, and have no effect under Ollama");
   warn_if(keys.file().shards > 1, "Ollama reads one file; this is its answer once the shards are merged");
   result.is_cautious = !is_known_architecture(keys) && !keys.is("gptoss mllama qwen25vl");
   warn_if(result.is_cautious,
           fmt::format(
               "the architecture '{}' is unknown, so this is Ollama's cautious estimate, with a full cache "
-              "in every block and a graph guessed from it",
+              "in every block and a compute graph sized from that",
               result.architecture));
 }
 
@@ -213,16 +202,13 @@ void fit_ollama(const ModelKeys& keys, const std::optional<Gguf>& projector, Fit
 
 }  // namespace
 
-FitResult fit_model(const FitRequest& request) {
+FitResult fit_model(const FitRequest& request, const Gguf& file, const std::optional<Gguf>& projector) {
   check_request(request);
-  const Gguf file = read_input(request.model);
   const ModelKeys keys(file);
   if (file.tensors.empty()) {
     throw InputError("{} has no tensors, like a file of a vocabulary alone; name a model's file",
                      file.source);
   }
-  const auto projector =
-      request.projector.empty() ? std::nullopt : std::optional(read_input(request.projector));
   FitResult result{.runtime = request.runtime,
                    .serving = request.serving,
                    .model_name = printable(file.text("general.name")),

@@ -83,7 +83,7 @@ Serving read_serving(const Arguments& arguments) {
   return serving;
 }
 
-/// From a profile or this machine.
+/// Finds the GPUs in a profile or on this machine, when no option lists them.
 FoundGpus find_gpus(const Arguments& arguments, GpuLibrary library) {
   if (arguments.has("profiles") || arguments.has("run")) {
     return profiled_gpus(read_profiles(arguments.texts("profiles"), arguments));
@@ -115,35 +115,44 @@ Command fit_command() {
   return {
       .name = "planner fit",
       .summary =
-          "Says how many layers of a GGUF model fit on which GPU, from its header alone, and prints the "
-          "flags for llama.cpp. With no GPU named, it takes the free memory of this machine's. The exit "
+          "Reads the header of a GGUF model, works out how many layers fit on each GPU, and prints the "
+          "flags for llama.cpp. If no GPU is named, it uses the free memory of this machine's GPUs. The exit "
           "status is 1 if there are GPUs and no layer fits.",
       .positional = "FILE.gguf...",
       .options = with_answer_options(
           {{"gpu-memory", OptionKind::repeated, "SIZE,...",
             "The free memory of each GPU, in the runtime's order"},
-           {"gpu", OptionKind::repeated, "NAME,...", "Or GPUs of the catalogue, such as RTX4090,RTX4090"},
+           {"gpu", OptionKind::repeated, "NAME,...",
+            "Take the GPUs from the catalogue instead, such as RTX4090,RTX4090"},
            catalogue_option(),
-           {"profiles", OptionKind::repeated, "FILE.h5", "Or those of one host of a profile", {"profile"}},
+           {"profiles",
+            OptionKind::repeated,
+            "FILE.h5",
+            "Take the GPUs from one host of a profile instead",
+            {"profile"}},
            run_option(),
-           {"runtime", OptionKind::value, "NAME", "Whose rules to follow: llama.cpp (default) or ollama"},
-           {"library", OptionKind::value, "NAME", "cuda (default) or metal"},
+           {"runtime", OptionKind::value, "NAME",
+            "The runtime whose placement rules to follow: llama.cpp (default) or ollama"},
+           {"library", OptionKind::value, "NAME", "The GPU library: cuda (default) or metal"},
            {"context", OptionKind::value, "N",
             "Tokens in each sequence, such as 32768 or 32K (default: 4096)"},
-           {"parallel", OptionKind::value, "N", "Sequences at once (default: 1)"},
-           {"batch", OptionKind::value, "N", "Tokens computed at once, llama.cpp's -ub (default: 512)"},
+           {"parallel", OptionKind::value, "N", "Sequences that are served at once (default: 1)"},
+           {"batch", OptionKind::value, "N",
+            "Tokens that are computed at once, which is llama.cpp's -ub (default: 512)"},
            {"cache-type", OptionKind::value, "TYPE",
-            "f16 (default), bf16, f32, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl"},
+            "The KV cache's type: f16 (default), bf16, f32, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl"},
            {"flash-attn", OptionKind::value, "on|off",
             "Flash attention (default: on, or Ollama's choice for the model)"},
-           {"max-layers", OptionKind::value, "N", "Offload no more than this; the output counts as a layer"},
+           {"max-layers", OptionKind::value, "N",
+            "Offload at most this many layers; the output counts as a layer"},
            {"margin", OptionKind::value, "SIZE",
-            "Kept free on each GPU (default: 512MiB, or Ollama's own minimum)"},
+            "Memory to keep free on each GPU (default: 512MiB, or Ollama's own minimum)"},
            {"overhead", OptionKind::value, "SIZE",
-            "Also set aside on each GPU, for other programs (default: 0)"},
+            "Further memory to set aside on each GPU for other programs (default: 0)"},
            {"mmproj", OptionKind::value, "FILE", "A vision or audio projector to load as well"},
-           {.name = "no-cpu-moe", .help = "Place whole layers only, and never their experts apart"},
-           {.name = "kv-unified", .help = "The sequences share one cache"},
+           {.name = "no-cpu-moe",
+            .help = "Offload whole layers only, and never leave their experts on the host"},
+           {.name = "kv-unified", .help = "The sequences share one KV cache"},
            {.name = "swa-full", .help = "Layers with a sliding window cache the whole context"}}),
       .examples = {"planner fit model.gguf --gpu-memory 24GiB,12GiB --context 32768",
                    "planner fit model-00001-of-00003.gguf --gpu RTX4090,RTX4090 --cache-type q8_0",
@@ -161,11 +170,7 @@ FitRequest read_fit_request(const Arguments& arguments) {
     throw InputError("{} each say which GPUs there are; keep one", join(sources, " and "))
         .about({"gpu-memory", "gpu", "profiles"});
   }
-  const std::vector<std::string> projectors = arguments.texts("mmproj");
-  // GCC 12 destroys a nested aggregate twice if a later initialiser throws, so these are assigned.
   FitRequest request;
-  request.model.files.assign(arguments.positional().begin(), arguments.positional().end());
-  request.projector.files.assign(projectors.begin(), projectors.end());
   request.gpus = read_gpus(arguments);
   if (arguments.choice("runtime", {"llama.cpp", "ollama"}) == "ollama") {
     request.runtime = FitRuntime::ollama;
@@ -195,7 +200,10 @@ ExitStatus run_fit(const std::vector<std::string>& words) {
     print_warnings(found.warnings);
     request.gpus = std::move(found.gpus);
   }
-  FitResult result = fit_model(request);
+  const Gguf model = read_gguf({arguments.positional().begin(), arguments.positional().end()});
+  const auto projector = arguments.text("mmproj");
+  FitResult result =
+      fit_model(request, model, projector ? std::optional(read_gguf({*projector})) : std::nullopt);
   // CUDA's own order is the fastest first, and NVML's is that of the bus.
   if (is_local && !result.gpus.empty() && !result.ollama) {
     result.environment.emplace(result.environment.begin(), "CUDA_DEVICE_ORDER=PCI_BUS_ID");

@@ -56,7 +56,8 @@ Table without_zeros(Table table) {
 std::string heading(const FitResult& result) {
   const Serving& serving = result.serving;
   return fmt::format(
-      "{}{}, {} and the output, {} of weights\n{}: {} of {} tokens, {} cache, batch {}, flash attention {}\n",
+      "{}{}, {} and the output layer, {} of weights\n{}: {} of {} tokens, {} cache, batch {}, flash "
+      "attention {}\n",
       result.model_name.empty() ? "" : result.model_name + ": ", result.architecture,
       counted(result.model_layers - 1, "block"), format_bytes(result.model_bytes), runtime_name(result),
       counted(serving.parallel, "sequence"), format_count(serving.context), serving.cache_type, serving.batch,
@@ -83,7 +84,7 @@ std::string verdict(const FitResult& result) {
 
 std::string context_note(const FitResult& result) {
   if (!result.max_context) {
-    return "At no context does everything fit on the GPUs.";
+    return "The whole model does not fit on the GPUs at any context length.";
   }
   return fmt::format("Everything fits on the GPUs up to a context of {}{} tokens{}{}.",
                      *result.max_context == longest_context ? "at least " : "",
@@ -98,10 +99,10 @@ std::string notes(const FitResult& result) {
   const std::string margin = format_bytes(*result.serving.margin_bytes);
   std::vector<std::string> lines;
   if (result.ollama) {
-    lines.push_back(
-        fmt::format("Ollama reckons {} on the GPUs, of {} in all. On each that it would use, it reserves {} "
-                    "and a spare layer.",
-                    format_bytes(result.vram_bytes), format_bytes(result.total_bytes), margin));
+    lines.push_back(fmt::format(
+        "Ollama estimates {} on the GPUs, of {} in total. On each GPU that it would use, it reserves {} "
+        "and a spare layer.",
+        format_bytes(result.vram_bytes), format_bytes(result.total_bytes), margin));
   } else if (!result.gpus.empty()) {
     lines.push_back(fmt::format(
         "Compute buffers are estimates. Headroom includes a margin of {} for the driver.", margin));

@@ -28,7 +28,7 @@ void check_form(const MetisProblem& problem, const MetisPlan& plan) {
   }
 }
 
-void check_estimable(const MetisStage& stage, size_t index, bool is_last, const MetisProblem& problem) {
+void check_has_cost(const MetisStage& stage, size_t index, bool is_last, const MetisProblem& problem) {
   if (stage.micro_batch_size() < 1 && (is_last || !stage.is_mixed())) {
     throw InputError(
         "the plan has no cost: stage {} has more replicas than a micro-batch has samples; lower "
@@ -94,7 +94,7 @@ EstimatedMetisPlan estimate_with_samples(const MetisProblem& problem, const Meti
     }
     estimated.fits = estimated.fits && result.demand_mb && *result.demand_mb <= result.capacity_mb;
     if (index < costed) {
-      check_estimable(stage, index, index + 1 == costed, problem);
+      check_has_cost(stage, index, index + 1 == costed, problem);
       result.time_ms = stage.time_ms(layers);
       slowest_ms = std::max(slowest_ms, *result.time_ms);
       terms.execution += *result.time_ms;

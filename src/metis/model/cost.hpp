@@ -24,12 +24,12 @@ struct EstimatedMetisStage {
   std::vector<TypeRun> gpus;
   std::vector<ReplicaShare> shares;
   LayerSpan layers;
-  /// Nothing for a stage beyond MetisPlan::stages_costed.
+  /// It is empty for a stage beyond MetisPlan::stages_costed.
   std::optional<double> time_ms;
-  /// By Metis's rule. Nothing if a profile that the rule reads is missing.
+  /// The memory demand under Metis's rule. It is empty if a profile that the rule reads is missing.
   std::optional<double> demand_mb;
   double capacity_mb = 0;
-  /// On the GPU with the least room, from its own profile and with micro-batches in flight.
+  /// These are for the GPU with the least headroom, from its own profile and with micro-batches in flight.
   double gpu_need_mb = 0;
   double gpu_memory_mb = 0;
 };
@@ -38,15 +38,15 @@ struct EstimatedMetisPlan {
   MetisPlan plan;
   MetisTerms terms;
   std::vector<EstimatedMetisStage> stages;
-  /// By Metis's rule.
+  /// Whether every stage passes Metis's memory rule.
   bool fits = true;
-  /// What makes it no plan for this job, such as "layers_lost". The search emits none with a fault.
+  /// Why the plan does not do the whole job, such as "layers_lost". The search never returns such a plan.
   std::vector<std::string> faults;
-  /// Why it would not run as priced.
+  /// Why a real run would be slower than its cost says, or run out of memory.
   std::vector<std::string> warnings;
 };
 
-/// Prices any plan that Metis can, malformed or not. Throws InputError for one that it cannot.
+/// Evaluates any plan that Metis can, even a malformed one. Throws InputError for any other.
 EstimatedMetisPlan estimate_metis_plan(const MetisProblem& problem, const MetisPlan& plan);
 
 /// A plan of Metis's homogeneous variant.
@@ -60,7 +60,7 @@ struct UniformMetisPlan {
 /// `problem` comes from as_homogeneous.
 EstimatedMetisPlan estimate_uniform_plan(const MetisProblem& problem, const UniformMetisPlan& uniform);
 
-/// Every plan of that variant without a fault, cheapest first. As in Metis, memory rejects none.
+/// Every well-formed plan of that variant, lowest cost first. As in Metis, none is rejected for memory.
 std::vector<EstimatedMetisPlan> rank_uniform_plans(const MetisProblem& problem);
 
 }  // namespace plumbline

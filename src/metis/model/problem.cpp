@@ -8,25 +8,23 @@
 namespace plumbline {
 namespace {
 
-std::vector<MetisGpuType> types_of(const std::vector<MetisNode>& nodes) {
-  std::map<std::string, MetisGpuType> by_name;
+std::vector<MetisProblem::NodeGroup> types_of(std::vector<MetisNode> nodes) {
+  std::ranges::stable_sort(nodes, {}, &MetisNode::type);
+  std::vector<MetisProblem::NodeGroup> types;
   for (const MetisNode& node : nodes) {
-    MetisGpuType& type =
-        by_name.try_emplace(node.type, MetisGpuType{node.type, {}, 0, node.intra_bandwidth}).first->second;
+    if (types.empty() || types.back().name != node.type) {
+      types.push_back({node.type, {}, 0, node.intra_bandwidth});
+    }
+    MetisProblem::NodeGroup& type = types.back();
     type.nodes.push_back(node);
     type.gpus += node.gpus;
     type.slowest_bandwidth = std::min(type.slowest_bandwidth, node.intra_bandwidth);
   }
-  std::vector<MetisGpuType> types;
-  types.reserve(by_name.size());
-  for (auto& [name, type] : by_name) {
-    types.push_back(std::move(type));
-  }
   return types;
 }
 
-/// Its profile of the least tp and batch size.
-MetisProfileKey first_profile_of(const MetisGpuType& type, const MetisProblem& problem) {
+/// The type's profile with the smallest TP degree and batch size.
+MetisProfileKey first_profile_of(const MetisProblem::NodeGroup& type, const MetisProblem& problem) {
   const auto found = problem.profiles.lower_bound({type.name, 0, 0});
   if (found == problem.profiles.end() || found->first.type != type.name) {
     std::vector<std::string> profiled;
@@ -74,14 +72,6 @@ void take_lead_figures(MetisProblem& problem) {
 
 }  // namespace
 
-const MetisProfile* MetisProblem::find(const MetisProfileKey& key) const {
-  const auto found = profiles.find(key);
-  if (found != profiles.end()) {
-    return &found->second;
-  }
-  return stand_in ? &*stand_in : nullptr;
-}
-
 MetisProblem make_metis_problem(const std::vector<MetisNode>& nodes,
                                 std::map<MetisProfileKey, MetisProfile> profiles,
                                 const MetisSettings& settings) {
@@ -92,7 +82,7 @@ MetisProblem make_metis_problem(const std::vector<MetisNode>& nodes,
                        .hidden_size = settings.hidden_size,
                        .sequence_length = settings.sequence_length,
                        .vocab_size = settings.vocab_size};
-  for (const MetisGpuType& type : problem.types) {
+  for (const MetisProblem::NodeGroup& type : problem.types) {
     const MetisProfileKey first = first_profile_of(type, problem);
     problem.lead = problem.gpus == 0 ? first : problem.lead;
     problem.gpus += type.gpus;
@@ -104,8 +94,7 @@ MetisProblem make_metis_problem(const std::vector<MetisNode>& nodes,
   if (settings.layers.value_or(problem.layers) != problem.layers) {
     throw InputError(
         "--num_layers is {}, but the profiles have {} layers, counting the embedding and the head; give {}, "
-        "or "
-        "leave it out",
+        "or leave it out",
         *settings.layers, problem.layers, problem.layers);
   }
   for (const auto& [key, profile] : problem.profiles) {
@@ -117,10 +106,10 @@ MetisProblem make_metis_problem(const std::vector<MetisNode>& nodes,
 }
 
 MetisProblem as_homogeneous(MetisProblem problem) {
-  const auto lead_type = std::ranges::find(problem.types, problem.lead.type, &MetisGpuType::name);
+  const auto lead_type = std::ranges::find(problem.types, problem.lead.type, &MetisProblem::NodeGroup::name);
   const MetisNode model = lead_type == problem.types.end() ? problem.first_node : lead_type->nodes.front();
   std::vector<MetisNode> nodes;
-  for (const MetisGpuType& type : problem.types) {
+  for (const MetisProblem::NodeGroup& type : problem.types) {
     for (MetisNode node : type.nodes) {
       node.memory_gib = node.type == model.type ? node.memory_gib : model.memory_gib;
       node.type_memory_gib = model.type_memory_gib;

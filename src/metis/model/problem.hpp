@@ -25,22 +25,22 @@ struct MetisSettings {
   std::optional<std::string> lead_file;
 };
 
-/// All nodes with one type of GPU.
-struct MetisGpuType {
-  std::string name;
-  /// In the hostfile's order.
-  std::vector<MetisNode> nodes;
-  int64_t gpus = 0;
-  double slowest_bandwidth = 0;
-};
-
 struct MetisProblem {
-  /// In order of their names.
-  std::vector<MetisGpuType> types;
+  /// The nodes that have one type of GPU, in the hostfile's order.
+  struct NodeGroup {
+    std::string name;
+    std::vector<MetisNode> nodes;
+    int64_t gpus = 0;
+    double slowest_bandwidth = 0;
+  };
+
+  /// They are sorted by name.
+  std::vector<NodeGroup> types;
   int64_t gpus = 0;
-  /// The hostfile's first line.
+  /// The node on the hostfile's first line.
   MetisNode first_node;
   std::map<MetisProfileKey, MetisProfile> profiles;
+  /// See MetisSettings::lead_file.
   MetisProfileKey lead;
 
   int64_t layers = 0;
@@ -51,19 +51,16 @@ struct MetisProblem {
   int64_t max_tp = 0;
   int64_t max_batch_size = 0;
 
-  /// Twice the lead file's, as in Metis.
+  /// Twice the lead file's optimizer time, as in Metis.
   double update_ms = 0;
   double batch_generator_ms = 0;
   double first_parameter_bytes = 0;
-  /// Layer 1's, for every layer but the first and the last.
+  /// Metis uses layer 1's size for every layer but the first and the last.
   double middle_parameter_bytes = 0;
   double last_parameter_bytes = 0;
 
-  /// For finding out why there is no plan: what takes the place of a missing profile.
+  /// A placeholder for missing profiles, set only to diagnose why there is no plan.
   std::optional<MetisProfile> stand_in;
-
-  /// Null if it is missing.
-  const MetisProfile* find(const MetisProfileKey& key) const;
 };
 
 /// Throws InputError where the cluster, the profiles and the settings disagree.
@@ -71,7 +68,7 @@ MetisProblem make_metis_problem(const std::vector<MetisNode>& nodes,
                                 std::map<MetisProfileKey, MetisProfile> profiles,
                                 const MetisSettings& settings);
 
-/// The same GPUs as Metis's homogeneous variant sees them: of the lead type, with the first node's bandwidth.
+/// Gives every node the lead file's GPU type and the first node's bandwidth, as the homogeneous variant does.
 MetisProblem as_homogeneous(MetisProblem problem);
 
 struct MetisStrategy {
@@ -89,9 +86,9 @@ struct MetisPlan {
   std::vector<MetisStrategy> strategies;
   /// The number of micro-batches.
   int64_t batches = 1;
-  /// One more than the stages.
+  /// The stages' boundaries, so there is one more than there are stages.
   std::vector<int64_t> layer_partition;
-  /// Metis prices some plans by their first stage alone. This reproduces such a figure.
+  /// Metis computes some plans' cost from their first stage alone. Setting this reproduces such a figure.
   std::optional<int64_t> stages_costed;
 
   auto operator<=>(const MetisPlan&) const = default;

@@ -48,7 +48,7 @@ double MetisRanks::bandwidth(int64_t first, int64_t count, int64_t stride) const
   const bool is_local = on_one_node(first, first + (count - 1) * stride);
   double least = std::numeric_limits<double>::infinity();
   for (const TypeRun& run : types_of(first, count, stride)) {
-    const MetisGpuType& type = problem_->types[run.type];
+    const MetisProblem::NodeGroup& type = problem_->types[run.type];
     least = std::min(least, is_local ? type.nodes.front().intra_bandwidth : type.slowest_bandwidth);
   }
   return least * bytes_per_ms_in_unit;
@@ -73,7 +73,7 @@ double MetisRanks::gradient_bandwidth(int64_t first, MetisStrategy strategy) con
 
 std::vector<ReplicaShare> balance_samples(const std::vector<TypeRun>& replicas,
                                           const std::vector<double>& pass_ms, int64_t samples) {
-  // One replica at a time, since the rounding can decide a floor.
+  // The speeds are added one replica at a time, as in Metis, since a rounding error can change a share.
   double total_speed = 0;
   for (size_t run = 0; run < replicas.size(); ++run) {
     const double speed = 1 / pass_ms[run];

@@ -28,7 +28,7 @@ class MetisRanks {
 
   /// Metis's bandwidth among those ranks, in bytes per millisecond. It never uses inter_bandwidth.
   double bandwidth(int64_t first, int64_t count, int64_t stride = 1) const;
-  /// The least over the groups that Metis takes to reduce a stage's gradients.
+  /// The lowest bandwidth of the groups in which Metis assumes that a stage reduces its gradients.
   double gradient_bandwidth(int64_t first, MetisStrategy strategy) const;
 
  private:

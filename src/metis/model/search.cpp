@@ -9,7 +9,7 @@
 namespace plumbline {
 namespace {
 
-/// Metis's plans take the types in every order.
+/// The search tries every order of the GPU types, so their number is limited.
 constexpr size_t most_types = 7;
 
 std::vector<MetisBranch> all_branches(const MetisProblem& problem) {
@@ -44,14 +44,14 @@ StageSearchResult search_branches(const MetisProblem& problem, std::vector<Metis
   spaces.reserve(branches.size());
   for (MetisBranch& branch : branches) {
     spaces.push_back({.open = [&] {
-      return std::make_shared<MetisSpace>(std::make_shared<MetisRanks>(problem, branch.node_sequence),
-                                          branch.batches, branch.rejections);
+      return std::make_shared<MetisSpace>(MetisRanks(problem, branch.node_sequence), branch.batches,
+                                          branch.rejections);
     }});
   }
   return search_stages(spaces, limits);
 }
 
-std::optional<MetisPlan> cheapest_plan(const MetisProblem& problem) {
+std::optional<MetisPlan> best_plan(const MetisProblem& problem) {
   std::vector<MetisBranch> branches = all_branches(problem);
   const std::vector<StagePath> paths = search_branches(problem, branches, {}).paths;
   return paths.empty() ? std::nullopt : std::optional(plan_of(branches[paths[0].branch], paths[0]));
@@ -63,26 +63,19 @@ std::vector<std::string> missing_files(const MetisProblem& problem, const MetisP
   int64_t rank = 0;
   for (const MetisStrategy& strategy : plan.strategies) {
     const MetisStage stage(ranks, rank, strategy, problem.global_batch_size / plan.batches);
-    missing.insert(stage.missing_for_time().begin(), stage.missing_for_time().end());
-    missing.insert(stage.missing_for_memory().begin(), stage.missing_for_memory().end());
+    std::ranges::copy(stage.missing_profiles(), std::inserter(missing, missing.end()));
     rank += strategy.gpus();
-    if (rank == problem.gpus) {
-      missing.insert(stage.missing_for_sync().begin(), stage.missing_for_sync().end());
-    }
   }
   std::vector<std::string> names;
   std::ranges::transform(missing, std::back_inserter(names), file_name_of);
   return names;
 }
 
-MetisAlternative alternative_of(const MetisStage& stage, LayerSpan remaining, bool is_last) {
+MetisAlternative alternative_of(const MetisStage& stage, LayerSpan remaining) {
   MetisAlternative alternative{
       .strategy = stage.strategy(), .gpus = stage.gpus(), .capacity_mb = stage.capacity_mb()};
-  for (const auto* missing :
-       {&stage.missing_for_sync(), &stage.missing_for_memory(), &stage.missing_for_time()}) {
-    if (!missing->empty() && (is_last || missing != &stage.missing_for_sync())) {
-      alternative.missing_profile = missing->front();
-    }
+  if (const std::vector<MetisProfileKey> missing = stage.missing_profiles(); !missing.empty()) {
+    alternative.missing_profile = missing.front();
   }
   for (int64_t end = remaining.first + 1; end <= remaining.end && !alternative.excess_demand_mb; ++end) {
     if (const double demand_mb = stage.demand_mb({remaining.first, end}); demand_mb > stage.capacity_mb()) {
@@ -117,38 +110,37 @@ MetisSearchResult search_metis(const MetisProblem& problem, const StageSearchLim
 }
 
 std::string why_no_metis_plan(const MetisProblem& problem) {
-  MetisProblem eased = problem;
-  for (auto& [key, profile] : eased.profiles) {
+  MetisProblem relaxed = problem;
+  for (auto& [key, profile] : relaxed.profiles) {
     std::ranges::fill(profile.layer_memory_mb, 0);
   }
-  if (const auto plan = cheapest_plan(eased)) {
+  if (const auto plan = best_plan(relaxed)) {
     const std::vector<EstimatedMetisStage> stages = estimate_metis_plan(problem, *plan).stages;
     const auto fullest = std::ranges::max_element(
         stages, {}, [](const EstimatedMetisStage& stage) { return *stage.demand_mb / stage.capacity_mb; });
     return fmt::format(
-        "No plan fits in memory by Metis's rule, which takes 5 times a profile's memory. Stage {} of the "
-        "cheapest would demand {:.0f} MB and has {:.0f} MB. Add GPUs, or profiles of a larger tp.",
+        "No plan fits in memory by Metis's rule, which multiplies a profile's memory by 5. Stage {} of the "
+        "lowest-cost plan would demand {:.0f} MB and has {:.0f} MB. Add GPUs, or profiles of a larger tp.",
         fullest - stages.begin(), *fullest->demand_mb, fullest->capacity_mb);
   }
-  // So slow that a plan uses it for as little as it can.
+  // The placeholder is so slow that the best plan needs as few missing profiles as it can.
   const auto layers = static_cast<size_t>(problem.layers);
-  eased.stand_in = {.layer_ms = std::vector(layers, 1e9), .layer_memory_mb = std::vector(layers, 0.0)};
-  if (const auto plan = cheapest_plan(eased)) {
+  relaxed.stand_in = {.layer_ms = std::vector(layers, 1e9), .layer_memory_mb = std::vector(layers, 0.0)};
+  if (const auto plan = best_plan(relaxed)) {
     throw InputError("every plan needs a profile that is missing; one plan lacks only {}, so add that",
-                     join(missing_files(eased, *plan), " and "));
+                     join(missing_files(relaxed, *plan), " and "));
   }
   return fmt::format(
-      "No plan uses all {} GPUs: it takes more stages than the {} layers when each is dp x tp GPUs, both "
-      "powers "
-      "of two, with tp up to {} and dp dividing a micro-batch of --gbs {} into at most {} each. Raise --gbs "
-      "to a "
-      "multiple of a larger power of two, raise --max_profiled_tp_degree, or use fewer GPUs.",
+      "No plan uses all {} GPUs: that would take more stages than the {} layers. A stage has dp x tp GPUs, "
+      "both powers of two, with tp at most {}, and dp must split a micro-batch of --gbs {} into shares of at "
+      "most {}. Raise --gbs to a multiple of a larger power of two, raise --max_profiled_tp_degree, or use "
+      "fewer GPUs.",
       problem.gpus, problem.layers, problem.max_tp, problem.global_batch_size, problem.max_batch_size);
 }
 
 std::vector<std::vector<MetisAlternative>> metis_alternatives(const MetisProblem& problem,
                                                               const MetisPlan& plan) {
-  const auto ranks = std::make_shared<MetisRanks>(problem, plan.node_sequence);
+  const MetisRanks ranks(problem, plan.node_sequence);
   MetisRejections rejections;
   MetisSpace space(ranks, plan.batches, rejections);
   // The plan's stages so far may lead to several places, one for each bandwidth to the next stage.
@@ -176,9 +168,8 @@ std::vector<std::vector<MetisAlternative>> metis_alternatives(const MetisProblem
     std::vector<MetisAlternative>& alternatives = stages.emplace_back();
     for (const MetisStrategy& strategy : space.strategies()) {
       if (rank + strategy.gpus() <= problem.gpus) {
-        const MetisStage stage(*ranks, rank, strategy, problem.global_batch_size / plan.batches);
-        alternatives.push_back(alternative_of(stage, {plan.layer_partition[index], problem.layers},
-                                              rank + strategy.gpus() == problem.gpus));
+        const MetisStage stage(ranks, rank, strategy, problem.global_batch_size / plan.batches);
+        alternatives.push_back(alternative_of(stage, {plan.layer_partition[index], problem.layers}));
         alternatives.back().lower_bound_ms = bounds.try_emplace(strategy, infinite_cost).first->second;
       }
     }

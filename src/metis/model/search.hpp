@@ -17,18 +17,19 @@ struct MetisBranch {
 };
 
 struct MetisSearchResult {
-  /// Cheapest first.
+  /// The lowest cost comes first.
   std::vector<EstimatedMetisPlan> plans;
   std::vector<MetisBranch> branches;
-  /// Whether no well-formed plan that is left out is cheaper than the last.
+  /// Whether it is proven that no omitted plan costs less than the last one listed.
   bool complete = false;
   double lower_bound_ms = 0;
 };
 
-/// The cheapest well-formed plans that fit by Metis's rule. Throws InputError for too many types.
+/// Finds the lowest-cost well-formed plans that fit by Metis's rule. Throws InputError for too many GPU
+/// types.
 MetisSearchResult search_metis(const MetisProblem& problem, const StageSearchLimits& limits);
 
-/// For a problem without a plan, a sentence on why. Throws InputError if missing profiles are the cause.
+/// Explains why a problem has no plan. Throws InputError if missing profiles are the cause.
 std::string why_no_metis_plan(const MetisProblem& problem);
 
 /// One way to fill a stage, given the stages before it.
@@ -40,11 +41,11 @@ struct MetisAlternative {
   std::optional<double> excess_demand_mb;
   double capacity_mb = 0;
   std::optional<MetisProfileKey> missing_profile;
-  /// No plan that goes on this way costs less. It is infinite if none can be completed.
+  /// A lower bound on any plan that continues this way. It is infinite if none can be completed.
   double lower_bound_ms = infinite_cost;
 };
 
-/// For each stage of a plan from the search, every (dp, tp) that could stand there, its own among them.
+/// Lists, for each stage of a plan from the search, every (dp, tp) that it could have, including its own.
 std::vector<std::vector<MetisAlternative>> metis_alternatives(const MetisProblem& problem,
                                                               const MetisPlan& plan);
 

@@ -8,8 +8,8 @@
 namespace plumbline {
 namespace {
 
-/// What one more sample adds: the slope to the next smaller profiled batch size, or else to the next larger.
-/// With one size alone it is 0, so the need is then a lower bound.
+/// The memory that one more sample adds, from the slope to the next smaller profiled batch size, or else to
+/// the next larger. With only one profiled size it is 0, which makes the GPU's need a lower bound.
 double sample_mb(const MetisProblem& problem, const MetisProfileKey& key, LayerSpan layers) {
   const auto own = problem.profiles.find(key);
   for (const auto other :
@@ -23,7 +23,7 @@ double sample_mb(const MetisProblem& problem, const MetisProfileKey& key, LayerS
   return 0;
 }
 
-/// Of a GPU that holds `held_samples` at once, and runs them as `key` says.
+/// The memory of a GPU that holds `held_samples` at once, and runs them as `key` says.
 double need_mb(const MetisProblem& problem, const MetisProfileKey& key, LayerSpan layers,
                int64_t held_samples) {
   const auto found = problem.profiles.find(key);
@@ -34,7 +34,7 @@ double need_mb(const MetisProblem& problem, const MetisProfileKey& key, LayerSpa
          static_cast<double>(held_samples - key.batch_size) * sample_mb(problem, key, layers);
 }
 
-/// Returns the type of the GPU with the least room.
+/// Records the GPU with the least headroom in `stage`, and returns its type.
 std::string find_fullest_gpu(const MetisRanks& ranks, int64_t rank, int64_t tp, int64_t in_flight,
                              EstimatedMetisStage& stage) {
   const MetisProblem& problem = ranks.problem();
@@ -71,14 +71,13 @@ std::optional<std::string> tensor_group_warning(const MetisRanks& ranks, int64_t
     if (first != last) {
       return fmt::format(
           "a tensor-parallel group of {} spans nodes and GPU types, and its {} GPUs are timed as {} GPUs on "
-          "one "
-          "node",
+          "one node",
           strategy.tp, last, first);
     }
   }
   return spans_nodes
              ? std::optional(fmt::format(
-                   "a tensor-parallel group of {} spans nodes, and the links between them are not priced",
+                   "a tensor-parallel group of {} spans nodes, and the cost ignores the links between them",
                    strategy.tp))
              : std::nullopt;
 }
@@ -93,7 +92,7 @@ void check_soundness(const MetisRanks& ranks, EstimatedMetisPlan& estimated) {
     if (const auto warning = tensor_group_warning(ranks, first_rank, strategy)) {
       estimated.warnings.push_back(fmt::format("stage {}: {}", index, *warning));
     }
-    // Under one-forward-one-backward scheduling.
+    // The number of micro-batches in flight is that of the 1F1B schedule.
     const int64_t in_flight =
         std::min(estimated.plan.batches, static_cast<int64_t>(estimated.stages.size() - index));
     const std::string type = find_fullest_gpu(ranks, first_rank, strategy.tp, in_flight, stage);

@@ -9,8 +9,8 @@ constexpr uint32_t exponent_range = 64;
 
 }  // namespace
 
-MetisSpace::MetisSpace(std::shared_ptr<const MetisRanks> ranks, int64_t batches, MetisRejections& rejections)
-    : ranks_(std::move(ranks)), problem_(ranks_->problem()), batches_(batches), rejections_(rejections) {
+MetisSpace::MetisSpace(MetisRanks ranks, int64_t batches, MetisRejections& rejections)
+    : ranks_(std::move(ranks)), problem_(ranks_.problem()), batches_(batches), rejections_(rejections) {
   for (const auto& [key, profile] : problem_.profiles) {
     least_sync_ms_ = std::min(least_sync_ms_, profile.sync_ms);
   }
@@ -51,7 +51,7 @@ uint64_t MetisSpace::place_number(const Place& place) {
   return found->second;
 }
 
-/// The sizes are powers of two, so the largest first is the fewest.
+/// The sizes are powers of two, so taking the largest first gives the fewest stages.
 int64_t MetisSpace::least_stages(int64_t gpus) const {
   int64_t stages = 0;
   std::for_each(sizes_.rbegin(), sizes_.rend(), [&](int64_t size) {
@@ -66,11 +66,7 @@ bool MetisSpace::is_usable(const MetisStage& stage) {
   if (stage.oversized_piece() > 0 || (!stage.is_mixed() && samples % stage.strategy().dp != 0)) {
     return false;
   }
-  std::vector<MetisProfileKey> missing = stage.missing_for_time();
-  missing.insert(missing.end(), stage.missing_for_memory().begin(), stage.missing_for_memory().end());
-  if (stage.first_rank() + stage.strategy().gpus() == problem_.gpus) {
-    missing.insert(missing.end(), stage.missing_for_sync().begin(), stage.missing_for_sync().end());
-  }
+  const std::vector<MetisProfileKey> missing = stage.missing_profiles();
   rejections_.missing_profiles.insert(missing.begin(), missing.end());
   return missing.empty() || problem_.stand_in;
 }
@@ -78,7 +74,7 @@ bool MetisSpace::is_usable(const MetisStage& stage) {
 std::vector<MetisSpace::Exit> MetisSpace::exits_of(const MetisStage& stage) {
   const int64_t own = stage.strategy().gpus();
   const int64_t next_rank = stage.first_rank() + own;
-  const auto bandwidth = [&](int64_t next) { return ranks_->bandwidth(stage.first_rank(), own + next); };
+  const auto bandwidth = [&](int64_t next) { return ranks_.bandwidth(stage.first_rank(), own + next); };
   const auto end = std::ranges::upper_bound(sizes_, problem_.gpus - next_rank);
   std::vector<Exit> exits;
   for (auto first = sizes_.begin(); first != end;) {
@@ -101,7 +97,7 @@ std::vector<MetisSpace::Candidate>& MetisSpace::candidates_at(int64_t rank) {
     if (later_gpus < 0 || least_stages(later_gpus) >= layers) {
       continue;
     }
-    Candidate candidate{MetisStage(*ranks_, rank, strategy, problem_.global_batch_size / batches_)};
+    Candidate candidate{MetisStage(ranks_, rank, strategy, problem_.global_batch_size / batches_)};
     if (!is_usable(candidate.stage)) {
       continue;
     }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <set>
 #include <tuple>
 
@@ -10,7 +9,7 @@
 
 namespace plumbline {
 
-/// What kept stages out of one space. It outlives the space.
+/// Why stages were left out of one space. It outlives the space, for the report.
 struct MetisRejections {
   /// Stages whose layers were cut short by Metis's memory rule.
   int64_t over_memory = 0;
@@ -20,7 +19,7 @@ struct MetisRejections {
 /// Metis's well-formed plans for one order of the types and one number of micro-batches.
 class MetisSpace final : public StageSpace {
  public:
-  MetisSpace(std::shared_ptr<const MetisRanks> ranks, int64_t batches, MetisRejections& rejections);
+  MetisSpace(MetisRanks ranks, int64_t batches, MetisRejections& rejections);
   MetisSpace(const MetisSpace&) = delete;
   MetisSpace& operator=(const MetisSpace&) = delete;
 
@@ -34,8 +33,9 @@ class MetisSpace final : public StageSpace {
   const std::vector<MetisStrategy>& strategies() const { return strategies_; }
 
  private:
-  /// A stage's message is priced over its own and the next stage's ranks. So a place is a rank, and the sizes
-  /// that the stage starting there may have, which all give the previous stage the same bandwidth.
+  /// Metis times a stage's message at the bandwidth over its own and the next stage's ranks. So a place in
+  /// the search is the next rank and a range of stage sizes that all give the previous stage the same
+  /// bandwidth.
   using Place = std::tuple<int64_t, int64_t, int64_t>;
 
   struct Exit {
@@ -48,9 +48,9 @@ class MetisSpace final : public StageSpace {
     /// For each distinct replica, its time per layer.
     std::vector<std::vector<double>> lane_ms;
     std::vector<Exit> exits;
-    /// For the GPUs after it.
+    /// The fewest stages that the GPUs after this one can form.
     int64_t least_later_stages = 0;
-    /// By first layer, so that a stage is counted once however often it is met.
+    /// Indexed by first layer, so that a stage over memory is counted only once.
     std::vector<bool> met_memory_limit;
   };
 
@@ -62,14 +62,14 @@ class MetisSpace final : public StageSpace {
   void add_spans(Candidate& candidate, int32_t first_layer, double ceiling,
                  std::vector<StageChoice>& choices);
 
-  std::shared_ptr<const MetisRanks> ranks_;
+  MetisRanks ranks_;
   const MetisProblem& problem_;
   int64_t batches_;
   MetisRejections& rejections_;
-  /// Moved into the fixed cost, so that no stage's term is negative.
+  /// This part of the sync time is moved into the fixed cost, so that no stage's term is negative.
   double least_sync_ms_ = 0;
   std::vector<MetisStrategy> strategies_;
-  /// Of the strategies, rising and without repeats.
+  /// The GPU counts of the strategies, in ascending order and without repeats.
   std::vector<int64_t> sizes_;
   std::vector<Place> places_;
   std::map<Place, uint64_t> place_numbers_;

@@ -57,11 +57,20 @@ MetisStage::MetisStage(const MetisRanks& ranks, int64_t first_rank, MetisStrateg
 const MetisProfile* MetisStage::profile(size_t type, int64_t batch_size,
                                         std::vector<MetisProfileKey>& missing) const {
   const MetisProfileKey key{problem_->types[type].name, strategy_.tp, batch_size};
-  const MetisProfile* found = problem_->find(key);
-  if (found == nullptr || (problem_->stand_in && found == &*problem_->stand_in)) {
-    missing.push_back(key);
+  if (const auto found = problem_->profiles.find(key); found != problem_->profiles.end()) {
+    return &found->second;
   }
-  return found;
+  missing.push_back(key);
+  return problem_->stand_in ? &*problem_->stand_in : nullptr;
+}
+
+std::vector<MetisProfileKey> MetisStage::missing_profiles() const {
+  std::vector<MetisProfileKey> missing = missing_for_time_;
+  missing.insert(missing.end(), missing_for_memory_.begin(), missing_for_memory_.end());
+  if (first_rank_ + strategy_.gpus() == problem_->gpus) {
+    missing.insert(missing.end(), missing_for_sync_.begin(), missing_for_sync_.end());
+  }
+  return missing;
 }
 
 std::vector<ReplicaShare> MetisStage::balance(const std::vector<TypeRun>& replicas, int64_t samples,

@@ -17,8 +17,7 @@ double sum_over(const std::vector<double>& per_layer, LayerSpan layers);
 /// The sizes in which a replica of a mixed stage runs its samples: 14 is 8, 4 and 2.
 std::vector<int64_t> batch_pieces(int64_t samples);
 
-/// Metis's formulas for one stage, with everything but its layers chosen. The pricing and the search share
-/// it.
+/// Metis's formulas for a stage whose GPUs and degrees are chosen. The cost and the search both use them.
 class MetisStage {
  public:
   /// `samples` is one micro-batch of the whole stage.
@@ -26,30 +25,32 @@ class MetisStage {
 
   int64_t first_rank() const { return first_rank_; }
   MetisStrategy strategy() const { return strategy_; }
-  /// Rounded down.
+  /// The samples of one replica, rounded down.
   int64_t micro_batch_size() const { return micro_batch_size_; }
   const std::vector<TypeRun>& gpus() const { return gpus_; }
   bool is_mixed() const { return gpus_.size() > 1; }
-  /// For a mixed stage, the data balancer's.
+  /// The samples of each replica. In a mixed stage, Metis's data balancer chooses them.
   const std::vector<ReplicaShare>& shares() const { return shares_; }
 
-  /// What its time, its memory demand, and its sync time as the last stage each lack.
+  /// The profiles that are missing for its time, its memory demand, and its sync time as the last stage.
   const std::vector<MetisProfileKey>& missing_for_time() const { return missing_for_time_; }
   const std::vector<MetisProfileKey>& missing_for_memory() const { return missing_for_memory_; }
   const std::vector<MetisProfileKey>& missing_for_sync() const { return missing_for_sync_; }
-  /// A piece above the largest batch size allowed, which leaves the stage without a time; or 0.
+  /// All of those that the stage needs where it stands in the pipeline.
+  std::vector<MetisProfileKey> missing_profiles() const;
+  /// The size of a piece above the batch size limit, which leaves the stage without a time, or else 0.
   int64_t oversized_piece() const { return oversized_piece_; }
 
-  /// For each distinct replica, the profiles of its pieces.
+  /// A lane is one distinct kind of replica, and lists the profiles of the pieces that it runs.
   const std::vector<std::vector<const MetisProfile*>>& lanes() const { return lanes_; }
   double time_ms(LayerSpan layers) const;
   double sync_ms() const { return sync_ms_; }
   double update_ms(LayerSpan layers) const;
   double gradient_ms(LayerSpan layers) const;
-  /// What it sends on, in Metis's count of bytes.
+  /// The size of its output, in Metis's count of one byte for each element.
   double message_bytes(int64_t end_layer) const;
 
-  /// Without the constant.
+  /// The demand of each layer. Metis adds `least_demand_mb` to their sum.
   const std::vector<double>& layer_demand_mb() const { return layer_demand_mb_; }
   static constexpr double least_demand_mb = 0.001;
   double demand_mb(LayerSpan layers) const { return least_demand_mb + sum_over(layer_demand_mb_, layers); }

@@ -9,11 +9,11 @@ namespace plumbline {
 struct MetisProfileFolder {
   /// All have the same number of layers.
   std::map<MetisProfileKey, MetisProfile> profiles;
-  /// Of JSON files that are not named as profiles.
+  /// There is a warning for each JSON file that is not named like a profile.
   std::vector<std::string> warnings;
 };
 
-/// Throws InputError if there is no profile, or if one is damaged or of another model's length.
+/// Throws InputError if there is no profile, if one is damaged, or if their numbers of layers differ.
 MetisProfileFolder read_metis_profiles(const std::filesystem::path& folder);
 
 }  // namespace plumbline

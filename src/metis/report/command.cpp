@@ -1,9 +1,7 @@
 #include "metis/report/command.hpp"
 
 #include "core/cli/program.hpp"
-#include "core/files/files.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
 #include "metis/reader/profile_folder.hpp"
 #include "metis/report/answer.hpp"
 #include "planner/inputs/command_options.hpp"
@@ -15,29 +13,30 @@ constexpr int64_t most_plans = 10000;
 
 Command metis_command() {
   using enum OptionKind;
-  const std::string no_effect = "Accepted, as in Metis, without effect";
-  const std::string not_needed = "Metis's pruning; accepted and not needed, since the search is exact";
+  const std::string no_effect = "Accepted but ignored, as in Metis";
+  const std::string not_needed = "Prunes Metis's search; ignored here, since the search is exact";
   std::vector<Option> options{
-      {"hostfile_path", value, "FILE", "Metis's or MPI's, with lines such as `NAME slots=8` or `NAME:8`"},
-      {"clusterfile_path", value, "FILE", "JSON with each name's instance_type, memory and bandwidths"},
+      {"hostfile_path", value, "FILE",
+       "A hostfile of Metis or MPI, with lines such as `NAME slots=8` or `NAME:8`"},
+      {"clusterfile_path", value, "FILE", "JSON with each host's instance_type, memory and bandwidths"},
       {"profile_data_path", value, "FOLDER", "Profiles named like DeviceType.A100_tp1_bs1.json"},
       {"gbs", value, "N", "The global batch size"},
-      {"hidden_size", value, "N", "For the size of messages between stages"},
-      {"sequence_length", value, "N", "Likewise"},
-      {"vocab_size", value, "N", "Likewise"},
-      {"num_layers", value, "N", "With the embedding and the head (default: the profiles')"},
+      {"hidden_size", value, "N", "The model's hidden size, which sizes the messages between stages"},
+      {"sequence_length", value, "N", "Tokens in a sample, which also sizes those messages"},
+      {"vocab_size", value, "N", "The vocabulary size, which sizes the message to the head"},
+      {"num_layers", value, "N", "Layers, with the embedding and the head (default: as in the profiles)"},
       {"max_profiled_tp_degree", value, "N", "The largest tp to use (default: the largest profiled)"},
       {"max_profiled_batch_size", value, "N",
        "The largest micro-batch to use (default: the largest profiled)"},
       {"lead_file", value, "NAME",
        "The profile that gives parameter sizes and the optimizer's time. Metis takes whichever is listed "
-       "first "
-       "(default: the least tp and batch size of the first type by name)"},
-      {"plan", value, "FILE", "Price this plan, in JSON with the keys that --json prints, and do not search"},
+       "first (default: the smallest tp and batch size of the first type by name)"},
+      {"plan", value, "FILE", "Evaluate this plan instead of searching; it is JSON with the keys of --json"},
       {.name = "homogeneous", .help = "Rank the (dp, pp, tp) plans of Metis's homogeneous variant"},
       {.name = "explain", .help = "Also print the search as a tree"},
       {"top", value, "N", "Plans to list (default: 10)"},
-      {"time-limit", value, "SECONDS", "Stop then, with the best plan so far and its proven gap"},
+      {"time-limit", value, "SECONDS",
+       "Stop after this long, with the best plan so far and its optimality gap"},
       {"min_group_scale_variance", value, "N", not_needed},
       {"max_permute_len", value, "N", not_needed},
       {"model_name", value, "TEXT", no_effect},
@@ -47,8 +46,8 @@ Command metis_command() {
       {"log_path", value, "FOLDER", no_effect}};
   return {.name = "planner metis",
           .summary =
-              "Plans for a cluster of several GPU types from Metis's flags and files. It prices by Metis's "
-              "formulas, searches exactly, and warns if the winner would not run as priced.",
+              "Plans for a cluster of several GPU types from Metis's flags and files. It uses Metis's cost "
+              "model with an exact search, and warns if the winner would not run as estimated.",
           .options = with_answer_options(std::move(options)),
           .examples = {"planner metis --hostfile_path hostfile --clusterfile_path clusterfile.json "
                        "--profile_data_path profiles --gbs 128 --hidden_size 4096 --sequence_length 1024 "
@@ -106,8 +105,7 @@ ExitStatus run_metis(const std::vector<std::string>& words) {
   request.limits = {arguments.integer("top", 1, most_plans).value_or(request.limits.plan_count),
                     arguments.seconds("time-limit").value_or(forever_seconds)};
   if (const auto file = arguments.text("plan")) {
-    request.plan_text = read_text_file(*file, 256 * mebibyte);
-    request.plan_source = *file;
+    request.plan = read_metis_plan(*file, request.problem, request.homogeneous);
   }
   const MetisAnswer answer = answer_metis(request);
   deliver(to_report(answer), destinations);

@@ -21,7 +21,7 @@ std::string listed(const Items& items, const Show& show, std::string_view separa
   return join(parts, separator);
 }
 
-/// A few are written out, and many as "512x3".
+/// Lists each replica's samples. Many equal replicas are written as "512x3".
 std::string split_text(const EstimatedMetisStage& stage) {
   return listed(stage.shares, [](const ReplicaShare& share) {
     const std::string samples = std::to_string(share.samples);
@@ -134,7 +134,7 @@ Json answer_json(const MetisAnswer& answer) {
   return json;
 }
 
-/// Metis's columns, and the splits.
+/// Metis's own columns, and the samples of each replica in mixed stages.
 Table ranking_table(const MetisAnswer& answer) {
   Table table{{{"rank", "rank"},
                {"cost"},
@@ -223,10 +223,10 @@ std::string proof_text(const MetisAnswer& answer) {
   if (search.plans.empty()) {
     text = answer.why_none;
   } else if (answer.homogeneous) {
-    text = "These are the cheapest plans of the homogeneous variant, in which memory rejects none.";
+    text = "These are the lowest-cost plans of the homogeneous variant, which does not check memory.";
   } else if (is_optimal(search)) {
-    text = fmt::format("Plan 1 is proven the cheapest well-formed plan{}.",
-                       search.complete ? "" : "; the time limit left the later ranks unproven");
+    text = fmt::format("Plan 1 is proven to have the lowest cost of all well-formed plans{}.",
+                       search.complete ? "" : "; the time limit left the order of the others unproven");
   } else {
     const double cost = search.plans.front().terms.total();
     text = fmt::format("The time limit ended the search. No plan costs less than {:.3f}, so the gap is {}.",
@@ -244,14 +244,14 @@ std::string answer_text(const MetisAnswer& answer) {
   const MetisProblem& problem = answer.problem;
   std::vector<TypeRun> gpus;
   gpus.reserve(problem.types.size());
-  for (const MetisGpuType& type : problem.types) {
+  for (const MetisProblem::NodeGroup& type : problem.types) {
     gpus.push_back({gpus.size(), type.gpus});
   }
   std::vector<std::string> parts{
-      printable(
-          fmt::format("{}, {}, global batch {}. Costs are Metis's milliseconds, with {} as the lead file.",
-                      gpus_text(problem, gpus), counted(problem.layers, "layer"), problem.global_batch_size,
-                      file_name_of(problem.lead))) +
+      printable(fmt::format(
+          "{}, {}, global batch {}. Costs are Metis's estimates in ms per step, with {} as the lead file.",
+          gpus_text(problem, gpus), counted(problem.layers, "layer"), problem.global_batch_size,
+          file_name_of(problem.lead))) +
       "\n"};
   if (answer.alternatives) {
     parts.push_back(metis_search_tree(answer));

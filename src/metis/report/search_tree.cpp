@@ -34,15 +34,15 @@ std::string alternative_verdict(const MetisAlternative& alternative, double winn
   }
   if (alternative.lower_bound_ms < infinite_cost) {
     parts.push_back(fmt::format("{}, at least {:.3f}",
-                                alternative.lower_bound_ms > winner_ms ? "bounded away" : "tried",
+                                alternative.lower_bound_ms > winner_ms ? "pruned" : "tried",
                                 alternative.lower_bound_ms));
   } else if (alternative.fitting_layers > 0) {
-    parts.emplace_back("no plan goes on from it");
+    parts.emplace_back("no plan can be completed from it");
   }
   return join(parts, "; ");
 }
 
-/// Each stage's rivals, with the next stage's under the one that was chosen.
+/// Lists a stage's alternatives, with those of the next stage under the one that was chosen.
 std::vector<TreeNode> stage_nodes(const MetisAnswer& answer, size_t stage) {
   const EstimatedMetisPlan& winner = answer.search.plans.front();
   const double winner_ms = winner.terms.total();
@@ -82,11 +82,11 @@ std::string branch_verdict(const MetisBranch& branch) {
   } else if (outcome.lower_bound == infinite_cost) {
     parts.emplace_back("no plan");
   } else {
-    parts.push_back(fmt::format("{}, no plan under {:.3f}", outcome.settled ? "bounded away" : "unfinished",
+    parts.push_back(fmt::format("{}, no plan under {:.3f}", outcome.settled ? "pruned" : "unfinished",
                                 outcome.lower_bound));
   }
   if (outcome.extended > 0) {
-    parts.push_back(fmt::format("partial plans: {} tried, {} beaten, {} bounded away",
+    parts.push_back(fmt::format("partial plans: {} tried, {} dominated, {} pruned",
                                 format_count(outcome.extended), format_count(outcome.dominated),
                                 format_count(outcome.bounded)));
   }

@@ -6,7 +6,7 @@ const token = new URLSearchParams(location.search).get("token");
 const series = crypto.getRandomValues(new Uint32Array(2)).join("-");
 const REPLACED = 409;
 
-/** Why there is no answer, and the options that this speaks of. */
+/** An error from the server, with the options that it is about. */
 export class Refusal extends Error {
   constructor(message, options = []) {
     super(message);

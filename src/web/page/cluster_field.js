@@ -4,8 +4,8 @@ import { button, el, fill } from "./dom.js";
 import { announceEdit, choose, fileButton, readText, selectOf } from "./fields.js";
 
 const EXAMPLE = JSON.stringify({ groups: [{ gpu: "H100-80GB", gpus: 8 }, { gpu: "A100-40GB", gpus: 16 }] });
-const NUMBERS = [["gpus", "GPUs", ""], ["gpus_per_node", "Per node", "usual"],
-  ["node_gbps", "Node Gbit/s", "usual"]];
+const NUMBERS = [["gpus", "GPUs", ""], ["gpus_per_node", "Per node", "default"],
+  ["node_gbps", "Node Gbit/s", "default"]];
 
 function groupsIn(text) {
   try {

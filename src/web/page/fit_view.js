@@ -39,7 +39,7 @@ const fitForm = (site) => new Form("Fit settings", [
     countField("context", { label: "Context (tokens)", placeholder: "4096" }),
     countField("parallel", { label: "Sequences at once", placeholder: "1" }),
     countField("batch", { label: "Batch (tokens)", placeholder: "512" }),
-    selectField("cache-type", { label: "Cache type",
+    selectField("cache-type", { label: "KV cache type",
       choices: [["", "f16"], "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"] }),
     selectField("flash-attn", { label: "Flash attention", choices: [["", "default"], "on", "off"] }),
     checkField("no-cpu-moe", { label: "Experts may stay on the host", isInverted: true, when: isLlamaCpp }),
@@ -49,17 +49,17 @@ const fitForm = (site) => new Form("Fit settings", [
       title: "Kept free on each GPU" }, "M"),
     sizeField("overhead", { label: "Overhead (GiB)", placeholder: "0",
       title: "Set aside on each GPU, for other programs" }),
-    textField("max-layers", { label: "Most layers", placeholder: "all" }),
+    textField("max-layers", { label: "Maximum layers", placeholder: "all" }),
     selectField("library", { label: "Library", choices: [["", "CUDA"], ["metal", "Metal"]] }),
-    checkField("kv-unified", { label: "The sequences share one cache", when: isLlamaCpp }),
-    checkField("swa-full", { label: "Sliding windows cache all the context", when: isLlamaCpp }),
+    checkField("kv-unified", { label: "The sequences share one KV cache", when: isLlamaCpp }),
+    checkField("swa-full", { label: "Sliding windows cache the whole context", when: isLlamaCpp }),
     ggufField(site, "mmproj", "Pick a vision projector…"),
   ] },
 ]);
 
 const deviceName = (device) => [device.device, device.name].filter(Boolean).join(", ");
 
-/** llama.cpp leaves the first layers on the host, and deals out the rest in order. Ollama only counts. */
+/** llama.cpp leaves the first layers on the host, and splits the rest in order. Ollama gives only counts. */
 function layerMap(answer) {
   const isNumbered = answer.runtime === "llama.cpp";
   const holders = [{ device: "Host", layers: answer.model_layers - answer.layers, isHost: true },
@@ -107,7 +107,7 @@ function memoryCard(answer) {
       : `On each GPU that it would use, Ollama reserves ${bytes(answer.margin_bytes)} and a spare layer.`));
 }
 
-/** A refusal that speaks of no option is about the file. */
+/** An error that names no option is about the GGUF file. */
 function blameFile(refusal) {
   refusal.options.push("gguf");
   throw refusal;
@@ -132,17 +132,17 @@ export class FitView extends View {
     const isCapped = !isAll && Number(options["max-layers"]) === answer.layers;
     this.say(isAll && !answer.n_cpu_moe ? "good" : answer.layers > 0 || isCapped ? "plain" : "bad",
       `${isAll ? "All" : `${answer.layers} of`} ${answer.model_layers} layers `
-        + (isCapped ? "are offloaded, as you ask." : "fit."),
+        + (isCapped ? "are offloaded, as requested." : "fit."),
       answer.n_cpu_moe > 0 &&
         `The experts of the first ${counted(answer.n_cpu_moe, "block")} stay on the host. `,
       answer.cautious && "This is a cautious estimate, for an unknown architecture.");
     return [
       card("layer-map", "Where the layers go",
         figures([["Model", [answer.model, answer.architecture].filter(Boolean).join(", ")],
-          ["On the GPUs", bytes(answer.vram_bytes)], ["In all", bytes(answer.total_bytes)],
+          ["On the GPUs", bytes(answer.vram_bytes)], ["Total", bytes(answer.total_bytes)],
           ["Cache", bytes(answer.kv_bytes)],
-          answer.max_context !== undefined && ["Longest context with all on the GPUs",
-            answer.max_context === null ? "there is none" : counted(answer.max_context, "token")],
+          answer.max_context !== undefined && ["Longest context that fits entirely",
+            answer.max_context === null ? "none" : counted(answer.max_context, "token")],
           answer.trained_context && ["Trained for", `${count(answer.trained_context)} tokens`]]),
         layerMap(answer)),
       memoryCard(answer),

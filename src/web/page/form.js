@@ -56,7 +56,7 @@ export class Form {
     }
   }
 
-  /** Of the fields that a refusal speaks of: the one just edited, or else the first that is filled in. */
+  /** Among the fields that an error is about, picks the one just edited, or else the first filled in. */
   fieldAtFault(refusal) {
     const settings = this.settings();
     const named = (refusal.options ?? [])

@@ -1,4 +1,4 @@
-// The Memory view's tries, kept in the browser's local storage.
+// The configurations tried in the Memory view, kept in the browser's local storage.
 
 import { button, el, fill, hint, table } from "./dom.js";
 import { bytes } from "./format.js";
@@ -16,7 +16,7 @@ export class History {
     this.onRestore = onRestore;
     this.tries = [];
     this.body = el("div");
-    this.adder = button("Add this try", onAdd);
+    this.adder = button("Add to history", onAdd);
     this.clearer = button("Clear", () => this.change(() => [], this.adder));
     this.element = el("section", { class: "card history" },
       el("div", { class: "heading" }, el("h2", {}, "History"), this.adder, this.clearer), this.body);
@@ -62,7 +62,7 @@ export class History {
       button("Restore", () => this.onRestore(entry.settings)),
       button("Delete", () => this.remove(index), { class: "delete" }));
     const columns = [
-      { title: "Try", isText: true,
+      { title: "Configuration", isText: true,
         cell: (entry) => el("span", { class: "try" }, entry.model, el("small", {}, entry.layout)) },
       { title: "Weights + gradients + optimizer", cell: (entry) => bytes(entry.state) },
       { title: "Activations", cell: (entry) => bytes(entry.activations) },
@@ -76,7 +76,7 @@ export class History {
     fill(this.body,
       this.tries.length > 0 && table("History", columns, this.tries),
       hint(this.tries.length > 0
-        ? "Newest first. The figures are the fullest rank's, and the total includes the overhead."
+        ? "Newest first. The figures are for the fullest rank, and the total includes the overhead."
         : "Settings that you change and pause on are kept here, in this browser."),
       this.isUnsaved && hint("The browser refuses to store these, so a reload will lose them."));
   }

@@ -47,7 +47,7 @@ export const memoryForm = (site) => new Form("Memory settings", [
     ...recomputeFields(site),
     sizeField("overhead", { label: "Overhead on each GPU (GiB)", width: 6,
       placeholder: "4, plus kernels' buffers",
-      title: "The CUDA context, NCCL, and all else that is neither state nor activations" }),
+      title: "The CUDA context, NCCL, and everything else besides model state and activations" }),
   ] },
   { title: "Split of the layers", fields: splitFields() },
   { title: "More", isFolded: true, fields: [

@@ -41,7 +41,7 @@ function moduleDetails(rank) {
   const largest = Math.max(...rank.modules.map(sum));
   const all = { ...rank, module: "all", parameters: rank.dense_parameters + rank.expert_parameters };
   return [
-    el("h2", {}, `Rank ${rank.pp_rank} by module, at its peak`),
+    el("h2", {}, `Rank ${rank.pp_rank} by module, at peak memory`),
     table("Modules", [
       { title: "Module", isText: true, cell: (row) => row.module.replaceAll("_", " ") },
       { title: "Parameters", cell: (row) => (row.parameters > 0 ? parameters(row.parameters) : "–") },
@@ -143,7 +143,7 @@ export class MemoryView extends View {
     return [
       this.rankCards(answer, settings),
       notes([answer.warnings, answer.notes,
-        imbalance && `It fits while no rank receives over ${imbalance} times the mean of tokens.`]),
+        imbalance && `It fits while no rank receives over ${imbalance} times the mean token count.`]),
       commandCard(answer, options),
     ];
   }
@@ -200,8 +200,8 @@ export class MemoryView extends View {
       this.verdict.focus();
     });
     return card("remedies",
-      remedies[0]?.fits ? "Any one of these makes it fit; the cheapest come first"
-        : `No single change makes it fit${remedies.length > 0 ? "; this comes nearest" : ""}`,
+      remedies[0]?.fits ? "Any one of these changes makes it fit; the least costly come first"
+        : `No single change makes it fit${remedies.length > 0 ? "; this comes closest" : ""}`,
       remedies.length > 0 && table("Changes", [
         { title: "Change", isText: true, cell: (remedy) => code(changeText(remedy)) },
         { title: "Cost", isText: true, cell: (remedy) => remedy.cost },

@@ -22,11 +22,11 @@ export function breakdown(plan) {
       { title: el("span", { class: "unseen" }, "Bar"), isText: true,
         cell: (part) => part.hidden >= 0 && el("span", { class: "bar small" },
           segment("blue", part.time, "adds to the step"),
-          part.hidden > 0 && segment("hatched", part.hidden, "more is hidden")) },
+          part.hidden > 0 && segment("hatched", part.hidden, "more is overlapped")) },
     ], parts, { name: "Step", time: plan.step_seconds }),
     parts.some((part) => part.hidden > longest / 200) &&
-      legend([["blue", "Adds to the step"], ["hatched", "Hidden behind other work"]]),
-    plan.pp > 1 && hint("On the busiest stage."),
+      legend([["blue", "Exposed: adds to the step time"], ["hatched", "Overlapped with other work"]]),
+    plan.pp > 1 && hint("These times are for the busiest pipeline stage."),
   ];
 }
 
@@ -36,7 +36,7 @@ export const trustFigures = (plan) => plan.step_low_seconds !== undefined && fig
   ["Likely range of the step", rangeText(plan)],
   ["Measured", percent(plan.measured_share)],
   ["Estimated from measurements", percent(plan.estimated_share)],
-  ["Assumed from the catalogue", percent(plan.catalogue_share)],
+  ["Estimated from the catalogue", percent(plan.catalogue_share)],
 ]);
 
 export function stageCard(plan) {
@@ -63,8 +63,8 @@ export function argumentCard(plan, answer) {
     obstacle ? el("p", {}, `There are none: ${obstacle}.`) : [
       copyable("the arguments", plan.megatron_args.map(shellWord).join(" ")),
       answer.untranslated.length > 0 &&
-        hint(`They, and the estimate, leave out: ${answer.untranslated.join("; ")}.`),
-      plan.stages && hint("Ranks go in the order of the stages' rows."),
+        hint(`The arguments and the estimate leave out: ${answer.untranslated.join("; ")}.`),
+      plan.stages && hint("Ranks are assigned in the order of the stage table."),
       environment.length > 0 && hint(`They need ${environment.join(" and ")}.`),
     ]);
 }

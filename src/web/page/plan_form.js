@@ -21,9 +21,9 @@ export const planForm = (site) => new Form("Plan settings", [
     profilesField(site),
     countField("gpus", { label: "Total GPUs", width: 2, placeholder: "default", when: isUniform,
       title: "One size, or several to compare, such as 64,128,256" }),
-    countField("gpus-per-node", { label: "Per node", width: 2, placeholder: "usual", when: isUniform }),
-    textField("node-gbps", { label: "Node Gbit/s", width: 2, placeholder: "usual", when: isUniform,
-      title: "What leaves a node, in all" }),
+    countField("gpus-per-node", { label: "Per node", width: 2, placeholder: "default", when: isUniform }),
+    textField("node-gbps", { label: "Node Gbit/s", width: 2, placeholder: "default", when: isUniform,
+      title: "The total network bandwidth of one node" }),
   ] },
   { title: "Held fixed", fields: [
     ...degreeFields(() => "any"),

@@ -62,10 +62,10 @@ function noFitText(answer) {
   if (answer.missing_bytes === undefined) {
     return "Add GPUs, or hold fewer options fixed.";
   }
-  return [`The leanest layout needs ${bytes(answer.least_needed_bytes)}, `,
-    `which is ${bytes(answer.missing_bytes)} more than a device has. `,
-    answer.fewest_gpus ? `The fewest devices that would do are ${answer.fewest_gpus}.`
-      : "No number of devices would do; hold fewer options fixed, or shorten the sequence."];
+  return [`The layout with the least memory needs ${bytes(answer.least_needed_bytes)}, `,
+    `which is ${bytes(answer.missing_bytes)} more than a GPU has. `,
+    answer.fewest_gpus ? `It would fit on ${answer.fewest_gpus} GPUs.`
+      : "It fits on no number of GPUs; hold fewer options fixed, or shorten the sequence."];
 }
 
 function mixingText({ plans, cluster, gain_over_single_type: gain }) {
@@ -93,7 +93,7 @@ const jobFigures = (answer, settings) => figures([
   ["Precision", answer.data_type], ["Framework", answer.framework],
 ]);
 
-/** What asks `planner predict` for this plan. */
+/** The options that make `planner predict` estimate this plan. */
 function predictionOptions(options, plan) {
   const job = Object.entries(options).filter(([name]) => !SEARCH_OPTIONS.includes(name));
   return { ...Object.fromEntries(job), ...plan.layout_options, ...(options.cluster && { gpus: undefined }) };
@@ -140,10 +140,10 @@ export class PlanView extends View {
       return;
     }
     const doubt = answer.gap > 0
-      ? ` The time ran out; no plan takes under ${seconds(answer.lower_bound_seconds)}.`
+      ? ` The search timed out; the lower bound is ${seconds(answer.lower_bound_seconds)}.`
       : " Faster plans may exist; see the notes.";
     const isUnmeasured = !options.profiles || best.measured_share + best.estimated_share === 0;
-    this.say("good", `${seconds(best.step_seconds)} a step`,
+    this.say("good", `${seconds(best.step_seconds)} per step`,
       answer.sizes && `on ${counted(best.gpus, "GPU")} `, `with ${best.gpu_types ?? layoutText(best)}`,
       `: ${count(best.tokens_per_second)} tokens/s.`,
       best.step_low_seconds && ` Likely ${rangeText(best)}.`, answer.cluster && mixingText(answer),
@@ -183,7 +183,7 @@ export class PlanView extends View {
     return [
       card("plans", answer.sizes ? "The best plan for each size" : "Plans, fastest first",
         jobFigures(answer, this.form.settings()), list,
-        !answer.cluster && hint("Memory is the fullest GPU's tensors. ",
+        !answer.cluster && hint("Memory counts the tensors on the fullest GPU. ",
           "Headroom is what is left after those, the overhead and the allocator's slack. ",
           `Every plan keeps at least ${bytes(answer.kept_free_bytes)} of it`,
           answer.allowed_routing_imbalance > 1

@@ -60,6 +60,6 @@ export function timeline(spans) {
     el("div", { class: "timeline" }, el("div", { class: "stages" }, names), draw(1)),
     hint("Where there is room, passes show their micro-batch.",
       spans.some((span) => span.name.includes("chunk")) && " Every second chunk is paler.",
-      kinds.includes("both") && " A mixed cluster's cost takes each micro-batch's two passes as one."),
+      kinds.includes("both") && " On a mixed cluster, forward and backward are estimated together."),
   ];
 }
