@@ -174,6 +174,7 @@ def test_the_servers_profile_is_used_unless_it_is_declined(profiled_server):
             "recompute-modules",
             None,
         ),
+        ({"seq-length": 8192, "fp8-param-gather": True}, "fp8-param-gather", "dtype"),
         ({"overhead": "6"}, "overhead", None),
         ({"gpu": "H1000"}, "gpu", None),
         ({"model": "llama-3.1-9b"}, "model", None),

@@ -127,7 +127,7 @@ std::optional<std::string> find_violation(const Job& job) {
 }
 
 std::vector<std::string> job_rule_options() {
-  return {"seq-length", "use-precision-aware-optimizer", "fp8-param-gather", "mtp-num-layers"};
+  return {"fp8-param-gather", "mtp-num-layers", "seq-length", "dtype", "use-precision-aware-optimizer"};
 }
 
 void check_job(const Job& job) {
