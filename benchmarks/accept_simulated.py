@@ -18,9 +18,10 @@ SOURCES = [
     "src/acceptance/findings.cpp",
     "src/acceptance/links/link_faults.cpp",
     "src/acceptance/links/pair_test.cpp",
-    "src/acceptance/yardstick.cpp",
+    "src/acceptance/expectation.cpp",
     "src/core/text.cpp",
     "src/core/units.cpp",
+    "src/profile/hosts.cpp",
     "src/workload/operations/pairing.cpp",
 ]
 # A plain model of flows, in which only the network takes time.

@@ -3,27 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
-#include "acceptance/links/silence.hpp"
+#include "acceptance/links/unresponsive.hpp"
 #include "core/text.hpp"
+#include "profile/hosts.hpp"
 
 namespace plumbline {
-
-int64_t host_count(const std::vector<RankRecord>& ranks) {
-  std::set<std::string> hosts;
-  for (const RankRecord& rank : ranks) {
-    hosts.insert(rank.host);
-  }
-  return std::ssize(hosts);
-}
 
 Allocation read_allocation(const std::function<const char*(const char*)>& variable) {
   const auto text = [&](const char* name) { return variable(name) != nullptr ? variable(name) : ""; };
   const auto count = [&](const char* name) {
     return std::max<int64_t>(to_integer(text(name)).value_or(0), 0);
   };
-  // srun may replace a count with its step's, and leaves the job's list of nodes as it is.
+  // srun may replace the node counts with its step's, but leaves the job's node list unchanged.
   const int64_t nodes = std::max<int64_t>({count("SLURM_JOB_NUM_NODES"), count("SLURM_NNODES"),
                                            std::ssize(expand_host_list(text("SLURM_JOB_NODELIST")))});
   const int64_t tasks = count("SLURM_NTASKS");
@@ -35,7 +27,7 @@ Allocation read_allocation(const std::function<const char*(const char*)>& variab
 
 std::vector<Finding> judge_allocation(const Allocation& allocation, const std::vector<RankRecord>& ranks) {
   constexpr const char* check = "allocation";
-  // A GPU node may have a task for each core and takes only a rank for each GPU, which `coverage` checks.
+  // A GPU node may be allocated a task per core but needs only a rank per GPU, which `coverage` checks.
   const int64_t tasks = ranks.front().device_kind == "gpu" && allocation.nodes > 0 ? 0 : allocation.tasks;
   std::vector<std::string> parts;
   if (tasks > allocation.nodes) {
@@ -49,12 +41,11 @@ std::vector<Finding> judge_allocation(const Allocation& allocation, const std::v
   }
   const std::string wanted = join(parts, " on ");
   Finding finding = passed(check, fmt::format("{}, from {}", wanted, allocation.source));
-  if (const int64_t nodes = host_count(ranks); nodes < allocation.nodes || std::ssize(ranks) < tasks) {
+  if (const int64_t nodes = Hosts(ranks).count(); nodes < allocation.nodes || std::ssize(ranks) < tasks) {
     finding.check.outcome = outcome::not_measured;
     finding.remark = fmt::format(
-        "the launch has {} on {}, and should have {}. Start it on all of them with srun or mpirun; if a part "
-        "is "
-        "all that you mean to test, give --nodes {}",
+        "the launch has {} on {}, and should have {}. Start it on all of them with srun or mpirun, or give "
+        "--nodes {} to test only a part",
         counted(std::ssize(ranks), "rank"), counted(nodes, "node"), wanted, nodes);
   }
   return {finding};

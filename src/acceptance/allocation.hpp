@@ -8,22 +8,19 @@
 
 namespace plumbline {
 
-/// What a job was given, and so what its verdict is taken to cover. 0 is unknown.
+/// The nodes and tasks that the job was allocated, which the verdict must cover. 0 means unknown.
 struct Allocation {
   int64_t nodes = 0;
   int64_t tasks = 0;
-  /// Who says so.
+  /// Where the counts come from, for messages.
   std::string source;
 };
 
-/// `variable` gives the environment's value for a name, or null.
+/// `variable` looks up an environment variable, and returns null if it is unset.
 Allocation read_allocation(const std::function<const char*(const char*)>& variable);
 
-/// A gap if the ranks are fewer, or on fewer nodes, than were allocated. Nothing if the allocation is
-/// unknown.
+/// The check is `not_measured` if the launch has fewer ranks or nodes than were allocated. There is no
+/// finding if the allocation is unknown.
 std::vector<Finding> judge_allocation(const Allocation& allocation, const std::vector<RankRecord>& ranks);
-
-/// The number of different hosts.
-int64_t host_count(const std::vector<RankRecord>& ranks);
 
 }  // namespace plumbline

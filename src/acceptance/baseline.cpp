@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "acceptance/allocation.hpp"
+#include "acceptance/findings.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "profile/hosts.hpp"
 #include "profile/results/results.hpp"
 
 namespace plumbline {
@@ -15,7 +16,7 @@ std::string inherited_name(const std::string& rate) { return "baseline_" + rate;
 bool has_like_nodes(const std::vector<RankRecord>& left, const std::vector<RankRecord>& right) {
   return !left.empty() && left.front().device == right.front().device &&
          left.front().threads == right.front().threads &&
-         std::ssize(left) * host_count(right) == std::ssize(right) * host_count(left);
+         std::ssize(left) * Hosts(right).count() == std::ssize(right) * Hosts(left).count();
 }
 
 std::string sizes_of(const Run& run) {
@@ -23,7 +24,7 @@ std::string sizes_of(const Run& run) {
   return document == run.documents.end() ? "" : document->second;
 }
 
-/// `runs` are oldest first. Its value is 0 if none has the rate.
+/// `runs` are oldest first. The result's value is 0 if none of them has the rate.
 BaselineRate reference_among(const std::vector<const Run*>& runs, const std::string& name) {
   constexpr int64_t window = 5;
   const std::string inherited = inherited_name(name);

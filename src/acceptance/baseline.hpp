@@ -7,17 +7,17 @@
 
 namespace plumbline {
 
-/// Among an acceptance run's documents: the sizes that it measured at.
+/// The name of the document that holds the sizes at which an acceptance run measured.
 constexpr const char* sizes_document_name = "acceptance";
 
-/// From the acceptance runs that passed at these sizes on the same devices, as many to a node. Each rate is
-/// the highest that the median of five runs in a row has been, so it follows a lasting gain, but neither a
-/// lucky run nor a decline. What depends on the number of nodes comes only from runs of as many. Throws
-/// InputError, naming `source`, if there is no such run.
+/// Takes reference rates from the passing acceptance runs with the same sizes, devices and ranks per node. A
+/// reference is the highest median of five consecutive runs, so it follows a lasting gain but not a lucky run
+/// or a decline. Rates that depend on the job's size come only from runs of the same size. Throws InputError,
+/// naming `source`, if no run qualifies.
 Baseline baseline_rates(const Profile& profile, const std::vector<RankRecord>& ranks,
                         const std::string& sizes, const std::string& source);
 
-/// Keeps what a run was held against, so that the run is no lower a baseline in a file of its own.
+/// Stores the baseline in the run, so that using this run alone as a later baseline does not lower it.
 void record_baseline(const Baseline& baseline, Run& run);
 
 }  // namespace plumbline

@@ -40,13 +40,13 @@ Finding unmeasured(std::string name, std::string why, bool is_required) {
           .is_required = is_required};
 }
 
-FindingLedger::FindingLedger(const std::vector<std::string>& planned_checks) {
+FindingLog::FindingLog(const std::vector<std::string>& planned_checks) {
   for (const std::string& name : planned_checks) {
-    findings_.push_back(unmeasured(name, "the run ended before it"));
+    findings_.push_back(unmeasured(name, "the run ended before this check"));
   }
 }
 
-void FindingLedger::add(const std::vector<Finding>& findings) {
+void FindingLog::add(const std::vector<Finding>& findings) {
   std::set<std::string> names;
   for (const Finding& finding : findings) {
     names.insert(finding.check.name);
@@ -73,7 +73,7 @@ void FindingLedger::add(const std::vector<Finding>& findings) {
   findings_.insert(findings_.begin() + place, news.begin(), news.end());
 }
 
-void FindingLedger::write_to(Run& run) const {
+void FindingLog::write_to(Run& run) const {
   std::set<std::string> faulty_nodes;
   for (const Finding& finding : findings_) {
     if (finding.blames == "node") {

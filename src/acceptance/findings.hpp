@@ -12,47 +12,45 @@ namespace outcome {
 constexpr const char* pass = "pass";
 constexpr const char* fail = "fail";
 constexpr const char* not_measured = "not_measured";
-/// Only of a whole run.
+/// Only a run's verdict can be incomplete.
 constexpr const char* incomplete = "incomplete";
 }  // namespace outcome
 
-/// A check's words, among a run's metrics. Its index is the check's row.
+/// The metrics that hold a check's remark, and its threshold with the source. Their index is the check's row.
 constexpr const char* remark_metric = "check_remark";
-/// Likewise, its threshold and where that came from.
 constexpr const char* threshold_metric = "check_threshold";
 
-/// What decided a check.
 struct Threshold {
-  /// The worst figure that passes. NaN for a rule without one.
+  /// The worst value that passes, or NaN if the rule is not numeric.
   double value = not_measured;
-  /// Such as "the peers' median, less 10%".
+  /// Says where the value comes from, such as "the peers' median, less 10%".
   std::string source;
 };
 
 struct Finding {
   CheckRecord check;
   std::string remark;
-  /// The kind of suspect that the check's hosts and component are. Empty if a failure points at none.
+  /// The kind of suspect that the check's hosts and component name. It is empty if a failure has no suspect.
   std::string blames;
   /// Whether the run is incomplete if this is not measured.
   bool is_required = true;
   Threshold threshold;
-  /// It weighs the whole run so far, so the next judgement of its check replaces it even if it failed.
+  /// Whether it covers the whole run so far, in which case the check's next finding replaces even a failure.
   bool is_cumulative = false;
 };
 
-/// For a check without a figure. `rule` is what it had to meet.
+/// A pass for a check that has no measured value. `rule` is what it had to meet.
 Finding passed(std::string name, std::string rule, std::string remark = "");
 
 Finding unmeasured(std::string name, std::string why, bool is_required = true);
 
-/// The findings of a run so far, which may make a check many times.
-class FindingLedger {
+/// The findings of a run so far. A burn-in repeats each check many times.
+class FindingLog {
  public:
   /// The run is incomplete until each of these checks has a finding.
-  explicit FindingLedger(const std::vector<std::string>& planned_checks);
+  explicit FindingLog(const std::vector<std::string>& planned_checks);
 
-  /// They replace what was known of their checks, except that a failure stays.
+  /// New findings replace the earlier ones of the same check, except that a failure stays.
   void add(const std::vector<Finding>& findings);
 
   /// Replaces the run's checks, suspects, remarks and verdict.

@@ -8,21 +8,23 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "acceptance/yardstick.hpp"
+#include "acceptance/expectation.hpp"
 #include "core/json/json.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
+#include "profile/hosts.hpp"
 
 namespace plumbline {
 namespace {
 
-struct Witness {
+struct Observation {
   const Fact* fact;
   std::string host;
-  /// Only those of one class have to be alike.
-  int likeness_class;
+  /// Only observations in the same group must match.
+  int peer_group;
 };
 
-using Witnesses = std::vector<Witness>;
+using Observations = std::vector<Observation>;
 
 Threshold threshold_of(const Fact& fact) {
   switch (fact.rule) {
@@ -37,54 +39,51 @@ Threshold threshold_of(const Fact& fact) {
   return {fact.limit, fmt::format("within {:g} of the peers' median, {}", fact.limit, fact.limit_source)};
 }
 
-Finding failure_of(const Witness& witness, std::string remark) {
-  const Fact& fact = *witness.fact;
+Finding failure_of(const Observation& observation, std::string remark) {
+  const Fact& fact = *observation.fact;
   return {.check = {.name = fact.name,
                     .outcome = outcome::fail,
-                    .hosts = witness.host,
+                    .hosts = observation.host,
                     .component = fact.component},
           .remark = std::move(remark),
           .blames = fact.component.empty() ? "node" : "device",
           .threshold = threshold_of(fact)};
 }
 
-void find_unlike(const Witnesses& witnesses, std::vector<Finding>& failures) {
-  std::map<std::string, Witnesses> by_text;
-  for (const Witness& witness : witnesses) {
-    by_text[witness.fact->text].push_back(witness);
+void find_unlike(const Observations& observations, std::vector<Finding>& failures) {
+  std::map<std::string, Observations> by_text;
+  for (const Observation& observation : observations) {
+    by_text[observation.fact->text].push_back(observation);
   }
   const auto size_of = [](const auto& entry) { return entry.second.size(); };
   const auto usual = std::ranges::max_element(by_text, {}, size_of);
   if (std::ranges::count(by_text, usual->second.size(), size_of) > 1) {
-    std::vector<std::string> parts;
-    parts.reserve(by_text.size());
-    for (const auto& [text, group] : by_text) {
-      parts.push_back(fmt::format("{} on {}", text, group.front().host));
-    }
-    failures.push_back({{.name = witnesses.front().fact->name, .outcome = outcome::fail, .basis = "peers"},
-                        join(parts, ", ") + "; with no majority, the right one cannot be told"});
+    const auto parts = transformed(
+        by_text, [](const auto& entry) { return entry.first + " on " + entry.second.front().host; });
+    failures.push_back({{.name = observations.front().fact->name, .outcome = outcome::fail, .basis = "peers"},
+                        join(parts, ", ") + "; there is no majority to show which is right"});
     return;
   }
-  for (const Witness& witness : witnesses) {
-    if (witness.fact->text != usual->first) {
-      failures.push_back(
-          failure_of(witness, fmt::format("{}, where most have {}", witness.fact->text, usual->first)));
+  for (const Observation& observation : observations) {
+    if (observation.fact->text != usual->first) {
+      failures.push_back(failure_of(
+          observation, fmt::format("{}, where most have {}", observation.fact->text, usual->first)));
       failures.back().check.basis = "peers";
     }
   }
 }
 
-std::vector<Finding> find_out_of_limits(const Witnesses& witnesses, bool are_all_read) {
+std::vector<Finding> find_out_of_limits(const Observations& observations, bool are_all_read) {
   std::vector<double> values;
   std::set<std::string> hosts;
-  for (const Witness& witness : witnesses) {
-    values.push_back(witness.fact->value);
-    hosts.insert(witness.host);
+  for (const Observation& observation : observations) {
+    values.push_back(observation.fact->value);
+    hosts.insert(observation.host);
   }
   const double median = upper_median(values);
   std::vector<Finding> failures;
-  for (const Witness& witness : witnesses) {
-    const Fact& fact = *witness.fact;
+  for (const Observation& observation : observations) {
+    const Fact& fact = *observation.fact;
     const bool is_relative = fact.rule == Fact::Rule::near_median;
     const double value = is_relative ? std::abs(fact.value - median) : fact.value;
     const bool is_floor = fact.rule == Fact::Rule::at_least;
@@ -92,63 +91,64 @@ std::vector<Finding> find_out_of_limits(const Witnesses& witnesses, bool are_all
       const std::string figures =
           fmt::format("{:g}{}, and at {} {:g} is expected", value, is_relative ? " from the median" : "",
                       is_floor ? "least" : "most", fact.limit);
-      Finding& failure = failures.emplace_back(failure_of(witness, fact.text.empty() ? figures : fact.text));
+      Finding& failure =
+          failures.emplace_back(failure_of(observation, fact.text.empty() ? figures : fact.text));
       failure.check.measured = value;
       failure.check.expected = fact.limit;
-      if (is_relative && witnesses.size() == 2) {
+      if (is_relative && observations.size() == 2) {
         failure.blames.clear();
         failure.remark += "; two nodes cannot be told apart";
       }
     }
   }
-  if (are_all_read && failures.size() == witnesses.size() && hosts.size() > 1) {
+  if (are_all_read && failures.size() == observations.size() && hosts.size() > 1) {
     failures = {{{.name = failures.front().check.name, .outcome = outcome::fail},
                  failures.front().remark + ", on every node"}};
   }
   return failures;
 }
 
-std::vector<Finding> judge_name(const std::string& name, Witnesses witnesses) {
-  const Fact::Rule rule = witnesses.front().fact->rule;
+std::vector<Finding> judge_name(const std::string& name, Observations observations) {
+  const Fact::Rule rule = observations.front().fact->rule;
   const bool is_textual = rule == Fact::Rule::alike || rule == Fact::Rule::alike_on_rail;
-  const auto is_unread = [&](const Witness& witness) {
-    return is_textual ? witness.fact->text.empty() : std::isnan(witness.fact->value);
+  const auto is_unread = [&](const Observation& observation) {
+    return is_textual ? observation.fact->text.empty() : std::isnan(observation.fact->value);
   };
   std::map<std::string, int> unread_by_host;
-  for (const Witness& witness : witnesses) {
-    unread_by_host[witness.host] += is_unread(witness) ? 1 : 0;
+  for (const Observation& observation : observations) {
+    unread_by_host[observation.host] += is_unread(observation) ? 1 : 0;
   }
-  const size_t unread = std::erase_if(witnesses, is_unread);
+  const size_t unread = std::erase_if(observations, is_unread);
   std::vector<Finding> findings;
   if (is_textual) {
-    std::map<int, Witnesses> classes;
-    for (const Witness& witness : witnesses) {
-      classes[witness.likeness_class].push_back(witness);
+    std::map<int, Observations> classes;
+    for (const Observation& observation : observations) {
+      classes[observation.peer_group].push_back(observation);
     }
     for (const auto& [number, members] : classes) {
       find_unlike(members, findings);
     }
   } else {
-    findings = find_out_of_limits(witnesses, unread == 0);
+    findings = find_out_of_limits(observations, unread == 0);
   }
   if (unread > 0) {
-    // What no node shows is a limit of the platform. What only some fail to show may be their fault.
+    // If no node can read a fact, the platform lacks it. If only some cannot, they may be faulty.
     const auto [best, worst] =
         std::ranges::minmax_element(unread_by_host, {}, [](const auto& entry) { return entry.second; });
     const bool is_uneven = best->second < worst->second;
     findings.push_back(
         unmeasured(name,
-                   fmt::format("{} of {} could not be read{}", unread, unread + witnesses.size(),
+                   fmt::format("{} of {} could not be read{}", unread, unread + observations.size(),
                                is_uneven ? ", most of all on " + worst->first : ""),
                    is_uneven));
   }
   if (findings.empty()) {
     findings.push_back(
-        {{.name = name, .outcome = outcome::pass}, is_textual ? witnesses.front().fact->text : ""});
+        {{.name = name, .outcome = outcome::pass}, is_textual ? observations.front().fact->text : ""});
   }
   for (Finding& finding : findings) {
     if (finding.check.outcome != outcome::not_measured && finding.threshold.source.empty()) {
-      finding.threshold = threshold_of(*witnesses.front().fact);
+      finding.threshold = threshold_of(*observations.front().fact);
     }
   }
   return findings;
@@ -176,22 +176,20 @@ std::vector<Fact> decode_facts(const std::string& bytes) {
 
 std::vector<Finding> judge_facts(const FactsByRank& facts, const std::vector<RankRecord>& ranks) {
   std::vector<std::string> names;
-  std::map<std::string, Witnesses> by_name;
-  std::map<std::string, int> ranks_seen;
+  std::map<std::string, Observations> by_name;
+  const std::vector<int> rail_of = Hosts(ranks).local_rank_of;
   for (size_t rank = 0; rank < facts.size(); ++rank) {
-    const int rail = ranks_seen[ranks[rank].host]++;
     for (const Fact& fact : facts[rank]) {
       if (!by_name.contains(fact.name)) {
         names.push_back(fact.name);
       }
       by_name[fact.name].push_back(
-          {&fact, ranks[rank].host, fact.rule == Fact::Rule::alike_on_rail ? rail : 0});
+          {&fact, ranks[rank].host, fact.rule == Fact::Rule::alike_on_rail ? rail_of[rank] : 0});
     }
   }
   std::vector<Finding> findings;
   for (const std::string& name : names) {
-    const std::vector<Finding> own = judge_name(name, by_name[name]);
-    findings.insert(findings.end(), own.begin(), own.end());
+    append_range(findings, judge_name(name, by_name[name]));
   }
   return findings;
 }

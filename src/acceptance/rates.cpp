@@ -1,4 +1,5 @@
 #include "acceptance/rates.hpp"
+#include "core/ranges.hpp"
 
 #include <fmt/core.h>
 
@@ -13,7 +14,7 @@ std::string device_label(const std::vector<RankRecord>& ranks, int64_t rank) {
   return uuid.empty() ? fmt::format("rank {}", rank) : uuid;
 }
 
-void RateTrial::add_pass(const std::vector<Rate>& rates) {
+void RateCheck::add_pass(const std::vector<Rate>& rates) {
   ++passes_;
   std::map<std::string, std::vector<double>> by_kind;
   for (const Rate& rate : rates) {
@@ -29,7 +30,7 @@ void RateTrial::add_pass(const std::vector<Rate>& rates) {
     const double median = medians.contains(rate.kind) ? medians[rate.kind] : not_measured;
     const auto [entry, is_new] = subjects_.try_emplace(rate.rank);
     Subject& subject = entry->second;
-    // A retest that could not run clears no suspect, and leaves it unmeasured.
+    // If a retest could not run, a slow subject is neither cleared nor blamed, and counts as not measured.
     const bool is_undecided = subject.is_always_below_peers && std::isnan(rate.value);
     subject.is_always_below_peers &= rate.value < standard_.least_among(median);
     if (is_new ||
@@ -37,9 +38,9 @@ void RateTrial::add_pass(const std::vector<Rate>& rates) {
       subject.best = rate;
       subject.peers_median = median;
     }
-    if (is_new || rate.value / median > subject.fairest.value / subject.fairest_median) {
-      subject.fairest = rate;
-      subject.fairest_median = median;
+    if (is_new || rate.value / median > subject.best_relative.value / subject.best_relative_median) {
+      subject.best_relative = rate;
+      subject.best_relative_median = median;
     }
     if (is_new) {
       subject.first = {.rank = static_cast<int>(rate.rank),
@@ -50,26 +51,23 @@ void RateTrial::add_pass(const std::vector<Rate>& rates) {
   }
 }
 
-std::vector<Steadiness::Reading> RateTrial::first_readings() const {
-  std::vector<Steadiness::Reading> readings;
-  readings.reserve(subjects_.size());
-  for (const auto& [rank, subject] : subjects_) {
-    readings.emplace_back(subject.first).is_explained = subject.is_always_below_peers;
-  }
-  return readings;
+std::vector<Steadiness::Reading> RateCheck::first_readings() const {
+  return transformed(subjects_, [](const auto& entry) {
+    Steadiness::Reading reading = entry.second.first;
+    reading.is_explained = entry.second.is_always_below_peers;
+    return reading;
+  });
 }
 
-bool RateTrial::wants_retest() const {
-  return passes_ < most_passes && std::ranges::any_of(
-                                      subjects_,
-                                      [&](const auto& entry) {
-                                        const Subject& subject = entry.second;
-                                        return !subject.best.is_wrong &&
-                                               (subject.is_always_below_peers || is_below_floor(subject));
-                                      });
+bool RateCheck::wants_retest() const {
+  const auto is_slow = [&](const auto& entry) {
+    const Subject& subject = entry.second;
+    return !subject.best.is_wrong && (subject.is_always_below_peers || is_below_floor(subject));
+  };
+  return passes_ < most_passes && std::ranges::any_of(subjects_, is_slow);
 }
 
-double RateTrial::typical_rate() const {
+double RateCheck::typical_rate() const {
   std::vector<double> values;
   for (const auto& [rank, subject] : subjects_) {
     if (!std::isnan(subject.best.value)) {
@@ -79,29 +77,31 @@ double RateTrial::typical_rate() const {
   return upper_median(values);
 }
 
-Finding RateTrial::finding_on(const Rate& rate, const Yardstick& yardstick) const {
-  Finding finding = standard_.finding(rate.value, yardstick);
+Finding RateCheck::finding_on(const Rate& rate, const Expectation& expectation) const {
+  Finding finding = standard_.finding(rate.value, expectation);
   finding.check.measurement = rate.measurement;
   finding.check.hosts = scope_ == RateScope::job ? "" : ranks_[rate.rank].host;
   finding.check.component = scope_ == RateScope::device ? device_label(ranks_, rate.rank) : "";
   return finding;
 }
 
-Finding RateTrial::summary() const {
+Finding RateCheck::summary() const {
   const bool has_floor = standard_.floor.least > 0;
   const bool has_peers = subjects_.size() > 1;
   const Subject& slowest =
       std::ranges::min_element(subjects_, {}, [&](const auto& entry) {
         const Subject& subject = entry.second;
-        return has_floor ? subject.best.value : subject.fairest.value / subject.fairest_median;
+        return has_floor ? subject.best.value : subject.best_relative.value / subject.best_relative_median;
       })->second;
-  Finding finding = finding_on(has_floor || !has_peers ? slowest.best : slowest.fairest,
-                               standard_.shown_for_pass(has_peers ? slowest.fairest_median : not_measured));
-  finding.remark = has_floor || has_peers ? "" : "checked for right results only";
+  Finding finding =
+      finding_on(has_floor || !has_peers ? slowest.best : slowest.best_relative,
+                 standard_.shown_for_pass(has_peers ? slowest.best_relative_median : not_measured));
+  finding.remark =
+      has_floor || has_peers ? "" : "only its results were checked, as it has no peers and no floor";
   return finding;
 }
 
-std::optional<Finding> RateTrial::floor_finding() const {
+std::optional<Finding> RateCheck::floor_finding() const {
   std::vector<const Rate*> slow;
   for (const auto& [rank, subject] : subjects_) {
     if (!subject.best.is_wrong && !subject.is_always_below_peers && is_below_floor(subject)) {
@@ -115,7 +115,7 @@ std::optional<Finding> RateTrial::floor_finding() const {
     const Rate& slowest = **std::ranges::min_element(slow, {}, &Rate::value);
     Finding finding = finding_on(slowest, standard_.floor);
     finding.remark =
-        fmt::format("{}; that floor is missed by {} of {}, none of them unlike its peers",
+        fmt::format("{}; that floor is missed by {} of {}, but none is an outlier among its peers",
                     shortfall_text(slowest.value, standard_.floor), slow.size(), subjects_.size());
     return finding;
   }
@@ -123,7 +123,7 @@ std::optional<Finding> RateTrial::floor_finding() const {
   finding.remark = shortfall_text(typical_rate(), standard_.floor);
   const std::string& host = ranks_.front().host;
   if (scope_ == RateScope::job) {
-    finding.remark += "; a collective's time names no culprit";
+    finding.remark += "; a collective's time does not show which rank is slow";
   } else if (std::ranges::count(ranks_, host, &RankRecord::host) < std::ssize(ranks_)) {
     finding.remark += ", on most nodes";
   } else {
@@ -137,18 +137,18 @@ std::optional<Finding> RateTrial::floor_finding() const {
   return finding;
 }
 
-std::vector<Finding> RateTrial::slow_findings() const {
+std::vector<Finding> RateCheck::slow_findings() const {
   std::vector<Finding> findings;
-  std::map<std::string, int> sound_subjects;
+  std::map<std::string, int> healthy_subjects;
   for (const auto& [rank, subject] : subjects_) {
     if (subject.best.is_wrong || !subject.is_always_below_peers) {
-      ++sound_subjects[ranks_[rank].host];
+      ++healthy_subjects[ranks_[rank].host];
       continue;
     }
-    const Yardstick yardstick = standard_.among_peers(subject.peers_median);
-    Finding& finding = findings.emplace_back(finding_on(subject.best, yardstick));
+    const Expectation expectation = standard_.among_peers(subject.peers_median);
+    Finding& finding = findings.emplace_back(finding_on(subject.best, expectation));
     finding.remark =
-        fmt::format("{}, at its best of {} passes", shortfall_text(subject.best.value, yardstick), passes_);
+        fmt::format("{}, at its best of {} passes", shortfall_text(subject.best.value, expectation), passes_);
     finding.blames = "device";
   }
   std::map<std::string, int> slow_subjects;
@@ -160,7 +160,7 @@ std::vector<Finding> RateTrial::slow_findings() const {
     // A node's only tested GPU says nothing of the rest of the node.
     const bool is_lone_gpu =
         scope_ == RateScope::device && ranks_.front().device_kind == "gpu" && slow_subjects[host] == 1;
-    if (sound_subjects[host] == 0 && !is_lone_gpu) {
+    if (healthy_subjects[host] == 0 && !is_lone_gpu) {
       finding.blames = "node";
     }
   }
@@ -170,16 +170,16 @@ std::vector<Finding> RateTrial::slow_findings() const {
   return findings;
 }
 
-std::vector<Finding> RateTrial::findings() const {
+std::vector<Finding> RateCheck::findings() const {
   std::vector<Finding> findings = slow_findings();
   bool has_gap = false;
   for (const auto& [rank, subject] : subjects_) {
     if (subject.best.is_wrong) {
       Finding& finding =
-          findings.emplace_back(finding_on(subject.best, {.source = "the data must be right"}));
+          findings.emplace_back(finding_on(subject.best, {.source = "the data must be correct"}));
       finding.check.outcome = outcome::fail;
       finding.remark = "wrong data: " + subject.best.problem;
-      // The rank that sees a collective's wrong data need not be the one that spoilt it.
+      // The rank that sees a collective's wrong data need not be the one that corrupted it.
       finding.blames = scope_ == RateScope::device ? "device" : scope_ == RateScope::node ? "node" : "";
     } else if (std::isnan(subject.best.value) && !std::exchange(has_gap, true)) {
       findings.push_back(unmeasured(standard_.check, subject.best.problem));

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "acceptance/expectation.hpp"
 #include "acceptance/steadiness.hpp"
-#include "acceptance/yardstick.hpp"
 
 namespace plumbline {
 
@@ -14,9 +14,9 @@ namespace plumbline {
 struct Rate {
   /// The first rank of what was measured.
   int64_t rank = 0;
-  /// Only rates of one kind are compared with each other.
+  /// Only rates of the same kind are compared with each other.
   std::string kind;
-  /// NaN if there is none, and then `problem` says why.
+  /// This is NaN if nothing was measured, and then `problem` says why.
   double value = not_measured;
   bool is_wrong = false;
   std::string problem;
@@ -25,14 +25,14 @@ struct Rate {
 
 enum class RateScope { device, node, job };
 
-/// Judges one check. Everything is measured again in each pass, so a suspect is retested under the same
-/// conditions as its sound peers, and is blamed only if it is slower than they are every time. Wrong data
+/// Evaluates one check over several passes. Each pass measures everything again, so a slow subject is
+/// retested under the same conditions as its peers, and fails only if it is slower every time. Wrong data
 /// fails at once.
-class RateTrial {
+class RateCheck {
  public:
   static constexpr int most_passes = 4;
 
-  RateTrial(Standard standard, RateScope scope, const std::vector<RankRecord>& ranks)
+  RateCheck(Standard standard, RateScope scope, const std::vector<RankRecord>& ranks)
       : standard_(std::move(standard)), scope_(scope), ranks_(ranks) {}
 
   void add_pass(const std::vector<Rate>& rates);
@@ -41,25 +41,26 @@ class RateTrial {
   std::vector<Finding> findings() const;
   /// The median over the subjects' best passes.
   double typical_rate() const;
-  /// The first pass. Later ones are made only because something was slow, so they are no fair sample.
+  /// The readings of the first pass. Later passes run only when something was slow, so they are a biased
+  /// sample.
   std::vector<Steadiness::Reading> first_readings() const;
 
  private:
   struct Subject {
-    /// Its fastest pass, or a wrong one.
+    /// The fastest pass, or one with wrong data.
     Rate best;
-    /// In that pass.
+    /// The peers' median in that pass.
     double peers_median = not_measured;
     bool is_always_below_peers = true;
-    /// The pass in which it did best beside its peers, and their median then.
-    Rate fairest;
-    double fairest_median = not_measured;
+    /// The pass in which it did best relative to its peers, and their median in that pass.
+    Rate best_relative;
+    double best_relative_median = not_measured;
     Steadiness::Reading first;
   };
 
   bool is_below_floor(const Subject& subject) const { return subject.best.value < standard_.floor.least; }
-  Finding finding_on(const Rate& rate, const Yardstick& yardstick) const;
-  /// For those that are below the floor and like their peers. Nothing if there are none.
+  Finding finding_on(const Rate& rate, const Expectation& expectation) const;
+  /// The finding for subjects that are below the floor but like their peers, if there are any.
   std::optional<Finding> floor_finding() const;
   Finding summary() const;
   std::vector<Finding> slow_findings() const;

@@ -1,15 +1,16 @@
 #include "acceptance/report.hpp"
 
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <nlohmann/json.hpp>
+#include <set>
 
-#include "acceptance/exclusions.hpp"
 #include "acceptance/findings.hpp"
 #include "acceptance/links/slow_readings.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "core/utf8.hpp"
@@ -30,9 +31,7 @@ std::vector<MetricRecord> check_metrics(const Run& run, const char* name) {
 }
 
 std::vector<std::string> remarks_of(const Run& run) {
-  std::vector<std::string> remarks;
-  std::ranges::transform(check_metrics(run, remark_metric), std::back_inserter(remarks), &MetricRecord::text);
-  return remarks;
+  return transformed(check_metrics(run, remark_metric), &MetricRecord::text);
 }
 
 std::string place_of(const std::string& hosts, const std::string& component) {
@@ -55,7 +54,7 @@ std::string evidence_text(const CheckRecord& check, const std::string& remark) {
 
 std::string indented(const std::string& text) { return "  " + wrapped(printable(text), 4) + "\n"; }
 
-/// The rates, and the other checks that did not pass. The rest take one paragraph.
+/// Tabulates the rates and the checks that did not pass. The other checks are listed in one paragraph.
 std::string checks_text(const Run& run, const std::vector<std::string>& remarks) {
   Table table{{{"", "check"},
                {"", "outcome"},
@@ -116,7 +115,7 @@ std::string missing_floors_text(const Run& run) {
     return "";
   }
   return "\n" + wrapped(printable("Without a floor: " + join(names, ", ")), 0) +
-         "\nA cluster that is slow throughout would pass those too; give --baseline or --expect.\n";
+         "\nA uniformly slow cluster would pass those too; give --baseline or --expect.\n";
 }
 
 std::string findings_text(const Run& run, const std::vector<std::string>& remarks) {
@@ -139,10 +138,10 @@ std::string findings_text(const Run& run, const std::vector<std::string>& remark
   std::string text = notes.empty() ? "" : "\nNote:\n" + notes;
   text += unmeasured_by_reason.empty() ? "" : "\nNot measured:\n";
   for (const auto& [reason, names] : unmeasured_by_reason) {
-    // One line, since it may hold a command to copy.
+    // This is not wrapped, since it may hold a command to copy.
     text += printable(fmt::format("  {}: {}", join(names, ", "), reason)) + "\n";
   }
-  text += failed.empty() ? "" : "\nFailed, with nothing to single out:\n" + failed;
+  text += failed.empty() ? "" : "\nFailed, with no suspect:\n" + failed;
   for (size_t row = 0; row < run.suspects.size(); ++row) {
     const SuspectRecord& suspect = run.suspects[row];
     text += fmt::format("\nSuspect {} {}\n{}", suspect.kind,
@@ -160,14 +159,64 @@ std::string xml_text(const std::string& text) {
   return escaped;
 }
 
+/// Maps host names to Slurm's node names, which end the topology addresses and may differ.
+std::map<std::string, std::string> slurm_names(const Run& run) {
+  std::map<std::string, std::string> names;
+  std::map<std::string, std::set<std::string>> hosts_by_name;
+  for (const RankRecord& rank : run.ranks) {
+    const std::string name = rank.topology.substr(rank.topology.rfind('.') + 1);
+    if (!name.empty() && !("." + rank.topology).ends_with("." + rank.host)) {
+      names[rank.host] = name;
+    }
+    hosts_by_name[name].insert(rank.host);
+  }
+  // A launcher may have copied one node's address to the others.
+  std::erase_if(names, [&](const auto& entry) { return hosts_by_name[entry.second].size() > 1; });
+  return names;
+}
+
+struct Exclusion {
+  /// Slurm's name for the node.
+  std::string node;
+  const SuspectRecord* suspect;
+};
+
+/// A small set of nodes that covers every suspect. Of a link it takes the end that has more suspect links, or
+/// else the first.
+std::vector<Exclusion> exclusions(const Run& run) {
+  const std::map<std::string, std::string> names = slurm_names(run);
+  std::set<std::string> excluded;
+  std::vector<Exclusion> list;
+  const auto exclude = [&](const std::string& host, const SuspectRecord& suspect) {
+    if (excluded.insert(host).second) {
+      list.push_back({names.contains(host) ? names.at(host) : host, &suspect});
+    }
+  };
+
+  std::map<std::string, int> links_of;
+  for (const SuspectRecord& suspect : run.suspects) {
+    for (const std::string& host : split(suspect.hosts, ',')) {
+      if (suspect.kind == "link") {
+        ++links_of[host];
+      } else {
+        exclude(host, suspect);
+      }
+    }
+  }
+  for (const SuspectRecord& suspect : run.suspects) {
+    const std::vector<std::string> ends = split(suspect.hosts, ',');
+    if (!ends.empty() &&
+        std::ranges::none_of(ends, [&](const auto& host) { return excluded.contains(host); })) {
+      exclude(*std::ranges::max_element(ends, {}, [&](const auto& host) { return links_of[host]; }), suspect);
+    }
+  }
+  return list;
+}
+
 }  // namespace
 
 std::vector<std::string> nodes_to_exclude(const Run& run) {
-  std::vector<std::string> nodes;
-  for (const Exclusion& exclusion : exclusions(run)) {
-    nodes.push_back(exclusion.node);
-  }
-  return nodes;
+  return transformed(exclusions(run), &Exclusion::node);
 }
 
 std::vector<std::string> drain_commands(const Run& run) {

@@ -7,19 +7,19 @@
 #include "core/json/json.hpp"
 #include "profile/records.hpp"
 
-// An acceptance run's answer in each form, all from what the profile holds.
+// These functions report an acceptance run in each format, using only what the profile stores.
 
 namespace plumbline {
 
-/// Slurm's names of the nodes without which a job meets no suspect. For a link, that is one of its ends.
+/// The Slurm nodes to exclude so that a job avoids every suspect. For a link, that is one of its ends.
 std::vector<std::string> nodes_to_exclude(const Run& run);
 
-/// For an operator to read and run.
+/// The scontrol commands that drain those nodes. They are only printed, never run.
 std::vector<std::string> drain_commands(const Run& run);
 
 Table checks_table(const Run& run);
 
-/// "fail, with 1 suspect".
+/// Returns text such as "fail, with 1 suspect".
 std::string verdict_text(const Run& run);
 
 std::string acceptance_text(const Run& run);

@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/json/json_fields.hpp"
 #include "core/json/json_settings.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "model/timing/operations/link_model.hpp"
 
@@ -19,8 +20,8 @@ constexpr std::array local_checks{rate_check::gemm,    rate_check::memory,  rate
 constexpr std::array job_checks{rate_check::incast, "all_reduce", "all_gather", "reduce_scatter",
                                 "all_to_all"};
 
-Yardstick floor_at(double rate, const char* basis, const char* source) {
-  return rate > 0 ? Yardstick{rate, rate, basis, source} : Yardstick{};
+Expectation floor_at(double rate, const char* basis, const char* source) {
+  return rate > 0 ? Expectation{rate, rate, basis, source} : Expectation{};
 }
 
 }  // namespace
@@ -40,8 +41,7 @@ std::string rate_name(const std::string& check) {
 }
 
 RatesByName parse_expectations(std::string_view text, const std::string& source) {
-  std::vector<std::string> names;
-  std::ranges::transform(rate_checks(), std::back_inserter(names), rate_name);
+  const std::vector<std::string> names = transformed(rate_checks(), rate_name);
   const Json document = parse_settings(text, source);
   if (!document.is_object() || document.empty()) {
     throw InputError("{} must be a JSON object of floors, such as {{\"link_bytes_per_second\": 40e9}}",
@@ -64,8 +64,8 @@ RatesByName parse_expectations(std::string_view text, const std::string& source)
   return floors;
 }
 
-Standard Standards::of(const std::string& check, const Yardstick& usual_floor) const {
-  // A CPU shares its caches and memory with the system, and a job's collectives share the fabric.
+Standard Standards::of(const std::string& check, const Expectation& usual_floor) const {
+  // CPU checks and job-wide collectives are noisier, since they share caches, memory or the fabric.
   constexpr double steady_tolerance = 0.1;
   constexpr double noisy_tolerance = 0.35;
   const std::string name = rate_name(check);
@@ -97,16 +97,15 @@ std::vector<Finding> Standards::unchecked_floors(const std::vector<std::string>&
       Finding& gap = gaps.emplace_back(standard.finding(not_measured, standard.floor));
       gap.check.outcome = outcome::not_measured;
       gap.remark = fmt::format(
-          "--{} gives a floor, but this job has not the nodes, ranks or GPUs to check it. Launch a job that "
-          "has, or "
-          "set the floor to 0 in --expect",
+          "--{} gives a floor, but this job has too few nodes, ranks or GPUs to check it. Launch a larger "
+          "job, or set the floor to 0 in --expect",
           standard.floor.basis);
     }
   }
   return gaps;
 }
 
-Yardstick gemm_floor(const std::string& device, DataType type) {
+Expectation gemm_floor(const std::string& device, DataType type) {
   const auto known = find_catalogue_device(device);
   return floor_at(known ? 0.7 * known->peak_flops_per_second(type) * known->best_gemm_share *
                               known->sustained_share_of_best
@@ -114,20 +113,20 @@ Yardstick gemm_floor(const std::string& device, DataType type) {
                   "catalogue", "70% of the catalogue's sustained GEMM rate");
 }
 
-Yardstick memory_floor(const std::string& device) {
+Expectation memory_floor(const std::string& device) {
   const auto known = find_catalogue_device(device);
   return floor_at(known ? 0.6 * known->memory_bytes_per_second : 0, "catalogue",
                   "60% of the catalogue's memory bandwidth");
 }
 
-Yardstick host_copy_floor(double pcie_generation, double pcie_lanes) {
-  // A lane of the third generation carries 0.985 GB/s, and each generation about doubles that.
+Expectation host_copy_floor(double pcie_generation, double pcie_lanes) {
+  // A PCIe 3.0 lane carries 0.985 GB/s, and each later generation about doubles that.
   return floor_at(0.3 * 0.985e9 * std::exp2(pcie_generation - 3) * pcie_lanes, "port rate",
                   "30% of the PCIe link's rate");
 }
 
-Yardstick all_reduce_floor(const std::string& device, GroupPlacement group, int64_t bytes,
-                           double node_bytes_per_second) {
+Expectation all_reduce_floor(const std::string& device, GroupPlacement group, int64_t bytes,
+                             double node_bytes_per_second) {
   auto known = find_catalogue_device(device);
   if (!known || group.ranks != group.nodes * known->devices_per_node ||
       (group.nodes > 1 && node_bytes_per_second == 0)) {
@@ -145,8 +144,8 @@ Yardstick all_reduce_floor(const std::string& device, GroupPlacement group, int6
       "catalogue", "half of the rate predicted from the catalogue");
 }
 
-Yardstick link_floor(double line_bytes_per_second, bool is_rdma) {
-  // One TCP stream is held back by its CPU well before a fast port is full.
+Expectation link_floor(double line_bytes_per_second, bool is_rdma) {
+  // One TCP stream becomes CPU-bound well before it fills a fast port.
   constexpr double tcp_stream_bytes_per_second = 10e9 / 8;
   return floor_at(
       0.4 * (is_rdma ? line_bytes_per_second : std::min(line_bytes_per_second, tcp_stream_bytes_per_second)),
@@ -155,11 +154,11 @@ Yardstick link_floor(double line_bytes_per_second, bool is_rdma) {
               : "40% of a rank's share of the line rate, or of 10 Gbit/s");
 }
 
-Yardstick very_slow_link_floor() {
-  return floor_at(10e6 / 8, "fixed", "10 Mbit/s, which any sound network exceeds");
+Expectation very_slow_link_floor() {
+  return floor_at(10e6 / 8, "fixed", "10 Mbit/s, which any healthy network exceeds");
 }
 
-Yardstick incast_floor(double link_bytes_per_second) {
+Expectation incast_floor(double link_bytes_per_second) {
   return floor_at(0.25 * link_bytes_per_second, "links", "a quarter of the links' median");
 }
 

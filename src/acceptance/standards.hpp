@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "acceptance/yardstick.hpp"
+#include "acceptance/expectation.hpp"
 #include "core/data_type.hpp"
 #include "workload/operations/collective.hpp"
 
@@ -26,15 +26,15 @@ constexpr const char* incast = "incast";
 /// The key of a check's floor in an --expect file, and of its typical rate among a run's metrics.
 std::string rate_name(const std::string& check);
 
-/// By rate_name.
+/// Keyed by `rate_name`.
 using RatesByName = std::map<std::string, double>;
 
 /// Throws InputError, naming `source`.
 RatesByName parse_expectations(std::string_view text, const std::string& source);
 
-/// Whether the rate of this name does not depend on the number of nodes.
+/// Whether this rate is independent of the number of nodes.
 bool is_local_rate(const std::string& name);
-/// The checks that measure a rate, in their order.
+/// Lists all checks that measure a rate, in the order in which they run.
 std::vector<std::string> rate_checks();
 
 struct BaselineRate {
@@ -43,7 +43,7 @@ struct BaselineRate {
   std::string run;
 };
 
-/// By rate_name.
+/// Keyed by `rate_name`.
 using Baseline = std::map<std::string, BaselineRate>;
 
 /// Chooses each check's tolerance and floor.
@@ -53,26 +53,26 @@ struct Standards {
   std::optional<double> tolerance;
   bool on_gpus = false;
 
-  /// `usual_floor` holds unless the user gave one.
-  Standard of(const std::string& check, const Yardstick& usual_floor = {}) const;
+  /// `usual_floor` applies unless --expect or --baseline gives a floor.
+  Standard of(const std::string& check, const Expectation& usual_floor = {}) const;
   /// The checks for which --expect or --baseline gives a floor.
   std::vector<std::string> floored_checks() const;
-  /// A gap for each of those that this job cannot run.
+  /// Gives a `not_measured` finding for each of those checks that this job cannot run.
   std::vector<Finding> unchecked_floors(const std::vector<std::string>& planned_checks) const;
 };
 
-// Floors far enough below the published figures for any sound device. They are empty for an unknown one.
+// These default floors are well below what a healthy device reaches. An unknown device has none.
 
-Yardstick gemm_floor(const std::string& device, DataType type);
-Yardstick memory_floor(const std::string& device);
-Yardstick host_copy_floor(double pcie_generation, double pcie_lanes);
-/// Of the bus bandwidth. Between nodes it needs the line rate of a node's ports together.
-Yardstick all_reduce_floor(const std::string& device, GroupPlacement group, int64_t bytes,
-                           double node_bytes_per_second);
-/// For one rank's share of its node's ports.
-Yardstick link_floor(double line_bytes_per_second, bool is_rdma);
-/// For a network whose ports give no rate, once a link is too slow to be tested at full size.
-Yardstick very_slow_link_floor();
-Yardstick incast_floor(double link_bytes_per_second);
+Expectation gemm_floor(const std::string& device, DataType type);
+Expectation memory_floor(const std::string& device);
+Expectation host_copy_floor(double pcie_generation, double pcie_lanes);
+/// A floor on busbw. Between nodes it needs the total line rate of a node's ports.
+Expectation all_reduce_floor(const std::string& device, GroupPlacement group, int64_t bytes,
+                             double node_bytes_per_second);
+/// `line_bytes_per_second` is one rank's share of its node's ports.
+Expectation link_floor(double line_bytes_per_second, bool is_rdma);
+/// This applies if the ports report no rate and some link is too slow to test at full size.
+Expectation very_slow_link_floor();
+Expectation incast_floor(double link_bytes_per_second);
 
 }  // namespace plumbline

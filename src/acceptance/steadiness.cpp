@@ -7,26 +7,27 @@
 #include <set>
 #include <tuple>
 
-#include "acceptance/allocation.hpp"
 #include "acceptance/rates.hpp"
 #include "acceptance/standards.hpp"
+#include "core/ranges.hpp"
 #include "core/units.hpp"
+#include "profile/hosts.hpp"
 
 namespace plumbline {
 namespace {
 
-/// How often noise alone may name a suspect in one check.
+/// The allowed chance that noise alone names a suspect in one check.
 constexpr double false_alarm_chance = 0.01;
-/// One disturbance spoils several readings in a row, and a host sends at least once in this many rounds.
-constexpr int64_t spell_gap_rounds = 3;
-/// A long run would otherwise prove differences that are too small to matter.
+/// One disturbance affects several readings in a row, and a host sends at least once in this many rounds.
+constexpr int64_t episode_gap_rounds = 3;
+/// Without these minimums, a long run would flag differences that are too small to matter.
 constexpr double least_ratio_to_peers = 3;
 constexpr double least_slow_share = 0.01;
-/// A host's few spells may fall on one partner by chance, and hosts fail more often than single paths do.
+/// A host's few episodes may fall on one partner by chance, and hosts fail more often than single paths.
 constexpr double odds_against_pair = 10;
-/// With this share of the time spent far too slow, in this many passes, the check fails without a suspect.
+/// The check fails without a suspect if dips take this fraction of the time, over at least this many passes.
 constexpr double most_dip_share = 0.15;
-constexpr int64_t telling_passes = 5;
+constexpr int64_t least_passes = 5;
 
 /// The logarithm of the chance of at least `hits` in `trials`, for hits above their mean.
 double log_binomial_tail(int64_t hits, int64_t trials, double chance) {
@@ -54,20 +55,18 @@ double share_of(const Steadiness::Reading& reading) { return reading.rate / read
 
 Steadiness::Steadiness(Standard standard, const std::vector<RankRecord>& ranks)
     : standard_(std::move(standard)), ranks_(ranks) {
-  const bool has_hosts = host_count(ranks) > 1;
-  std::map<std::string, int> numbers;
+  const Hosts hosts(ranks);
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    owner_of_.push_back(has_hosts ? numbers.try_emplace(ranks[rank].host, numbers.size()).first->second
-                                  : rank);
+    owner_of_.push_back(hosts.count() > 1 ? hosts.host_of[rank] : rank);
     if (owner_of_.back() == std::ssize(first_ranks_)) {
       first_ranks_.push_back(rank);
     }
   }
-  last_slow_rounds_.resize(first_ranks_.size(), {-spell_gap_rounds, -spell_gap_rounds});
+  last_slow_rounds_.resize(first_ranks_.size(), {-episode_gap_rounds, -episode_gap_rounds});
 }
 
 double Steadiness::least_share(size_t depth) const {
-  // The tolerance is taken twice: what is steady just within it would cross it in every other reading.
+  // The tolerance is applied twice, since a steady rate just inside it would cross it in every other reading.
   return (1 - standard_.tolerance) * (1 - standard_.tolerance) / (depth == 0 ? 1 : 2);
 }
 
@@ -84,8 +83,8 @@ void Steadiness::add_pass(const std::vector<Reading>& readings) {
     slowest_kind = std::fmin(slowest_kind, reading.peers_rate);
   }
   const int64_t dips_before = dips_;
-  // Other checks run in between, so each pass is a spell of its own.
-  round_ += spell_gap_rounds;
+  // Other checks run in between, so each pass is a separate episode.
+  round_ += episode_gap_rounds;
   add_round(readings, usual_rate_after(slowest_kind));
   passes_with_dips_ += dips_ > dips_before ? 1 : 0;
 }
@@ -112,8 +111,8 @@ void Steadiness::add_sweep(const std::vector<Link>& swept, const PairTest& test)
 
 void Steadiness::add_round(const std::vector<Reading>& readings, double usual_rate) {
   ++round_;
-  // A host's rails or devices run at once and share their noise, so they give one reading: the slowest. One
-  // that is always slow must not hide the others.
+  // A host's rails or devices run at once and share their noise, so only the slowest reading counts. One that
+  // has already failed must not hide the others.
   std::map<int, Event> slowest;
   const auto order = [&](const Reading& reading) {
     return std::tuple(share_of(reading) >= least_share(0), reading.is_explained, share_of(reading));
@@ -160,7 +159,7 @@ void Steadiness::add_reading(Event event, double usual_rate) {
   for (size_t depth = 0; depth < depths && share < least_share(depth); ++depth) {
     int64_t& own = last_slow_rounds_[owner_of_[reading.rank]][depth];
     int64_t& other = last_slow_rounds_[owner_of_[is_link ? reading.receiver : reading.rank]][depth];
-    event.starts_spell[depth] = round_ - std::max(own, other) > spell_gap_rounds;
+    event.starts_episode[depth] = round_ - std::max(own, other) > episode_gap_rounds;
     own = other = round_;
   }
   if (share < least_share(0)) {
@@ -189,7 +188,7 @@ std::vector<Steadiness::Subject> Steadiness::subjects_of(const Reading& reading)
 std::optional<Steadiness::Suspicion> Steadiness::strongest_suspicion(const Evidence& evidence) const {
   struct Tally {
     int64_t slow = 0;
-    std::array<int64_t, depths> spells{};
+    std::array<int64_t, depths> episodes{};
     std::set<Subject> pairs;
   };
   std::map<Subject, Tally> tallies;
@@ -197,7 +196,7 @@ std::optional<Steadiness::Suspicion> Steadiness::strongest_suspicion(const Evide
   const auto add = [](const Event& event, Tally& tally) {
     ++tally.slow;
     for (size_t depth = 0; depth < depths; ++depth) {
-      tally.spells[depth] += event.starts_spell[depth] ? 1 : 0;
+      tally.episodes[depth] += event.starts_episode[depth] ? 1 : 0;
     }
   };
   for (const Event& event : evidence.events) {
@@ -216,16 +215,16 @@ std::optional<Steadiness::Suspicion> Steadiness::strongest_suspicion(const Evide
     const double exposure = readings / static_cast<double>(evidence.readings);
     const double odds =
         subject.view == Subject::View::pair && first_ranks_.size() > 2 ? odds_against_pair : 1;
-    // A host that is slow with one partner only is left to that pair.
+    // If a host is slow with only one partner, the pair is blamed instead.
     for (size_t depth = 0; depth < depths && tally.pairs.size() != 1; ++depth) {
-      const auto spells = static_cast<double>(tally.spells[depth]);
-      const double others = static_cast<double>(all.spells[depth]) - spells;
-      if (spells < 2 || exposure >= 1 || static_cast<double>(tally.slow) < least_slow_share * readings ||
-          spells * (1 - exposure) < least_ratio_to_peers * others * exposure) {
+      const auto episodes = static_cast<double>(tally.episodes[depth]);
+      const double others = static_cast<double>(all.episodes[depth]) - episodes;
+      if (episodes < 2 || exposure >= 1 || static_cast<double>(tally.slow) < least_slow_share * readings ||
+          episodes * (1 - exposure) < least_ratio_to_peers * others * exposure) {
         continue;
       }
-      // Bonferroni's bound, over every subject and depth.
-      const double log_chance = log_binomial_tail(tally.spells[depth], all.spells[depth], exposure) +
+      // This is the Bonferroni correction over every subject and depth.
+      const double log_chance = log_binomial_tail(tally.episodes[depth], all.episodes[depth], exposure) +
                                 std::log(odds * static_cast<double>(depths * readings_of_.size()));
       if (!strongest || log_chance < strongest->log_chance) {
         strongest = {subject, log_chance};
@@ -273,7 +272,7 @@ void Steadiness::name_suspect(const Subject& subject, const std::vector<Event>& 
   }
 }
 
-Finding Steadiness::accuse(const Subject& subject, Evidence& evidence) const {
+Finding Steadiness::flag_suspect(const Subject& subject, Evidence& evidence) const {
   const auto take = [&](const Subject& whose) {
     const auto own = std::ranges::stable_partition(evidence.events, [&](const Event& event) {
       return std::ranges::count(subjects_of(event.reading), whose) == 0;
@@ -289,7 +288,7 @@ Finding Steadiness::accuse(const Subject& subject, Evidence& evidence) const {
   Finding finding =
       standard_.finding(shown.rate, {shown.peers_rate, least_share(0) * shown.peers_rate, "peers"});
   finding.check.measurement = shown.measurement;
-  finding.remark = "slow at times";
+  finding.remark = "intermittently slow";
   name_suspect(subject, own, finding);
   finding.remark += fmt::format(": {} of its {} readings, against {} of {} for its peers", own.size(),
                                 readings, evidence.events.size(), evidence.readings - readings);
@@ -307,22 +306,22 @@ std::pair<std::vector<Finding>, std::optional<Steadiness::Suspicion>> Steadiness
   std::optional<Suspicion> strongest = strongest_suspicion(evidence);
   for (; strongest && strongest->log_chance < std::log(false_alarm_chance);
        strongest = strongest_suspicion(evidence)) {
-    suspects.push_back(accuse(strongest->subject, evidence));
+    suspects.push_back(flag_suspect(strongest->subject, evidence));
   }
   return {suspects, strongest && strongest->log_chance < 0 ? strongest : std::nullopt};
 }
 
-bool Steadiness::is_in_doubt() const { return judge().second.has_value(); }
+bool Steadiness::is_inconclusive() const { return judge().second.has_value(); }
 
 std::vector<Finding> Steadiness::findings() const {
   auto [findings, doubt] = judge();
   const std::string far_slower =
       fmt::format("under {} of the run's usual rate", format_percent(least_share(1)));
   const bool has_dips =
-      findings.empty() && passes_with_dips_ >= telling_passes && dip_time_ > most_dip_share * total_time_;
+      findings.empty() && passes_with_dips_ >= least_passes && dip_time_ > most_dip_share * total_time_;
   const std::string rule =
       has_dips || readings_of_.size() == 1
-          ? fmt::format("at most {:g}% of the time goes on readings {}", 100 * most_dip_share, far_slower)
+          ? fmt::format("at most {:g}% of the time is spent in readings {}", 100 * most_dip_share, far_slower)
           : fmt::format("no host is {} below its peers' median more often than chance explains",
                         format_percent(1 - least_share(0)));
   if (has_dips) {
@@ -346,12 +345,8 @@ std::vector<Finding> Steadiness::findings() const {
 }
 
 void Steadiness::write_counts(Run& run) const {
-  std::vector<SlowCount> counts;
-  counts.reserve(counts_.size());
-  for (const auto& [subject, count] : counts_) {
-    counts.push_back(count);
-  }
-  record_slow_counts(standard_.check, counts, run);
+  record_slow_counts(standard_.check, transformed(counts_, [](const auto& entry) { return entry.second; }),
+                     run);
 }
 
 }  // namespace plumbline

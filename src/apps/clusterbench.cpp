@@ -1,5 +1,4 @@
-#include "clusterbench/accept_command.hpp"
-#include "clusterbench/profile_command.hpp"
+#include "clusterbench/commands.hpp"
 #include "core/cli/manual.hpp"
 
 int main(int argc, char** argv) {

@@ -12,7 +12,7 @@
 namespace plumbline {
 namespace {
 
-/// std::shuffle differs between standard libraries.
+/// std::shuffle is not used, because its result differs between standard libraries.
 void scatter(std::span<int32_t> values, uint64_t seed) {
   for (size_t count = values.size(); count > 1; --count) {
     std::swap(values[count - 1], values[random_bits(seed, count) % count]);

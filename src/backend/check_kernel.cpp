@@ -10,7 +10,7 @@
 namespace plumbline {
 namespace {
 
-// Each `fault` is what the kernel needs and lacks, or empty.
+// Each `fault` returns the requirement that the kernel violates, or nothing.
 
 std::string_view fault(const Heads& heads) {
   if (heads.sequence < 1 || heads.head_size < 1 || heads.value_size < 1) {

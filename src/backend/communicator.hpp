@@ -11,16 +11,16 @@
 
 namespace plumbline {
 
-/// Communication that has been started. Its buffers must stay until it is done.
+/// An asynchronous communication call. Its buffers must stay allocated until it is done.
 class Request {
  public:
   virtual ~Request() = default;
-  /// Also drives a library that moves data only inside its own calls.
+  /// Polling also drives MPI, which makes progress only inside its own calls.
   virtual bool done() = 0;
   virtual void wait() = 0;
-  /// Makes the stream's later work wait for it. The host need not.
+  /// Makes the stream's later work wait for the call, without necessarily blocking the host.
   virtual void join(Stream& /*stream*/) { wait(); }
-  /// From start to end on the device's clock, where the host's would not tell. Waits for the end.
+  /// Waits for the call, and returns its duration on the device's clock if the host cannot time it.
   virtual std::optional<double> device_seconds() { return std::nullopt; }
 };
 
@@ -45,24 +45,24 @@ class Communicator {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  /// The clock for this library's calls.
+  /// Creates a timer that suits this library's calls.
   virtual std::unique_ptr<Timer> create_timer() = 0;
 
-  /// What a reader of this collective's time should know, such as that the library lacks the type and our own
-  /// loop did the sums. Usually empty. Throws Unsupported if `run` would.
+  /// A caveat to print beside this collective's time, such as that the library lacks the type and our own
+  /// code did the sums. It is usually empty. Throws Unsupported if `run` would.
   virtual std::string caveat(const Collective& collective) const = 0;
 
-  /// Ordered on the stream like a kernel. The addresses say whether it is in place, as in NCCL: they are
-  /// equal, or the smaller buffer is this rank's part of the larger. all_to_all is never in place. A buffer
-  /// that only the root uses is ignored on the other ranks. Throws Unsupported.
+  /// The call is ordered on the stream like a kernel. As in NCCL, it is in place if the addresses are equal,
+  /// or if the smaller buffer is this rank's part of the larger. all_to_all is never in place. A buffer that
+  /// only the root uses is ignored on the other ranks. Throws Unsupported.
   virtual void run(Stream& stream, const Collective& collective, const void* send, void* receive) = 0;
   /// The transfers progress together, so two ranks can exchange without deadlock.
   virtual void run(Stream& stream, std::span<const Transfer> transfers) = 0;
 
-  /// False if its started calls have to take turns with another communicator's.
+  /// This is false if its asynchronous calls are serialised with other communicators' calls.
   virtual bool runs_beside_others() const { return true; }
 
-  /// These start after the stream's earlier work, and then run beside it. They cost more than `run`.
+  /// These start after the stream's earlier work and overlap its later work. They cost more than `run`.
   virtual std::unique_ptr<Request> start(Stream& stream, const Collective& collective, const void* send,
                                          void* receive) = 0;
   virtual std::unique_ptr<Request> start(Stream& stream, std::span<const Transfer> transfers) = 0;

@@ -24,30 +24,30 @@ struct DeviceInfo {
   /// The model, as the driver names it. Devices with the same name and threads are interchangeable.
   std::string name;
   std::string uuid;
-  /// What this rank may use in all, and what of it was free when the device was opened.
+  /// This rank's total memory, and how much of it was free when the device was opened.
   int64_t memory_bytes = 0;
   int64_t free_memory_bytes = 0;
-  /// Of the last level, which a cold measurement has to empty.
+  /// The size of the last-level cache, which a cold measurement has to flush.
   int64_t cache_bytes = 0;
   /// Host threads that run kernels; 0 for a GPU.
   int64_t threads = 0;
   /// Libraries and the instruction sets that they chose, for the profile.
   std::map<std::string, std::string> versions;
-  /// The host's time to queue one kernel on a GPU. The times of kernels leave it out.
+  /// The host's launch overhead for one GPU kernel. Kernel times do not include it.
   double launch_seconds = 0;
 };
 
-/// What a sensor showed. The name ends in its unit.
+/// A sensor's value. The name ends in its unit.
 struct Reading {
   std::string name;
   double value = 0;
   std::string text;
 };
 
-/// Its value is 1 if heat or a power fault holds the clock down, and its text names every reason.
+/// This reading is 1 under thermal or power-brake throttling, and its text lists every throttle reason.
 constexpr const char* throttled_reading = "throttled";
 
-/// Work that is queued again for the cost of one launch.
+/// Captured work, such as a CUDA graph, that can be replayed for the cost of one launch.
 class Recording {
  public:
   virtual ~Recording() = default;
@@ -59,39 +59,39 @@ class Stream {
  public:
   virtual ~Stream() = default;
   virtual void synchronize() = 0;
-  /// Records what `queue_work` queues here, without running it. That must neither wait nor allocate. Null on
-  /// a device that has no launches to save.
+  /// Captures what `queue_work` queues, without running it. That work must not synchronise or allocate.
+  /// Returns null on a device that has no launch overhead to save.
   virtual std::unique_ptr<Recording> record(const std::function<void()>& /*queue_work*/) { return nullptr; }
 };
 
-/// Times the work queued on a stream between two marks, on the device's own clock.
+/// Times the work queued on a stream between `start` and `stop`, on the device's own clock.
 class Timer {
  public:
   virtual ~Timer() = default;
   virtual void start(Stream& stream) = 0;
   virtual void stop(Stream& stream) = 0;
-  /// Waits for the stop mark.
+  /// Waits for the timed work to finish.
   virtual double elapsed_seconds() = 0;
-  /// Shorter work must be timed in batches for the clock to cost under 1%.
+  /// Shorter work must be timed in batches, to keep the timer's overhead under 1%.
   virtual double shortest_interval_seconds() const = 0;
-  /// Whether the work between the marks is held back until the host waits, so that it runs without gaps.
+  /// Whether the timed work is held back until the host waits, so that it runs without launch gaps.
   virtual bool holds_work_back() const { return false; }
 };
 
 /// What may change between two runs of a prepared kernel.
 struct KernelScalars {
-  /// Of the dropout mask.
+  /// The seed of the dropout mask.
   uint64_t seed = 0;
   /// The global index of the kernel's first token.
   int64_t first_token = 0;
-  /// Which part of the heads or vocabulary this rank holds: its first is `shard` times its own count.
+  /// This rank's shard of the heads or the vocabulary, which starts at `shard` times the shard's size.
   int64_t shard = 0;
   /// Multiplies the loss's gradient.
   float gradient_scale = 1;
   float learning_rate = 1e-4F;
   /// Adam's step, from 1.
   int64_t step = 1;
-  /// The host's copy of a GroupedGemm's offsets, if it has one. A GPU must otherwise be waited for.
+  /// A host copy of a GroupedGemm's offsets. Without it, a GPU must synchronise to read them.
   const int32_t* host_offsets = nullptr;
 };
 
@@ -102,7 +102,7 @@ class PreparedKernel {
   /// `operands` are device addresses, in the order of `describe(kernel).operands`, that do not overlap.
   virtual void run(Stream& stream, std::span<void* const> operands, const KernelScalars& scalars) = 0;
   virtual bool may_be_recorded() const { return true; }
-  /// What a reader of its time should know. Usually empty.
+  /// A caveat to print beside the kernel's time. It is usually empty.
   virtual std::string caveat() const { return {}; }
 };
 
@@ -131,13 +131,13 @@ class Device {
   virtual const DeviceInfo& info() const = 0;
   /// Buffers must be released before the device is.
   virtual MemoryPool& memory() = 0;
-  /// Host memory that `copy` reaches at full speed.
+  /// Pinned host memory, which `copy` reaches at full speed.
   virtual MemoryPool& host_memory() { return memory(); }
 
   /// Clocks, power and the like at this moment, as far as they can be read.
   virtual std::vector<Reading> read_sensors() { return {}; }
 
-  /// From the device's own library, opened by all of the group together. Null if it has none.
+  /// Opens the device's own library, such as NCCL, on all ranks of the group. Returns null if it has none.
   virtual std::unique_ptr<Communicator> open_own_communicator(HostGroup& group);
 
   virtual std::unique_ptr<Stream> create_stream() = 0;
@@ -150,7 +150,7 @@ class Device {
   virtual void fill_bytes(Stream& stream, void* destination, uint8_t value, int64_t bytes) = 0;
   virtual void copy(Stream& stream, void* destination, const void* source, int64_t bytes) = 0;
 
-  /// These three return when they, and the work queued before them, are done.
+  /// These three block until they and all earlier work on the stream are done.
   virtual std::optional<int64_t> first_difference(Stream& stream, const void* left, const void* right,
                                                   int64_t bytes) = 0;
   virtual void upload(Stream& stream, void* destination, const void* host_source, int64_t bytes) = 0;

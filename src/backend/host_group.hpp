@@ -10,7 +10,7 @@
 
 namespace plumbline {
 
-/// Control traffic among ranks, in host memory and apart from what is measured.
+/// Carries control messages among ranks, in host memory and separately from the measured traffic.
 class HostGroup {
  public:
   virtual ~HostGroup() = default;
@@ -23,16 +23,22 @@ class HostGroup {
   virtual void idle_barrier() = 0;
   /// Replaces each value by its maximum over the ranks.
   virtual void maximize(std::span<double> values) = 0;
+  double maximum(double value) {
+    maximize({&value, 1});
+    return value;
+  }
+  bool on_any_rank(bool condition) { return maximum(condition ? 1 : 0) > 0; }
   /// Every rank's bytes, in rank order.
   virtual std::vector<std::string> all_gather(const std::string& bytes) = 0;
 
   virtual void send(int to_rank, const std::string& bytes) = 0;
-  /// Returns at once, even if the message can never arrive. For a few short ones: they are kept.
+  /// Sends without blocking, even over a dead link. The bytes are never freed, so use it for a few short
+  /// ones.
   virtual void post(int to_rank, const std::string& bytes) = 0;
-  /// Nothing if no message comes in time.
+  /// Returns nothing if no message arrives in time.
   virtual std::optional<std::string> receive(int from_rank, double timeout_seconds) = 0;
 
-  /// The ranks that pass the same colour, in their present order. Null for a negative colour.
+  /// Groups the ranks that pass the same colour, in their present order. Returns null for a negative colour.
   virtual std::unique_ptr<HostGroup> split(int colour) = 0;
 
   /// A communicator for the device's memory among these ranks.

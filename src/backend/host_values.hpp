@@ -6,7 +6,7 @@
 
 namespace plumbline {
 
-/// One element of a host array of any type, for checks and tests. Storing rounds to nearest, ties to even.
+/// These access one element of a host array of any type. Storing rounds to nearest, ties to even.
 double load_value(const void* array, DataType type, int64_t index);
 void store_value(void* array, DataType type, int64_t index, double value);
 

@@ -11,7 +11,7 @@ namespace plumbline {
 class Allocator {
  public:
   virtual ~Allocator() = default;
-  /// Null if there is no room.
+  /// Returns null if the memory is full.
   virtual void* allocate(int64_t bytes) = 0;
   virtual void release(void* address, int64_t bytes) = 0;
 };

@@ -21,7 +21,7 @@ class StreamRequest : public Request {
   Stream& stream_;
 };
 
-/// Among one rank, every collective is a copy.
+/// With one rank, every collective is a copy.
 class SoloCommunicator : public Communicator {
  public:
   explicit SoloCommunicator(Device& device) : device_(device) {}

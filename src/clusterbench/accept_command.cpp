@@ -1,12 +1,12 @@
-#include "clusterbench/accept_command.hpp"
+#include "clusterbench/commands.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "acceptance/baseline.hpp"
 #include "acceptance/report.hpp"
-#include "clusterbench/accept/inspection.hpp"
-#include "clusterbench/accept/roll_call.hpp"
+#include "clusterbench/accept/acceptance_run.hpp"
+#include "clusterbench/accept/handshake.hpp"
 #include "profile/results/results.hpp"
 
 namespace plumbline {
@@ -37,23 +37,24 @@ BenchmarkPlan plan_acceptance(const Arguments& arguments, const Machine& machine
   const AcceptRequest request = read_accept_request(arguments, machine);
   BenchmarkPlan plan = plan_outputs(arguments);
   plan.documents[sizes_document_name] = sizes_document(request);
-  plan.measure = [request](Session& session, const BenchmarkPlan&) { inspect(request, session); };
+  plan.measure = [request](Session& session, const BenchmarkPlan&) { run_acceptance(request, session); };
   return plan;
 }
 
-std::optional<FalseStart> meet_ranks(const Arguments& arguments, HostGroup& world, double timeout_seconds) {
+std::optional<StartupFailure> check_reachability(const Arguments& arguments, HostGroup& world,
+                                                 double timeout_seconds) {
   // Rank 0 connects to every other, which takes longer in a large job.
   const double usual_seconds = 10 + world.size() / 200.0;
   const std::vector<Finding> failures =
-      call_roll(world, timeout_seconds > 0 ? std::min(usual_seconds, timeout_seconds / 4) : usual_seconds);
+      handshake(world, timeout_seconds > 0 ? std::min(usual_seconds, timeout_seconds / 4) : usual_seconds);
   if (failures.empty()) {
     return std::nullopt;
   }
-  return FalseStart{plan_outputs(arguments), [failures](Run& run) {
-                      FindingLedger ledger({"devices", "links", "collectives"});
-                      ledger.add(failures);
-                      ledger.write_to(run);
-                    }};
+  return StartupFailure{plan_outputs(arguments), [failures](Run& run) {
+                          FindingLog log({"devices", "links", "collectives"});
+                          log.add(failures);
+                          log.write_to(run);
+                        }};
 }
 
 }  // namespace
@@ -61,14 +62,15 @@ std::optional<FalseStart> meet_ranks(const Arguments& arguments, HostGroup& worl
 Benchmark accept_command() {
   return {
       .command = {.name = "clusterbench accept",
-                  .summary = "Checks every device, node and link of a job, and names what to drain. The exit "
-                             "status is 0 for pass, 1 for fail and 3 for incomplete.",
+                  .summary =
+                      "Checks every device, node and link of a job, and names the nodes to drain. The exit "
+                      "status is 0 for pass, 1 for fail and 3 for incomplete.",
                   .options = accept_options(),
                   .examples = {"srun -N 64 --ntasks-per-node 8 --gpus-per-node 8 clusterbench accept",
                                "srun clusterbench accept --quick --baseline good.h5"}},
       .plan = plan_acceptance,
       .default_timeout_seconds = 120,
-      .call_roll = meet_ranks};
+      .handshake = check_reachability};
 }
 
 }  // namespace plumbline

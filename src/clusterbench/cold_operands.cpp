@@ -7,8 +7,7 @@
 namespace plumbline {
 namespace {
 
-/// `warm` are the tensors whose buffers were in use just before the pass, or will be just before they are
-/// made.
+/// `warm` marks the tensors whose buffers have just been used when the pass first touches them.
 std::vector<ColdOperands> follow_pass(const Block& block, const std::vector<Operation>& operations,
                                       const std::vector<bool>& warm, int64_t cache_bytes) {
   std::vector<ColdOperands> cold(operations.size());
@@ -37,8 +36,7 @@ std::vector<ColdOperands> follow_pass(const Block& block, const std::vector<Oper
 }  // namespace
 
 ColdBlock cold_operands(const Block& block, int64_t cache_bytes) {
-  // A passing activation takes the buffer that was released last. Those that are kept pile up on fresh
-  // memory.
+  // A temporary activation reuses the buffer that was released last, but a saved one needs fresh memory.
   std::vector<bool> warm(block.tensors.size());
   for (TensorId id = 0; id < warm.size(); ++id) {
     warm[id] = block.tensors[id].role == Role::activation;
@@ -50,7 +48,7 @@ ColdBlock cold_operands(const Block& block, int64_t cache_bytes) {
   if (block.input) {
     warm[*block.input] = true;
   }
-  // The next block keeps it.
+  // The next block saves this block's output.
   warm[block.output] = false;
   cold.forward = follow_pass(block, block.forward, warm, cache_bytes);
   return cold;

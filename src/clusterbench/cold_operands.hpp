@@ -9,13 +9,13 @@
 namespace plumbline {
 
 struct ColdBlock {
-  /// An entry for each operation.
+  /// Each list has an entry for each operation.
   std::vector<ColdOperands> forward;
   std::vector<ColdOperands> backward;
 };
 
-/// For a step that does not fit the cache, so that nothing stays there from one pass through a block to the
-/// next.
+/// Finds the operands that are in no cache, for a step that is too large for anything to stay cached from one
+/// pass through a block to the next.
 ColdBlock cold_operands(const Block& block, int64_t cache_bytes);
 
 }  // namespace plumbline

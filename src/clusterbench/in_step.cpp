@@ -9,19 +9,18 @@
 namespace plumbline {
 namespace {
 
-/// For each thread. Copying it touches twice that, which is more than today's cores have to themselves.
+/// Each thread copies this much, which touches more than the private caches of today's cores.
 constexpr int64_t sweep_bytes = 2 * mebibyte;
 
-/// In a step, computation comes before a collective. Straight after a barrier, a rank that is still inside it
-/// takes its peer's first message early, and Open MPI's TCP transport then moves the two directions one after
-/// the other.
+/// In a step, computation comes before a collective. Right after a barrier, a rank that is still inside it
+/// receives its peer's first message early, and Open MPI's TCP transport then serialises the two directions.
 constexpr double network_pause_seconds = 500e-6;
 
-class InStepWork : public TimedWork {
+class InStepWork : public WrappedWork {
  public:
   InStepWork(std::unique_ptr<TimedWork> work, const CaseContext& context, ColdOperands cold,
              int64_t half_bytes, bool pauses)
-      : work_(std::move(work)),
+      : WrappedWork(std::move(work)),
         context_(context),
         cold_(cold),
         pauses_(pauses),
@@ -34,9 +33,9 @@ class InStepWork : public TimedWork {
   void set_up() override {
     if (half_bytes_ > 0) {
       context_.device.copy(context_.stream, scratch_.data(), scratch_.at(half_bytes_), half_bytes_);
-      work_->refill(0);
+      inner->refill(0);
     }
-    const std::vector<const Buffer*> buffers = work_->buffers();
+    const std::vector<const Buffer*> buffers = inner->buffers();
     for (size_t index = 0; index < buffers.size(); ++index) {
       if (cold_[index]) {
         cpu::evict_from_caches(buffers[index]->data(), buffers[index]->bytes());
@@ -45,14 +44,7 @@ class InStepWork : public TimedWork {
   }
   double pause_seconds() const override { return pauses_ ? network_pause_seconds : 0; }
 
-  void run() override { work_->run(); }
-  std::optional<std::string> find_error() override { return work_->find_error(); }
-  std::optional<int> peer() const override { return work_->peer(); }
-  int operations_per_call() const override { return work_->operations_per_call(); }
-  std::string caveat() const override { return work_->caveat(); }
-
  private:
-  std::unique_ptr<TimedWork> work_;
   CaseContext context_;
   ColdOperands cold_;
   bool pauses_;
@@ -73,12 +65,12 @@ int64_t half_sweep_bytes(int64_t work_bytes, bool sweeps_last_cache, const Devic
 Case as_in_step(Case planned, const StepCaches& caches, const DeviceInfo& device) {
   planned.record.key.timing_mode = in_step_timing;
   const bool pauses = planned.record.key.group.nodes > 1;
-  // A collective also needs MPI's own buffers and the system's page tables, which cannot be evicted by
-  // address. With those in the cache, a small one takes two thirds of its time in a step. A network sets
-  // its own pace, and a rate limiter would turn the long sweep into credit for the next message.
+  // A collective also touches MPI's buffers and the page tables, which cannot be evicted by address. With
+  // those cached, a small one takes two thirds of its time in a step. Between nodes the network dominates,
+  // and a rate limiter would turn the long flush into credit for the next message.
   const bool sweeps_last_cache = caches.outgrown && planned.runs_on_groups() && !pauses;
   const int64_t half_bytes = half_sweep_bytes(planned.memory_bytes, sweeps_last_cache, device);
-  // Such work evicts itself, and then also pays for writing back what the last call left.
+  // Work this large evicts its own operands, and also pays for writing back what the last call left.
   const bool is_large = planned.memory_bytes > 2 * device.cache_bytes;
   const ColdOperands cold = is_large ? ColdOperands() : caches.cold;
   planned.memory_bytes += 2 * half_bytes;

@@ -1,16 +1,15 @@
-#include "clusterbench/profile_command.hpp"
+#include "clusterbench/commands.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "clusterbench/needs.hpp"
-#include "clusterbench/prospects.hpp"
+#include "clusterbench/candidate_layouts.hpp"
+#include "clusterbench/needed_cases.hpp"
 #include "clusterbench/rounds.hpp"
 #include "clusterbench/sustained_clock.hpp"
 #include "core/cli/table.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
 #include "model/cluster_job.hpp"
 #include "profile/keys.hpp"
 #include "profile/results/results.hpp"
@@ -22,7 +21,7 @@ namespace {
 
 constexpr double default_limit_seconds = 600;
 
-/// A line for each kind of operation; the rows themselves run to hundreds.
+/// Summarises each kind of operation in one line, since a profile has hundreds of rows.
 Table overview(const Run& run) {
   struct Kind {
     int64_t shapes = 0;
@@ -36,9 +35,8 @@ Table overview(const Run& run) {
       Kind& kind = kinds[{row.family, is_collective || row.flops > 0 ? row.key.operation : "element-wise"}];
       ++kind.shapes;
       double& best = row.flops > 0 ? kind.flops_per_second : kind.bytes_per_second;
-      const double work =
-          static_cast<double>(row.flops > 0 ? row.flops : row.bytes) * (is_collective ? row.bus_factor : 1);
-      best = std::fmax(best, work / row.time.median_seconds);
+      const double bandwidth = is_collective ? row.bus_bytes_per_second() : row.bytes_per_second();
+      best = std::fmax(best, row.flops > 0 ? row.flops_per_second() : bandwidth);
     }
   }
   Table table{{{"operation", "operation"},
@@ -52,16 +50,16 @@ Table overview(const Run& run) {
 }
 
 std::string profile_text(const Run& run, const Job& job, int64_t layouts, int64_t needed) {
-  const auto measured = std::count_if(run.measurements.begin(), run.measurements.end(), is_usable);
+  const auto measured = std::ranges::count_if(run.measurements, is_usable);
   std::string text =
       fmt::format("{}\n{}, sequence {}, global batch {}, {}\nMeasured {} of the {} that {} {}.\n\n{}",
                   describe_ranks(run.ranks), summary(job.model), job.sequence, job.global_batch,
                   to_string(job.precision), std::min<int64_t>(measured, needed), counted(needed, "operation"),
                   counted(layouts, "layout"), layouts == 1 ? "needs" : "need", to_text(overview(run)));
-  const auto failed = std::find_if_not(run.measurements.begin(), run.measurements.end(), is_usable);
+  const auto failed = std::ranges::find_if_not(run.measurements, is_usable);
   if (failed != run.measurements.end()) {
-    text += fmt::format("\nThe first without a time is {} {} ({}: {}).\n", failed->name, failed->key.shape,
-                        failed->status, failed->detail);
+    text += fmt::format("\nThe first operation without a time is {} {} ({}: {}).\n", failed->name,
+                        failed->key.shape, failed->status, failed->detail);
   }
   return text + sustained_clock_text(run) +
          "\n`planner --profiles FILE.h5` ranks the layouts, and `planner show FILE.h5` lists every time.\n";
@@ -85,7 +83,7 @@ BenchmarkPlan plan_profile(const Arguments& arguments, const Machine& machine) {
   }
 
   const std::vector<UniformLayout> layouts = layouts_to_measure(job, request.layouts, target);
-  Needs needs = needed_cases(job, layouts, target, machine.ranks, machine.planned_device);
+  NeededCases needs = needed_cases(job, layouts, target, machine.ranks, machine.planned_device);
   const double limit_seconds = arguments.seconds("time-limit").value_or(default_limit_seconds);
   BenchmarkPlan plan{
       .cases = std::move(needs.cases),
@@ -120,18 +118,18 @@ BenchmarkPlan plan_profile(const Arguments& arguments, const Machine& machine) {
 Benchmark profile_command() {
   std::vector<Option> options = job_options();
   options.push_back({"time-limit", OptionKind::value, "SECONDS",
-                     "Pass over what does not fit in this time; 0 is no limit (default: 600)"});
+                     "Skip the operations that do not fit in this time; 0 is no limit (default: 600)"});
   options.push_back(
       {.name = "cut-to-fit", .help = "Keep only as many of the model's layers as the devices can train"});
   options.push_back(
       {.name = "shard",
        .help = "Divide the kernels among the devices (default, unless CPU ranks share a host)"});
-  options.push_back({.name = "no-shard", .help = "Run each kernel on all of them at once"});
+  options.push_back({.name = "no-shard", .help = "Run each kernel on all devices at once"});
   return {
       {.name = "clusterbench profile",
-       .summary = "Measures every operation and collective that planning a model (default: gpt2) needs, each "
-                  "shape once, the most promising layouts' first. `clusterbench accept`, with its own "
-                  "--help, checks a cluster's health.",
+       .summary = "Measures every kernel and collective that the planner needs for a model (default: gpt2). "
+                  "Each shape is measured once, starting with the most promising layouts. To check a "
+                  "cluster's health, see `clusterbench accept --help`.",
        .options = std::move(options),
        .examples = {"mpirun -n 2 clusterbench profile --model gpt2",
                     "srun -N 2 clusterbench profile --model llama-3.1-8b --gpus 64 --global-batch-size 512"}},

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <span>
 
 #include "backend/cpu/host_memory.hpp"
 #include "backend/random.hpp"
+#include "core/ranges.hpp"
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 
@@ -13,14 +13,14 @@ namespace plumbline {
 namespace {
 
 constexpr int most_rounds = 7;
-/// A profile that is longer than this has calls that each span much of the drift.
+/// In a longer profile, single calls already span much of the drift.
 constexpr double most_seconds = 60;
 /// Shorter calls hardly count in a step that is long enough to plan.
 constexpr double shortest_repeated_seconds = 5e-6;
 
 using Rounds = std::map<MeasurementKey, std::vector<Measurement>>;
 
-/// Its rows go to `rounds`, and not to the run.
+/// The same case, with its rows sent to `rounds` instead of the run.
 Case repeat_of(Case planned, Rounds& rounds) {
   planned.summarize = [&rounds](const Measurement& record, const SamplesByRank& samples,
                                 const std::vector<RankRecord>& ranks) {
@@ -40,12 +40,6 @@ void join_all(const Rounds& rounds, Run& run) {
   }
 }
 
-/// Of the samples of the row's nth rank.
-double median_seconds_of(const Measurement& row, size_t nth) {
-  const std::span own = std::span(row.sample_seconds).subspan(nth * row.time.samples, row.time.samples);
-  return summarize({own.begin(), own.end()}).median_seconds;
-}
-
 }  // namespace
 
 Measurement join_rounds(const Measurement& first, std::vector<Measurement> later) {
@@ -55,16 +49,16 @@ Measurement join_rounds(const Measurement& first, std::vector<Measurement> later
   later.insert(later.begin(), first);
   Measurement joined = first;
   joined.sample_seconds.clear();
-  std::vector<double> slowest_seconds(later.size());
+  const auto times = transformed(later, &Measurement::time_by_rank);
   for (size_t nth = 0; nth < first.ranks.size(); ++nth) {
-    for (size_t round = 0; round < later.size(); ++round) {
-      joined.sample_seconds.push_back(median_seconds_of(later[round], nth));
-      slowest_seconds[round] = std::max(slowest_seconds[round], joined.sample_seconds.back());
+    for (const std::vector<TimeSummary>& round : times) {
+      joined.sample_seconds.push_back(round[nth].median_seconds);
     }
   }
+  joined.time.samples = std::ssize(later);
   joined.statistic = "mean_over_rounds";
   joined.stop_reason = "rounds";
-  joined.time = summarize(slowest_seconds);
+  joined.time = summarize(joined.slowest_samples());
   joined.time.median_seconds = joined.time.mean_seconds;
   return joined;
 }
@@ -80,7 +74,7 @@ void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
   std::vector<Case> repeats;
   double round_seconds = 0;
   for (size_t index = 0; index < plan.cases.size(); ++index) {
-    // A network sets its own pace.
+    // A collective between nodes depends on the network and not on the host's load.
     if (medians[index] >= shortest_repeated_seconds && plan.cases[index].record.key.group.nodes < 2) {
       repeats.push_back(repeat_of(plan.cases[index], rounds));
       round_seconds += medians[index] * static_cast<double>(options.rule.least_calls());
@@ -90,14 +84,12 @@ void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
   const double limit_seconds = std::min(plan.options.limit_seconds, most_seconds);
   Progress progress(services.progress_style, most_rounds);
   for (int done = 1; done < most_rounds && !repeats.empty(); ++done) {
-    double end_seconds = elapsed.seconds() + round_seconds;
-    services.world.maximize({&end_seconds, 1});
-    if (end_seconds > limit_seconds) {
+    if (services.world.on_any_rank(elapsed.seconds() + round_seconds > limit_seconds)) {
       break;
     }
-    progress.show(done, "a further round",
+    progress.show(done, "another round",
                   std::min((most_rounds - done) * round_seconds, limit_seconds - elapsed.seconds()));
-    // A layout's operations lie together, and would all meet the same moment. Kernels stay before
+    // Shuffle the cases, so that one slow period does not hit one layout's operations. Kernels stay before
     // collectives, so that they can be divided among the ranks.
     const auto place = [&](const Case& planned) {
       const MeasurementKey& key = planned.record.key;

@@ -12,22 +12,16 @@
 namespace plumbline {
 namespace {
 
-/// The shortest is several times a sample of short kernels, so that GEMMs fill as much of the time as they do
-/// in training. The longest stays far from filling the driver's queue.
+/// The shortest burst is several times a sample of short kernels, so that GEMMs fill as much of the time as
+/// in training. The longest is far from filling the driver's launch queue.
 constexpr double shortest_burst_seconds = 3e-3;
 constexpr double longest_burst_seconds = 50e-3;
-
-bool on_any_rank(bool holds, HostGroup& group) {
-  double any = holds ? 1 : 0;
-  group.maximize({&any, 1});
-  return any > 0;
-}
 
 }  // namespace
 
 Case load_case(DataType type, const DeviceInfo& device) {
   int64_t side = 64;
-  while (3 * side * side * element_bytes(type) < cache_turnovers * device.cache_bytes) {
+  while (3 * side * side * element_bytes(type) < cache_flush_multiple * device.cache_bytes) {
     side *= 2;
   }
   return kernel_case(Gemm{type, gemm_type(type), 1, side, side, side, false, true}, device);
@@ -81,7 +75,7 @@ SteadyState SteadyLoad::settle(HostGroup& group, double most_seconds,
       state.has_settled = std::abs(rate - state.flops_per_second) <= tolerance * rate;
       state.flops_per_second = rate;
     }
-  } while (on_any_rank(!state.has_settled && std::max(state.seconds, wall.seconds()) < most_seconds, group));
+  } while (group.on_any_rank(!state.has_settled && std::max(state.seconds, wall.seconds()) < most_seconds));
   steady_rate_ = state.flops_per_second =
       state.flops_per_second > 0 ? state.flops_per_second : rate_of(window);
   return state;
@@ -101,8 +95,8 @@ void SteadyLoad::cover_gap() {
 void SteadyLoad::restore(HostGroup& group) {
   constexpr double tolerance = 0.02;
   const double now_seconds = steady_seconds();
-  // It runs for twice the gap, and then on for as long as the clock is still high. A short gap cannot have
-  // raised the clock much, so its limit keeps a noisy rate from taking all of the time.
+  // The load runs for twice the gap, and then for as long as the clock is still boosted. A short gap cannot
+  // have raised the clock much, so the upper limit keeps a noisy rate from using up the time.
   const double most_seconds =
       std::min({20 * (now_seconds - last_burst_seconds_), 2.0, deadline_seconds_ - now_seconds});
   const double least_seconds = std::min({2 * (now_seconds - busy_until_seconds_), 0.25, most_seconds});
@@ -112,16 +106,16 @@ void SteadyLoad::restore(HostGroup& group) {
     const Burst burst = run_burst(least_seconds - spent_seconds);
     spent_seconds += burst.seconds;
     rate = rate_of(burst);
-  } while (on_any_rank(spent_seconds < (rate > (1 + tolerance) * steady_rate_ ? most_seconds : least_seconds),
-                       group));
+  } while (group.on_any_rank(spent_seconds <
+                             (rate > (1 + tolerance) * steady_rate_ ? most_seconds : least_seconds)));
   rates_.push_back(rate);
 }
 
 void SteadyLoad::describe(RankSamples& samples) {
-  constexpr double telling_share = 0.05;
+  constexpr double significant_share = 0.05;
   const double rate = summarize(std::exchange(rates_, {})).median_seconds;
   samples.readings.push_back({load_rate_metric, rate});
-  if (const double excess = rate / steady_rate_ - 1; excess > telling_share) {
+  if (const double excess = rate / steady_rate_ - 1; excess > significant_share) {
     samples.add_remark(fmt::format("the GPU ran {:.0f}% above its sustained rate", 100 * excess));
   }
 }

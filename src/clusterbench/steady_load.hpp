@@ -9,26 +9,25 @@
 
 namespace plumbline {
 
-/// The rate of the load just before a row's samples, among the row's metrics.
+/// The metric that holds the background load's FLOP/s just before a row's samples.
 constexpr const char* load_rate_metric = "load_flops_per_second";
 
-/// A square GEMM whose operands are enough to empty the device's cache.
+/// A square GEMM whose operands are large enough to flush the device's cache.
 Case load_case(DataType type, const DeviceInfo& device);
 
-/// What a device came to under the load.
 struct SteadyState {
   double flops_per_second = 0;
-  /// Of the fastest moment, which is what brief sampling may catch.
+  /// The highest rate of any burst, which is what a short benchmark may report.
   double brief_flops_per_second = 0;
   double seconds = 0;
   bool has_settled = false;
 };
 
-/// A GPU boosts its clock while it has power to spare, and training leaves it none. This runs a GEMM, on a
-/// stream of its own, for most of the time between samples, and tells the clock by that GEMM's rate.
+/// A GPU boosts its clock while it has power to spare, which in training it does not. This runs a GEMM on its
+/// own stream for most of the time between samples, and infers the clock from that GEMM's rate.
 class SteadyLoad : public BackgroundLoad {
  public:
-  /// From `limit_seconds` on, it no longer makes up for gaps.
+  /// After `limit_seconds`, it no longer compensates for idle gaps.
   SteadyLoad(const Case& gemm, Device& device, double limit_seconds);
 
   /// Runs until the rate has settled on all ranks, which call this together, or for `most_seconds`.
@@ -55,14 +54,14 @@ class SteadyLoad : public BackgroundLoad {
   std::unique_ptr<Timer> timer_;
   std::unique_ptr<TimedWork> gemm_;
   double call_flops_;
-  /// In the latest burst.
+  /// The time of one call in the latest burst.
   double call_seconds_ = forever_seconds;
   double steady_rate_ = 0;
-  /// These three are moments on the host's clock.
+  /// These three are time points on the host's clock.
   double deadline_seconds_;
   double last_burst_seconds_ = 0;
   double busy_until_seconds_ = 0;
-  /// Before each sample of the current case.
+  /// The load's rate before each sample of the current case.
   std::vector<double> rates_;
 };
 

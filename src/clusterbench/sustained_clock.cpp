@@ -57,10 +57,9 @@ void measure_under_load(Session& session, const BenchmarkPlan& plan, const Case&
   load->finish();
 }
 
-/// By name.
 using RankFigures = std::map<std::string, double>;
 
-/// For each rank, what it reached, and the highest rate at which it then took a row.
+/// Each rank's steady-state metrics by name, with the highest load rate seen before any of its rows.
 std::map<int64_t, RankFigures> steady_figures(const Run& run) {
   std::map<int64_t, RankFigures> ranks;
   for (const MetricRecord& metric : run.metrics) {
@@ -96,15 +95,16 @@ std::string sustained_clock_text(const Run& run) {
   const auto& [rank, slowest] = *std::ranges::min_element(
       ranks, {}, [](const auto& entry) { return entry.second.at(sustained_rate_metric); });
   std::string text = fmt::format(
-      "\nTimes are taken between GEMMs, which {} held at {} after {}, against {} at its fastest.\n",
+      "\nTimes were taken under a GEMM load, which {} sustained at {} after {} (its peak was {}).\n",
       ranks.size() > 1 ? fmt::format("the slowest GPU (rank {})", rank) : "the GPU",
       format_rate(slowest.at(sustained_rate_metric), "FLOP/s"), format_seconds(slowest.at(settling_metric)),
       format_rate(slowest.at(brief_rate_metric), "FLOP/s"));
   const int64_t unsettled =
       std::ranges::count_if(ranks, [](const auto& entry) { return entry.second.at(settled_metric) == 0; });
   if (unsettled > 0) {
-    text += fmt::format("The rate of {} had not settled by then; that may take a quarter of --time-limit.\n",
-                        counted(unsettled, "GPU"));
+    text += fmt::format(
+        "The rate of {} had not settled by then. Settling may use at most a quarter of --time-limit.\n",
+        counted(unsettled, "GPU"));
   }
   return text;
 }

@@ -4,11 +4,11 @@
 
 namespace plumbline {
 
-/// Has the plan bring its GPUs to their steady state under GEMMs of this type, and time its cases there,
-/// within its time limit. The load also empties the cache before each sample.
+/// Makes the plan bring its GPUs to their sustained clock with GEMMs of this type, and time its cases in that
+/// state. The load also flushes the cache before each sample.
 void measure_at_sustained_clock(BenchmarkPlan& plan, DataType type, const DeviceInfo& device);
 
-/// What such a run's GPUs reached. Neither gives anything for another run.
+/// These report the rates that the GPUs sustained. They add nothing for a run without that load.
 std::string sustained_clock_text(const Run& run);
 void add_sustained_clocks(const Run& run, Json& document);
 

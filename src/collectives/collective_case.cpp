@@ -12,25 +12,6 @@
 namespace plumbline {
 namespace {
 
-class CollectiveWork : public TimedWork {
- public:
-  CollectiveWork(const Traffic& traffic, const CaseContext& context)
-      : exchange_(traffic, context),
-        // Elsewhere a rank can finish without hearing from the others, and run ahead of them.
-        waits_for_all_(!has_root(traffic.collective.kind)) {}
-
-  void run() override { exchange_.run(); }
-  bool may_be_batched() const override { return waits_for_all_; }
-  void refill(int64_t round) override { exchange_.fill(round); }
-  std::optional<std::string> find_error() override { return exchange_.find_error(); }
-  std::string caveat() const override { return exchange_.caveat(); }
-  std::vector<const Buffer*> buffers() const override { return exchange_.buffers(); }
-
- private:
-  Exchange exchange_;
-  bool waits_for_all_;
-};
-
 CaseContext on_second_communicator(CaseContext context) {
   if (context.second_communicator != nullptr) {
     context.communicator = context.second_communicator;
@@ -44,8 +25,8 @@ class PairWork : public TimedWork {
       : stream_(context.stream),
         first_(first, context),
         second_(second, on_second_communicator(context), 1),
-        take_turns_(context.second_communicator != nullptr &&
-                    !context.second_communicator->runs_beside_others()) {}
+        is_serialized_(context.second_communicator != nullptr &&
+                       !context.second_communicator->runs_beside_others()) {}
 
   void run() override {
     const auto first = first_.start();
@@ -57,8 +38,8 @@ class PairWork : public TimedWork {
   bool may_be_batched() const override { return false; }
 
   void refill(int64_t round) override {
-    first_.fill(round);
-    second_.fill(round);
+    first_.refill(round);
+    second_.refill(round);
   }
 
   std::optional<std::string> find_error() override {
@@ -67,8 +48,8 @@ class PairWork : public TimedWork {
   }
 
   std::string caveat() const override {
-    if (take_turns_) {
-      return "the two ran in turn; at once, they need NCCL 2.26 and NCCL_LAUNCH_ORDER_IMPLICIT=1";
+    if (is_serialized_) {
+      return "the two ran one after the other; overlap needs NCCL 2.26 and NCCL_LAUNCH_ORDER_IMPLICIT=1";
     }
     return first_.caveat().empty() ? second_.caveat() : first_.caveat();
   }
@@ -77,7 +58,7 @@ class PairWork : public TimedWork {
   Stream& stream_;
   Exchange first_;
   Exchange second_;
-  bool take_turns_;
+  bool is_serialized_;
 };
 
 }  // namespace
@@ -93,7 +74,7 @@ Case traffic_case(const Traffic& traffic, GroupPlacement group, const std::strin
   Case planned{
       collective_record(collective, device, group),
       traffic_memory_bytes(traffic, static_cast<int>(group.ranks)),
-      [traffic](const CaseContext& context) { return std::make_unique<CollectiveWork>(traffic, context); }};
+      [traffic](const CaseContext& context) { return std::make_unique<Exchange>(traffic, context); }};
   planned.record.key.variant = variant_of(collective);
   planned.record.check = collective.kind == CollectiveKind::barrier ? "none" : "exact";
   if (collective.kind == CollectiveKind::incast) {
@@ -111,14 +92,9 @@ Case pair_case(const Traffic& first, const Traffic& second, bool on_two_communic
   Case planned = traffic_case(first, group, device);
   const Case other = traffic_case(second, group, device);
   Measurement& record = planned.record;
-  const double bus_bytes = record.bus_factor * static_cast<double>(record.bytes) +
-                           other.record.bus_factor * static_cast<double>(other.record.bytes);
-  record.bytes = checked_sum({record.bytes, other.record.bytes});
-  record.bus_factor = record.bytes > 0 ? bus_bytes / static_cast<double>(record.bytes) : 0;
-  record.key.shape = fmt::format("bytes={}", record.bytes);
+  record = summed_record(record.name + "+" + other.record.name, {record, other.record});
   record.key.variant = record.key.variant.empty() ? other.record.key.variant : record.key.variant;
   record.check = record.bytes > 0 ? "exact" : "none";
-  mark_as_composite(record, record.name + "+" + other.record.name);
   add_to_variant(record, on_two_communicators ? "two_communicators" : "");
   planned.memory_bytes = checked_sum({planned.memory_bytes, other.memory_bytes});
   planned.needs_second_communicator = on_two_communicators;
@@ -128,14 +104,18 @@ Case pair_case(const Traffic& first, const Traffic& second, bool on_two_communic
   return planned;
 }
 
-void mark_as_composite(Measurement& record, const std::string& name) {
-  record.family = family::composite;
-  record.name = name;
-  record.key.operation = name;
-}
-
-void add_to_variant(Measurement& record, const std::string& word) {
-  record.key.variant += (record.key.variant.empty() || word.empty() ? "" : " ") + word;
+Measurement summed_record(const std::string& name, const std::vector<Measurement>& parts) {
+  Measurement sum = parts.front();
+  mark_as_composite(sum, name);
+  sum.bytes = 0;
+  double bus_bytes = 0;
+  for (const Measurement& part : parts) {
+    sum.bytes = checked_sum({sum.bytes, part.bytes});
+    bus_bytes += part.bus_bytes();
+  }
+  sum.bus_factor = sum.bytes > 0 ? bus_bytes / static_cast<double>(sum.bytes) : 0;
+  sum.key.shape = fmt::format("bytes={}", sum.bytes);
+  return sum;
 }
 
 }  // namespace plumbline

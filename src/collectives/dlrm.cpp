@@ -4,8 +4,10 @@
 
 #include "collectives/collective_case.hpp"
 #include "collectives/exchange.hpp"
-#include "collectives/phases.hpp"
 #include "core/counts.hpp"
+#include "core/ranges.hpp"
+#include "harness/summary.hpp"
+#include "profile/keys.hpp"
 
 namespace plumbline {
 namespace {
@@ -30,22 +32,17 @@ class DlrmWork : public TimedWork {
   bool may_be_batched() const override { return false; }
 
   std::vector<double> phase_seconds() override {
-    std::vector<double> seconds;
-    seconds.reserve(steps_.size());
-    for (const Step& step : steps_) {
-      seconds.push_back(step.timer->elapsed_seconds());
-    }
-    return seconds;
+    return transformed(steps_, [](const Step& step) { return step.timer->elapsed_seconds(); });
   }
 
   void refill(int64_t round) override {
     for (Step& step : steps_) {
-      step.exchange.fill(round);
+      step.exchange.refill(round);
     }
   }
 
   std::optional<std::string> find_error() override {
-    for (const Step& step : steps_) {
+    for (Step& step : steps_) {
       if (const auto error = step.exchange.find_error()) {
         return fmt::format("in {}, {}", step.name, *error);
       }
@@ -68,7 +65,7 @@ class DlrmWork : public TimedWork {
 
 enum class Way { to_owners, from_owners };
 
-/// Between each rank and each table's owner go `per_table` elements. The first ranks own one table more.
+/// Each rank exchanges `per_table` elements with each table's owner. The first ranks own any extra tables.
 Traffic table_traffic(DataType type, int64_t per_table, Way way, int64_t tables, int ranks) {
   const auto tables_of = [=](int rank) { return tables / ranks + (rank < tables % ranks ? 1 : 0); };
   const int64_t most_sent =
@@ -77,7 +74,7 @@ Traffic table_traffic(DataType type, int64_t per_table, Way way, int64_t tables,
           [=](int from, int to) { return per_table * tables_of(way == Way::to_owners ? to : from); }};
 }
 
-/// An all_reduce of each layer's weights and biases, last layer first, as backward reaches them.
+/// Adds an all_reduce of each layer's weights and biases, in the order of the backward pass.
 void add_gradients(std::vector<DlrmPhase>& phases, const std::string& name,
                    const std::vector<int64_t>& widths, DataType type) {
   for (size_t layer = widths.size() - 1; layer > 0; --layer) {
@@ -113,23 +110,16 @@ Case dlrm_case(const DlrmShape& shape, GroupPlacement group, const std::string& 
     return std::make_unique<DlrmWork>(phases, context);
   }};
   std::vector<Measurement> records;
-  int64_t bytes = 0;
-  double bus_bytes = 0;
   for (const DlrmPhase& phase : phases) {
     const Case part = traffic_case(phase.traffic, group, device);
     Measurement& record = records.emplace_back(part.record);
     record.key.variant = record.name;
     mark_as_composite(record, phase.name);
     planned.memory_bytes = checked_sum({planned.memory_bytes, part.memory_bytes});
-    bytes = checked_sum({bytes, record.bytes});
-    bus_bytes += record.bus_factor * static_cast<double>(record.bytes);
   }
-  Measurement& batch = planned.record = records.back();
-  mark_as_composite(batch, "dlrm_batch");
-  batch.key.shape = fmt::format("bytes={}", bytes);
-  batch.key.variant.clear();
-  batch.bytes = bytes;
-  batch.bus_factor = bus_bytes / static_cast<double>(bytes);
+  planned.record = summed_record("dlrm_batch", records);
+  planned.record.key.data_type = records.back().key.data_type;
+  planned.record.key.variant.clear();
   planned.summarize = [records](const auto&... results) { return summarize_phases(records, results...); };
   return planned;
 }

@@ -8,18 +8,17 @@
 
 namespace plumbline {
 
-/// A recommendation model whose tables are dealt out to the ranks, and whose two MLPs are on every rank.
+/// A recommendation model whose embedding tables are sharded over the ranks, and whose MLPs are replicated.
 struct DlrmShape {
   int64_t tables = 1;
   int64_t embedding_width = 1;
   int64_t lookups_per_sample = 1;
   int64_t samples_per_rank = 1;
-  /// The bottom MLP's widths, from its input on.
+  /// The bottom MLP's widths, starting with its input.
   std::vector<int64_t> bottom_widths;
-  /// The top MLP's, without its input: the bottom's output, and a dot product for every two of that and the
-  /// tables' vectors.
+  /// The top MLP's widths after its input, which is the bottom MLP's output and the pairwise dot products.
   std::vector<int64_t> top_widths;
-  /// Of embeddings and gradients. Offsets and indices are int64.
+  /// The type of the embeddings and gradients. Offsets and indices are int64.
   DataType type = DataType::fp32;
 };
 
@@ -28,10 +27,10 @@ struct DlrmPhase {
   Traffic traffic;
 };
 
-/// The exchanges of one training batch, in order.
+/// The collectives of one training batch, in order.
 std::vector<DlrmPhase> dlrm_phases(const DlrmShape& shape, int ranks);
 
-/// Gives a row for the batch, and one for each phase. A size is what the busiest rank sends.
+/// Records a row for the whole batch and one for each phase. A size is what the busiest rank sends.
 Case dlrm_case(const DlrmShape& shape, GroupPlacement group, const std::string& device);
 
 }  // namespace plumbline

@@ -19,7 +19,7 @@ Exchange::Exchange(const Traffic& traffic, const CaseContext& context, int salt)
   if (is_list_of_transfers(traffic.collective.kind)) {
     list_transfers();
   }
-  fill(0);
+  refill(0);
 }
 
 void* Exchange::at(void* base, int64_t element) const {
@@ -30,7 +30,7 @@ void Exchange::allocate() {
   const Collective& collective = traffic_.collective;
   const int rank = communicator_.rank();
   const int ranks = communicator_.size();
-  // Even a buffer that this rank has no use for has an address of its own.
+  // An unused buffer still gets its own address, because equal addresses mean an in-place call.
   const auto buffer_of = [&](int64_t elements) {
     return context_.device.memory().allocate(std::max<int64_t>(elements, 1) * element_bytes(collective.type));
   };
@@ -60,10 +60,9 @@ void Exchange::list_transfers() {
                             block.elements * size});
     }
   }
-  // Each rank starts with the one after it, so that they do not all send to rank 0 first.
+  // Each rank sends to its successor first, so that they do not all start with rank 0.
   std::vector<RoutedBlock> outgoing = outgoing_blocks(traffic_, rank, communicator_.size());
-  std::stable_partition(outgoing.begin(), outgoing.end(),
-                        [&](const RoutedBlock& block) { return block.peer > rank; });
+  std::ranges::stable_partition(outgoing, [&](const RoutedBlock& block) { return block.peer > rank; });
   for (const RoutedBlock& block : outgoing) {
     if (block.peer != rank) {
       transfers_.push_back(
@@ -97,7 +96,7 @@ std::unique_ptr<Request> Exchange::start() {
   return communicator_.start(context_.stream, transfers_);
 }
 
-void Exchange::fill(int64_t round) {
+void Exchange::refill(int64_t round) {
   const int rank = communicator_.rank();
   const int ranks = communicator_.size();
   pattern_round_ = round + (int64_t{salt_} << 32U);
@@ -106,7 +105,7 @@ void Exchange::fill(int64_t round) {
       .write(input_, 0, input_elements(traffic_, rank, ranks), context_);
 }
 
-std::optional<std::string> Exchange::find_error() const {
+std::optional<std::string> Exchange::find_error() {
   const Collective& collective = traffic_.collective;
   const int ranks = communicator_.size();
   for (const RoutedBlock& block : incoming_) {

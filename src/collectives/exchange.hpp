@@ -10,23 +10,22 @@
 
 namespace plumbline {
 
-/// One rank's buffers for one collective, filled and checked with patterns.
-class Exchange {
+/// One rank's part in one collective. Its buffers are filled and checked with a `Pattern`.
+class Exchange final : public TimedWork {
  public:
-  /// On the context's communicator. Exchanges that run together take different `salt`s, so that neither
-  /// passes with the other's data.
+  /// Exchanges that run at the same time take different `salt`s, so that neither passes with the other's
+  /// data.
   Exchange(const Traffic& traffic, const CaseContext& context, int salt = 0);
 
-  void run();
+  void run() override;
   std::unique_ptr<Request> start();
 
-  /// Writes this round's input over a poisoned output.
-  void fill(int64_t round);
-  /// After one call since `fill`.
-  std::optional<std::string> find_error() const;
-
-  const std::string& caveat() const { return caveat_; }
-  std::vector<const Buffer*> buffers() const { return {&input_buffer_, &output_buffer_}; }
+  void refill(int64_t round) override;
+  std::optional<std::string> find_error() override;
+  /// With a root, a rank can finish without hearing from the others, and would run ahead of them.
+  bool may_be_batched() const override { return !has_root(traffic_.collective.kind); }
+  std::string caveat() const override { return caveat_; }
+  std::vector<const Buffer*> buffers() const override { return {&input_buffer_, &output_buffer_}; }
 
  private:
   void* at(void* base, int64_t element) const;
@@ -39,16 +38,16 @@ class Exchange {
   Communicator& communicator_;
   std::string caveat_;
   int salt_;
-  /// Of the round and the salt.
+  /// Combines the round and the salt.
   int64_t pattern_round_ = 0;
   std::vector<RoutedBlock> incoming_;
-  /// In place, there is only the second.
+  /// An in-place collective has only the output buffer.
   Buffer input_buffer_;
   Buffer output_buffer_;
   void* input_ = nullptr;
   void* output_ = nullptr;
   std::vector<Transfer> transfers_;
-  /// What this rank sends to itself, in a list of transfers.
+  /// The block that this rank sends to itself, which is a local copy and not a transfer.
   RoutedBlock own_block_;
 };
 

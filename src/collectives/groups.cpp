@@ -4,19 +4,22 @@
 #include <charconv>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <set>
 
-#include "collectives/collective_case.hpp"
 #include "core/counts.hpp"
 #include "core/error.hpp"
+#include "core/lists.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "harness/launch/placement.hpp"
 #include "harness/summary.hpp"
+#include "profile/keys.hpp"
 
 namespace plumbline {
 namespace {
 
-/// Decimal, 0x or 0b, and not negative.
+/// Parses a non-negative decimal, hexadecimal (0x) or binary (0b) number.
 std::optional<int> to_operand(std::string_view text) {
   const int base = text.starts_with("0x") ? 16 : text.starts_with("0b") ? 2 : 10;
   text.remove_prefix(base == 10 ? 0 : 2);
@@ -68,14 +71,6 @@ RankGroups::RankGroups(const std::vector<int>& colours, const std::vector<RankRe
   }
 }
 
-GroupPlacement RankGroups::largest() const {
-  return *std::max_element(placements_.begin(), placements_.end());
-}
-
-GroupPlacement RankGroups::smallest() const {
-  return *std::min_element(placements_.begin(), placements_.end());
-}
-
 int64_t RankGroups::common_parts() const {
   int64_t parts = 1;
   for (const GroupPlacement group : placements_) {
@@ -87,7 +82,7 @@ int64_t RankGroups::common_parts() const {
 void RankGroups::run_on(Case& planned, const std::function<Measurement(GroupPlacement)>& record_for) const {
   planned.group_of = group_of_;
   if (largest() != smallest()) {
-    // No one placement has this time.
+    // The groups differ in size, so the planner must not use this time for either size.
     planned.record.family = family::composite;
   }
   std::map<GroupPlacement, Measurement> records;
@@ -115,28 +110,14 @@ void RankGroups::run_on(Case& planned, const std::function<Measurement(GroupPlac
   };
 }
 
-std::vector<int> positions_on_host(const std::vector<RankRecord>& ranks) {
-  std::vector<int> positions(ranks.size());
-  for (const std::vector<int>& host : ranks_by_host(ranks)) {
-    for (int position = 0; position < std::ssize(host); ++position) {
-      positions[host[position]] = position;
-    }
-  }
-  return positions;
-}
-
 std::vector<int> split_colours(const std::string& rule, const std::string& source,
                                const std::vector<RankRecord>& ranks) {
   const std::string text = lower_case(rule);
   if (text == "rail") {
-    return positions_on_host(ranks);
+    return Hosts(ranks).local_rank_of;
   }
-  std::vector<int> colours(ranks.size());
   if (text == "node") {
-    for (const std::vector<int>& host : ranks_by_host(ranks)) {
-      std::for_each(host.begin(), host.end(), [&](int rank) { colours[rank] = host.front(); });
-    }
-    return colours;
+    return Hosts(ranks).host_of;
   }
   const auto colour_of = colour_arithmetic(text);
   if (!colour_of) {
@@ -144,9 +125,7 @@ std::vector<int> split_colours(const std::string& rule, const std::string& sourc
         "{} takes node, rail, a number of groups, or MOD, DIV, AND or OR with a number; not '{}'", source,
         rule);
   }
-  std::iota(colours.begin(), colours.end(), 0);
-  std::transform(colours.begin(), colours.end(), colours.begin(), colour_of);
-  return colours;
+  return transformed(std::views::iota(0, static_cast<int>(ranks.size())), colour_of);
 }
 
 std::vector<int> parse_rank_list(const std::string& text, const std::string& source, int ranks) {
@@ -166,7 +145,7 @@ std::vector<int> parse_rank_list(const std::string& text, const std::string& sou
                        ranks - 1);
     }
     for (auto rank = static_cast<int>(*first); rank <= *last; ++rank) {
-      if (std::find(list.begin(), list.end(), rank) == list.end()) {
+      if (!contains(list, rank)) {
         list.push_back(rank);
       }
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
@@ -17,13 +18,13 @@ class RankGroups {
 
   const std::vector<int>& group_of() const { return group_of_; }
   const std::vector<GroupPlacement>& placements() const { return placements_; }
-  GroupPlacement largest() const;
-  GroupPlacement smallest() const;
-  /// The fewest parts that every group can share out evenly. Throws InputError if that is past counting.
+  GroupPlacement largest() const { return std::ranges::max(placements_); }
+  GroupPlacement smallest() const { return std::ranges::min(placements_); }
+  /// The least common multiple of the groups' sizes. Throws InputError if it overflows.
   int64_t common_parts() const;
 
-  /// Has the case run on these groups. Its row is the slowest rank's of them all; with several groups, a row
-  /// for each follows. `record_for` gives a group's record, where that depends on more than its key.
+  /// Makes the case run on these groups. Its first row is over all ranks, and with several groups a row for
+  /// each follows. `record_for` gives a group's record, if its size or bus factor depends on the group.
   void run_on(Case& planned, const std::function<Measurement(GroupPlacement)>& record_for = {}) const;
 
  private:
@@ -31,15 +32,12 @@ class RankGroups {
   std::vector<GroupPlacement> placements_;
 };
 
-/// Each rank's position among those of its host, which is its rail.
-std::vector<int> positions_on_host(const std::vector<RankRecord>& ranks);
-
-/// Each rank's colour for "node", "rail", a number to take the rank modulo, or nccl-tests' "MOD 8", "/8",
-/// "AND 0x7" and "OR 0b1". `source` names the option or variable in errors.
+/// Each rank's colour under a rule: "node", "rail", a modulus, or nccl-tests' "MOD 8", "/8", "AND 0x7" or "OR
+/// 0b1". `source` names the option or variable in errors.
 std::vector<int> split_colours(const std::string& rule, const std::string& source,
                                const std::vector<RankRecord>& ranks);
 
-/// "3", "0,2,5" or "0:3" with both ends included; in the order given, without repeats.
+/// Parses "3", "0,2,5" or "0:3" (both ends included), keeping the order and dropping repeats.
 std::vector<int> parse_rank_list(const std::string& text, const std::string& source, int ranks);
 
 }  // namespace plumbline

@@ -2,21 +2,20 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "collectives/collective_case.hpp"
 #include "collectives/exchange.hpp"
-#include "collectives/phases.hpp"
 #include "compute/kernel_case.hpp"
 #include "core/clock.hpp"
 #include "core/counts.hpp"
+#include "harness/summary.hpp"
 #include "profile/results/results.hpp"
 
 namespace plumbline {
 namespace {
 
-/// One class for all three runs, so that they differ in nothing but the side that is left out.
+/// All three cases use this class, so that they differ only in the side that is left out.
 class OverlapWork : public TimedWork {
  public:
   OverlapWork(const std::optional<Traffic>& traffic, const std::optional<Computation>& computation,
@@ -60,7 +59,7 @@ class OverlapWork : public TimedWork {
 
   void refill(int64_t round) override {
     if (exchange_) {
-      exchange_->fill(round);
+      exchange_->refill(round);
     }
   }
 
@@ -87,7 +86,7 @@ auto preparer(const std::optional<Traffic>& traffic, const std::optional<Computa
   };
 }
 
-/// The rows end with each side alone, both, and then each side's part in that.
+/// The run's last five rows are each side alone, both together, and each side's own time when together.
 void add_overlap(Run& run, size_t together, int64_t polls) {
   const std::vector<Measurement>& rows = run.measurements;
   if (rows.size() == together + 3 && together >= 2) {
@@ -112,7 +111,6 @@ Case computation_case(const Computation& computation, GroupPlacement group, cons
   add_to_variant(record, fmt::format("repeats={}", computation.repeats));
   record.key.group = group;
   record.flops = checked_product({record.flops, computation.repeats});
-  // Nothing is sent.
   record.bytes = 0;
   record.pass.clear();
   planned.prepare = preparer(std::nullopt, computation);

@@ -12,11 +12,11 @@
 namespace plumbline {
 namespace {
 
-/// A prime, so that no block that is moved by a round size lands on its own values.
+/// The period is prime, so that a block displaced by a round number of elements never matches.
 constexpr int64_t period_elements = 4093;
-constexpr int64_t periods_per_stretch = 64;
+constexpr int64_t periods_per_chunk = 64;
 
-/// Whole numbers up to this are exact in the type, and are not its poison.
+/// Integers up to this limit are exact in the type, and differ from the poison value.
 int64_t exact_limit(DataType type) {
   switch (type) {
     case DataType::fp8: return 16;
@@ -37,13 +37,13 @@ Pattern::Pattern(const Collective& collective, std::optional<int> rank, int rank
       seed_(random_bits(static_cast<uint64_t>(round), static_cast<uint64_t>(collective.elements))),
       largest_(exact_limit(type_)) {
   if (reduction_ == Reduction::prod) {
-    // At most three factors, or two in the narrowest type, so that each can still be one of several values.
+    // Only three ranks (two in fp8) contribute a factor, so that each factor can take several values.
     const int factors = std::min(ranks, type_ == DataType::fp8 ? 2 : 3);
     turns_ = ceil_div(ranks, factors);
     largest_ = static_cast<int64_t>(std::pow(static_cast<double>(largest_), 1.0 / factors));
   } else if (reduction_ != Reduction::max && reduction_ != Reduction::min) {
     const int64_t limit = largest_ / (reduction_ == Reduction::mulsum ? mulsum_factor(1) : 1);
-    // With too many ranks for each to add at least 2, they take turns.
+    // If the sum would not be exact with a value of 2 from every rank, the ranks take turns.
     turns_ = ceil_div(2 * int64_t{ranks}, limit);
     largest_ = limit / ceil_div(ranks, turns_);
   }
@@ -86,8 +86,8 @@ double Pattern::reduction(int64_t index) const {
   return is_integer ? std::floor(result / ranks_) : result / ranks_;
 }
 
-std::vector<std::byte> Pattern::stretch(int64_t first, int64_t count) const {
-  const int64_t elements = std::min(count, period_elements * periods_per_stretch);
+std::vector<std::byte> Pattern::chunk(int64_t first, int64_t count) const {
+  const int64_t elements = std::min(count, period_elements * periods_per_chunk);
   std::vector<std::byte> bytes(elements * element_bytes(type_));
   for (int64_t position = 0; position < std::min(elements, period_elements); ++position) {
     const int64_t index = (first + position) % period_elements;
@@ -101,7 +101,7 @@ std::vector<std::byte> Pattern::stretch(int64_t first, int64_t count) const {
 }
 
 void Pattern::write(void* data, int64_t first, int64_t count, const CaseContext& context) const {
-  const std::vector<std::byte> bytes = stretch(first, count);
+  const std::vector<std::byte> bytes = chunk(first, count);
   const int64_t total_bytes = count * element_bytes(type_);
   context.device.upload(context.stream, data, bytes.data(), std::ssize(bytes));
   for (int64_t done = std::ssize(bytes); done < total_bytes; done *= 2) {
@@ -119,20 +119,20 @@ double Pattern::tolerance(const Device& device) const {
 
 std::optional<int64_t> Pattern::find_mismatch(const void* data, int64_t first, int64_t count,
                                               const CaseContext& context) const {
-  const std::vector<std::byte> expected = stretch(first, count);
+  const std::vector<std::byte> expected = chunk(first, count);
   const int64_t size = element_bytes(type_);
-  const int64_t stretch_bytes = std::ssize(expected);
+  const int64_t chunk_bytes = std::ssize(expected);
   const double allowed_share = tolerance(context.device);
   const auto* bytes = static_cast<const std::byte*>(data);
   std::vector<std::byte> found;
-  for (int64_t done = 0; done < count * size; done += stretch_bytes) {
+  for (int64_t done = 0; done < count * size; done += chunk_bytes) {
     if (done > 0 && allowed_share == 0) {
-      // The first stretch is right, so the rest is wherever it repeats what came a stretch before.
+      // The first chunk is correct and the pattern repeats, so the device can compare the rest with it.
       const auto offset =
           context.device.first_difference(context.stream, bytes, bytes + done, count * size - done);
       return offset ? std::optional((done + *offset) / size) : std::nullopt;
     }
-    found.resize(std::min(stretch_bytes, count * size - done));
+    found.resize(std::min(chunk_bytes, count * size - done));
     context.device.download(context.stream, found.data(), bytes + done, std::ssize(found));
     const bool is_same = std::memcmp(found.data(), expected.data(), found.size()) == 0;
     for (int64_t index = 0; !is_same && index < std::ssize(found) / size; ++index) {

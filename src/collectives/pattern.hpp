@@ -9,19 +9,18 @@
 
 namespace plumbline {
 
-/// Data that shows whose it is and where it belongs. Values depend on the rank, the index, the round and the
-/// size, and are whole numbers small enough for their reduction to be exact in the type, in any order.
+/// Test data for a collective. Values depend on the rank, the index, the round and the size, so misplaced
+/// data is detected. They are integers small enough that a reduction is exact in any order.
 class Pattern {
  public:
-  /// What one of `ranks` contributes.
   static Pattern of_rank(const Collective& collective, int rank, int ranks, int64_t round = 0);
-  /// The reduction of all contributions.
+  /// The expected result of reducing all ranks' patterns.
   static Pattern reduced(const Collective& collective, int ranks, int64_t round = 0);
 
-  /// Writes elements `first` onwards to device memory.
+  /// Writes `count` elements to device memory, starting at element `first` of the pattern.
   void write(void* data, int64_t first, int64_t count, const CaseContext& context) const;
 
-  /// The position in `data` of the first element that is not the pattern's, which starts at `first`.
+  /// The index of the first element of `data` that differs from the pattern, counted from element `first`.
   std::optional<int64_t> find_mismatch(const void* data, int64_t first, int64_t count,
                                        const CaseContext& context) const;
 
@@ -30,19 +29,20 @@ class Pattern {
 
   double contribution(int rank, int64_t index) const;
   double reduction(int64_t index) const;
-  /// The share by which a result may be off. Only a GPU's average can have one.
+  /// The allowed relative error. Only an average on GPUs is inexact.
   double tolerance(const Device& device) const;
-  /// A whole number of periods, or `count` elements if that is fewer, starting at `first`.
-  std::vector<std::byte> stretch(int64_t first, int64_t count) const;
+  /// The pattern from element `first` on: a whole number of periods, or `count` elements if that is fewer.
+  std::vector<std::byte> chunk(int64_t first, int64_t count) const;
 
   DataType type_;
-  /// max, which limits no value, where nothing is reduced.
+  /// A collective that does not reduce uses max, which puts no limit on the values.
   Reduction reduction_;
-  /// Nothing for the reduction.
+  /// Absent in the pattern of the reduced result.
   std::optional<int> rank_;
   int ranks_;
   uint64_t seed_;
-  /// One rank in `turns_` gives a value from 1 to `largest_`, and the others leave the result as it is.
+  /// One rank in every `turns_` contributes a value from 1 to `largest_`, and the rest contribute the
+  /// identity.
   int64_t turns_ = 1;
   int64_t largest_;
 };

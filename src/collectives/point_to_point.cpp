@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "collectives/collective_case.hpp"
 #include "collectives/groups.hpp"
 #include "collectives/pattern.hpp"
 #include "core/counts.hpp"
@@ -16,12 +15,11 @@
 namespace plumbline {
 namespace {
 
-/// Two ranks leave a barrier about one latency apart, which is at most 1% of this on a fast network.
+/// Two ranks leave a barrier about one latency apart, which on a fast network is under 1% of such a sample.
 constexpr double link_sample_seconds = 200e-6;
 
-/// One rank's end of a link.
 struct End {
-  /// In the communicator.
+  /// The peer's rank in the communicator.
   int peer = 0;
   bool is_source = false;
   std::optional<int> world_peer;
@@ -29,7 +27,7 @@ struct End {
 
 bool is_mutual(LinkTest test) { return test == LinkTest::ping_pong || test == LinkTest::two_way; }
 
-class LinkWork : public TimedWork {
+class LinkWork final : public TimedWork {
  public:
   LinkWork(const LinkTraffic& traffic, const End& end, const CaseContext& context)
       : traffic_(traffic), end_(end), context_(context), communicator_(*context.communicator) {
@@ -54,7 +52,7 @@ class LinkWork : public TimedWork {
       reply_ = end.is_source ? Transfer{Transfer::Direction::receive, end.peer, output_.data(), 1}
                              : Transfer{Transfer::Direction::send, end.peer, input_.data(), 1};
     }
-    fill(0);
+    refill(0);
   }
 
   void run() override {
@@ -73,7 +71,6 @@ class LinkWork : public TimedWork {
   double shortest_sample_seconds() const override { return link_sample_seconds; }
 
   std::optional<int> peer() const override { return end_.world_peer; }
-  void refill(int64_t round) override { fill(round); }
 
   std::optional<std::string> find_error() override {
     const Collective& message = traffic_.message;
@@ -87,14 +84,14 @@ class LinkWork : public TimedWork {
     return std::nullopt;
   }
 
- private:
-  void fill(int64_t round) {
+  void refill(int64_t round) override {
     round_ = round;
     Pattern::of_rank(traffic_.message, communicator_.rank(), communicator_.size(), round)
         .write(input_.data(), 0, traffic_.message.elements, context_);
     context_.device.fill_bytes(context_.stream, output_.data(), poison_byte, output_.bytes());
   }
 
+ private:
   LinkTraffic traffic_;
   End end_;
   CaseContext context_;
@@ -104,19 +101,19 @@ class LinkWork : public TimedWork {
   Buffer input_;
   Buffer output_;
   std::vector<Transfer> transfers_;
-  /// Made once the transfers have ended.
+  /// This transfer starts after the others have finished.
   std::optional<Transfer> reply_;
 };
 
-/// For the rank that sits a round out. It must batch as the others do.
-class RestingWork : public TimedWork {
+/// The work of a rank that has no partner in a round. It must batch its calls as the others do.
+class IdleWork : public TimedWork {
  public:
   void run() override {}
   double shortest_sample_seconds() const override { return link_sample_seconds; }
   std::optional<std::string> find_error() override { return std::nullopt; }
 };
 
-/// In world ranks.
+/// `rank` and the resulting peer are world ranks.
 std::optional<End> end_of(int rank, const std::vector<RankPair>& pairs) {
   for (const auto& [source, destination] : pairs) {
     if (rank == source || rank == destination) {
@@ -141,7 +138,7 @@ std::vector<Measurement> link_rows(const std::vector<RankPair>& pairs, const Mea
 
 }  // namespace
 
-// All on one communicator, since thousands of ranks would need thousands of groups.
+// All pairs share one communicator, since a large job would otherwise need thousands of them.
 Case round_case(const LinkTraffic& traffic, const std::vector<RankPair>& pairs, int64_t round,
                 const std::vector<RankRecord>& ranks) {
   Case planned = link_case(traffic, world_placement(ranks), ranks.front().device);
@@ -151,10 +148,10 @@ Case round_case(const LinkTraffic& traffic, const std::vector<RankPair>& pairs, 
     if (const auto end = end_of(context.world_rank, pairs)) {
       return std::make_unique<LinkWork>(traffic, *end, context);
     }
-    return std::make_unique<RestingWork>();
+    return std::make_unique<IdleWork>();
   };
   planned.summarize = [pairs](const auto&... results) { return link_rows(pairs, results...); };
-  planned.annotate = [pairs, round, rail_of = positions_on_host(ranks)](Run& run, size_t first_row) {
+  planned.annotate = [pairs, round, rail_of = Hosts(ranks).local_rank_of](Run& run, size_t first_row) {
     // A round that could not run is one row, which belongs to no pair.
     for (size_t index = 0; !run.measurements[first_row].ranks.empty() && index < pairs.size(); ++index) {
       const auto [source, destination] = pairs[index];

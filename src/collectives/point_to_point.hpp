@@ -8,10 +8,10 @@
 
 namespace plumbline {
 
-/// Each is recorded as the time of one message, so that algbw is the test's bandwidth.
+/// Each test is recorded as the time of one message, so that its algbw is the link's bandwidth.
 enum class LinkTest {
   ping,       ///< one send and its receive, each side timing itself
-  ping_pong,  ///< there and back, halved
+  ping_pong,  ///< half of a round trip
   one_way,    ///< a window of messages in flight, then a one-byte reply
   two_way,    ///< a window in each direction at once
 };
@@ -24,19 +24,19 @@ struct LinkTraffic {
   int64_t window = 1;
 };
 
-/// From rank 0 to rank 1 of each group of two.
+/// Times messages from rank 0 to rank 1 of each group of two.
 Case link_case(const LinkTraffic& traffic, GroupPlacement group, const std::string& device);
 
-/// Between these world ranks, all pairs at once, on groups of two in the order of `pairs`.
+/// Times these pairs of world ranks at once, each on a communicator of its own.
 Case pairs_case(const LinkTraffic& traffic, const std::vector<RankPair>& pairs,
                 const std::vector<RankRecord>& ranks);
 
-/// One round of a matrix: a row for each pair, which the run's links point to. No rank is in two pairs.
+/// Times one round of a link matrix, and records a row and a link for each pair. No rank is in two pairs.
 Case round_case(const LinkTraffic& traffic, const std::vector<RankPair>& pairs, int64_t round,
                 const std::vector<RankRecord>& ranks);
 
-/// The one-way bandwidth of every directed pair, as rows that the run's links point to. A round's pairs run
-/// at once, first in one direction and then in the other.
+/// Times the one-way bandwidth of every directed pair. A round's pairs run at once, in each direction in
+/// turn.
 std::vector<Case> matrix_cases(const Collective& message, int64_t window,
                                const std::vector<RankRecord>& ranks);
 

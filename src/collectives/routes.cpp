@@ -10,14 +10,14 @@
 namespace plumbline {
 namespace {
 
-/// Two ranks of a group, of which one may send to the other.
+/// A possible sender and receiver in a group.
 struct Hop {
   int from;
   int to;
   int root;
   int ranks;
 
-  /// A lone rank stands in for the others.
+  /// In a group of one, the rank sends to itself.
   bool is_to_another() const { return from != to || ranks == 1; }
 };
 
@@ -27,7 +27,7 @@ bool to_root(Hop hop) { return hop.to == hop.root; }
 
 struct MessageRoute {
   enum class Form { library_call, transfers };
-  /// What a receiver gets of a sender's input.
+  /// How much of a sender's input a receiver gets.
   enum class Share { whole, own_part };
 
   Form form;
@@ -60,7 +60,7 @@ MessageRoute route_of(CollectiveKind kind) {
   throw Unsupported("{} has no route", to_string(kind));
 }
 
-/// For the kinds that reduce nothing.
+/// Only for collectives that do not reduce.
 int64_t elements_between(const Traffic& traffic, int from, int to, int ranks) {
   const Collective& collective = traffic.collective;
   if (traffic.part_elements) {
@@ -162,7 +162,7 @@ int64_t traffic_memory_bytes(const Traffic& traffic, int ranks) {
     elements =
         collective.in_place ? collective.elements : checked_sum({collective.send_elements(ranks), output});
   }
-  // A library may copy the input to reduce it, and pass on other ranks' parts through a buffer of its own.
+  // A library may copy the input to reduce it, or relay other ranks' parts through a buffer of its own.
   const bool relays = collective.kind == CollectiveKind::gather || collective.kind == CollectiveKind::scatter;
   const int64_t copies = !reduces(collective.kind)                   ? (relays && ranks > 2 ? 1 : 0)
                          : collective.reduction == Reduction::mulsum ? 3
@@ -172,7 +172,7 @@ int64_t traffic_memory_bytes(const Traffic& traffic, int ranks) {
 }
 
 Traffic weighted_all_to_all(const Collective& collective, const std::vector<int64_t>& weights, bool rotate) {
-  // Rounding the running totals, and not the parts, keeps their sum.
+  // The running totals are rounded, and not the parts, so that the parts keep their sum.
   std::vector<int64_t> ends(weights.size());
   std::partial_sum(weights.begin(), weights.end(), ends.begin());
   const auto total = static_cast<long double>(ends.back());

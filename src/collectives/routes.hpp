@@ -7,45 +7,44 @@
 
 #include "workload/operations/collective.hpp"
 
-// Which of whose elements each rank of a group ends up with.
+// These functions say which elements each rank sends to which other in a collective.
 
 namespace plumbline {
 
-/// A collective, with the parts of an uneven all_to_allv.
 struct Traffic {
   Collective collective;
-  /// The elements that one rank sends to another. Where it is empty, all parts are equal.
+  /// The elements that one rank sends to another in an uneven all_to_allv. If it is empty, parts are equal.
   std::function<int64_t(int from, int to)> part_elements;
 };
 
-/// A stretch of one rank's input, or of the reduction of all inputs, and its place in a rank's output.
+/// A range of one rank's input, or of the reduction of all inputs, and its place in a rank's output.
 struct RoutedBlock {
-  /// The sender of an incoming block, and the receiver of an outgoing one. Nothing for a reduction.
+  /// The sender of an incoming block, or the receiver of an outgoing one. A reduced block has none.
   std::optional<int> peer;
   int64_t input_first = 0;
   int64_t output_first = 0;
   int64_t elements = 0;
 };
 
-/// In the order of the output, which they cover. A rank with no peer sends to itself.
+/// The blocks that make up the rank's output, in order. A lone rank sends to itself.
 std::vector<RoutedBlock> incoming_blocks(const Traffic& traffic, int rank, int ranks);
-/// For the kinds that are lists of transfers. `output_first` is not filled in.
+/// Only for collectives that are lists of transfers. It leaves `output_first` at 0.
 std::vector<RoutedBlock> outgoing_blocks(const Traffic& traffic, int rank, int ranks);
 
 int64_t input_elements(const Traffic& traffic, int rank, int ranks);
 int64_t output_elements(const Traffic& traffic, int rank, int ranks);
 
-/// Whether it is made of messages here. The other kinds are one call of a Communicator.
+/// Whether the collective is built from sends and receives. The others are one call of a Communicator.
 bool is_list_of_transfers(CollectiveKind kind);
 
 /// Whether input and output can share a buffer.
 bool has_in_place_form(CollectiveKind kind);
 
-/// On the rank that needs the most.
+/// The memory of the rank that needs the most.
 int64_t traffic_memory_bytes(const Traffic& traffic, int ranks);
 
-/// Every rank sends `elements` in all, in the ratios of `weights`, one for each rank. If they rotate, rank
-/// r gives the first weight to itself and the next to rank r + 1; otherwise weight j is always rank j's.
+/// Splits each rank's `elements` in the ratios of `weights`. With `rotate`, rank r gives the first weight to
+/// itself and the next to rank r + 1. Otherwise weight j always goes to rank j.
 Traffic weighted_all_to_all(const Collective& collective, const std::vector<int64_t>& weights, bool rotate);
 
 }  // namespace plumbline

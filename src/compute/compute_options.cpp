@@ -5,6 +5,7 @@
 
 #include "compute/probes.hpp"
 #include "compute/sizing_text.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "profile/keys.hpp"
@@ -15,7 +16,7 @@ namespace {
 /// Kernels vary little between calls, so more samples than this seldom move a median.
 constexpr int64_t usual_samples = 36;
 
-/// What the tables leave out about a GPU: its copy rates, and the host's cost of a launch.
+/// Reports a GPU's copy bandwidths and its kernel launch overhead, which the tables leave out.
 std::string gpu_text(const Run& run, Json& document) {
   std::map<std::string, Measurement> largest;
   for (const Measurement& row : run.measurements) {
@@ -26,7 +27,7 @@ std::string gpu_text(const Run& run, Json& document) {
   }
   std::vector<std::string> parts;
   for (const auto& [name, row] : largest) {
-    const double rate = static_cast<double>(row.bytes) / row.time.median_seconds;
+    const double rate = row.bytes_per_second();
     document["gpu"][name + "_bytes_per_second"] = rate;
     parts.push_back(fmt::format("{} {}", name, format_rate(rate, "B/s")));
   }
@@ -57,22 +58,21 @@ void add_compute_options(std::vector<Option>& options) {
   options.insert(
       options.end(),
       {{"dtype", list, "TYPE", "fp32, tf32, fp16, bf16 or fp8 (default: bf16 on a GPU, fp32 on a CPU)"},
-       {"cache", value, "warm|cold", "Cold empties the caches before each call, untimed (default: warm)"},
-       {"num_iterations", value, "N", "Timed samples (default: until the median is known to 1%)"},
-       {"num_warmup_iterations", value, "N", "Untimed calls first (default: 10 ms of them)"},
+       {"cache", value, "warm|cold",
+        "cold flushes the caches before each call, outside the timed region (default: warm)"},
+       {"num_iterations", value, "N", "Timed iterations (default: until the median is within 1%)"},
+       {"num_warmup_iterations", value, "N", "Warm-up iterations (default: enough for 10 ms)"},
        {.name = "no-check", .help = "Do not check the results"},
-       {.name = "shard", .help = "Divide the sweep among the ranks, which otherwise each measure all of it"},
-       {.name = "resume", .help = "Skip what the output profile already holds"},
-       {"cuda_device", value, "N", "Which of the visible GPUs (default: by the rank's place on its host)"},
+       {.name = "shard", .help = "Divide the sweep among the ranks (by default every rank runs all of it)"},
+       {.name = "resume", .help = "Skip the cases that the output profile already holds"},
+       {"cuda_device", value, "N", "Index of the GPU among the visible ones (default: the local rank)"},
        {.name = "verbose", .help = "Print the results (default)"},
-       {.name = "no-verbose", .help = "Only write them to --output"}});
+       {.name = "no-verbose", .help = "Write the results only to --output"}});
 }
 
 std::vector<DataType> read_precisions(const Arguments& arguments, const DeviceInfo& device) {
-  std::vector<DataType> types;
-  for (const std::string& name : arguments.choices("dtype", {"fp32", "tf32", "fp16", "bf16", "fp8"})) {
-    types.push_back(parse_data_type(name));
-  }
+  const auto types =
+      transformed(arguments.choices("dtype", {"fp32", "tf32", "fp16", "bf16", "fp8"}), parse_data_type);
   return types.empty() ? std::vector{device.kind == "gpu" ? DataType::bf16 : DataType::fp32} : types;
 }
 
@@ -83,12 +83,8 @@ void note_rank_spreads(Run& run) {
         !is_usable(row)) {
       continue;
     }
-    std::vector<double> medians;
-    for (auto first = row.sample_seconds.begin(); first != row.sample_seconds.end();
-         first += row.time.samples) {
-      medians.push_back(summarize({first, first + row.time.samples}).median_seconds);
-    }
-    const auto [fastest, slowest] = std::minmax_element(medians.begin(), medians.end());
+    const std::vector<double> medians = transformed(row.time_by_rank(), &TimeSummary::median_seconds);
+    const auto [fastest, slowest] = std::ranges::minmax_element(medians);
     run.metrics.push_back({.measurement = static_cast<int64_t>(index),
                            .rank = row.ranks[slowest - medians.begin()],
                            .name = rank_spread_metric,

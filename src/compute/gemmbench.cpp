@@ -10,6 +10,7 @@
 #include "compute/sizing_text.hpp"
 #include "compute/sweep.hpp"
 #include "core/cli/program.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "profile/keys.hpp"
@@ -17,14 +18,12 @@
 namespace plumbline {
 namespace {
 
-constexpr const char* peak_name = "peak";
-
 bool has_sizes(const Arguments& arguments) {
   return has_axis(arguments, "m") || has_axis(arguments, "n") || has_axis(arguments, "k") ||
          has_axis(arguments, "b");
 }
 
-/// Batch, rows, inner and columns.
+/// Each shape is a batch, rows, the inner dimension and columns.
 std::vector<std::vector<int64_t>> read_shapes(const Arguments& arguments, const DeviceInfo& device) {
   const int64_t usual_size = device.kind == "gpu" ? 4096 : 1024;
   if (has_sizes(arguments)) {
@@ -58,20 +57,19 @@ std::vector<Case> sweep_cases(const Arguments& arguments, const DeviceInfo& devi
   return cases;
 }
 
-/// Explores briefly, and then runs the best shapes for long enough that a clock's burst is over.
+/// Searches with short samples, and then runs the best shapes for long enough to outlast a boost clock.
 void measure_peak(DataType type, const DeviceInfo& device, Session& session, MeasureOptions options) {
   constexpr size_t finalists = 3;
   constexpr double sustained_seconds = 2;
   const int64_t size = usual_gemm_size(device);
   const Gemm start{type, gemm_type(type), 1, size, size, size};
   const auto cases_of = [&](const std::vector<Gemm>& shapes, const char* row_family) {
-    std::vector<Case> cases;
-    for (const Gemm& shape : shapes) {
-      cases.push_back(kernel_case(shape, device));
-      cases.back().record.family = row_family;
-      cases.back().record.name = peak_name;
-    }
-    return cases;
+    return transformed(shapes, [&](const Gemm& shape) {
+      Case planned = kernel_case(shape, device);
+      planned.record.family = row_family;
+      planned.record.name = "peak";
+      return planned;
+    });
   };
   const auto rates_of = [&](const std::vector<Gemm>& shapes) {
     std::vector<double> rates = session.measure(cases_of(shapes, family::probe), brief_options());
@@ -84,7 +82,7 @@ void measure_peak(DataType type, const DeviceInfo& device, Session& session, Mea
   session.record(
       [&](Run&) { print_note(fmt::format("Searching for the fastest {} shapes", to_string(type))); });
   const std::vector<Gemm> best = search_fast_gemms(start, rates_of, finalists);
-  // If nothing ran, the start shape's row says why.
+  // If nothing ran, the starting shape is recorded, so that its row says why.
   const std::vector<Case> cases = cases_of(best.empty() ? std::vector{start} : best, family::kernel);
   options.rule.converged_seconds = options.rule.limit_seconds = sustained_seconds;
   options.rule.limit_samples = most_fixed_samples;
@@ -95,13 +93,10 @@ void measure_peak(DataType type, const DeviceInfo& device, Session& session, Mea
 
 void report_peaks(const Run& run, Report& report, Json& document) {
   std::map<std::pair<std::string, std::string>, const Measurement*> peaks;
-  const auto rate_of = [](const Measurement& row) {
-    return static_cast<double>(row.flops) / row.time.median_seconds;
-  };
   for (const Measurement& row : run.measurements) {
     if (row.family == family::kernel && is_usable(row)) {
       const Measurement*& peak = peaks[{row.key.device, row.key.data_type}];
-      peak = peak == nullptr || rate_of(row) > rate_of(*peak) ? &row : peak;
+      peak = peak == nullptr || row.flops_per_second() > peak->flops_per_second() ? &row : peak;
     }
   }
   document["peaks"] = Json::array();
@@ -111,11 +106,11 @@ void report_peaks(const Run& run, Report& report, Json& document) {
                     dimension_of(*row, "columns"), row->key.variant.substr(0, 2));
     document["peaks"].push_back({{"device", kind.first},
                                  {"data_type", kind.second},
-                                 {"flops_per_second", rate_of(*row)},
+                                 {"flops_per_second", row->flops_per_second()},
                                  {"options", options}});
     if (!report.text.empty()) {
       report.text += fmt::format("\nBest sustained {} rate: {}, with {}\n", kind.second,
-                                 format_rate(rate_of(*row), "FLOP/s"), options);
+                                 format_rate(row->flops_per_second(), "FLOP/s"), options);
     }
   }
 }
@@ -126,9 +121,9 @@ BenchmarkPlan plan_gemms(const Arguments& arguments, const Machine& machine) {
     return compute_plan(sweep_cases(arguments, device), arguments, machine, sizing_gemms_text);
   }
   const std::vector<std::string> sweep_options{"layout", "cache", "shard", "resume", "num_iterations"};
-  if (has_sizes(arguments) || std::any_of(sweep_options.begin(), sweep_options.end(),
-                                          [&](const std::string& name) { return arguments.has(name); })) {
-    throw InputError("--find-peak chooses its own products and times; leave out the sizes and --{}",
+  if (has_sizes(arguments) ||
+      std::ranges::any_of(sweep_options, [&](const std::string& name) { return arguments.has(name); })) {
+    throw InputError("--find-peak chooses its own shapes and iteration counts; leave out the sizes and --{}",
                      join(sweep_options, ", --"));
   }
   BenchmarkPlan plan = compute_plan({}, arguments, machine, sizing_gemms_text);
@@ -153,15 +148,15 @@ Benchmark gemmbench() {
   add_axis_options(options, "m", "Rows of A and C");
   add_axis_options(options, "n", "The inner, contracted dimension");
   add_axis_options(options, "k", "Columns of B and C");
-  add_axis_options(options, "b", "Independent products in a batch");
+  add_axis_options(options, "b", "Batch size of a batched GEMM");
   options.push_back(
       {"layout", OptionKind::list, "nn|nt|tn|tt", "Whether A and B are stored transposed (default: nn)"});
-  options.push_back({.name = "find-peak", .help = "Search for the shape with the best sustained rate"});
+  options.push_back({.name = "find-peak", .help = "Search for the shape with the highest sustained FLOP/s"});
   add_compute_options(options);
   return {{.name = "gemmbench",
-           .summary =
-               "Times C[m,k] = A[m,n] B[n,k] for every combination of the sizes given; -n is the contracted "
-               "dimension. With no sizes, it times square products.",
+           .summary = "Times the GEMM C[m,k] = A[m,n] B[n,k] for every combination of the sizes given; -n is "
+                      "the contracted "
+                      "dimension. With no sizes, it times square GEMMs.",
            .options = std::move(options),
            .examples = {"gemmbench -m 1024 -k 1024 -n 1024 2048",
                         "gemmbench -b 16 -m 512 -n 64 --k_range 128 1025 128",

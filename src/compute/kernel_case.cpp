@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compute/output_checks.hpp"
+#include "core/ranges.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {
@@ -17,7 +18,8 @@ class KernelWork : public TimedWork {
         operands_(describe(kernel).operands),
         addresses_(rotation.copies) {
     prepared_.push_back(context.device.prepare(kernel));
-    // A kernel that cannot be recorded keeps its operands' addresses on the device, and waits to change them.
+    // A kernel that cannot be captured in a graph must synchronise to change addresses, so each copy gets
+    // one.
     while (!prepared_.front()->may_be_recorded() && std::ssize(prepared_) < rotation.copies) {
       prepared_.push_back(context.device.prepare(kernel));
     }
@@ -37,22 +39,13 @@ class KernelWork : public TimedWork {
   std::string caveat() const override { return prepared_.front()->caveat(); }
 
   std::vector<const Buffer*> buffers() const override {
-    std::vector<const Buffer*> all(buffers_.size());
-    std::ranges::transform(buffers_, all.begin(), [](const Buffer& buffer) { return &buffer; });
-    return all;
+    return transformed(buffers_, [](const Buffer& buffer) { return &buffer; });
   }
 
   std::optional<std::string> find_error() override {
     const std::vector<void*>& addresses = addresses_.front();
-    if (const auto* gemm = std::get_if<Gemm>(&kernel_)) {
-      if (auto error = find_gemm_error(*gemm, addresses.back(), context_)) {
-        return error;
-      }
-    }
-    if (const auto* gemm = std::get_if<GroupedGemm>(&kernel_)) {
-      if (auto error = find_gemm_error(*gemm, addresses.back(), context_)) {
-        return error;
-      }
+    if (auto error = find_gemm_error(kernel_, addresses.back(), context_)) {
+      return error;
     }
     for (size_t index = 0; index < operands_.size(); ++index) {
       if (operands_[index].access != Access::read) {
@@ -89,10 +82,10 @@ class KernelWork : public TimedWork {
   std::vector<Operand> operands_;
   std::vector<std::unique_ptr<PreparedKernel>> prepared_;
   std::vector<Buffer> buffers_;
-  /// For each copy, those of all operands.
+  /// The operands' addresses for each copy of the rotation.
   std::vector<std::vector<void*>> addresses_;
   std::vector<int32_t> offsets_;
-  /// Of this sample.
+  /// The number of calls so far in this sample.
   size_t calls_ = 0;
 };
 

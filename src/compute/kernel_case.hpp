@@ -5,7 +5,7 @@
 
 namespace plumbline {
 
-/// One kernel on random operands of its own, under the key that the planner looks up.
+/// Times one kernel on random operands, under the key that the planner looks up.
 Case kernel_case(const Kernel& kernel, const DeviceInfo& device, const Rotation& rotation = {});
 
 }  // namespace plumbline

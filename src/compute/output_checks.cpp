@@ -33,9 +33,9 @@ struct Expected {
   double tolerance = 0;
 };
 
-/// `index` counts from the product's own start.
-Expected gemm_entry(const GroupGemm& product, const std::vector<Operand>& operands, int64_t index) {
-  const Gemm& gemm = product.gemm;
+/// `index` counts from the start of this group's output.
+Expected gemm_entry(const GroupGemm& part, const std::vector<Operand>& operands, int64_t index) {
+  const Gemm& gemm = part.gemm;
   const int64_t column = index % gemm.n;
   const int64_t row = index / gemm.n % gemm.m;
   const int64_t matrix = index / gemm.n / gemm.m;
@@ -48,39 +48,39 @@ Expected gemm_entry(const GroupGemm& product, const std::vector<Operand>& operan
     squares += term * term;
   };
   for (int64_t inner = 0; inner < gemm.k; ++inner) {
-    add(filled_value(a, product.a_start + matrix * gemm.m * gemm.k +
+    add(filled_value(a, part.a_start + matrix * gemm.m * gemm.k +
                             (gemm.transpose_a ? inner * gemm.m + row : row * gemm.k + inner)) *
-        filled_value(b, product.b_start + matrix * gemm.k * gemm.n +
+        filled_value(b, part.b_start + matrix * gemm.k * gemm.n +
                             (gemm.transpose_b ? column * gemm.k + inner : inner * gemm.n + column)));
   }
   add(gemm.bias ? filled_value(operand_fill(operands[2]), column) : 0);
-  add(gemm.accumulate ? filled_value(operand_fill(operands.back()), product.c_start + index) : 0);
-  // Roundings add up like a random walk. tf32 also rounds its inputs, and fp8 units keep short partial sums.
+  add(gemm.accumulate ? filled_value(operand_fill(operands.back()), part.c_start + index) : 0);
+  // Rounding errors add up like a random walk. tf32 also rounds its inputs, and fp8 has short accumulators.
   const bool is_coarse = gemm.type == DataType::tf32 || gemm.type == DataType::fp8;
-  // Tensor cores cut their sums toward zero every few terms (Fasi et al., PeerJ Computer Science 7:e330,
-  // 2021), and those errors add up in line.
+  // Tensor cores truncate their sums every few terms (Fasi et al., PeerJ Computer Science 7:e330, 2021), and
+  // those errors add up linearly.
   const auto terms = static_cast<double>(gemm.k);
-  const double cuts = gemm.type == DataType::fp32 ? 0 : terms / 32;
-  const double roundoff = unit_roundoff(DataType::fp32) * (std::sqrt(terms) + cuts) +
+  const double truncations = gemm.type == DataType::fp32 ? 0 : terms / 32;
+  const double roundoff = unit_roundoff(DataType::fp32) * (std::sqrt(terms) + truncations) +
                           (is_coarse ? unit_roundoff(DataType::tf32) : 0) +
                           unit_roundoff(gemm.output_type) / 4;
   return {sum, 16 * roundoff * std::sqrt(squares) + 2 * unit_roundoff(gemm.output_type) * std::abs(sum)};
 }
 
-std::optional<std::string> find_wrong_entry(const GroupGemm& product, const std::vector<Operand>& operands,
+std::optional<std::string> find_wrong_entry(const GroupGemm& part, const std::vector<Operand>& operands,
                                             uint64_t entries, const void* c, const CaseContext& context) {
-  const Gemm& gemm = product.gemm;
+  const Gemm& gemm = part.gemm;
   const int64_t elements = gemm.batch * gemm.m * gemm.n;
   for (uint64_t entry = 0; entry < entries && elements > 0; ++entry) {
-    // The last entry is where a mishandled edge shows.
+    // The last entry is always checked, since it shows a mishandled edge tile.
     const int64_t own =
-        entry == 0 ? elements - 1 : static_cast<int64_t>(random_bits(product.c_start, entry) % elements);
-    const int64_t index = product.c_start + own;
-    const Expected expected = gemm_entry(product, operands, own);
+        entry == 0 ? elements - 1 : static_cast<int64_t>(random_bits(part.c_start, entry) % elements);
+    const int64_t index = part.c_start + own;
+    const Expected expected = gemm_entry(part, operands, own);
     const double found =
         load_value(download(c, gemm.output_type, index, 1, context).data(), gemm.output_type, 0);
     if (std::isnan(found) || std::abs(found - expected.value) > expected.tolerance) {
-      return fmt::format("entry {} of the product is {:g}, not {:g}", index, found, expected.value);
+      return fmt::format("entry {} of the GEMM's output is {:g}, not {:g}", index, found, expected.value);
     }
   }
   return std::nullopt;
@@ -124,18 +124,19 @@ void fill_operand(const Operand& operand, void* data, const CaseContext& context
   }
 }
 
-std::optional<std::string> find_gemm_error(const Gemm& gemm, const void* c, const CaseContext& context) {
-  return find_wrong_entry({gemm}, describe(gemm).operands, checked_entries, c, context);
-}
-
-std::optional<std::string> find_gemm_error(const GroupedGemm& gemm, const void* result,
+std::optional<std::string> find_gemm_error(const Kernel& kernel, const void* result,
                                            const CaseContext& context) {
-  const std::vector<Operand> operands = describe(gemm).operands;
-  const std::vector<int32_t> offsets = arrangement_of(operands[2]);
-  const int64_t entries_each = std::max<int64_t>(checked_entries / gemm.groups, 2);
-  for (int64_t group = 0; group < gemm.groups; ++group) {
-    const GroupGemm product = group_gemm(gemm, group, offsets[group], offsets[group + 1]);
-    if (auto error = find_wrong_entry(product, operands, entries_each, result, context)) {
+  const std::vector<Operand> operands = describe(kernel).operands;
+  if (const auto* gemm = std::get_if<Gemm>(&kernel)) {
+    return find_wrong_entry({*gemm}, operands, checked_entries, result, context);
+  }
+  const auto* grouped = std::get_if<GroupedGemm>(&kernel);
+  const std::vector<int32_t> offsets =
+      grouped != nullptr ? arrangement_of(operands[2]) : std::vector<int32_t>();
+  for (int64_t group = 0; grouped != nullptr && group < grouped->groups; ++group) {
+    const int64_t entries_each = std::max<int64_t>(checked_entries / grouped->groups, 2);
+    const GroupGemm part = group_gemm(*grouped, group, offsets[group], offsets[group + 1]);
+    if (auto error = find_wrong_entry(part, operands, entries_each, result, context)) {
       return error;
     }
   }
@@ -144,10 +145,10 @@ std::optional<std::string> find_gemm_error(const GroupedGemm& gemm, const void* 
 
 std::optional<std::string> find_non_finite(const Operand& operand, const void* data,
                                            const CaseContext& context) {
-  constexpr int64_t stretches = 16;
+  constexpr int64_t chunks = 16;
   const int64_t count = std::min<int64_t>(operand.elements, 2048);
-  for (int64_t stretch = 0; stretch < stretches; ++stretch) {
-    const int64_t first = (operand.elements - count) * stretch / (stretches - 1);
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+    const int64_t first = (operand.elements - count) * chunk / (chunks - 1);
     const std::vector<std::byte> bytes = download(data, operand.type, first, count, context);
     for (int64_t index = 0; index < count; ++index) {
       const double value = load_value(bytes.data(), operand.type, index);

@@ -5,27 +5,25 @@
 
 #include "harness/case.hpp"
 
-// Checks that are quick at any size, for benchmarks. The test suite compares whole outputs.
+// The benchmarks use these spot checks, which are quick at any size. The test suite compares whole outputs.
 
 namespace plumbline {
 
-/// Random values for an operand, seeded by its name, so that the host can work any of them out again.
+/// An operand's random values are seeded by its name, so that the host can recompute any of them.
 RandomFill operand_fill(const Operand& operand);
 
-/// What fill_operand gives slots or offsets.
+/// The values that `fill_operand` writes to a permutation or to offsets.
 std::vector<int32_t> arrangement_of(const Operand& operand);
 
-/// Poison for an operand that is only written; else valid random contents, slots and offsets included.
+/// Poisons an output, and fills any other operand with valid random values.
 void fill_operand(const Operand& operand, void* data, const CaseContext& context);
 
-/// Compares a spread of the entries of `c`, after one call on fill_operand's values, with fp64 sums.
-std::optional<std::string> find_gemm_error(const Gemm& gemm, const void* c, const CaseContext& context);
-/// The same, with entries of every group.
-std::optional<std::string> find_gemm_error(const GroupedGemm& gemm, const void* result,
+/// Compares sampled entries of a GEMM's output, after one call on `fill_operand`'s values, with fp64 sums.
+/// Every group of a grouped GEMM is sampled. Other kernels are not checked.
+std::optional<std::string> find_gemm_error(const Kernel& kernel, const void* result,
                                            const CaseContext& context);
 
-/// Looks for NaN, infinity, poison and indices out of range, in stretches from the start of an output to its
-/// end.
+/// Samples an output from start to end for NaN, infinity, poison and indices out of range.
 std::optional<std::string> find_non_finite(const Operand& operand, const void* data,
                                            const CaseContext& context);
 

@@ -14,7 +14,7 @@
 namespace plumbline {
 namespace {
 
-/// Enough to push everything else out of the caches, whose replacement is not strictly oldest first.
+/// This much traffic flushes the caches, even though their replacement policy is not strict LRU.
 int64_t uncached_bytes(const DeviceInfo& device) { return std::max(4 * device.cache_bytes, 64 * mebibyte); }
 
 class CopyWork : public TimedWork {
@@ -55,24 +55,20 @@ Case copy_probe(int64_t traffic_bytes, const DeviceInfo& device) {
   return probe;
 }
 
-/// Empties the caches by reading, which leaves no dirty lines for the timed work to write back.
-class ColdWork : public TimedWork {
+/// Flushes the caches by reading, which leaves no dirty lines for the timed work to write back.
+class ColdWork : public WrappedWork {
  public:
   ColdWork(std::unique_ptr<TimedWork> work, int64_t bytes, const CaseContext& context)
-      : work_(std::move(work)),
+      : WrappedWork(std::move(work)),
         sweep_(kernel_case(SquareSum{bytes / 4}, context.device.info()).prepare(context)) {}
 
   bool needs_set_up() const override { return true; }
   void set_up() override {
-    work_->set_up();
+    inner->set_up();
     sweep_->run();
   }
-  void run() override { work_->run(); }
-  std::optional<std::string> find_error() override { return work_->find_error(); }
-  std::string caveat() const override { return work_->caveat(); }
 
  private:
-  std::unique_ptr<TimedWork> work_;
   std::unique_ptr<TimedWork> sweep_;
 };
 

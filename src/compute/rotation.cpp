@@ -25,7 +25,7 @@ int64_t Rotation::held_bytes(const KernelFacts& kernel) const {
 }
 
 Rotation rotation_for(const KernelFacts& kernel, const ColdOperands& cold, int64_t cache_bytes) {
-  // Enough for a sample of the shortest kernels, which take a microsecond or two.
+  // This is enough for a sample of the shortest kernels, which take a microsecond or two.
   constexpr int64_t most_copies = 512;
   Rotation rotation;
   int64_t cold_bytes = 0;
@@ -37,10 +37,10 @@ Rotation rotation_for(const KernelFacts& kernel, const ColdOperands& cold, int64
   if (cold_bytes == 0) {
     return {};
   }
-  const int64_t turnover_bytes = cache_turnovers * cache_bytes;
-  rotation.copies = std::clamp<int64_t>(ceil_div(turnover_bytes, cold_bytes), 1, most_copies);
+  const int64_t flush_bytes = cache_flush_multiple * cache_bytes;
+  rotation.copies = std::clamp<int64_t>(ceil_div(flush_bytes, cold_bytes), 1, most_copies);
   // A lookup touches only a few rows of its table.
-  if (rotation.copies * std::min(cold_bytes, kernel.bytes) < turnover_bytes) {
+  if (rotation.copies * std::min(cold_bytes, kernel.bytes) < flush_bytes) {
     rotation.most_calls = rotation.copies;
   }
   return rotation;

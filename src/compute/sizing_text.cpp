@@ -1,6 +1,7 @@
 #include "compute/sizing_text.hpp"
 
 #include <fmt/core.h>
+#include <algorithm>
 
 #include "core/text.hpp"
 #include "profile/keys.hpp"
@@ -44,12 +45,9 @@ std::string device_text(const Measurement& row) {
 }
 
 int64_t dimension_of(const Measurement& row, std::string_view name) {
-  for (const Dimension& dimension : parse_shape(row.key.shape)) {
-    if (dimension.name == name) {
-      return dimension.size;
-    }
-  }
-  return 0;
+  const std::vector<Dimension> shape = parse_shape(row.key.shape);
+  const auto found = std::ranges::find(shape, name, &Dimension::name);
+  return found == shape.end() ? 0 : found->size;
 }
 
 std::string sizing_gemms_text(const Run& run) {

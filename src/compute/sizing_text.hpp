@@ -11,12 +11,12 @@ namespace plumbline {
 
 std::string sizing_header(const Run& run);
 
-/// "{time_label}: seconds", and for a row with FLOPs, "{rate_label}: TFLOP/s". A row without a time gets a
-/// line that says why, and that the converter passes over.
+/// Prints "{time_label}: seconds" and, for a row with FLOPs, "{rate_label}: TFLOP/s". A row without a time
+/// gets a line that says why, which the converter ignores.
 std::string sizing_lines(const Measurement& row, const std::string& time_label,
                          const std::string& rate_label);
 
-/// The two lines of one product or block: "Elapsed time for {subject}".
+/// Prints the two lines of one GEMM or block, starting with "Elapsed time for {subject}".
 std::string sizing_lines(const Measurement& row, const std::string& subject);
 
 std::string device_text(const Measurement& row);

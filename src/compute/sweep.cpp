@@ -30,8 +30,8 @@ std::vector<int64_t> read_range(const Arguments& arguments, const std::string& n
 void add_axis_options(std::vector<Option>& options, const std::string& name, const std::string& help,
                       std::vector<std::string> aliases) {
   options.push_back({name, OptionKind::list, "N", help, std::move(aliases)});
-  options.push_back(
-      {name + "_range", OptionKind::list, "START STOP STEP", "The same as a range, without its stop"});
+  options.push_back({name + "_range", OptionKind::list, "START STOP STEP",
+                     "Sweep " + dashed(name) + " over a range, which excludes STOP"});
 }
 
 bool has_axis(const Arguments& arguments, const std::string& name) {

@@ -21,7 +21,7 @@ std::vector<int64_t> read_axis(const Arguments& arguments, const std::string& na
 /// Every combination, with the last axis changing fastest. Throws InputError above a million.
 std::vector<std::vector<int64_t>> combinations(const std::vector<std::vector<int64_t>>& axes);
 
-/// Throws InputError above a million.
+/// Throws InputError if a sweep has more than a million cases.
 void check_sweep_size(double cases);
 
 }  // namespace plumbline

@@ -23,19 +23,19 @@ struct Figure {
   double Owner::* member;
 };
 
-/// Each is a row, whose operation is the prefix and this name.
+/// Each of these is stored as a row, whose operation is `operation_prefix` and this name.
 constexpr std::array<Figure<ProfiledLayer>, 3> layer_times{
     {{"forward", &ProfiledLayer::forward_seconds},
      {"backward", &ProfiledLayer::backward_seconds},
      {"forward_backward", &ProfiledLayer::forward_backward_seconds}}};
-/// Metrics of a layer's first row.
+/// These are stored as metrics of a layer's first row.
 constexpr std::array<Figure<ProfiledLayer>, 5> layer_sizes{
     {{"parameters", &ProfiledLayer::parameters},
      {"parameter_bytes", &ProfiledLayer::parameter_bytes},
      {"output_elements", &ProfiledLayer::output_elements},
      {"saved_elements", &ProfiledLayer::saved_elements},
      {"memory_bytes", &ProfiledLayer::memory_bytes}}};
-/// Metrics of a profile's first row.
+/// These are stored as metrics of a profile's first row.
 constexpr std::array<Figure<LayerProfile>, 2> pass_times{
     {{"sync_seconds", &LayerProfile::sync_seconds},
      {"batch_generator_seconds", &LayerProfile::batch_generator_seconds}}};
@@ -122,16 +122,11 @@ std::vector<LinkCurve> links_of(const Run& run) {
   const std::string source = fmt::format("the {} of run {}", links_document, run.id);
   for (const Json& item : parse_json(document->second, source)) {
     const JsonFields fields(item, source);
-    const LinkCurve link{fields.flag("between_nodes").value_or(false),
-                         fields.text("from_device").value_or(""),
-                         fields.required_integer("from_count"),
-                         fields.text("to_device").value_or(""),
-                         fields.required_integer("to_count"),
-                         fields.required_number("c2"),
-                         fields.required_number("c1"),
-                         fields.required_number("c0"),
-                         fields.required_number("max_bytes_per_second")};
-    links.push_back(link);
+    links.push_back({fields.flag("between_nodes").value_or(false), fields.text("from_device").value_or(""),
+                     fields.required_integer("from_count"), fields.text("to_device").value_or(""),
+                     fields.required_integer("to_count"), fields.required_number("c2"),
+                     fields.required_number("c1"), fields.required_number("c0"),
+                     fields.required_number("max_bytes_per_second")});
   }
   return links;
 }

@@ -8,8 +8,8 @@
 #include "formats/metis_layer_profile.hpp"
 #include "profile/records.hpp"
 
-// Other planners' times of whole layers, and how a profile stores them. A figure that the source lacks is
-// not_measured.
+// Per-layer profiles from other planners (Metis and Sailor), and how they are stored in our profiles. A value
+// that the source lacks is `not_measured`.
 
 namespace plumbline {
 
@@ -17,11 +17,11 @@ namespace plumbline {
 struct ProfiledLayer {
   double forward_seconds = not_measured;
   double backward_seconds = not_measured;
-  /// For a source that does not tell the two apart.
+  /// This is set if the source does not separate the two passes.
   double forward_backward_seconds = not_measured;
   double parameters = not_measured;
   double parameter_bytes = not_measured;
-  /// Per sequence: what crosses to the next stage, and what is kept for the backward pass.
+  /// The elements per sequence that are sent to the next stage, and that are saved for the backward pass.
   double output_elements = not_measured;
   double saved_elements = not_measured;
   /// Weights, gradients, optimizer and one micro-batch's activations.
@@ -37,12 +37,12 @@ struct LayerProfile {
   std::vector<ProfiledLayer> layers;
   /// The optimizer's step, as the source gives it.
   double update_seconds = not_measured;
-  /// The whole pass less its layers.
+  /// The time of the whole pass minus that of its layers.
   double sync_seconds = not_measured;
   double batch_generator_seconds = not_measured;
 };
 
-/// A fitted rate of sending, with some GPUs taking part on each side.
+/// A fitted bandwidth curve between two sets of GPUs.
 struct LinkCurve {
   bool between_nodes = false;
   std::string from_device;
@@ -62,7 +62,7 @@ struct LinkCurve {
 struct LayerProfiles {
   std::vector<LayerProfile> profiles;
   std::vector<LinkCurve> links;
-  /// By model, or under no name for the links: a sentence on two runs that differ widely.
+  /// Warnings about two runs that differ widely, keyed by model. Those about links have an empty key.
   std::map<std::string, std::string> conflicts;
 };
 
@@ -73,7 +73,7 @@ std::vector<Run> to_layer_runs(const LayerProfiles& given);
 
 bool is_layer_run(const Run& run);
 
-/// What such runs hold; others are passed over. Of two with one key, the later wins. Throws InputError.
+/// Reads the layer runs among `runs`. If two have the same key, the later one is used. Throws InputError.
 LayerProfiles stored_layer_profiles(const std::vector<Run>& runs);
 
 }  // namespace plumbline

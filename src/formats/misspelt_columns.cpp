@@ -10,7 +10,7 @@
 namespace plumbline {
 namespace {
 
-/// What training software calls them, with or without "_size" after it.
+/// The names that training frameworks use for our columns, with or without "_size" at the end.
 constexpr auto other_column_names = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"tp", "tensor_parallel"},
     {"tp", "tensor_model_parallel"},
@@ -25,8 +25,8 @@ constexpr auto other_column_names = std::to_array<std::pair<std::string_view, st
     {"zero_stage", "zero"},
 });
 
-/// One letter is added, dropped or changed, or two neighbours are swapped. Short names, and names that differ
-/// in their first letter as tp_overlap and ep_overlap do, are often different words.
+/// Whether one letter is added, dropped or changed, or two neighbours are swapped. Short names, and names
+/// such as tp_overlap and ep_overlap that differ in their first letter, are often different words.
 bool is_typing_slip(std::string_view typed, std::string_view meant) {
   constexpr size_t shortest = 5;
   const auto same = static_cast<size_t>(std::ranges::mismatch(typed, meant).in1 - typed.begin());

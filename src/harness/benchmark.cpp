@@ -6,7 +6,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
-#include "backend/gpu/gpu_libraries.hpp"
+#include "backend/gpu/gpu_module.hpp"
 #include "backend/gpu/gpu_presence.hpp"
 #include "backend/mpi/mpi_world.hpp"
 #include "core/cli/program.hpp"
@@ -19,7 +19,6 @@
 #include "harness/launch/agreement.hpp"
 #include "harness/launch/launcher.hpp"
 #include "harness/launch/placement.hpp"
-#include "harness/plan_checks.hpp"
 #include "profile/keys.hpp"
 #include "profile/results/results.hpp"
 
@@ -36,14 +35,16 @@ Command with_shared_options(const Benchmark& benchmark) {
   Command command = benchmark.command;
   std::vector<Option> shared = report_options(
       "Append to an .h5 profile, or write a .csv, .json or text file; may be repeated (default: run.h5)");
-  shared.insert(shared.end(),
-                {{"notes", OptionKind::value, "TEXT", "Stored with the run"},
-                 device_option(),
-                 {"threads", OptionKind::value, "N",
-                  "Threads of each rank on a CPU (default: its share of the CPUs it is bound to)"},
-                 {"timeout", OptionKind::value, "SECONDS",
-                  fmt::format("End the job if nothing finishes for this long; 0 never does (default: {})",
-                              benchmark.default_timeout_seconds)}});
+  shared.insert(
+      shared.end(),
+      {{"notes", OptionKind::value, "TEXT", "A note to store with the run"},
+       device_option(),
+       {"threads", OptionKind::value, "N",
+        "CPU threads per rank (default: the rank's share of the CPUs that it is bound to)"},
+       {"timeout", OptionKind::value, "SECONDS",
+        fmt::format(
+            "Abort the job if it makes no progress for this long; 0 disables the timeout (default: {})",
+            benchmark.default_timeout_seconds)}});
   for (Option& option : shared) {
     if (const auto more = benchmark.shared_aliases.find(option.name);
         more != benchmark.shared_aliases.end()) {
@@ -76,18 +77,28 @@ Report report_of(const Run& run, const BenchmarkPlan& plan) {
   return report;
 }
 
-/// Throws unless the run gave right answers, and at least one.
+/// A sweep skips the cases that are too large, but it is an error if none fits.
+void check_something_fits(const std::vector<Case>& cases, const Machine& machine) {
+  const auto fits = [&](const Case& planned) { return planned.memory_bytes <= machine.usable_memory_bytes; };
+  if (!cases.empty() && std::ranges::none_of(cases, fits)) {
+    const Case& first = cases.front();
+    throw InputError("{} {} needs {} ({} bytes), and {} is free for each rank; use a smaller size",
+                     first.record.name, first.record.key.shape, format_bytes(first.memory_bytes),
+                     first.memory_bytes, format_bytes(machine.usable_memory_bytes));
+  }
+}
+
+/// Throws if the run has wrong data, or no result at all.
 void check_results(const Run& run, bool has_resumed) {
   const std::vector<Measurement>& rows = run.measurements;
-  const auto wrong = std::find_if(rows.begin(), rows.end(),
-                                  [](const auto& row) { return row.status == status::wrong_data; });
+  const auto wrong = std::ranges::find(rows, status::wrong_data, &Measurement::status);
   if (wrong != rows.end()) {
     throw Error(ExitStatus::answer_is_no, fmt::format("{} {} gave wrong data ({}); its time is never used",
                                                       wrong->name, wrong->key.shape, wrong->detail));
   }
   const auto is_answer = [](const Measurement& row) { return is_usable(row) && row.family != family::probe; };
-  if (!has_resumed && std::none_of(rows.begin(), rows.end(), is_answer)) {
-    const auto refused = std::find_if_not(rows.begin(), rows.end(), is_usable);
+  if (!has_resumed && std::ranges::none_of(rows, is_answer)) {
+    const auto refused = std::ranges::find_if_not(rows, is_usable);
     throw RunError("nothing was measured: {}",
                    refused == rows.end() ? "the time limit is too short" : refused->detail);
   }
@@ -112,7 +123,7 @@ std::map<MeasurementKey, Measurement> rows_held_by_all(const std::vector<std::fi
   return common;
 }
 
-/// A run that ends before it has read the files that its options name must not write over them either.
+/// Registers the input files of a run that ends before reading them, so that no output overwrites one.
 void record_unread_inputs(const Command& command, const Arguments& arguments, const BenchmarkPlan& plan) {
   auto outputs = plan.extra_files;
   for (const Option& option : command.options) {
@@ -124,7 +135,6 @@ void record_unread_inputs(const Command& command, const Arguments& arguments, co
   }
 }
 
-/// One rank's part in one launch of a benchmark.
 class Launch {
  public:
   Launch(const Benchmark& benchmark, const Launcher& launcher, HostGroup& world)
@@ -133,10 +143,9 @@ class Launch {
         world_(world),
         program_(split(benchmark.command.name, ' ').front()) {}
 
-  /// `starting` watches the start, and gives way to a supervisor that can save the run.
+  /// `starting` is the watchdog of the start-up. It is replaced here by one that can also save the run.
   void run(const Command& command, const std::vector<std::string>& words,
            std::optional<Supervisor>& starting) {
-    call_roll(command, words);
     std::optional<Arguments> arguments;
     agree(world_, [&] {
       check_world(launcher_, world_);
@@ -149,12 +158,12 @@ class Launch {
       check_something_fits(plan_.cases, machine_);
     });
     check_same_cases(plan_.cases, world_);
-    Roster roster(world_.rank(), machine_.ranks, machine_.process_ids);
-    // The profile's lock has a time limit of its own.
+    LocalPeers peers(world_.rank(), machine_.ranks, machine_.process_ids);
+    // Waiting for the profile's lock has a timeout of its own.
     starting.reset();
     agree(world_, [&] { start_recording(*arguments, words); });
 
-    Supervisor supervisor(program_, recorder_.get(), options_.timeout_seconds, std::move(roster));
+    Supervisor supervisor(program_, recorder_.get(), options_.timeout_seconds, std::move(peers));
     Session session({world_, machine_, supervisor, recorder_.get(), progress_style(),
                      options_.timeout_seconds, std::move(earlier_rows_), [this] { end_job(); }});
     if (plan_.measure) {
@@ -163,7 +172,7 @@ class Launch {
       session.measure(plan_.cases, plan_.options);
     }
     supervisor.suspend_watchdog();
-    agree(world_, [&] { conclude("complete", session.cases_resumed(), session.cases_passed_over()); });
+    agree(world_, [&] { conclude("complete", session.cases_resumed(), session.cases_skipped_for_time()); });
   }
 
   /// Keeps the finished measurements of a run that failed.
@@ -179,38 +188,29 @@ class Launch {
 
   const std::string& program() const { return program_; }
 
- private:
-  void call_roll(const Command& command, const std::vector<std::string>& words) {
-    if (!benchmark_.call_roll) {
-      return;
-    }
-    std::optional<Arguments> arguments;
-    try {
-      arguments = parse_arguments(command, words);
-      options_ = read_shared_options(benchmark_, *arguments);
-    } catch (const InputError&) {
-      // The ranks agree on the mistake next.
-      return;
-    }
-    auto false_start = benchmark_.call_roll(*arguments, world_, options_.timeout_seconds);
-    if (false_start && world_.rank() == 0) {
-      plan_ = std::move(false_start->plan);
-      record_unread_inputs(benchmark_.command, *arguments, plan_);
-      start_recording(*arguments, words);
-      recorder_->edit(false_start->record_findings);
+  /// Ends the job with the benchmark's report if its handshake finds that some ranks cannot be reached.
+  void handshake(const Arguments& arguments, const std::vector<std::string>& words) {
+    options_ = read_shared_options(benchmark_, arguments);
+    auto failure = benchmark_.handshake(arguments, world_, options_.timeout_seconds);
+    if (failure && world_.rank() == 0) {
+      plan_ = std::move(failure->plan);
+      record_unread_inputs(benchmark_.command, arguments, plan_);
+      start_recording(arguments, words);
+      recorder_->edit(failure->record_findings);
       end_job();
     }
   }
 
-  /// Only an abort makes a launcher return our status while other ranks hang. It comes after everything is
-  /// saved, and the alarm covers a library that cannot take it from this thread.
+ private:
+  /// While other ranks hang, only MPI_Abort makes the launcher return our exit status. Everything is saved
+  /// first, and the alarm ends the process if the library cannot abort from this thread.
   [[noreturn]] void end_job() {
     constexpr unsigned longest_abort_seconds = 10;
     const int exit_status = run_program(program_, [&] {
       conclude("failed", 0, 0);
       return ExitStatus::could_not_finish;
     });
-    // The launcher is still passing the report on.
+    // Give the launcher time to forward the report.
     sleep_seconds(0.5);
     alarm(longest_abort_seconds);
     world_.abort(exit_status);
@@ -281,9 +281,9 @@ class Launch {
                   : "there are more threads than CPUs, so times will include waiting for one");
     }
     if (machine_.device && options_.device.choice == DeviceChoice::automatic) {
-      print_note(
-          fmt::format(fmt::runtime(on_gpus ? "Using the GPU, {}" : "Using the CPU, {}, as no GPU is visible"),
-                      printable(machine_.planned_device.name)));
+      print_note(fmt::format(
+          fmt::runtime(on_gpus ? "Using the GPU, {}" : "Using the CPU, {}, because no GPU is visible"),
+          printable(machine_.planned_device.name)));
     }
     for (const std::string& warning : plan_.warnings) {
       print_note(fmt::format("{}: warning: {}", program_, warning));
@@ -292,7 +292,7 @@ class Launch {
 
   /// `srun -N 64` alone starts one task on each node.
   void warn_of_idle_gpus() {
-    const std::vector<std::vector<int>> hosts = ranks_by_host(machine_.ranks);
+    const std::vector<std::vector<int>> hosts = Hosts(machine_.ranks).ranks;
     if (const int64_t installed = installed_gpus(); installed > std::ssize(hosts.front())) {
       plan_.warnings.push_back(
           fmt::format("{} has {} and {}; to use them all: {} {}", machine_.ranks.front().host,
@@ -301,14 +301,14 @@ class Launch {
     }
   }
 
-  void print_closing_notes(int64_t resumed, int64_t passed_over) const {
+  void print_closing_notes(int64_t resumed, int64_t skipped_for_time) const {
     const Run& run = recorder_->run();
     if (resumed > 0) {
       print_note(fmt::format("Skipped {} that the profile already holds", counted(resumed, "case")));
     }
-    if (passed_over > 0) {
-      print_note(fmt::format("{}: warning: the time limit left {} of {} unmeasured", program_, passed_over,
-                             counted(std::ssize(plan_.cases), "operation")));
+    if (skipped_for_time > 0) {
+      print_note(fmt::format("{}: warning: the time limit left {} of {} unmeasured", program_,
+                             skipped_for_time, counted(std::ssize(plan_.cases), "operation")));
     }
     for (const auto& profile : options_.destinations.profiles) {
       if (!run.measurements.empty() || !run.checks.empty()) {
@@ -317,7 +317,7 @@ class Launch {
     }
   }
 
-  void conclude(const char* state, int64_t resumed, int64_t passed_over) {
+  void conclude(const char* state, int64_t resumed, int64_t skipped_for_time) {
     if (!recorder_) {
       return;
     }
@@ -329,11 +329,11 @@ class Launch {
       failure = error;
     }
     const Run& run = recorder_->run();
-    // A launcher forwards the two streams apart, and would put a later note in the middle of a row.
+    // A launcher forwards stdout and stderr separately, so a later note could land in the middle of a row.
     if (launcher_.present && !failure) {
-      print_closing_notes(resumed, passed_over);
+      print_closing_notes(resumed, skipped_for_time);
     }
-    // The files come first, since a closed pipe ends the printing.
+    // The files are written first, since a closed pipe ends the printing.
     const Report report = report_of(run, plan_);
     try {
       write_report_files(resumed > 0 ? report_of(recorder_->run_with_resumed_rows(), plan_) : report,
@@ -349,9 +349,9 @@ class Launch {
       throw Error(*failure);
     }
     if (!launcher_.present) {
-      print_closing_notes(resumed, passed_over);
+      print_closing_notes(resumed, skipped_for_time);
     }
-    // A verdict has already weighed wrong data and gaps.
+    // An acceptance verdict already accounts for wrong data and missing results.
     if (run.verdict.empty()) {
       check_results(run, resumed > 0);
     }
@@ -371,50 +371,47 @@ class Launch {
   std::map<MeasurementKey, Measurement> earlier_rows_;
 };
 
-/// Help needs no MPI. A command line with a mistake is left for the ranks to agree on.
-bool answered_without_mpi(const Command& command, const std::vector<std::string>& words,
-                          const Launcher& launcher) {
-  try {
-    const Arguments arguments = parse_arguments(command, words);
-    if (launcher.rank != 0) {
-      return arguments.has("help") || arguments.has("version");
-    }
-    if (const auto failure = arguments.has("version") ? try_loading_gpu_libraries() : std::nullopt) {
-      print_note("note: " + *failure);
-    }
-    return answered_help_or_version(command, arguments);
-  } catch (const InputError&) {
-    return false;
+/// Answers --help and --version, which need no MPI.
+bool answered_without_mpi(const Command& command, const Arguments& arguments, const Launcher& launcher) {
+  if (launcher.rank != 0) {
+    return arguments.has("help") || arguments.has("version");
   }
-}
-
-/// For starting MPI and meeting the other ranks, which takes seconds even when all is well.
-double start_timeout_seconds(const Benchmark& benchmark, const Command& command,
-                             const std::vector<std::string>& words) {
-  constexpr double least_seconds = 10;
-  try {
-    const double seconds = read_shared_options(benchmark, parse_arguments(command, words)).timeout_seconds;
-    return seconds > 0 ? std::max(seconds, least_seconds) : 0;
-  } catch (const InputError&) {
-    return benchmark.default_timeout_seconds;
+  if (const auto failure = arguments.has("version") ? try_loading_gpu_libraries() : std::nullopt) {
+    print_note("note: " + *failure);
   }
+  return answered_help_or_version(command, arguments);
 }
 
 ExitStatus launch_and_run(const Benchmark& benchmark, const std::vector<std::string>& words) {
   const Command command = with_shared_options(benchmark);
   const Launcher launcher = detect_launcher();
-  if (answered_without_mpi(command, words, launcher)) {
-    return ExitStatus::done;
+  std::optional<Arguments> arguments;
+  double timeout_seconds = benchmark.default_timeout_seconds;
+  try {
+    arguments = parse_arguments(command, words);
+    if (answered_without_mpi(command, *arguments, launcher)) {
+      return ExitStatus::done;
+    }
+    timeout_seconds = read_shared_options(benchmark, *arguments).timeout_seconds;
+  } catch (const InputError&) {
+    // The mistake is reported after MPI has started, so that all ranks exit with one message.
+    arguments.reset();
   }
+  // Starting MPI takes seconds even on a healthy cluster.
+  constexpr double least_start_seconds = 10;
   std::optional<Supervisor> starting;
   if (launcher.present) {
     starting.emplace(split(command.name, ' ').front(), nullptr,
-                     start_timeout_seconds(benchmark, command, words), Roster(launcher.rank));
+                     timeout_seconds > 0 ? std::max(timeout_seconds, least_start_seconds) : 0,
+                     LocalPeers(launcher.rank));
     starting->begin("the start of the job");
   }
   const std::unique_ptr<HostGroup> world = open_world(launcher);
   Launch launch(benchmark, launcher, *world);
   try {
+    if (arguments && benchmark.handshake) {
+      launch.handshake(*arguments, words);
+    }
     launch.run(command, words, starting);
     return ExitStatus::done;
   } catch (const AgreedError& error) {
@@ -422,8 +419,8 @@ ExitStatus launch_and_run(const Benchmark& benchmark, const std::vector<std::str
     if (world->rank() == 0 && (world->size() > 1 || launcher.rank == 0)) {
       report_error(launch.program(), error);
     }
-    // A launcher may kill rank 0 as soon as another rank has failed. srun would also report the signal that
-    // it sends to a rank that is slow to leave, in place of the status.
+    // A launcher may kill rank 0 as soon as another rank exits, so all wait for the message to be printed.
+    // SIGTERM is ignored because srun would report that signal instead of our exit status.
     std::signal(SIGTERM, SIG_IGN);
     world->barrier();
     return error.status();

@@ -13,48 +13,45 @@
 
 namespace plumbline {
 
-/// A checked request, ready to measure.
 struct BenchmarkPlan {
   std::vector<Case> cases;
   MeasureOptions options;
-  /// For a benchmark that chooses cases as it goes. It is called on every rank, in place of measuring
-  /// `cases`.
+  /// If this is set, every rank calls it instead of measuring `cases`, so it can choose cases as it goes.
   std::function<void(Session&, const BenchmarkPlan&)> measure;
-  /// Leaves out the cases that the output profiles already hold.
+  /// Whether to skip the cases that the output profiles already hold.
   bool resume = false;
-  /// Whether the missing folders of a text file's path are made.
+  /// Whether to create the missing folders in an output file's path.
   bool creates_folders = false;
-  /// Stored with the run.
+  /// The documents are stored with the run, and the warnings are printed before measuring.
   std::map<std::string, std::string> documents;
-  /// Printed before measuring.
   std::vector<std::string> warnings;
   /// Changes or adds to the usual text, and adds keys to the JSON document.
   std::function<void(const Run&, Report&, Json&)> amend_report;
   /// Files in other programs' formats, each with the function that gives its text.
   std::map<std::filesystem::path, std::function<std::string(const Run&)>> extra_files;
-  /// May throw a further error for the finished run to end with. Wrong data, or no result, always is one.
+  /// Throws if the finished run fails the benchmark's own criteria. Wrong data or no result always fails.
   std::function<void(const Run&)> judge;
 };
 
-/// A run that was over before the ranks could work together.
-struct FalseStart {
-  /// For its report, files and judgement.
+/// The outcome of a run that failed before its ranks could communicate.
+struct StartupFailure {
+  /// Only the plan's report, files and `judge` are used.
   BenchmarkPlan plan;
   std::function<void(Run&)> record_findings;
 };
 
-/// A program, as it is declared to the harness.
 struct Benchmark {
   /// The harness adds the options that all benchmarks share.
   Command command;
   /// Runs on every rank, and must give each the same cases. Throws InputError for a bad request.
   std::function<BenchmarkPlan(const Arguments&, const Machine&)> plan;
-  /// Further names for shared options, by the option's own name.
+  /// More aliases for the shared options, by option name.
   std::map<std::string, std::vector<std::string>> shared_aliases;
   double default_timeout_seconds = 600;
-  /// Runs on every rank before the first collective call, which a dead link would hang. If rank 0 gets an
-  /// answer, that ends the job.
-  std::function<std::optional<FalseStart>(const Arguments&, HostGroup&, double timeout_seconds)> call_roll;
+  /// Runs on every rank before the first collective, which would hang on a dead link. If it returns a failure
+  /// on rank 0, the job ends.
+  std::function<std::optional<StartupFailure>(const Arguments&, HostGroup&, double timeout_seconds)>
+      handshake;
 };
 
 /// The body of a benchmark's `main`. `words` follow the command's name. Bad input gives one message and the

@@ -35,7 +35,7 @@ Progress::~Progress() {
 
 void Progress::show(int64_t done, const std::string& current, double seconds_left) {
   const double now_seconds = elapsed_.seconds();
-  // A log gets its second line early, and fewer as the run gets long.
+  // In a log file, lines come often at first and less often as the run gets longer.
   const double line_interval_seconds = std::clamp(now_seconds / 2, 1.0, 30.0);
   const double interval_seconds = style_ == Style::bar ? 0.1 : line_interval_seconds;
   if (style_ == Style::hidden ||

@@ -8,7 +8,7 @@
 
 namespace plumbline {
 
-/// "0:42", "12:05", "1:02:05".
+/// Formats a duration such as "0:42" or "1:02:05".
 std::string format_duration(double seconds);
 
 /// Shows how far a run is on standard error: a bar on a terminal, and otherwise a line every few seconds.

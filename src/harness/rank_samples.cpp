@@ -7,7 +7,7 @@
 
 namespace plumbline {
 
-// The words as JSON, a NUL, and then the samples of the whole and of each phase as they are in memory.
+// The message is a JSON header, a NUL, and then the raw doubles of the whole call and of each phase.
 std::string encode(const RankSamples& samples) {
   Json readings = Json::array();
   for (const Reading& reading : samples.readings) {
@@ -21,14 +21,14 @@ std::string encode(const RankSamples& samples) {
     bytes.append(reinterpret_cast<const char*>(seconds.data()), seconds.size() * sizeof(double));
   };
   append(samples.seconds);
-  std::for_each(samples.phase_seconds.begin(), samples.phase_seconds.end(), append);
+  std::ranges::for_each(samples.phase_seconds, append);
   return bytes;
 }
 
 RankSamples decode_samples(const std::string& bytes) {
   size_t next = bytes.find('\0') + 1;
-  const Json words = Json::parse(bytes.c_str());
-  const size_t phases = words[5];
+  const Json header = Json::parse(bytes.c_str());
+  const size_t phases = header[5];
   const size_t series_bytes = (bytes.size() - next) / (1 + phases);
   const auto take = [&] {
     std::vector<double> seconds(series_bytes / sizeof(double));
@@ -37,11 +37,11 @@ RankSamples decode_samples(const std::string& bytes) {
     return seconds;
   };
   RankSamples samples{
-      take(),   words[0],
-      words[1], words[2].is_null() ? std::nullopt : std::optional(words[2].get<std::string>()),
-      words[3], words[4]};
+      take(),    header[0],
+      header[1], header[2].is_null() ? std::nullopt : std::optional(header[2].get<std::string>()),
+      header[3], header[4]};
   std::generate_n(std::back_inserter(samples.phase_seconds), phases, take);
-  for (const Json& reading : words[6]) {
+  for (const Json& reading : header[6]) {
     samples.readings.push_back({reading[0], reading[1], reading[2]});
   }
   return samples;

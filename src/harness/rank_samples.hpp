@@ -10,19 +10,19 @@
 
 namespace plumbline {
 
-/// One rank's result. The counts and the reason are the same on all ranks of the group.
+/// One rank's result. The counts and the stop reason are the same on all ranks of the group.
 struct RankSamples {
-  /// For each operation.
+  /// Each sample's time per operation.
   std::vector<double> seconds;
   int64_t calls_per_sample = 1;
   std::string stop_reason;
   /// What was wrong with its outputs.
   std::optional<std::string> error;
-  /// Whether its threads spent a telling part of the time waiting for a CPU.
+  /// Whether its threads spent a significant part of the time waiting for a CPU.
   bool waited_for_cpu = false;
-  /// What a reader of the time should know; with no samples, why the device could not run the work.
+  /// A caveat about the time or, if there are no samples, why the device could not run the work.
   std::string remark;
-  /// For work that times its parts: each part's samples.
+  /// The samples of each phase, for work that times its phases.
   std::vector<std::vector<double>> phase_seconds;
   /// The device's sensors, right after the last sample.
   std::vector<Reading> readings;
@@ -33,7 +33,7 @@ struct RankSamples {
 /// By world rank.
 using SamplesByRank = std::map<int, RankSamples>;
 
-/// For sending to rank 0, on a host with the same byte order.
+/// Serialises the samples for rank 0, whose host must have the same byte order.
 std::string encode(const RankSamples& samples);
 RankSamples decode_samples(const std::string& bytes);
 

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "core/cli/program.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
@@ -11,7 +12,7 @@ namespace plumbline {
 Recorder::Recorder(Run run, const std::vector<std::filesystem::path>& profiles,
                    std::function<void(const Run&)> write_files)
     : run_(std::move(run)), write_files_(std::move(write_files)) {
-  std::for_each(profiles.begin(), profiles.end(), check_appendable);
+  std::ranges::for_each(profiles, check_appendable);
   for (const auto& profile : profiles) {
     writers_.emplace_back(profile);
   }
@@ -19,7 +20,7 @@ Recorder::Recorder(Run run, const std::vector<std::filesystem::path>& profiles,
 
 void Recorder::add(std::vector<Measurement> rows) {
   if (!rows.empty()) {
-    edit([&](Run& run) { std::move(rows.begin(), rows.end(), std::back_inserter(run.measurements)); });
+    edit([&](Run& run) { append_range(run.measurements, std::move(rows)); });
   }
 }
 

@@ -22,20 +22,20 @@ class Recorder {
            std::function<void(const Run&)> write_files);
 
   void add(std::vector<Measurement> rows);
-  /// A row that the profile already holds. It is not stored again, but files list it in its place.
+  /// Adds a row that the profile already holds. It is not stored again, but the other outputs include it.
   void add_resumed(Measurement row);
-  /// For anything else that a benchmark stores.
+  /// Changes the run under the lock.
   void edit(const std::function<void(Run&)>& change);
 
-  /// Saves to side files if results have waited this long. A failure is a warning, since the results can
-  /// still be printed, and `finish` tries again.
+  /// Checkpoints to side files if a result has been unsaved for this long. A failure is only a warning, since
+  /// the results can still be printed and `finish` tries again.
   void save_if_older(double seconds);
 
   /// Merges the run into the profiles with its final state. Later calls do nothing.
   /// Throws RunError after trying every profile.
   void finish(const std::string& state);
 
-  /// For the measuring thread, which alone adds results.
+  /// Only the measuring thread may call this, since it takes no lock.
   const Run& run() const { return run_; }
   Run run_with_resumed_rows() const;
 
@@ -47,10 +47,10 @@ class Recorder {
   Run run_;
   std::vector<ProfileWriter> writers_;
   std::function<void(const Run&)> write_files_;
-  /// By the position of the run's row that each comes before.
+  /// Each resumed row is keyed by the position of the new row that follows it.
   std::multimap<size_t, Measurement> resumed_;
   Stopwatch duration_;
-  /// Started by the oldest result that is not saved.
+  /// The age of the oldest unsaved result.
   std::optional<Stopwatch> unsaved_;
   double last_save_seconds_ = 0;
   bool warned_ = false;

@@ -10,15 +10,15 @@ namespace plumbline {
 namespace {
 
 constexpr int64_t least_samples = 3;
-/// Ranks compare notes about this often.
+/// The ranks exchange their times, and decide whether to stop, about this often.
 constexpr double round_seconds = 0.05;
-/// Below this, waiting for a CPU hardly moves a median.
-constexpr double telling_wait_share = 0.2;
+/// Waiting for a CPU for less than this fraction of the time hardly moves a median.
+constexpr double significant_wait_share = 0.2;
 
 /// What one sample queues.
 struct Batch {
   int64_t calls = 1;
-  /// Of all the calls, if they are not made one by one.
+  /// The captured graph of all the calls, if they are not launched one by one.
   std::unique_ptr<Recording> recording;
   int64_t replays = 1;
 
@@ -46,7 +46,7 @@ double time_calls(TimedWork& work, const Batch& batch, const SamplingRule& rule,
   }
   context.group.barrier();
   if (const double pause_seconds = work.pause_seconds(); pause_seconds > 0) {
-    // Sleepers would not wake together.
+    // This spins, because sleeping ranks would not wake at the same moment.
     for (const Stopwatch paused; paused.seconds() < pause_seconds;) {
     }
   }
@@ -68,26 +68,20 @@ double time_calls(TimedWork& work, const Batch& batch, const SamplingRule& rule,
   return seconds / static_cast<double>(batch.total_calls());
 }
 
-double agreed(double value, HostGroup& group) {
-  group.maximize({&value, 1});
-  return value;
-}
-
-/// How many calls fill `seconds`.
 int64_t calls_in(double seconds, double call_seconds) {
   constexpr double shortest_call_seconds = 1e-9;
   return std::max<int64_t>(
       static_cast<int64_t>(std::ceil(seconds / std::max(call_seconds, shortest_call_seconds))), 1);
 }
 
-/// Goes on from the first call, and returns the time of a warm one. Every rank gets the same answer.
+/// Continues after the first call, and returns the time of a warm call, which is the same on every rank.
 double warm_up(TimedWork& work, const SamplingRule& rule, const SamplingContext& context,
                double first_seconds) {
   const Stopwatch wall;
   double call_seconds = first_seconds;
   double spent_seconds = first_seconds;
-  // A first call may be slow for its own reasons, so only work that is long in any case gets no second one.
-  // On a GPU it also loads code and connects ranks, which may take any time.
+  // On a CPU, a first call of over 0.1 s is warm-up enough. On a GPU the first call also loads code and
+  // connects ranks, so its time says nothing and a second call always follows.
   const double long_call_seconds = context.timer.holds_work_back() ? forever_seconds : 0.1;
   for (int64_t done = 1; rule.fixed_warm_up_calls
                              ? done < *rule.fixed_warm_up_calls
@@ -95,8 +89,8 @@ double warm_up(TimedWork& work, const SamplingRule& rule, const SamplingContext&
     int64_t calls =
         work.needs_set_up() ? 1 : std::min(done, calls_in(rule.warm_up_seconds / 2, call_seconds));
     calls = std::min(calls, rule.fixed_warm_up_calls.value_or(done + calls) - done);
-    call_seconds = std::min(call_seconds, agreed(time_calls(work, {calls}, rule, context), context.group));
-    spent_seconds = agreed(wall.seconds(), context.group);
+    call_seconds = std::min(call_seconds, context.group.maximum(time_calls(work, {calls}, rule, context)));
+    spent_seconds = context.group.maximum(wall.seconds());
     done += calls;
   }
   return call_seconds;
@@ -117,7 +111,7 @@ Batch batch_of(TimedWork& work, int64_t calls, const SamplingRule& rule, const S
     batch.recording = context.stream.record([&] { queue_calls(work, calls); });
   }
   if (batch.recording || (calls > 1 && rule.load != nullptr)) {
-    // The first replay also loads it onto the device, and a warm-up under a load is too short for a batch.
+    // The first replay uploads the graph, and the warm-up under a background load is shorter than a batch.
     time_calls(work, batch, rule, context);
   }
   batch.replays = batch.recording ? rule.replays.value_or(1) : 1;
@@ -141,7 +135,7 @@ void add_phases(TimedWork& work, RankSamples& result) {
   }
 }
 
-/// Shows faults that come only after many calls, and outputs left over from an earlier one.
+/// Catches errors that appear only after many calls, and outputs left over from an earlier call.
 void check_again(TimedWork& work, const SamplingRule& rule, const SamplingContext& context,
                  RankSamples& result) {
   for (int64_t round = 1; rule.check && round <= rule.later_checks; ++round) {
@@ -183,10 +177,10 @@ std::optional<std::string> stop_reason(const SamplingRule& rule, const std::vect
 
 RankSamples sample(TimedWork& work, const SamplingRule& rule, const SamplingContext& context) {
   RankSamples result{.remark = work.caveat()};
-  const double shortest_seconds = agreed(context.timer.shortest_interval_seconds(), context.group);
+  const double shortest_seconds = context.group.maximum(context.timer.shortest_interval_seconds());
   double call_seconds = std::max(shortest_seconds, work.shortest_sample_seconds());
   if (rule.check || rule.fixed_warm_up_calls != 0) {
-    call_seconds = agreed(time_calls(work, {}, rule, context), context.group);
+    call_seconds = context.group.maximum(time_calls(work, {}, rule, context));
     cover_gap(rule);
     result.error = rule.check ? work.find_error() : std::nullopt;
     call_seconds = warm_up(work, rule, context, call_seconds);
@@ -207,7 +201,7 @@ RankSamples sample(TimedWork& work, const SamplingRule& rule, const SamplingCont
     if (auto reason = stop_reason(rule, slowest_seconds, elapsed_seconds)) {
       result.stop_reason = std::move(*reason);
       result.waited_for_cpu =
-          cpu_wait_seconds() - waited_before_seconds > telling_wait_share * wall.seconds();
+          cpu_wait_seconds() - waited_before_seconds > significant_wait_share * wall.seconds();
       cover_gap(rule);
       if (context.device != nullptr) {
         read_sensors(*context.device, result);

@@ -13,56 +13,56 @@
 
 namespace plumbline {
 
-/// Every sample of every rank is kept.
+/// There is a limit because every sample of every rank is stored.
 constexpr int64_t most_fixed_samples = 10'000'000;
 
-/// Other work, which keeps a device as busy as it is in use. It never runs beside a timed call.
+/// Untimed work that keeps a device as busy as training does. It never overlaps a timed call.
 class BackgroundLoad {
  public:
   virtual ~BackgroundLoad() = default;
-  /// Queues a little of it, for a moment in which the host has no work for the device.
+  /// Queues a short burst, to cover a moment in which the host has no work for the device.
   virtual void cover_gap() = 0;
-  /// Runs it until the device is back in its busy state, and waits for it. The group calls this together.
+  /// Runs until the device is back at its sustained clock. All ranks of the group must call it.
   virtual void restore(HostGroup& group) = 0;
-  /// Adds what state the device was in for the samples since the last such call.
+  /// Records the device's state during the samples since the last call.
   virtual void describe(RankSamples& samples) = 0;
 };
 
 struct SamplingRule {
-  /// Where given, exactly these counts.
+  /// If these are set, they replace the stopping rule and the timed warm-up.
   std::optional<int64_t> fixed_samples;
   std::optional<int64_t> fixed_warm_up_calls;
   bool check = true;
 
   double warm_up_seconds = 0.01;
-  /// Sampling ends once the median is known to this share, but not before both minimums.
+  /// Sampling ends when the median's relative uncertainty is this small, and both minimums below are met.
   double tolerance = 0.01;
   int64_t converged_samples = 10;
   double converged_seconds = 0.02;
-  /// Otherwise it ends at either limit, though with three samples at least.
+  /// Otherwise it ends at either of these limits, after at least three samples.
   double limit_seconds = 1;
   int64_t limit_samples = 2000;
-  /// A lower limit, for work that has also had `converged_seconds`.
+  /// A lower sample limit, which applies once `converged_seconds` have passed.
   int64_t usual_samples = most_fixed_samples;
-  /// Past this, one sample has to do.
+  /// After this time, sampling ends even with a single sample.
   double deadline_seconds = forever_seconds;
 
-  /// Where given, a sample is this many calls back to back, with one wait at their end.
+  /// If this is set, a sample is this many back-to-back calls with one synchronisation at the end.
   std::optional<int64_t> queued_calls;
-  /// Checked calls after the timed ones, each on new data. The first call of all is round 0.
+  /// The number of checked calls after the timed ones, each on new data.
   int64_t later_checks = 0;
 
-  /// Where given, a sample's calls are recorded once and replayed this often, on a device that can.
+  /// If this is set, a sample's calls are captured in a CUDA graph and replayed this many times.
   std::optional<int64_t> replays;
 
-  /// If there is one, it runs before every sample.
+  /// If this is set, it runs before every sample.
   BackgroundLoad* load = nullptr;
 
-  /// The calls that even the slowest work gets.
+  /// The number of calls that even the slowest work gets.
   int64_t least_calls() const;
 };
 
-/// Why sampling ends after these samples; nothing if it goes on.
+/// Says why sampling ends after these samples, or returns nothing if it continues.
 std::optional<std::string> stop_reason(const SamplingRule& rule, const std::vector<double>& seconds,
                                        double elapsed_seconds);
 
@@ -74,12 +74,12 @@ struct SamplingContext {
   std::function<void()> on_progress;
   /// Called after the barrier that starts a sample; may be empty.
   std::function<void()> on_start;
-  /// For its sensors; may be null.
+  /// If this is set, its sensors are read after the last sample.
   Device* device = nullptr;
 };
 
-/// The one timing loop, which all ranks of the group call together: check, warm up, then time samples that
-/// each start after an untimed barrier.
+/// The timing loop of all benchmarks. It checks the result, warms up, and then times samples, each after an
+/// untimed barrier. All ranks of the group must call it.
 RankSamples sample(TimedWork& work, const SamplingRule& rule, const SamplingContext& context);
 
 }  // namespace plumbline

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "core/ranges.hpp"
 #include "core/units.hpp"
 #include "harness/forecast.hpp"
 #include "harness/launch/agreement.hpp"
@@ -29,8 +30,8 @@ double slowest_median(const std::vector<Measurement>& rows) {
   return seconds;
 }
 
-/// The rule for the next of `cases_left`, or nothing if it does not fit. Only rank 0 has seen the results
-/// behind the forecast, so it decides.
+/// The sampling rule for the next case, or nothing if it does not fit in the time left. Rank 0 decides, since
+/// only it has seen the results behind the forecast.
 std::optional<SamplingRule> rule_within(double seconds_left, SamplingRule rule, const Forecast& forecast,
                                         const Measurement& record, size_t cases_left, HostGroup& world) {
   // Half of the spare time is left for setting cases up.
@@ -114,7 +115,7 @@ void Session::store(const Case& planned, const Rows& rows) {
     readings_.erase(&planned);
     return;
   }
-  // One edit, so that no checkpoint holds rows without what explains them.
+  // This is one edit, so that no checkpoint holds the rows without their metrics.
   record([&](Run& run) {
     std::map<int64_t, int64_t> first_row_of_rank;
     for (int64_t row = 0; row < std::ssize(rows); ++row) {
@@ -178,17 +179,17 @@ std::unique_ptr<TimedWork> Session::prepare(const Case& planned, const Groups* g
   }
 }
 
-std::map<int, RankSamples> Session::collect(const std::vector<int>& ranks,
-                                            const std::optional<RankSamples>& own, bool are_due) {
+SamplesByRank Session::collect(const std::vector<int>& ranks, const std::optional<RankSamples>& own,
+                               bool are_due) {
   HostGroup& world = services_.world;
-  std::map<int, RankSamples> all;
+  SamplesByRank all;
   if (world.rank() != 0) {
     if (own) {
       world.send(0, encode(*own));
     }
     return all;
   }
-  // The deadline comes before the watchdog, which could not name the rank.
+  // This timeout is shorter than the watchdog's, which could not name the missing rank.
   for (const int rank : ranks) {
     all[rank] = rank == 0 ? *own : decode_samples(receive(rank, are_due ? services_.timeout_seconds / 2 : 0));
   }
@@ -210,8 +211,7 @@ std::string Session::receive(int rank, double timeout_seconds) const {
   }
 }
 
-Session::Rows Session::rows_of(const Case& planned, const SamplingRule& rule,
-                               const std::map<int, RankSamples>& samples) {
+Session::Rows Session::rows_of(const Case& planned, const SamplingRule& rule, const SamplesByRank& samples) {
   const Machine& machine = services_.machine;
   Measurement record = planned.record;
   record.oversubscribed = machine.oversubscribed;
@@ -258,7 +258,7 @@ Session::Rows Session::measure_together(const Case& planned, const SamplingRule&
   } else {
     services_.supervisor.suspend_watchdog();
   }
-  const std::map<int, RankSamples> all = collect(groups.ranks, own, own.has_value());
+  const SamplesByRank all = collect(groups.ranks, own, own.has_value());
   if (std::ssize(groups.ranks) < world.size()) {
     world.idle_barrier();
   }
@@ -268,16 +268,15 @@ Session::Rows Session::measure_together(const Case& planned, const SamplingRule&
 std::vector<Session::Rows> Session::measure_apart(const std::vector<const Case*>& cases,
                                                   const SamplingRule& rule) {
   HostGroup& world = services_.world;
-  // Cases differ in length, so rank 0 waits as long as a rank shows signs of life, and rank 1 likewise for
-  // it.
+  // Cases differ in length, so rank 0 waits for as long as a rank sends heartbeats. Rank 1 watches rank 0.
   const int watcher = world.rank() == 0 ? 1 : 0;
-  Stopwatch since_sign;
+  Stopwatch since_heartbeat;
   const auto note_progress = [&] {
     services_.supervisor.note_progress();
     if (watcher < world.size() && services_.timeout_seconds > 0 &&
-        since_sign.seconds() > services_.timeout_seconds / 8) {
+        since_heartbeat.seconds() > services_.timeout_seconds / 8) {
       world.send(watcher, "");
-      since_sign = {};
+      since_heartbeat = {};
     }
   };
   RankSamples own;
@@ -318,9 +317,8 @@ std::vector<double> Session::measure(const std::vector<Case>& cases, const Measu
   Progress progress(options.shows_progress ? services_.progress_style : Progress::Style::hidden,
                     std::ssize(cases));
   Forecast forecast(cases, options.rule.least_calls());
-  std::vector<double> is_resumed(cases.size());
-  std::transform(cases.begin(), cases.end(), is_resumed.begin(),
-                 [&](const Case& planned) { return earlier_rows_of(planned.record).empty() ? 0 : 1; });
+  std::vector<double> is_resumed = transformed(
+      cases, [&](const Case& planned) { return earlier_rows_of(planned.record).empty() ? 0.0 : 1.0; });
   world.maximize(is_resumed);
 
   std::vector<double> medians(cases.size());
@@ -348,7 +346,7 @@ std::vector<double> Session::measure(const std::vector<Case>& cases, const Measu
         results = is_apart ? measure_apart(batch, *rule)
                            : std::vector<Rows>{measure_together(*batch.front(), *rule)};
       }
-      passed_over_ += std::ssize(batch) - std::ssize(results);
+      skipped_for_time_ += std::ssize(batch) - std::ssize(results);
       results.resize(batch.size());
     }
     for (size_t index = first, next = 0; services_.recorder != nullptr && index < end; ++index) {
@@ -366,7 +364,7 @@ std::vector<double> Session::measure(const std::vector<Case>& cases, const Measu
     }
   }
   world.maximize(medians);
-  std::replace(medians.begin(), medians.end(), 0.0, not_measured);
+  std::ranges::replace(medians, 0.0, not_measured);
   return medians;
 }
 

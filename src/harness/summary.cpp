@@ -7,27 +7,9 @@
 namespace plumbline {
 namespace {
 
-TimeSummary max_over_ranks(const std::vector<int64_t>& members, const std::map<int, RankSamples>& samples) {
-  std::vector<double> slowest = samples.begin()->second.seconds;
-  for (const int64_t rank : members) {
-    const std::vector<double>& own = samples.at(static_cast<int>(rank)).seconds;
-    std::transform(own.begin(), own.end(), slowest.begin(), slowest.begin(),
-                   [](double left, double right) { return std::max(left, right); });
-  }
-  return summarize(slowest);
-}
-
-TimeSummary slowest_rank(const std::vector<int64_t>& members, const std::map<int, RankSamples>& samples) {
-  TimeSummary slowest;
-  for (const int64_t rank : members) {
-    const TimeSummary own = summarize(samples.at(static_cast<int>(rank)).seconds);
-    slowest = slowest.samples == 0 || own.median_seconds > slowest.median_seconds ? own : slowest;
-  }
-  return slowest;
-}
-
 void add_rank(Measurement& row, int rank, const RankSamples& own, const std::vector<RankRecord>& ranks) {
   if (row.ranks.empty()) {
+    row.time.samples = std::ssize(own.seconds);
     row.calls_per_sample = own.calls_per_sample;
     row.stop_reason = own.stop_reason;
   }
@@ -61,11 +43,11 @@ Measurement summarize_together(const Measurement& record, const SamplesByRank& s
     add_rank(row, rank, own, ranks);
   }
   row.statistic = "max_over_ranks";
-  row.time = max_over_ranks(row.ranks, samples);
+  row.time = summarize(row.slowest_samples());
   return row;
 }
 
-std::vector<Measurement> summarize_ranks(const Measurement& record, const std::map<int, RankSamples>& samples,
+std::vector<Measurement> summarize_ranks(const Measurement& record, const SamplesByRank& samples,
                                          const std::vector<RankRecord>& ranks) {
   if (record.family == family::collective) {
     return {summarize_together(record, samples, ranks)};
@@ -73,8 +55,7 @@ std::vector<Measurement> summarize_ranks(const Measurement& record, const std::m
   std::vector<Measurement> rows;
   for (const auto& [rank, own] : samples) {
     const MeasurementKey key = key_on(ranks.at(rank), record);
-    auto row =
-        std::find_if(rows.begin(), rows.end(), [&](const Measurement& other) { return other.key == key; });
+    auto row = std::ranges::find(rows, key, &Measurement::key);
     if (row == rows.end()) {
       row = rows.insert(row, record);
       row->key = key;
@@ -83,7 +64,23 @@ std::vector<Measurement> summarize_ranks(const Measurement& record, const std::m
   }
   for (Measurement& row : rows) {
     row.statistic = "slowest_rank";
-    row.time = slowest_rank(row.ranks, samples);
+    row.time = std::ranges::max(row.time_by_rank(), {}, &TimeSummary::median_seconds);
+  }
+  return rows;
+}
+
+std::vector<Measurement> summarize_phases(const std::vector<Measurement>& phases, const Measurement& record,
+                                          const SamplesByRank& samples,
+                                          const std::vector<RankRecord>& ranks) {
+  std::vector<Measurement> rows{summarize_together(record, samples, ranks)};
+  SamplesByRank part = samples;
+  for (size_t phase = 0; phase < phases.size(); ++phase) {
+    for (auto& [rank, own] : part) {
+      own.seconds = own.phase_seconds.at(phase);
+    }
+    Measurement& row = rows.emplace_back(summarize_together(phases[phase], part, ranks));
+    row.check = record.check;
+    row.oversubscribed = rows.front().oversubscribed;
   }
   return rows;
 }

@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::array ending_signals{SIGTERM, SIGINT, SIGHUP};
 
-/// Carries signal numbers to the thread; 0 tells it to stop.
+/// This pipe carries signal numbers to the thread, and 0 tells it to stop.
 std::array<int, 2> wake_pipe{-1, -1};
 
 extern "C" void wake_supervisor(int signal_number) {
@@ -40,11 +40,11 @@ void handle_ending_signals(void (*handler)(int)) {
 
 }  // namespace
 
-Supervisor::Supervisor(std::string program, Recorder* recorder, double timeout_seconds, Roster roster)
+Supervisor::Supervisor(std::string program, Recorder* recorder, double timeout_seconds, LocalPeers peers)
     : program_(std::move(program)),
       recorder_(recorder),
       timeout_seconds_(timeout_seconds),
-      roster_(std::move(roster)) {
+      peers_(std::move(peers)) {
   if (wake_pipe[0] < 0 && pipe2(wake_pipe.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
     throw RunError("cannot create a pipe: {}", std::strerror(errno));
   }
@@ -84,20 +84,20 @@ void Supervisor::tell_observer(double stalled_seconds) {
 }
 
 bool Supervisor::leads() const {
-  return stands_in_ || (roster_.shares_host_with_rank_0() && roster_.speaks_for_host());
+  return stands_in_ || (peers_.shares_host_with_rank_0() && peers_.reports_for_host());
 }
 
 std::string Supervisor::suspects() const {
-  std::string halted = leads() || roster_.speaks_for_host() ? roster_.describe_halted() : "";
+  std::string halted = leads() || peers_.reports_for_host() ? peers_.describe_halted() : "";
   const int awaited = awaited_rank_;
   if (!halted.empty() || awaited == nobody) {
     return halted;
   }
-  return fmt::format("{} is waiting for {}", roster_.name_of(roster_.own_rank()), roster_.name_of(awaited));
+  return fmt::format("{} is waiting for {}", peers_.name_of(peers_.own_rank()), peers_.name_of(awaited));
 }
 
 void Supervisor::act_on_stall(double stalled_seconds) {
-  // The others say what they know before the leader ends the job, and leave it time to save.
+  // Other ranks print what they know before the leader ends the job, and then give it time to save.
   constexpr double notice_seconds = 1;
   constexpr double grace_seconds = 3;
   if (stalled_seconds <= std::max(timeout_seconds_ - notice_seconds, timeout_seconds_ / 2)) {
@@ -117,7 +117,7 @@ void Supervisor::act_on_stall(double stalled_seconds) {
 
 void Supervisor::watch() {
   constexpr int tick_milliseconds = 250;
-  // The measuring thread saves sooner, between measurements, where it disturbs none.
+  // The measuring thread checkpoints sooner, between measurements, where that disturbs no timing.
   constexpr double longest_unsaved_seconds = 3;
   Stopwatch stalled;
   Stopwatch since_progress;
@@ -156,16 +156,16 @@ void Supervisor::save(const char* state) {
 
 void Supervisor::end_on_signal(int signal_number) {
   // A launcher ends the job with a signal when a rank has died.
-  if (roster_.has_peers() && leads()) {
-    const std::string halted = roster_.describe_halted();
+  if (peers_.has_peers() && leads()) {
+    const std::string halted = peers_.describe_halted();
     const std::lock_guard lock(mutex_);
     print_note(fmt::format("{}: ended by a signal in {}{}{}", program_, activity_, halted.empty() ? "" : "; ",
                            halted));
   }
   if (recorder_ != nullptr) {
     save("interrupted");
-  } else if (roster_.has_peers()) {
-    // mpirun kills all ranks as soon as one has gone, and gives them a second otherwise.
+  } else if (peers_.has_peers()) {
+    // Give rank 0 time to save: mpirun allows a second, but kills all ranks as soon as one has exited.
     sleep_seconds(0.8);
   }
   std::signal(signal_number, SIG_DFL);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,7 +13,7 @@ class Buffer;
 /// Outputs are filled with this first: all ones is a NaN in every floating-point type.
 constexpr uint8_t poison_byte = 0xFF;
 
-/// Work that is allocated, filled and planned, so that running it is all that is left.
+/// Work whose buffers and kernels are ready, so that `run` does nothing that should not be timed.
 class TimedWork {
  public:
   virtual ~TimedWork() = default;
@@ -20,42 +21,58 @@ class TimedWork {
   /// Queues one call on its stream.
   virtual void run() = 0;
 
-  /// What is wrong with the outputs, right after the first call. They were poisoned before it.
+  /// Describes any error in the outputs. Call it after exactly one call on poisoned outputs.
   virtual std::optional<std::string> find_error() = 0;
 
-  /// If so, `set_up` runs before every call, outside the timed region, and calls are never batched.
+  /// Whether `set_up` must run before every call, in which case calls are never batched.
   virtual bool needs_set_up() const { return false; }
-  /// It runs before every sample in any case.
+  /// Runs before every sample, outside the timed region.
   virtual void set_up() {}
-  /// The ranks stay out of the library for this long between their barrier and the timed region.
+  /// How long the ranks wait between their barrier and the timed region.
   virtual double pause_seconds() const { return 0; }
 
-  /// False where back-to-back calls would overlap, as one-way messages do, and so not be isolated.
+  /// This is false if back-to-back calls would overlap each other, as one-way messages do.
   virtual bool may_be_batched() const { return !needs_set_up(); }
-  /// Whether a batch is always replayed from a recording, on a device that makes them.
+  /// Whether a batch is always replayed from a CUDA graph, on a device that has them.
   virtual bool is_recorded_in_batches() const { return false; }
-  /// Calls are batched to last this long, where the clock alone would ask for less.
+  /// Calls are batched to last at least this long, even if the timer is precise enough for less.
   virtual double shortest_sample_seconds() const { return 0; }
-  /// Where given, a longer batch would find in a cache what has to come from memory.
+  /// Limits a batch, if a longer one would find operands in the cache that should come from memory.
   virtual std::optional<int64_t> most_batched_calls() const { return std::nullopt; }
 
   /// Gives the inputs this round's values and poisons the outputs, for another checked call.
   virtual void refill(int64_t /*round*/) {}
 
-  /// Where a kernel's operands lie, or a collective's input and output.
+  /// A kernel's operands, or a collective's input and output.
   virtual std::vector<const Buffer*> buffers() const { return {}; }
 
-  /// The times of the parts of the latest call, which has ended.
+  /// The time of each phase of the latest call, which must have finished.
   virtual std::vector<double> phase_seconds() { return {}; }
 
   /// The one world rank that a call waits for, if there is only one.
   virtual std::optional<int> peer() const { return std::nullopt; }
 
-  /// A round trip is two messages, for example.
+  /// A call's time is divided by this. A round trip is two messages, for example.
   virtual int operations_per_call() const { return 1; }
 
-  /// What a reader of the time should know.
+  /// A caveat to print beside the time.
   virtual std::string caveat() const { return {}; }
+};
+
+/// A base for work that runs and checks other work, and changes only the conditions under which it is timed.
+class WrappedWork : public TimedWork {
+ public:
+  explicit WrappedWork(std::unique_ptr<TimedWork> work) : inner(std::move(work)) {}
+
+  void run() override { inner->run(); }
+  std::optional<std::string> find_error() override { return inner->find_error(); }
+  void refill(int64_t round) override { inner->refill(round); }
+  std::optional<int> peer() const override { return inner->peer(); }
+  int operations_per_call() const override { return inner->operations_per_call(); }
+  std::string caveat() const override { return inner->caveat(); }
+
+ protected:
+  std::unique_ptr<TimedWork> inner;
 };
 
 }  // namespace plumbline

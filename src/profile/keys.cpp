@@ -1,5 +1,7 @@
 #include "profile/keys.hpp"
+#include "core/ranges.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 namespace plumbline {
@@ -31,6 +33,36 @@ Measurement collective_record(const Collective& collective, const std::string& d
           .name = name,
           .bytes = collective.size_bytes(),
           .bus_factor = bus_factor(collective.kind, group.ranks)};
+}
+
+void mark_as_composite(Measurement& record, const std::string& name) {
+  record.family = family::composite;
+  record.name = name;
+  record.key.operation = name;
+}
+
+void add_to_variant(Measurement& record, const std::string& word) {
+  record.key.variant += (record.key.variant.empty() || word.empty() ? "" : " ") + word;
+}
+
+std::vector<std::span<const double>> Measurement::samples_by_rank() const {
+  std::vector<std::span<const double>> by_rank;
+  for (auto first = sample_seconds.begin(); first != sample_seconds.end(); first += time.samples) {
+    by_rank.emplace_back(first, time.samples);
+  }
+  return by_rank;
+}
+
+std::vector<TimeSummary> Measurement::time_by_rank() const {
+  return transformed(samples_by_rank(), [](auto own) { return summarize({own.begin(), own.end()}); });
+}
+
+std::vector<double> Measurement::slowest_samples() const {
+  std::vector<double> slowest(sample_seconds.empty() ? 0 : time.samples);
+  for (const std::span own : samples_by_rank()) {
+    std::ranges::transform(own, slowest, slowest.begin(), std::ranges::max);
+  }
+  return slowest;
 }
 
 bool is_usable(const Measurement& measurement) {

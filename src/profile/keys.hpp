@@ -14,26 +14,29 @@ namespace plumbline {
 /// Every sample starts on an idle device, after an untimed barrier.
 constexpr const char* isolated_timing = "isolated";
 
-/// The same, with the device's caches emptied first.
+/// Like isolated, but the device's caches are flushed first.
 constexpr const char* cold_timing = "isolated_cold";
 
-/// The same, with the caches, the buffers and a GPU's clock as in a training step. It is priced as isolated.
+/// The caches, buffers and GPU clock are as in a training step. The planner treats it as isolated.
 constexpr const char* in_step_timing = "in_step";
 
-/// nccl-tests' way, and PARAM's with --z 0: calls follow each other, with one wait at the end.
+/// Calls run back to back with one wait at the end, as in nccl-tests and in PARAM with --z 0.
 constexpr const char* queued_timing = "queued";
 
-/// Metrics that the tables show. The first is on the slowest rank: its median over the fastest rank's,
-/// less 1.
+/// The slowest rank's median divided by the fastest rank's, minus 1. It is stored on the slowest rank.
 constexpr const char* rank_spread_metric = "rank_spread_share";
-/// A block's part of the time of all of its layer's blocks in that pass.
+/// A block's fraction of its layer's time in the same pass.
 constexpr const char* layer_share_metric = "layer_time_share";
 
-/// A measurement of this work with no time yet: its key, family, name and counts.
+/// These give a row's key, family, name and counts, without a time.
 Measurement kernel_record(const KernelFacts& facts, const std::string& device, int64_t threads);
 Measurement collective_record(const Collective& collective, const std::string& device, GroupPlacement group);
 
-/// Whether the time is one that a plan may rest on.
+/// Whether the row has a valid time and correct data.
 bool is_usable(const Measurement& measurement);
+
+/// Renames the row and changes its family, so that the planner never takes it for a single operation.
+void mark_as_composite(Measurement& record, const std::string& name);
+void add_to_variant(Measurement& record, const std::string& word);
 
 }  // namespace plumbline

@@ -3,35 +3,36 @@
 #include <compare>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "core/statistics.hpp"
 #include "workload/operations/collective.hpp"
 
-// A profile in memory. docs/profile-format.md gives each field's place in the file. Words such as a
-// status are stored as text, so that a later release can add one without a new format version.
+// A profile in memory. docs/profile-format.md says where each field is stored. Values such as a status are
+// stored as text, so that a later release can add one without a new format version.
 
 namespace plumbline {
 
 constexpr int64_t profile_format_version = 1;
 
-/// What makes two measurements the same one, for pricing and for comparing.
+/// Two measurements with equal keys are of the same work, both for the planner and for comparisons.
 struct MeasurementKey {
   /// A kernel's or a collective's name, such as "gemm" or "all_reduce".
   std::string operation;
-  /// "rows=8 columns=16"; for a collective, "bytes=1024".
+  /// Text such as "rows=8 columns=16", or "bytes=1024" for a collective.
   std::string shape;
   std::string data_type;
   /// Transposes and other switches.
   std::string variant;
   /// The name in the run's table of ranks.
   std::string device;
-  /// Host threads of a CPU kernel; otherwise 0.
+  /// The threads of a CPU kernel, and otherwise 0.
   int64_t threads = 0;
-  /// "isolated" or "queued".
+  /// One of the timing modes in keys.hpp.
   std::string timing_mode;
-  /// Where a collective's group sits; zeros for a kernel.
+  /// The ranks and nodes of a collective's group. Both are 0 for a kernel.
   GroupPlacement group;
 
   auto operator<=>(const MeasurementKey&) const = default;
@@ -40,7 +41,7 @@ struct MeasurementKey {
 namespace family {
 constexpr const char* kernel = "kernel";
 constexpr const char* collective = "collective";
-/// Several operations timed as one, or a sum of other rows. Never used to price an operation.
+/// Several operations timed as one, or a sum of other rows. The planner never uses it for an operation.
 constexpr const char* composite = "composite";
 /// Measures the device's limits, which the run's other rows are compared with.
 constexpr const char* probe = "probe";
@@ -64,23 +65,23 @@ struct Measurement {
   /// The point of a sweep that it belongs to, for grouping rows; may be empty.
   std::string sweep_point;
   int64_t flops = 0;
-  /// A kernel's least traffic, or a collective's whole buffer as nccl-tests counts it.
+  /// A kernel's minimum memory traffic, or a collective's whole buffer as nccl-tests counts it.
   int64_t bytes = 0;
   /// busbw / algbw; 0 for a kernel.
   double bus_factor = 0;
 
   std::string status = status::ok;
-  /// Why it is not ok.
+  /// Why the status is not ok, or a caveat about the time.
   std::string detail;
   /// How the result was verified: "exact", "reference", "finite" or "none".
   std::string check = "none";
   /// Whether a rank had to share its CPUs, with other ranks or with other programs.
   bool oversubscribed = false;
 
-  /// The headline figures, which the planner prices from. An imported log may give only some.
+  /// The statistics that the planner uses. An imported log may give only some of them.
   TimeSummary time;
-  /// How ranks became one figure: "max_over_ranks", "slowest_rank", "mean_over_ranks", "mean_over_rounds" or
-  /// "sum_of_rows".
+  /// How the ranks' times were combined: "max_over_ranks", "slowest_rank", "mean_over_ranks",
+  /// "mean_over_rounds" or "sum_of_rows".
   std::string statistic;
   /// "converged", "time_limit", "sample_limit", "fixed_count" or "rounds".
   std::string stop_reason;
@@ -90,6 +91,18 @@ struct Measurement {
   /// An imported log may have ranks but no samples.
   std::vector<int64_t> ranks;
   std::vector<double> sample_seconds;
+
+  /// Rates at the median time. Those of a collective are nccl-tests' algbw and busbw.
+  double flops_per_second() const { return static_cast<double>(flops) / time.median_seconds; }
+  double bytes_per_second() const { return static_cast<double>(bytes) / time.median_seconds; }
+  double bus_bytes() const { return static_cast<double>(bytes) * bus_factor; }
+  double bus_bytes_per_second() const { return bus_bytes() / time.median_seconds; }
+
+  /// The samples of each of `ranks`; empty if the row has none.
+  std::vector<std::span<const double>> samples_by_rank() const;
+  std::vector<TimeSummary> time_by_rank() const;
+  /// The maximum over the ranks, for each sample.
+  std::vector<double> slowest_samples() const;
 };
 
 /// One rank and its device. Its position in the run's table is its world rank.
@@ -128,16 +141,16 @@ struct OverlapRecord {
   /// Each side's own time while the other ran.
   double communication_together_seconds = not_measured;
   double compute_together_seconds = not_measured;
-  /// Calls made to drive the library's progress, per iteration.
+  /// The number of calls per iteration that drove the library's progress.
   int64_t progress_polls = 0;
 };
 
-/// One judgement of an acceptance run.
+/// The outcome of one check of an acceptance run.
 struct CheckRecord {
   std::string name;
   /// "pass", "fail" or "not_measured".
   std::string outcome;
-  /// Separated by commas; a link's source comes first.
+  /// The hosts are separated by commas, and a link's source comes first.
   std::string hosts;
   /// A GPU's UUID or a NIC's name.
   std::string component;
@@ -159,8 +172,8 @@ struct SuspectRecord {
   std::string reason;
 };
 
-/// Any other figure or word about a measurement, a rank, both or the run: a clock, an error counter, a
-/// loss, a predicted time. The name ends in its unit.
+/// Any other value about a measurement, a rank or the run, such as a clock, an error counter, a loss or a
+/// predicted time. The name ends in its unit.
 struct MetricRecord {
   int64_t measurement = -1;
   int64_t rank = -1;
@@ -173,11 +186,11 @@ struct MetricRecord {
 
 /// One launch of one program, or one imported log.
 struct Run {
-  /// Unique; from new_run_id.
+  /// A unique id from `new_run_id`.
   std::string id;
   std::string program;
   std::string command;
-  /// UTC, such as "2026-01-31T09:30:00.123456Z". Runs are ordered by it.
+  /// The start in UTC, such as "2026-01-31T09:30:00.123456Z". Runs are sorted by it.
   std::string started;
   double duration_seconds = 0;
   std::string notes;
@@ -191,7 +204,7 @@ struct Run {
   std::string verdict;
 
   std::map<std::string, std::string> versions;
-  /// Only variables on an allow-list.
+  /// Only variables on an allow-list are stored.
   std::map<std::string, std::string> environment;
   /// JSON texts by name. "job" is the model and batch that the run was for.
   std::map<std::string, std::string> documents;
@@ -206,9 +219,9 @@ struct Run {
 };
 
 struct Profile {
-  /// Oldest first.
+  /// The oldest run comes first.
   std::vector<Run> runs;
-  /// For the user: side files that could not be read, and the like.
+  /// Warnings for the user, such as about side files that could not be read.
   std::vector<std::string> warnings;
 };
 

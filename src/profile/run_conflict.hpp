@@ -6,7 +6,7 @@
 
 namespace plumbline {
 
-/// Sound runs of one measurement seldom differ by more.
+/// Two healthy runs of the same measurement seldom differ by more than this ratio.
 constexpr double repeatable_ratio = 1.25;
 
 /// A sentence that says that `what` takes `ratio` times as long in `rival` as in `used`.

@@ -1,11 +1,11 @@
 #include "profile/store.hpp"
 
 #include <fcntl.h>
+#include <fmt/chrono.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <ctime>
 #include <set>
 #include <tuple>
@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr auto longest_wait_for_lock = std::chrono::minutes(5);
-/// Of the usual 255, this leaves room for a side file's run id and revision.
+/// This leaves room, within the usual 255 bytes, for a side file's run id and revision.
 constexpr size_t longest_profile_name = 160;
 
 int64_t microseconds_since_epoch() {
@@ -31,15 +31,7 @@ int64_t microseconds_since_epoch() {
   return std::chrono::duration_cast<std::chrono::microseconds>(elapsed).count();
 }
 
-std::string format_utc(int64_t microseconds, const char* pattern) {
-  const auto seconds = static_cast<std::time_t>(microseconds / 1'000'000);
-  std::tm parts{};
-  gmtime_r(&seconds, &parts);
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), pattern, &parts)};
-}
-
-/// Uses up the side file's bytes. Throws InputError unless it holds what its name says.
+/// Consumes the side file's bytes. Throws InputError unless it holds the run that its name gives.
 ProfileImage open_side_file(SideFile& side) {
   ProfileImage image(std::move(side.bytes), side.path, hdf5::Access::read);
   if (image.revision(side.run_id) != side.revision) {
@@ -48,7 +40,7 @@ ProfileImage open_side_file(SideFile& side) {
   return image;
 }
 
-/// Whether the image changed. A damaged side file stays out of it, and readers go on warning of that file.
+/// Returns whether the image changed. A damaged side file is left out, and readers keep warning about it.
 bool merge_side_file(ProfileImage& profile, SideFile& side) {
   if (profile.revision(side.run_id) >= side.revision) {
     return false;
@@ -122,7 +114,7 @@ std::string current_failure() {
   }
 }
 
-/// Such a file cannot be replaced. Linux tells from 5.8 on.
+/// A bind-mounted file cannot be replaced by rename. Linux reports such mounts from 5.8 on.
 bool is_mounted_alone([[maybe_unused]] const fs::path& file) {
 #ifdef STATX_ATTR_MOUNT_ROOT
   struct statx facts{};
@@ -137,11 +129,11 @@ bool is_mounted_alone([[maybe_unused]] const fs::path& file) {
 
 std::string utc_timestamp() {
   const int64_t now = microseconds_since_epoch();
-  return fmt::format("{}.{:06}Z", format_utc(now, "%Y-%m-%dT%H:%M:%S"), now % 1'000'000);
+  return fmt::format("{:%Y-%m-%dT%H:%M:%S}.{:06}Z", fmt::gmtime(now / 1'000'000), now % 1'000'000);
 }
 
 std::string new_run_id() {
-  return format_utc(microseconds_since_epoch(), "%Y%m%d-%H%M%S-") + new_token().substr(0, 10);
+  return fmt::format("{:%Y%m%d-%H%M%S}-{:.10}", fmt::gmtime(std::time(nullptr)), new_token());
 }
 
 Profile read_profile(const fs::path& file, Samples samples) {
@@ -211,7 +203,7 @@ SideFile ProfileWriter::save_side_file(const Run& run) {
   if (!is_run_id(run.id)) {
     throw RunError("a run's id must be 1 to {} letters, digits, - or _, not '{}'", longest_run_id, run.id);
   }
-  // Following the clock lets a later writer replace this run too.
+  // Revisions follow the clock, so that a later writer can also replace this run.
   revision_ = std::max(revision_ + 1, microseconds_since_epoch());
   SideFile side{side_file_path(file_, run.id, revision_), run.id, revision_};
   {
@@ -249,7 +241,7 @@ void ProfileWriter::checkpoint(const Run& run) {
 
 void ProfileWriter::commit(const Run& run) {
   try {
-    // First, so that nothing is lost if the wait for the lock is cut short or the merged file does not fit.
+    // The side file comes first, so nothing is lost if the wait for the lock is killed or the disk fills.
     const SideFile own = save_side_file(run);
     merge(file_, &own, stale_lock_age_);
   } catch (const std::exception&) {

@@ -5,15 +5,16 @@
 #include <numeric>
 
 #include "core/counts.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
 namespace plumbline {
 namespace {
 
-/// Products reach their best rate when each dimension on a rank is a multiple of this.
+/// GEMMs are fastest when each dimension on a rank is a multiple of this.
 constexpr int64_t gemm_multiple = 64;
-/// Fused attention kernels come in steps of this head size.
+/// Fused attention kernels are built for head sizes that are multiples of this.
 constexpr int64_t head_multiple = 32;
 
 int64_t nearest_multiple(int64_t value, int64_t multiple) {
@@ -50,7 +51,7 @@ std::optional<Misalignment> check_head_size(const LayerPoint& point) {
   if (!point.shape.fused_attention) {
     found.blocks.emplace_back("attention_over_value");
   }
-  // Another head count keeps the model's size, so it comes before other heads of the same count.
+  // Changing the head count keeps the model's size, so it is preferred to changing the head size alone.
   const int64_t width = model.heads * model.head_size;
   std::optional<int64_t> regrouped_size;
   for (const int64_t size :
@@ -98,8 +99,7 @@ bool is_chosen(const std::string& block, const BlockChoice& choice) {
   if (choice.blocks.empty()) {
     return block != "logit_block";
   }
-  return std::any_of(choice.blocks.begin(), choice.blocks.end(),
-                     [&](const std::string& name) { return name == block || name == "all"; });
+  return contains(choice.blocks, block) || contains(choice.blocks, "all");
 }
 
 }  // namespace
@@ -142,16 +142,17 @@ void measure_advice(const Misalignment& found, const DeviceInfo& device, Session
   };
   const Timing before = time_gemms(found.point);
   const Timing after = time_gemms(found.aligned);
-  // A padded vocabulary does no more useful work, where another width does.
+  // Padding the vocabulary adds no useful FLOPs, whereas a larger width does.
   const double work_ratio = found.what == "vocabulary" ? 1 : after.flops / before.flops;
   const double ratio = work_ratio * before.seconds / after.seconds;
-  std::string text = fmt::format("The {} of {} is no multiple of {}; the nearest good one is {} ({}).",
+  std::string text = fmt::format("The {} of {} is not a multiple of {}; the nearest aligned size is {} ({}).",
                                  found.what, found.size, found.multiple, found.good_size, found.change);
   if (std::isfinite(ratio)) {
-    // Two medians that are each known to 1% cannot tell less apart.
+    // A smaller gain is within the noise of two medians that are each known to 1%.
     constexpr double least_gain = 1.02;
-    text += fmt::format(" Measured on {}: {:.2f}x the rate, {} against {}{}.", join(found.blocks, ", "),
-                        ratio, format_seconds(after.seconds), format_seconds(before.seconds),
+    text += fmt::format(" On {}, that measured {:.2f}x the throughput ({} against {}){}.",
+                        join(found.blocks, ", "), ratio, format_seconds(after.seconds),
+                        format_seconds(before.seconds),
                         ratio < least_gain ? ", so this device gains nothing" : "");
   }
   session.record(

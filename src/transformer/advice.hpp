@@ -8,9 +8,9 @@
 
 namespace plumbline {
 
-/// A size that matrix units handle badly, and the nearest point without it.
+/// A size that is poorly aligned for tensor cores, and the nearest sweep point where it is aligned.
 struct Misalignment {
-  /// "vocabulary", "head size" or "hidden size".
+  /// This is "vocabulary", "head size" or "hidden size".
   std::string what;
   int64_t size = 0;
   int64_t good_size = 0;
@@ -23,14 +23,14 @@ struct Misalignment {
   std::vector<std::string> blocks;
 };
 
-/// For each of the three sizes, the first point that has it badly aligned in a chosen block.
+/// For each of the three sizes, finds the first point at which it is misaligned in a chosen block.
 std::vector<Misalignment> find_misalignments(const std::vector<LayerPoint>& points,
                                              const BlockChoice& choice);
 
-/// The name of the metrics that hold advice: the text, and as the value the ratio of the rates.
+/// The metric that holds a piece of advice. Its value is the measured speed-up.
 constexpr const char* advice_metric = "advice_rate_ratio";
 
-/// Times the affected products at both sizes, one after the other, and notes the gain.
+/// Times the affected GEMMs at both sizes, and records the speed-up.
 void measure_advice(const Misalignment& found, const DeviceInfo& device, Session& session,
                     const MeasureOptions& options);
 

@@ -19,24 +19,24 @@ class BlockWork : public TimedWork {
     context.device.fill_random(context.stream, random_rows_.data(), shard_fill(rows(), 0, 0, 0, 1));
   }
 
-  // A pass consumes its input, and the backward one also what a forward pass kept.
+  // A pass consumes its input, and the backward pass also consumes the saved activations.
   bool needs_set_up() const override { return true; }
   void set_up() override {
     kept_ = {};
-    handed_ = {};
+    passed_on_ = {};
     if (pass_ == Pass::backward) {
       executor_.forward(instance_, {}, fresh_rows(), kept_);
     }
-    handed_ = fresh_rows();
+    passed_on_ = fresh_rows();
   }
 
   void run() override {
-    handed_ = pass_ == Pass::forward ? executor_.forward(instance_, {}, std::move(handed_), kept_)
-                                     : executor_.backward(instance_, {}, std::move(handed_), kept_);
+    passed_on_ = pass_ == Pass::forward ? executor_.forward(instance_, {}, std::move(passed_on_), kept_)
+                                        : executor_.backward(instance_, {}, std::move(passed_on_), kept_);
   }
 
   std::optional<std::string> find_error() override {
-    return find_non_finite({"the result", rows().type, rows().elements()}, handed_.data(), context_);
+    return find_non_finite({"the result", rows().type, rows().elements()}, passed_on_.data(), context_);
   }
 
  private:
@@ -56,7 +56,7 @@ class BlockWork : public TimedWork {
   BlockInstance instance_;
   Buffer random_rows_;
   Executor::Activations kept_;
-  Buffer handed_;
+  Buffer passed_on_;
 };
 
 }  // namespace

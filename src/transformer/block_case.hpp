@@ -7,8 +7,8 @@
 
 namespace plumbline {
 
-/// One pass through a whole block, timed as one, without its collectives. `record` gives its names.
-/// The block is described again when its turn comes, so that a long sweep need not hold them all.
+/// Times one pass through a whole block, without its collectives. `record` gives the row's names. The block
+/// is described again when it is measured, so that a long sweep need not hold every block in memory.
 Case block_case(std::function<Block()> describe_block, Pass pass, Measurement record);
 
 }  // namespace plumbline

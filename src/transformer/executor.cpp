@@ -32,13 +32,13 @@ Executor::Executor(Block block, Device& device, Stream& stream, const BlockPeers
       peers_(peers),
       observer_(std::move(observer)) {
   if (!block_.beyond_executor.empty()) {
-    throw Unsupported("{} can be sized and priced, but not run", block_.beyond_executor);
+    throw Unsupported("{} has memory and time estimates, but cannot be run", block_.beyond_executor);
   }
   for (const Tensor& tensor : block_.tensors) {
     if (tensor.routed == Routed::counts && peers.expert == nullptr && peers.expert_tensor == nullptr) {
       throw Unsupported("the dispatch to experts cannot be run without the experts' ranks");
     }
-    // The first such tensor is the one that arrives.
+    // The first such tensor is the one that the all-to-all receives.
     if (tensor.routed == Routed::rows && described_rows_ == 0) {
       described_rows_ = tensor.size(0);
     }
@@ -145,7 +145,7 @@ void Executor::gather_operands(const Operation& operation, const BlockInstance& 
   }
 }
 
-/// An all-to-all of uneven parts, out to the experts' ranks or back from them.
+/// Runs the uneven all-to-all that dispatches tokens to the experts' ranks, or returns them.
 void Executor::exchange_rows(const Operation& operation, const Routing& routing) {
   const Tensor& source = block_.tensors[operation.tensors[0]];
   const int64_t row_bytes = source.bytes() / source.size(0);

@@ -14,13 +14,12 @@
 
 namespace plumbline {
 
-/// Which samples a pass is for.
 struct MicroBatch {
   /// Dropout masks follow from this, the block's name and each token's global index.
   uint64_t seed = 0;
   int64_t first_token = 0;
   float gradient_scale = 1;
-  /// int32 on the device, for the blocks that read them.
+  /// These are int32 arrays on the device.
   void* token_ids = nullptr;
   void* labels = nullptr;
 };
@@ -28,32 +27,32 @@ struct MicroBatch {
 /// One use of a block in a model, such as one layer, with its own parameters.
 struct BlockInstance {
   std::string prefix;
-  /// By tensor; null for all but parameters and their gradients.
+  /// Each tensor's address, which is null except for parameters and their gradients.
   std::vector<void*> addresses;
 };
 
-/// The ranks that work on a micro-batch together. A group of one rank is null.
+/// The process groups that a block communicates in. A group of one rank is null.
 struct BlockPeers {
-  /// Without it, a local copy stands in for each collective: that runs one rank's share of the work, and
-  /// gives the model's numbers only if nothing is split.
+  /// Without this group, a local copy replaces each TP collective. That runs one rank's share of the work,
+  /// but gives correct values only if nothing is sharded.
   Communicator* tensor = nullptr;
   Communicator* expert = nullptr;
   Communicator* expert_tensor = nullptr;
-  /// Whether a collective that may overlap the next kernel does.
+  /// Whether a collective overlaps the next kernel wherever the description allows it.
   bool overlaps = false;
 };
 
 /// Runs a block's operations from its description, allocating and releasing tensors by their lifetimes.
 class Executor {
  public:
-  /// What is alive of one micro-batch.
+  /// The live activations of one micro-batch.
   struct Activations {
-    /// By tensor.
+    /// Indexed by tensor.
     std::vector<Buffer> buffers;
     Routing routing;
   };
 
-  /// Is told before the stream turns to an operation, or to waiting for one that was started.
+  /// Called before an operation is queued, and before the stream waits for an asynchronous one.
   using Observer = std::function<void(const Operation&, bool only_waits)>;
 
   /// Prepares every kernel. Throws Unsupported.
@@ -66,7 +65,7 @@ class Executor {
 
   BlockInstance instantiate(Parameters& parameters, const std::string& prefix) const;
 
-  /// Returns the output, and leaves in `kept` what the backward pass needs.
+  /// Returns the output, and saves in `kept` what the backward pass needs.
   Buffer forward(const BlockInstance& instance, const MicroBatch& batch, Buffer input, Activations& kept);
 
   /// Adds to the parameters' gradients, releases `kept`, and returns the input's gradient.
@@ -77,12 +76,12 @@ class Executor {
   struct PreparedOperation {
     const Operation* operation = nullptr;
     Turnover turnover;
-    /// By Routing::padded_rows if its size follows the routing, and otherwise one under 0.
+    /// If the kernel's size follows the routing, the key is `Routing::padded_rows`. Otherwise it is 0.
     std::map<int64_t, std::unique_ptr<PreparedKernel>> kernels;
     bool follows_routing = false;
     bool has_routed_offsets = false;
     bool runs_beside_next = false;
-    /// This rank's place among the tokens, and among the heads or vocabulary.
+    /// This rank's first token, and its shard of the heads or the vocabulary.
     int64_t token_offset = 0;
     int64_t shard = 0;
   };
@@ -90,7 +89,7 @@ class Executor {
   std::vector<PreparedOperation> prepare(const std::vector<Operation>& operations,
                                          const std::vector<Turnover>& turnovers);
   Communicator* communicator_of(Group group) const;
-  /// A described count of rows or elements, for the rows that did arrive.
+  /// Scales a count of rows or elements from the described number of routed tokens to the actual one.
   int64_t routed(int64_t count, const Routing& routing) const;
   PreparedKernel& kernel_for(PreparedOperation& prepared, const Routing& routing);
   void create(TensorId id, Activations& live);
@@ -106,7 +105,7 @@ class Executor {
   Stream& stream_;
   BlockPeers peers_;
   Observer observer_;
-  /// The rows that the description has arrive from the EP ranks; 0 if there are none.
+  /// The number of tokens that the description assumes arrive from the EP ranks, or 0 without EP.
   int64_t described_rows_ = 0;
   std::vector<PreparedOperation> forward_;
   std::vector<PreparedOperation> backward_;

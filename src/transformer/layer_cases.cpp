@@ -28,7 +28,6 @@ std::string block_of(const Operation& operation) {
   return operation.label.substr(0, operation.label.find('.'));
 }
 
-/// The kernels of one pass.
 std::vector<Operation> kernels_of(const Block& block, Pass pass) {
   std::vector<Operation> operations = pass == Pass::forward ? block.forward : block.backward;
   std::erase_if(operations,
@@ -36,7 +35,7 @@ std::vector<Operation> kernels_of(const Block& block, Pass pass) {
   return operations;
 }
 
-/// The block with its products in the point's precision. fp8 is for the linear layers only, as in training.
+/// Gives the block's GEMMs the point's precision. As in training, only the linear layers use fp8.
 Block with_gemms(Block block, const LayerPoint& point) {
   for (std::vector<Operation>* operations : {&block.forward, &block.backward}) {
     for (Operation& operation : *operations) {
@@ -67,7 +66,7 @@ Block adam_block(const LayerPoint& point) {
   return {.forward = {{"adam", Adam{point.shape.precision, parameters}}}};
 }
 
-/// Sets apart the keys of layers that have the same sizes and different kernels.
+/// Distinguishes the keys of layers that have the same sizes but different kernels.
 std::string fingerprint_of(const Block& layer) {
   uint64_t hash = 0;
   for (const Operation& operation : kernels_of(layer, Pass::forward)) {
@@ -102,13 +101,14 @@ class CaseList {
                               record_of(part.name, pass));
     if (point_.gemm_precision == DataType::fp8) {
       planned.prepare = [](const CaseContext&) -> std::unique_ptr<TimedWork> {
-        throw Unsupported("a whole layer in fp8 needs casts between its blocks; --blocks times the products");
+        throw Unsupported(
+            "a whole layer in fp8 needs casts between its blocks; use --blocks to time its GEMMs");
       };
     }
     list_.cases.push_back(std::move(planned));
   }
 
-  /// Counts only what was asked for, in both the time and the FLOPs.
+  /// The total counts only the chosen blocks, in both its time and its FLOPs.
   void add_total(const NamedPart& part, Pass pass) {
     LayerTotal total{record_of(std::string(part.name) + "_total", pass), part.part == LayerPart::whole};
     for (const Operation& operation : kernels_of(layer_of(point_, part.part), pass)) {
@@ -170,14 +170,12 @@ class CaseList {
 }  // namespace
 
 std::vector<std::string> block_names() {
-  // The sizing scripts' twelve come first.
+  // The sizing scripts' twelve blocks come first.
   return split(
       "qkv_transform attention_score attention_over_value dropout softmax attention_linear_projection "
       "mlp_h_to_4h gelu mlp_4h_to_h add_bias_dropout layer_norm logit_block flash_attention rms_norm qk_norm "
-      "rope "
-      "swiglu geglu silu moe_router moe_permute moe_experts moe_combine shared_expert split_heads "
-      "merge_heads "
-      "embedding cross_entropy adam",
+      "rope swiglu geglu silu moe_router moe_permute moe_experts moe_combine shared_expert split_heads "
+      "merge_heads embedding cross_entropy adam",
       ' ');
 }
 
@@ -195,13 +193,12 @@ LayerCases layer_cases(const LayerPoint& point, const BlockChoice& choice, const
   LayerPoint other_attention = point;
   other_attention.shape.fused_attention = !point.shape.fused_attention;
   const auto has_any = [](const std::vector<std::string>& chosen, std::initializer_list<const char*> wanted) {
-    return std::any_of(wanted.begin(), wanted.end(),
-                       [&](const char* name) { return contains(chosen, name); });
+    return std::ranges::any_of(wanted, [&](const char* name) { return contains(chosen, name); });
   };
   // A block that is named is measured even if it belongs to the other form of attention.
   const bool names_attention = has_any(blocks, {"flash_attention", "attention_score", "softmax", "dropout",
                                                 "attention_over_value", "split_heads", "merge_heads"});
-  // What lies outside the layers is listed with the first kind of layer.
+  // The embedding, the logits and the loss are listed with the first kind of layer.
   const bool has_ends =
       !blocks.empty() && point.is_first_kind && has_any(names, {"embedding", "logit_block", "cross_entropy"});
 

@@ -11,22 +11,22 @@ namespace plumbline {
 /// The names that --blocks takes, besides "all".
 std::vector<std::string> block_names();
 
-/// "qkv_transform" for "qkv_transform.weight_gradient".
+/// The block that a row belongs to, such as "qkv_transform" for "qkv_transform.weight_gradient".
 std::string block_of(const Measurement& row);
 
 struct BlockChoice {
-  /// May be empty, or hold "all".
+  /// The names from --blocks, which may be none or include "all".
   std::vector<std::string> blocks;
   std::vector<Pass> passes;
   /// Without a model's config, "all" is the sizing scripts' set.
   bool all_means_sizing_blocks = false;
 };
 
-/// A sum of rows, such as the attention's, with how often a layer runs each.
+/// A row that is the sum of others, such as attention_total.
 struct LayerTotal {
   Measurement record;
   bool is_whole_layer = false;
-  /// By position among the point's cases.
+  /// How often a layer runs each term, by the term's position among the point's cases.
   std::map<size_t, int64_t> repeats;
 };
 
@@ -35,8 +35,8 @@ struct LayerCases {
   std::vector<LayerTotal> totals;
 };
 
-/// The operations of the named blocks, each distinct one once, and their totals. With no names: the layer's
-/// operations, then the attention, the MLP and the layer each timed as one.
+/// Lists each distinct operation of the named blocks once, with their totals. With no names, it lists the
+/// layer's operations, and then the attention, the MLP and the layer each timed as a whole.
 LayerCases layer_cases(const LayerPoint& point, const BlockChoice& choice, const DeviceInfo& device);
 
 }  // namespace plumbline

@@ -6,14 +6,13 @@
 #include "compute/compute_options.hpp"
 #include "compute/sweep.hpp"
 #include "core/counts.hpp"
-#include "core/text.hpp"
 #include "workload/architecture/model_config.hpp"
 #include "workload/job_options.hpp"
 
 namespace plumbline {
 namespace {
 
-/// The sizing scripts' layer, GPT-2's style with one head size, before its sizes are filled in.
+/// The sizing scripts' GPT-2-style layer, before its sizes are filled in.
 Architecture sizing_model(const DeviceInfo& device) {
   const bool is_gpu = device.kind == "gpu";
   constexpr float gpt2_dropout = 0.1F;
@@ -23,7 +22,7 @@ Architecture sizing_model(const DeviceInfo& device) {
           .heads = is_gpu ? 32 : 12,
           .vocabulary = is_gpu ? 51200 : 50304,
           .max_positions = is_gpu ? 2048 : 1024,
-          // A sweep of the vocabulary is there to show what padding is worth.
+          // The vocabulary is not padded, so that a sweep can show what padding would gain.
           .vocabulary_multiple = 1,
           .qkv_bias = false,
           .embedding_dropout = gpt2_dropout,
@@ -64,7 +63,7 @@ void set_sizes(Architecture& model, int64_t hidden, int64_t heads, int64_t seque
   model.max_positions = sequence;
 }
 
-/// With more ranks than key/value heads, each rank holds a copy of one. Throws InputError.
+/// Validates the job for this TP size, and replicates the KV heads if there are fewer than ranks.
 RecordedJob checked_for_ranks(RecordedJob recorded, int64_t tp) {
   Architecture& model = recorded.job.model;
   check_architecture(model, model.name);
@@ -106,20 +105,25 @@ std::string LayerPoint::name() const {
 void add_layer_options(std::vector<Option>& options) {
   options.push_back(
       {"model", OptionKind::value, "MODEL", "Take the layer from a config.json or a built-in name"});
-  add_axis_options(options, "hidden_size", "Default: 768 on a CPU");
-  add_axis_options(options, "num_attention_heads", "Default: 12 on a CPU");
-  add_axis_options(options, "vocab_size", "Not padded (default: 50304 on a CPU)");
-  add_axis_options(options, "seq_length", "Default: 1024 on a CPU");
-  add_axis_options(options, "microbatch_size", "Default: 1", {"micro-batch-size"});
-  add_axis_options(options, "global_batch_size", "Changes no time; the first is recorded for the planner");
-  add_axis_options(options, "tensor_mp_size", "Time one rank's share of this many (default: 1)", {"tp"});
+  add_axis_options(options, "hidden_size", "Hidden size (default: 4096 on a GPU, 768 on a CPU)");
+  add_axis_options(options, "num_attention_heads", "Attention heads (default: 32 on a GPU, 12 on a CPU)");
+  add_axis_options(options, "vocab_size",
+                   "Vocabulary size, which is not padded (default: 51200 on a GPU, 50304 on a CPU)");
+  add_axis_options(options, "seq_length", "Sequence length (default: 2048 on a GPU, 1024 on a CPU)");
+  add_axis_options(options, "microbatch_size", "Micro-batch size (default: 1)", {"micro-batch-size"});
+  add_axis_options(options, "global_batch_size",
+                   "Global batch size; the first is recorded for the planner, and no time depends on it");
+  add_axis_options(options, "tensor_mp_size", "Tensor-parallel size; one rank's shard is timed (default: 1)",
+                   {"tp"});
   options.insert(
       options.end(),
-      {{"num_layers", OptionKind::value, "N", "Changes no layer's time; recorded for the planner"},
-       {"dropout", OptionKind::value, "RATE", "In every block that has it (default: the model's, or 0.1)"},
+      {{"num_layers", OptionKind::value, "N",
+        "Layers of the model; recorded for the planner, and no time depends on it"},
+       {"dropout", OptionKind::value, "RATE", "Dropout rate of every block (default: the model's, or 0.1)"},
        {"expert_imbalance", OptionKind::value, "FACTOR",
-        "The busiest expert's tokens over the mean (default: 2)"},
-       {.name = "use_flash", .help = "Fused attention, in place of score, softmax, dropout and over-value"}});
+        "Ratio of the busiest expert's tokens to the mean (default: 2)"},
+       {.name = "use_flash",
+        .help = "Use fused (flash) attention instead of separate GEMMs, softmax and dropout"}});
 }
 
 LayerSweep read_layer_sweep(const Arguments& arguments, const DeviceInfo& device) {
@@ -149,7 +153,8 @@ LayerSweep read_layer_sweep(const Arguments& arguments, const DeviceInfo& device
     LayerPoint point{.shape = {.micro_batch = sizes[4],
                                .sequence = sequence,
                                .tp = tp,
-                               // The sizing scripts run the norms on every token; Megatron-LM splits them.
+                               // The sizing scripts run the norms on every token, whereas Megatron-LM uses
+                               // sequence parallelism.
                                .sequence_parallel = from_config && tp > 1 && sequence % tp == 0,
                                .fused_attention = fused,
                                .expert_imbalance = imbalance}};

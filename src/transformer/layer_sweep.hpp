@@ -14,20 +14,20 @@ namespace plumbline {
 struct LayerPoint {
   RecordedJob recorded;
   BlockShape shape;
-  /// tf32 and fp8 are for the products alone; the rest stays in the shape's precision.
+  /// tf32 and fp8 apply only to the GEMMs. Other kernels keep the shape's precision.
   DataType gemm_precision = DataType::fp32;
   bool is_first_kind = true;
 
   const Architecture& model() const { return recorded.job.model; }
-  /// "hidden=768 heads=12 ...".
+  /// Returns text such as "hidden=768 heads=12 ...".
   std::string name() const;
 };
 
 struct LayerSweep {
   std::vector<LayerPoint> points;
-  /// The first point's model as it was given, before any key/value heads were copied.
+  /// The first point's model as it was given, before any KV heads were replicated.
   RecordedJob recorded;
-  /// Combinations that make no model, and what is wrong with the first.
+  /// The number of invalid combinations, and what is wrong with the first.
   int64_t invalid_points = 0;
   std::string first_violation;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/counts.hpp"
+#include "core/ranges.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {
@@ -48,10 +49,7 @@ std::vector<Measurement> LayerTotals::after_case(size_t position, const std::vec
   if (point == totals_.end()) {
     return {};
   }
-  size_t device_kinds = 0;
-  for (const std::vector<Measurement>& own : rows_by_case_) {
-    device_kinds = std::max(device_kinds, own.size());
-  }
+  const size_t device_kinds = std::ranges::max(transformed(rows_by_case_, std::ranges::size));
   std::vector<Measurement> sums;
   for (const LayerTotal& total : point->second) {
     for (size_t kind = 0; kind < device_kinds; ++kind) {

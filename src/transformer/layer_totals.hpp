@@ -9,20 +9,19 @@
 
 namespace plumbline {
 
-/// Follows a sweep's rows as they are measured, and adds up each point's when its last one is in.
+/// Collects a sweep's rows as they are measured, and computes each point's totals after its last row.
 class LayerTotals {
  public:
-  /// For a point whose cases end at this position of the sweep.
+  /// Registers the totals of a point whose last case has this position in the sweep.
   void expect(size_t last_case, std::vector<LayerTotal> totals) { totals_[last_case] = std::move(totals); }
 
   /// Takes one case's rows, one for each kind of device. A total with an unmeasured term has no time.
   std::vector<Measurement> after_case(size_t position, const std::vector<Measurement>& rows);
 
-  /// Notes each block's share of its layer's time.
+  /// Records each block's share of its layer's time.
   void note_shares(Run& run) const;
 
  private:
-  /// A point, a name, a pass and a key.
   using RowName = std::tuple<std::string, std::string, std::string, MeasurementKey>;
 
   Measurement add_up(const LayerTotal& total, size_t device_kind);

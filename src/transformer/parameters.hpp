@@ -9,7 +9,7 @@
 
 namespace plumbline {
 
-/// Normal values for one rank's shard of a tensor: the same ones that the whole tensor would have there.
+/// Normal random values for one rank's shard, equal to those of the unsharded tensor at the same indices.
 RandomFill shard_fill(const Tensor& tensor, int64_t tp_rank, uint64_t seed, float mean, float deviation);
 
 /// One rank's parameters and their gradients, by full name. Blocks that use one name share the tensor.
@@ -18,7 +18,7 @@ class Parameters {
   Parameters(Device& device, Stream& stream, uint64_t seed, int64_t tp_rank)
       : device_(device), stream_(stream), seed_(seed), tp_rank_(tp_rank) {}
 
-  /// Made on first use: a parameter from the seed and its name, and a gradient as zeros.
+  /// Creates the tensor on first use. A parameter is seeded by its name, and a gradient starts as zeros.
   void* address(const std::string& prefix, const Tensor& tensor);
 
  private:

@@ -10,7 +10,7 @@ Routing plan_routing(std::span<const int32_t> counts, const ExpertRank& rank) {
   const int64_t stride = std::ssize(counts) / (rank.ep * rank.etp);
   const int64_t own_experts = (stride - 1) / rank.ep;
   const int64_t first_expert = rank.ep_rank * own_experts;
-  // What the rank at (part, sender) has for `experts` experts from `first` on.
+  // The rows that the rank at (part, sender) routes to `experts` experts, starting at `first`.
   const auto rows_for = [&](int64_t part, int64_t sender, int64_t first, int64_t experts) -> int64_t {
     const int32_t* starts = &counts[(part * rank.ep + sender) * stride + first];
     return starts[experts] - starts[0];
@@ -25,7 +25,7 @@ Routing plan_routing(std::span<const int32_t> counts, const ExpertRank& rank) {
       arriving[part] += rows_for(part, peer, first_expert, own_experts);
     }
   }
-  // A few sizes, so that buffers and prepared kernels are used again.
+  // Padding to a few sizes lets buffers and prepared kernels be reused.
   constexpr int64_t sizes_up_to_even_load = 16;
   const int64_t multiple = rank.ep > 1 ? std::max<int64_t>(counts[stride - 1] / sizes_up_to_even_load, 1) : 1;
   routing.padded_rows = round_up(std::max<int64_t>(std::ranges::max(arriving), 1), multiple);

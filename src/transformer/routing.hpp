@@ -6,7 +6,7 @@
 
 namespace plumbline {
 
-/// A rank among those that share out the experts, and that split each.
+/// A rank's position in the expert-parallel (EP) and expert-tensor-parallel (ETP) groups.
 struct ExpertRank {
   int64_t ep = 1;
   int64_t etp = 1;
@@ -16,12 +16,12 @@ struct ExpertRank {
 
 /// Where one micro-batch's rows go in one layer, as one rank sees it. No token is dropped.
 struct Routing {
-  /// To and from each EP rank.
+  /// The rows sent to, and received from, each EP rank.
   std::vector<int64_t> sent_rows;
   std::vector<int64_t> received_rows;
-  /// Room for the rows that arrive. It is the same on all ETP ranks, which pool that many each.
+  /// The capacity for received rows. It is the same on all ETP ranks, which all-gather that many each.
   int64_t padded_rows = 0;
-  /// As in Routed, for the pooled rows. The padding sorts after the last expert.
+  /// The `Routed` tensors for the gathered rows. The padding sorts after the last expert.
   std::vector<int32_t> slots_by_expert;
   std::vector<int32_t> slots_by_rank;
   std::vector<int32_t> offsets;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "compute/sizing_text.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "profile/keys.hpp"
 
@@ -30,7 +31,7 @@ std::string shape_of(const Measurement& row, const LayerPoint& point) {
   const int64_t sequence = point.shape.sequence;
   const int64_t inner = dimension_of(row, "inner");
   const int64_t columns = dimension_of(row, "columns");
-  // Only the forward rows of their own blocks have their way of writing a shape.
+  // Only the forward rows of the sizing scripts' own blocks use those scripts' notation for shapes.
   const bool is_theirs = row.pass == "forward" && row.name.find('.') == std::string::npos;
   const bool has_token_rows = is_theirs && columns > 0 && dimension_of(row, "rows") == point.shape.tokens();
   if (is_theirs && (row.name == "softmax" || row.name == "dropout")) {
@@ -45,11 +46,8 @@ std::string shape_of(const Measurement& row, const LayerPoint& point) {
     return inner > 0 ? fmt::format("{}x{}x{}, b={}", batch, inner, columns, sequence)
                      : fmt::format("{}x{}x{}", sequence, batch, columns);
   }
-  std::vector<std::string> sizes;
-  for (const Dimension& dimension : parse_shape(row.key.shape)) {
-    sizes.push_back(std::to_string(dimension.size));
-  }
-  return join(sizes, "x");
+  return join(
+      transformed(parse_shape(row.key.shape), [](const auto& own) { return std::to_string(own.size); }), "x");
 }
 
 std::string totals_text(const Rows& rows, const std::string& pass, const std::string& suffix) {

@@ -8,8 +8,8 @@
 
 namespace plumbline {
 
-/// A run's layers as EleutherAI's transformer_flops prints them: an "Estimate" from the blocks, or the
-/// "Actual" times of whole layers. Backward rows have labels of their own, which its converter passes over.
+/// Prints a run's layers as EleutherAI's transformer_flops does: an "Estimate" from the blocks, or the
+/// "Actual" times of whole layers. Backward rows have labels of their own, which its converter ignores.
 std::string sizing_layers_text(const Run& run, const std::vector<LayerPoint>& points, bool by_block);
 
 }  // namespace plumbline

@@ -34,10 +34,10 @@ void check_chosen_blocks(const BlockChoice& choice, const std::vector<Case>& cas
                          const Architecture& model) {
   for (const std::string& name : choice.blocks) {
     const auto is_named = [&](const Case& planned) { return block_of(planned.record) == name; };
-    if (name != "all" && std::none_of(cases.begin(), cases.end(), is_named)) {
+    if (name != "all" && std::ranges::none_of(cases, is_named)) {
       throw InputError(
-          "{} runs no {} in this pass; leave it out of --blocks, or choose a --model that has it", model.name,
-          name);
+          "{} has no {} block in this pass; leave it out of --blocks, or choose a --model that has it",
+          model.name, name);
     }
   }
 }

@@ -27,9 +27,9 @@ inline std::vector<RankRecord> ranks_of(int nodes, int rails = 1, int leaf_nodes
 
 inline Run run_with(const std::vector<Finding>& findings) {
   Run run;
-  FindingLedger ledger({});
-  ledger.add(findings);
-  ledger.write_to(run);
+  FindingLog log({});
+  log.add(findings);
+  log.write_to(run);
   return run;
 }
 

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "acceptance/inventory.hpp"
-#include "acceptance/links/silence.hpp"
+#include "acceptance/links/unresponsive.hpp"
 #include "acceptance/rates.hpp"
 #include "acceptance/report.hpp"
 #include "clusters.hpp"
@@ -21,7 +21,7 @@ using testing::IsEmpty;
 std::vector<std::string> rates_verdict(const std::vector<RankRecord>& ranks,
                                        const std::vector<std::vector<double>>& passes, double floor = 0,
                                        RateScope scope = RateScope::device) {
-  RateTrial trial({"gemm", "FLOP/s", 0.1, {floor, floor, "expect"}}, scope, ranks);
+  RateCheck trial({"gemm", "FLOP/s", 0.1, {floor, floor, "expect"}}, scope, ranks);
   size_t pass = 0;
   do {
     std::vector<Rate> rates;
@@ -64,7 +64,7 @@ TEST(Rates, EvenlySlowDevicesAreNeverSuspectsWhereverTheFloorLies) {
 
 TEST(Rates, APassShowsThePassThatClearedTheSlowest) {
   const auto ranks = ranks_of(3);
-  RateTrial trial({"gemm", "FLOP/s", 0.1}, RateScope::device, ranks);
+  RateCheck trial({"gemm", "FLOP/s", 0.1}, RateScope::device, ranks);
   for (const double peers : {100, 80}) {
     trial.add_pass(
         {{.rank = 0, .value = peers}, {.rank = 1, .value = 0.25 * peers + 55}, {.rank = 2, .value = peers}});
@@ -122,12 +122,12 @@ TEST(Inventory, LimitsNameAComponentUnlessAllBreakThem) {
   EXPECT_THAT(facts_verdict({time(0), time(3), time(-60)}), ElementsAre("fail", "node n2"));
 }
 
-TEST(FindingLedger, APlannedCheckKeepsARunIncompleteAndAFailureOutlastsLaterCycles) {
-  FindingLedger ledger({"gemm", "link"});
+TEST(FindingLog, APlannedCheckKeepsARunIncompleteAndAFailureOutlastsLaterCycles) {
+  FindingLog log({"gemm", "link"});
   plumbline::Run run;
   const auto verdict_after = [&](const char* name, const char* result) {
-    ledger.add({{{.name = name, .outcome = result}}});
-    ledger.write_to(run);
+    log.add({{{.name = name, .outcome = result}}});
+    log.write_to(run);
     return run.verdict;
   };
   EXPECT_EQ(verdict_after("gemm", "pass"), "incomplete");
@@ -141,9 +141,9 @@ TEST(FindingLedger, APlannedCheckKeepsARunIncompleteAndAFailureOutlastsLaterCycl
 TEST(Silence, RollCallPartnersAreMutualAndFew) {
   for (const int ranks : {1, 2, 5, 129, 300}) {
     for (int rank = 0; rank < ranks; ++rank) {
-      const std::vector<int> partners = roll_call_partners(rank, ranks);
+      const std::vector<int> partners = handshake_partners(rank, ranks);
       EXPECT_TRUE(rank == 0 || ranks <= 128 ? std::ssize(partners) == ranks - 1 : partners.size() < 20);
-      EXPECT_THAT(roll_call_partners(partners.empty() ? 0 : partners.back(), ranks),
+      EXPECT_THAT(handshake_partners(partners.empty() ? 0 : partners.back(), ranks),
                   testing::Contains(rank).Times(partners.empty() ? 0 : 1));
     }
   }
@@ -159,8 +159,8 @@ TEST(Silence, HostListsExpandAsInSlurm) {
 
 TEST(Silence, ARollCallTellsALinkFromANode) {
   const std::vector<std::string> all{"a", "b", "c"};
-  const auto verdict = [](const RollCall& call) { return verdict_of(judge_roll_call(call)); };
-  EXPECT_THAT(judge_roll_call({all, {}, all}), IsEmpty());
+  const auto verdict = [](const Handshake& call) { return verdict_of(judge_handshake(call)); };
+  EXPECT_THAT(judge_handshake({all, {}, all}), IsEmpty());
   EXPECT_THAT(verdict({all, {{0, {2}}, {2, {0}}}, all}), ElementsAre("fail", "link a,c"));
   EXPECT_THAT(verdict({{"a", "", "c.site"}, {{0, {1}}, {2, {1}}}, all}), ElementsAre("fail", "node b"));
   EXPECT_THAT(verdict({{"a", "", ""}, {{0, {1, 2}}}, all}), ElementsAre("fail", "node a"));
@@ -210,7 +210,7 @@ TEST(AcceptanceReport, ExcludesFewNodesUnderSlurmsNamesAndQuotesWhatItPrints) {
 TEST(AcceptanceReport, ANodeWithManyDeadLinksIsExcludedAndNotItsPartners) {
   // z reaches only rank 0.
   const std::vector<std::string> hosts{"a", "b", "c", "d", "z"};
-  EXPECT_THAT(nodes_to_exclude(run_with(judge_roll_call({hosts, {{4, {1, 2, 3}}}, hosts}))),
+  EXPECT_THAT(nodes_to_exclude(run_with(judge_handshake({hosts, {{4, {1, 2, 3}}}, hosts}))),
               ElementsAre("z"));
 }
 

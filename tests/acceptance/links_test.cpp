@@ -25,7 +25,7 @@ struct Fabric {
   int rails = 1;
   int leaf_nodes = 0;
   int partners = usual_partners(nodes, false);
-  Yardstick floor;
+  Expectation floor;
   /// The share of readings that lose half beside other pairs.
   double collisions = 0;
   unsigned seed = 1;

@@ -20,7 +20,7 @@ TEST(Standards, AFileBeatsABaselineWhichBeatsTheCatalogue) {
                             {{"gemm_flops_per_second", {1}}, {"link_bytes_per_second", {100}}},
                             0.2,
                             true};
-  const Yardstick usual = memory_floor("NVIDIA H100 80GB HBM3");
+  const Expectation usual = memory_floor("NVIDIA H100 80GB HBM3");
   EXPECT_NEAR(usual.least, 0.6 * 3.35e12, 1e10);
   EXPECT_EQ(standards.of("gemm", usual).floor.least, 5e14);
   EXPECT_DOUBLE_EQ(standards.of("link", usual).floor.least, 80);

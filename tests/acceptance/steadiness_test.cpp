@@ -70,7 +70,7 @@ struct BurnIn {
     plumbline::Run result{.ranks = ranks_of(nodes, rails)};
     Steadiness steadiness(standard, result.ranks);
     PairTest test(hosts, usual_partners(nodes, false));
-    for (int sweep = 0; now < start + seconds || (now < start + seconds + 60 && steadiness.is_in_doubt());
+    for (int sweep = 0; now < start + seconds || (now < start + seconds + 60 && steadiness.is_inconclusive());
          ++sweep) {
       test.sweep(meter, sweep);
       const std::vector<Link> swept = test.links();
@@ -79,9 +79,9 @@ struct BurnIn {
       // The other checks.
       now += 3 * uniform();
     }
-    FindingLedger ledger({});
-    ledger.add(steadiness.findings());
-    ledger.write_to(result);
+    FindingLog log({});
+    log.add(steadiness.findings());
+    log.write_to(result);
     steadiness.write_counts(result);
     return result;
   }
@@ -160,9 +160,9 @@ TEST(Steadiness, TheCountsAreThoseOfTheReadingsAndAreShown) {
   plumbline::Run run{.ranks = ranks_of(8, 2)};
   const Standard standard{"gemm", "FLOP/s", 0.1};
   Steadiness steadiness(standard, run.ranks);
-  FindingLedger ledger({});
+  FindingLog log({});
   for (int cycle = 0; cycle < 18; ++cycle) {
-    RateTrial trial(standard, RateScope::device, run.ranks);
+    RateCheck trial(standard, RateScope::device, run.ranks);
     bool is_throttled = cycle % 3 == 0;
     do {
       std::vector<Rate> rates(run.ranks.size());
@@ -173,11 +173,11 @@ TEST(Steadiness, TheCountsAreThoseOfTheReadingsAndAreShown) {
       is_throttled = false;
     } while (trial.wants_retest());
     steadiness.add_pass(trial.first_readings());
-    ledger.add(trial.findings());
-    ledger.add(steadiness.findings());
+    log.add(trial.findings());
+    log.add(steadiness.findings());
     steadiness.write_counts(run);
   }
-  ledger.write_to(run);
+  log.write_to(run);
   EXPECT_THAT(verdict_of(run), ElementsAre("fail", "device n2 GPU-5"));
   EXPECT_THAT(run.suspects.front().reason, HasSubstr("6 of its 18 readings, against 0 of 126"));
   Json document;

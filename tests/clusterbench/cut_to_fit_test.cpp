@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "clusterbench/prospects.hpp"
+#include "clusterbench/candidate_layouts.hpp"
 #include "core/units.hpp"
 #include "model/cluster_job.hpp"
 #include "planner/plan/plan.hpp"

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "clusterbench/needs.hpp"
-#include "clusterbench/prospects.hpp"
+#include "clusterbench/candidate_layouts.hpp"
+#include "clusterbench/needed_cases.hpp"
 #include "core/units.hpp"
 #include "planner/plan/plan.hpp"
 #include "profile/keys.hpp"

@@ -33,12 +33,6 @@ CaseContext context_of(const TestRank& own, Communicator* communicator = nullptr
           .world_rank = test_world().rank()};
 }
 
-bool on_any_rank(bool is_so) {
-  double flag = is_so ? 1 : 0;
-  test_world().maximize({&flag, 1});
-  return flag > 0;
-}
-
 void expect_checked(const TestRank& own, const Traffic& traffic) {
   const Collective& collective = traffic.collective;
   SCOPED_TRACE(testing::Message() << to_string(collective.kind) << " " << to_string(collective.type) << " "
@@ -46,11 +40,11 @@ void expect_checked(const TestRank& own, const Traffic& traffic) {
   Exchange exchange(traffic, context_of(own));
   // One rank's in-place result is its input.
   if (own.communicator->size() > 1 || !collective.in_place) {
-    EXPECT_TRUE(on_any_rank(exchange.find_error().has_value()));
+    EXPECT_TRUE(test_world().on_any_rank(exchange.find_error().has_value()));
   }
   exchange.run();
   EXPECT_EQ(exchange.find_error(), std::nullopt);
-  exchange.fill(1);
+  exchange.refill(1);
   exchange.start()->wait();
   EXPECT_EQ(exchange.find_error(), std::nullopt);
 }

@@ -8,8 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "collectives/collective_case.hpp"
-#include "collectives/command/nccl_format.hpp"
-#include "collectives/command/param_format.hpp"
+#include "collectives/command/output_formats.hpp"
 #include "core/error.hpp"
 #include "core/json/json.hpp"
 #include "core/units.hpp"

@@ -8,22 +8,24 @@
 #include <map>
 #include <set>
 
+#include "core/ranges.hpp"
 #include "core/text.hpp"
+#include "profile/hosts.hpp"
 
 namespace plumbline {
 namespace {
 
 using Links = std::vector<const Link*>;
 
-/// Noise may lift a few of the links that one fault slows.
+/// Noise may lift a few of the links that one fault slows above the threshold, so 90% counts as all.
 bool is_nearly_all(size_t part, size_t whole) { return 10 * part >= 9 * whole; }
 
-/// One rank's sending or receiving.
+/// The links on which one rank sends, or those on which it receives.
 struct Side {
   size_t links = 0;
   Links slow;
 
-  bool is_sound() const { return slow.size() < links; }
+  bool is_healthy() const { return slow.size() < links; }
   double slow_share() const { return static_cast<double>(slow.size()) / static_cast<double>(links); }
 };
 
@@ -31,7 +33,7 @@ struct Switch {
   std::string name;
   std::vector<int> hosts;
   size_t crossing_links = 0;
-  size_t sound_links_inside = 0;
+  size_t healthy_links_inside = 0;
   Links slow_crossing;
 };
 
@@ -41,22 +43,15 @@ class LinkJudge {
       : links_(test.links()),
         standard_(standard),
         ranks_(ranks),
+        hosts_(ranks),
         typical_(test.typical_rate()),
         least_(standard.least_among(typical_)) {
-    std::map<std::string, int> host_numbers;
-    for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-      const int host = host_numbers.try_emplace(ranks[rank].host, host_numbers.size()).first->second;
-      hosts_.resize(host_numbers.size());
-      host_of_.push_back(host);
-      rail_of_.push_back(hosts_[host].size());
-      hosts_[host].push_back(rank);
-    }
     sides_.resize(2 * ranks.size());
     for (const Link& link : links_) {
       measured_links_ += link.is_measured() ? 1 : 0;
-      open_links_ += is_open(link, std::fmax(least_, standard.floor.least)) ? 1 : 0;
-      // A slow link that was not retested is no witness that its ends are sound.
-      if (is_open(link, least_)) {
+      unresolved_links_ += is_unresolved(link, std::fmax(least_, standard.floor.least)) ? 1 : 0;
+      // A slow link that was not retested is no evidence for or against its ends.
+      if (is_unresolved(link, least_)) {
         continue;
       }
       const bool is_slow = link.is_proven_below(least_);
@@ -80,10 +75,10 @@ class LinkJudge {
     blame_rails();
     blame_ends();
     blame_pairs();
-    if (open_links_ > 0) {
+    if (unresolved_links_ > 0) {
       findings_.push_back(
           unmeasured(standard_.check, fmt::format("{} of {} could not be measured, or not retested",
-                                                  open_links_, counted(std::ssize(links_), "link"))));
+                                                  unresolved_links_, counted(std::ssize(links_), "link"))));
     }
     if (findings_.empty()) {
       findings_.push_back(summary());
@@ -94,32 +89,35 @@ class LinkJudge {
  private:
   Side& sending(size_t rank) { return sides_[2 * rank]; }
   Side& receiving(size_t rank) { return sides_[2 * rank + 1]; }
-  const std::string& host_name(int host) const { return ranks_[hosts_[host].front()].host; }
+  const std::string& host_name(int host) const { return ranks_[hosts_.ranks[host].front()].host; }
 
   std::string port_of(int rank) const {
-    return !ranks_[rank].nic.empty()           ? ranks_[rank].nic
-           : hosts_[host_of_[rank]].size() > 1 ? fmt::format("rail {}", rail_of_[rank])
-                                               : "";
+    return !ranks_[rank].nic.empty() ? ranks_[rank].nic
+           : hosts_.ranks[hosts_.host_of[rank]].size() > 1
+               ? fmt::format("rail {}", hosts_.local_rank_of[rank])
+               : "";
   }
 
   std::string ends_of(const Link& link) const {
     return ranks_[link.pair.source].host + "," + ranks_[link.pair.destination].host;
   }
 
-  static bool is_open(const Link& link, double least) {
+  static bool is_unresolved(const Link& link, double least) {
     return !link.is_measured() ||
            (link.is_cut_short && link.best.bytes_per_second < least && !link.is_proven_below(least));
   }
 
-  /// A floor fails the check and accuses nobody: only a link that is unlike its peers points at a fault.
+  /// Missing a floor fails the check without a suspect. Only a link that differs from its peers locates a
+  /// fault.
   void judge_floor() {
-    const Yardstick& floor = standard_.floor;
+    const Expectation& floor = standard_.floor;
     if (typical_ < floor.least) {
       findings_.push_back(standard_.finding(typical_, floor));
       findings_.back().remark =
           shortfall_text(typical_, floor) +
-          (hosts_.size() > 2 ? ", between most nodes"
-                             : "; with only two nodes, they and their link cannot be told apart");
+          (hosts_.ranks.size() > 2
+               ? ", between most nodes"
+               : "; with only two nodes, the fault may be in either node or in their link");
       return;
     }
     Links slow;
@@ -135,7 +133,7 @@ class LinkJudge {
       finding.check.hosts = ends_of(slowest);
       finding.check.measurement = slowest.best.measurement;
       finding.remark =
-          fmt::format("{}; that floor is missed by {} of {} links, none of them unlike its peers",
+          fmt::format("{}; that floor is missed by {} of {} links, but none is an outlier among its peers",
                       shortfall_text(slowest.best.bytes_per_second, floor), slow.size(), measured_links_);
     }
   }
@@ -145,7 +143,7 @@ class LinkJudge {
     return links;
   }
 
-  /// Its figure is that of the median link among the evidence.
+  /// Reports a suspect, with the rate of the median link among the evidence.
   void blame(const char* kind, std::string hosts, std::string component, Links evidence,
              const std::string& what) {
     for (const Link* link : evidence) {
@@ -154,24 +152,25 @@ class LinkJudge {
     std::ranges::sort(evidence, {}, [](const Link* link) { return link->best.bytes_per_second; });
     const bool is_wrong = evidence.front()->best.is_wrong;
     const LinkReading& shown = evidence[is_wrong ? 0 : evidence.size() / 2]->best;
-    const Yardstick yardstick = standard_.among_peers(typical_);
-    Finding finding = standard_.finding(is_wrong ? not_measured : shown.bytes_per_second, yardstick);
+    const Expectation expectation = standard_.among_peers(typical_);
+    Finding finding = standard_.finding(is_wrong ? not_measured : shown.bytes_per_second, expectation);
     finding.check.outcome = outcome::fail;
     finding.check.hosts = std::move(hosts);
     finding.check.component = std::move(component);
     finding.check.measurement = shown.measurement;
     finding.remark =
-        (is_wrong ? "wrong data" : shortfall_text(shown.bytes_per_second, yardstick)) + " " + what;
+        (is_wrong ? "wrong data" : shortfall_text(shown.bytes_per_second, expectation)) + " " + what;
     finding.blames = kind;
     findings_.push_back(std::move(finding));
   }
 
-  /// The switches this far from the top of Slurm's addresses, and each host's among them, or -1.
+  /// Lists the switches at this depth of Slurm's topology, and fills `switch_of` with each host's switch or
+  /// -1.
   std::vector<Switch> switches_at(size_t depth, std::vector<int>& switch_of) const {
     std::vector<Switch> switches;
     std::map<std::string, int> numbers;
-    for (int host = 0; host < std::ssize(hosts_); ++host) {
-      const std::vector<std::string> path = split(ranks_[hosts_[host].front()].topology, '.');
+    for (int host = 0; host < hosts_.count(); ++host) {
+      const std::vector<std::string> path = split(ranks_[hosts_.ranks[host].front()].topology, '.');
       switch_of.push_back(
           depth < path.size() ? numbers.try_emplace(path[depth - 1], numbers.size()).first->second : -1);
       if (switch_of.back() >= 0) {
@@ -188,11 +187,11 @@ class LinkJudge {
       if (!link.is_measured()) {
         continue;
       }
-      const int from = switch_of[host_of_[link.pair.source]];
-      const int to = switch_of[host_of_[link.pair.destination]];
+      const int from = switch_of[hosts_.host_of[link.pair.source]];
+      const int to = switch_of[hosts_.host_of[link.pair.destination]];
       const bool is_slow = link.is_proven_below(least_);
       if (from == to && from >= 0) {
-        switches[from].sound_links_inside += is_slow ? 0 : 1;
+        switches[from].healthy_links_inside += is_slow ? 0 : 1;
       }
       for (const int end : {from, to}) {
         if (from != to && end >= 0) {
@@ -205,10 +204,10 @@ class LinkJudge {
     }
   }
 
-  /// False if there are none this deep.
+  /// Returns false if there are no switches at this depth.
   bool blame_switches(size_t depth) {
     // Fewer slow nodes than this under one switch may be chance.
-    constexpr size_t telling_nodes = 4;
+    constexpr size_t least_nodes = 4;
     std::vector<int> switch_of;
     std::vector<Switch> switches = switches_at(depth, switch_of);
     if (switches.size() > 1) {
@@ -216,25 +215,21 @@ class LinkJudge {
     }
     for (const Switch& own : switches) {
       const size_t nodes = own.hosts.size();
-      const size_t sound_outside = measured_links_ - slow_.size() - own.sound_links_inside -
-                                   (own.crossing_links - own.slow_crossing.size());
-      if (nodes < 2 || 2 * nodes > hosts_.size() || sound_outside == 0 ||
-          (own.sound_links_inside == 0 && nodes < telling_nodes) ||
+      const size_t healthy_outside = measured_links_ - slow_.size() - own.healthy_links_inside -
+                                     (own.crossing_links - own.slow_crossing.size());
+      if (nodes < 2 || 2 * nodes > hosts_.ranks.size() || healthy_outside == 0 ||
+          (own.healthy_links_inside == 0 && nodes < least_nodes) ||
           !is_nearly_all(own.slow_crossing.size(), own.crossing_links) ||
           2 * unexplained(own.slow_crossing).size() <= own.slow_crossing.size()) {
         continue;
       }
-      std::vector<std::string> names;
-      names.reserve(nodes);
-      for (const int host : own.hosts) {
-        names.push_back(host_name(host));
-      }
+      const auto names = transformed(own.hosts, [&](int host) { return host_name(host); });
       Links evidence = slow_;
       std::erase_if(evidence, [&](const Link* link) {
-        return !std::ranges::binary_search(own.hosts, host_of_[link->pair.source]) &&
-               !std::ranges::binary_search(own.hosts, host_of_[link->pair.destination]);
+        return !std::ranges::binary_search(own.hosts, hosts_.host_of[link->pair.source]) &&
+               !std::ranges::binary_search(own.hosts, hosts_.host_of[link->pair.destination]);
       });
-      const bool has_twin = switches.size() == 2 && own.sound_links_inside > 0;
+      const bool has_twin = switches.size() == 2 && own.healthy_links_inside > 0;
       blame("switch", join(names, ","), own.name, evidence,
             "to and from the nodes under other switches" +
                 (has_twin ? fmt::format("; the uplinks of {} and {} cannot be told apart", switches[0].name,
@@ -246,11 +241,10 @@ class LinkJudge {
 
   void blame_rails() {
     std::map<size_t, Side> rails;
-    for (size_t rank = 0; hosts_.size() > 2 && rank < ranks_.size(); ++rank) {
-      Side& rail = rails[rail_of_[rank]];
+    for (size_t rank = 0; hosts_.ranks.size() > 2 && rank < ranks_.size(); ++rank) {
+      Side& rail = rails[hosts_.local_rank_of[rank]];
       rail.links += sending(rank).links;
-      const Links slow = unexplained(sending(rank).slow);
-      rail.slow.insert(rail.slow.end(), slow.begin(), slow.end());
+      append_range(rail.slow, unexplained(sending(rank).slow));
     }
     for (const auto& [number, rail] : rails) {
       if (!rail.slow.empty() && is_nearly_all(rail.slow.size(), rail.links)) {
@@ -259,9 +253,10 @@ class LinkJudge {
     }
   }
 
-  /// For each side, the links that it is blamed for. Partners that are sound with others are the witnesses.
+  /// Returns the slow links of each faulty side. A link counts as evidence if its other end is healthy
+  /// elsewhere.
   std::map<size_t, Links> faulty_sides() {
-    constexpr size_t telling_links = 4;
+    constexpr size_t least_links = 4;
     std::vector<size_t> order;
     for (size_t side = 0; side < sides_.size(); ++side) {
       if (sides_[side].slow.size() >= 2) {
@@ -271,10 +266,12 @@ class LinkJudge {
     std::ranges::stable_sort(order, std::greater(), [&](size_t side) { return sides_[side].slow_share(); });
     std::map<size_t, Links> faulty;
     for (const size_t side : order) {
-      const size_t witnesses = std::ranges::count_if(unexplained(sides_[side].slow), [&](const Link* link) {
-        return (side % 2 == 0 ? receiving(link->pair.destination) : sending(link->pair.source)).is_sound();
-      });
-      if (witnesses >= (sides_[side].is_sound() ? telling_links : 2)) {
+      const size_t observations =
+          std::ranges::count_if(unexplained(sides_[side].slow), [&](const Link* link) {
+            return (side % 2 == 0 ? receiving(link->pair.destination) : sending(link->pair.source))
+                .is_healthy();
+          });
+      if (observations >= (sides_[side].is_healthy() ? least_links : 2)) {
         faulty[side] = sides_[side].slow;
         for (const Link* link : sides_[side].slow) {
           is_explained_[link - links_.data()] = true;
@@ -289,17 +286,16 @@ class LinkJudge {
     const auto is_faulty = [&](size_t rank) {
       return faulty.contains(2 * rank) || faulty.contains(2 * rank + 1);
     };
-    for (int host = 0; host < std::ssize(hosts_); ++host) {
+    for (int host = 0; host < hosts_.count(); ++host) {
       const bool is_whole_node = std::ranges::all_of(
-          hosts_[host], [&](int rank) { return is_faulty(rank) || sending(rank).links == 0; });
+          hosts_.ranks[host], [&](int rank) { return is_faulty(rank) || sending(rank).links == 0; });
       std::map<std::string, std::array<Links, 2>> by_port;
       std::set<std::string> ports;
-      for (const size_t rank : hosts_[host]) {
+      for (const size_t rank : hosts_.ranks[host]) {
         for (const size_t side : {2 * rank, 2 * rank + 1}) {
           if (const auto found = faulty.find(side); found != faulty.end()) {
             const std::string& port = *ports.insert(port_of(static_cast<int>(rank))).first;
-            Links& links = by_port[is_whole_node ? "" : port][side % 2];
-            links.insert(links.end(), found->second.begin(), found->second.end());
+            append_range(by_port[is_whole_node ? "" : port][side % 2], found->second);
           }
         }
       }
@@ -311,7 +307,7 @@ class LinkJudge {
         sent.insert(sent.end(), received.begin(), received.end());
         blame(is_whole_node ? "node" : "device", host_name(host),
               is_whole_node ? join({ports.begin(), ports.end()}, " ") : port, sent,
-              fmt::format("in {}, on {} retested with partners that are sound", doing,
+              fmt::format("in {}, on {} retested with healthy partners", doing,
                           counted(std::ssize(sent), "link")));
       }
     }
@@ -320,22 +316,25 @@ class LinkJudge {
   void blame_pairs() {
     std::map<std::pair<int, int>, Links> by_hosts;
     for (const Link* link : unexplained(slow_)) {
-      by_hosts[std::minmax(host_of_[link->pair.source], host_of_[link->pair.destination])].push_back(link);
+      by_hosts[std::minmax(hosts_.host_of[link->pair.source], hosts_.host_of[link->pair.destination])]
+          .push_back(link);
     }
     for (const auto& [ends, links] : by_hosts) {
       std::set<int> senders;
       std::set<std::string> ports;
       for (const Link* link : links) {
-        senders.insert(host_of_[link->pair.source]);
+        senders.insert(hosts_.host_of[link->pair.source]);
         ports.insert({port_of(link->pair.source), port_of(link->pair.destination)});
       }
       ports.erase("");
       const std::string& from = host_name(*senders.begin());
       const std::string& to = host_name(*senders.begin() == ends.first ? ends.second : ends.first);
-      // In a test that was cut short, this may be the first link of a bad node, and the other end innocent.
+      // If the test was cut short, this may be the only measured link of a bad node, with a healthy other
+      // end.
       const bool is_undecided =
-          open_links_ > 0 && hosts_.size() > 2 && std::ranges::none_of(links, [&](const Link* link) {
-            return sending(link->pair.source).is_sound() && receiving(link->pair.destination).is_sound();
+          unresolved_links_ > 0 && hosts_.ranks.size() > 2 &&
+          std::ranges::none_of(links, [&](const Link* link) {
+            return sending(link->pair.source).is_healthy() && receiving(link->pair.destination).is_healthy();
           });
       if (is_undecided) {
         blame("", fmt::format("{},{}", from, to), "", links,
@@ -343,24 +342,27 @@ class LinkJudge {
                           from, to));
         continue;
       }
-      blame(
-          "link", fmt::format("{},{}", from, to), join({ports.begin(), ports.end()}, " "), links,
-          (senders.size() == 1 ? fmt::format("from {} to {} only", from, to) : "in both directions") +
-              (hosts_.size() == 2 ? "; with only two nodes, they and their link cannot be told apart" : ""));
+      blame("link", fmt::format("{},{}", from, to), join({ports.begin(), ports.end()}, " "), links,
+            (senders.size() == 1 ? fmt::format("from {} to {} only", from, to) : "in both directions") +
+                (hosts_.ranks.size() == 2
+                     ? "; with only two nodes, the fault may be in either node or in their link"
+                     : ""));
     }
   }
 
   Finding summary() const {
-    const Link& slowest = *std::ranges::min_element(
-        links_, {}, [](const Link& link) { return std::pair(link.is_excused, link.best.bytes_per_second); });
+    const Link& slowest = *std::ranges::min_element(links_, {}, [](const Link& link) {
+      return std::pair(link.is_congested, link.best.bytes_per_second);
+    });
     Finding finding = standard_.finding(slowest.best.bytes_per_second, standard_.shown_for_pass(typical_));
     finding.check.outcome = outcome::pass;
     finding.check.hosts = ends_of(slowest);
     finding.check.measurement = slowest.best.measurement;
-    if (const int64_t excused = std::ranges::count_if(links_, &Link::is_excused); excused > 0) {
-      finding.remark =
-          fmt::format("{} were slow beside others; a sample was sound alone, so the fabric is congested",
-                      counted(excused, "link"));
+    if (const int64_t congested = std::ranges::count_if(links_, &Link::is_congested); congested > 0) {
+      finding.remark = fmt::format(
+          "{} were slow under concurrent traffic, but a sample was at full speed alone, so the fabric is "
+          "congested",
+          counted(congested, "link"));
     }
     return finding;
   }
@@ -368,16 +370,14 @@ class LinkJudge {
   const std::vector<Link>& links_;
   const Standard& standard_;
   const std::vector<RankRecord>& ranks_;
+  Hosts hosts_;
   double typical_;
-  /// Below this, a link is unlike its peers.
+  /// A link below this rate is an outlier among its peers.
   double least_;
   size_t measured_links_ = 0;
-  /// Not measured, or slow and not retested.
-  int64_t open_links_ = 0;
-  std::vector<std::vector<int>> hosts_;
-  std::vector<int> host_of_;
-  std::vector<size_t> rail_of_;
-  /// Each rank's sending, then its receiving.
+  /// The number of links that were not measured, or were slow and not retested.
+  int64_t unresolved_links_ = 0;
+  /// Each rank has two entries: its sending side, and then its receiving side.
   std::vector<Side> sides_;
   Links slow_;
   std::vector<bool> is_explained_;

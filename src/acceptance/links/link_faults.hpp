@@ -6,8 +6,8 @@
 
 namespace plumbline {
 
-/// Explains the links that stayed slow, or gave wrong data, by the fewest faults: first switches, then whole
-/// rails, then nodes and their NICs, and what is left link by link. The test has been swept and retested.
+/// Explains the links that stayed slow or corrupted data by the fewest faults: first switches, then rails,
+/// then nodes and their NICs, and last single links. `test` must have been swept and retested.
 std::vector<Finding> judge_links(const PairTest& test, const Standard& standard,
                                  const std::vector<RankRecord>& ranks);
 

@@ -8,7 +8,7 @@
 namespace plumbline {
 namespace {
 
-/// From "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB [RO]; OOB eth0:10.0.0.1<0>", under "IB/0" and so on.
+/// Reads "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB [RO]; OOB eth0:10.0.0.1<0>" into keys such as "IB/0".
 void add_nics(const std::string& list, std::map<std::string, std::string>& nics) {
   const std::vector<std::string> words = split(list, ' ');
   for (const std::string& word : words) {
@@ -33,7 +33,7 @@ NcclRoutes read_nccl_routes(std::string_view log) {
         list != std::string::npos && line.find(" : Using [") != std::string::npos) {
       add_nics(line.substr(list + list_mark.size()), nics);
     } else if (const size_t send = line.find(send_mark); send != std::string::npos) {
-      // "IB/1(3)/GDRDMA/Shared", where the brackets name a rank that passes the data on.
+      // A route reads "IB/1(3)/GDRDMA/Shared", where the parentheses name a proxy rank.
       const std::vector<std::string> parts = split(line.substr(send + send_mark.size()), '/');
       if (parts.size() < 2) {
         continue;

@@ -6,16 +6,16 @@
 
 namespace plumbline {
 
-/// How one rank sends to other nodes. NCCL tells that only in its log.
+/// How one rank sends to other nodes, which NCCL reports only in its log.
 struct NcclRoutes {
-  /// Such as "IB" or "Socket".
+  /// The transports have names such as "IB" or "Socket".
   std::set<std::string> transports;
   std::set<std::string> nics;
-  /// Whether all of it goes straight from the GPU to the NIC.
+  /// Whether all of its traffic uses GPUDirect RDMA.
   bool uses_gpudirect = false;
 };
 
-/// From what NCCL_DEBUG=INFO prints. It is empty if the rank sent nothing over a network.
+/// Parses the output of NCCL_DEBUG=INFO. The result is empty if the rank sent nothing over a network.
 NcclRoutes read_nccl_routes(std::string_view log);
 
 }  // namespace plumbline

@@ -41,7 +41,8 @@ void PairTest::sweep(const RoundMeter& meter, int cycle) {
   for (int round = 0; round < sweep_rounds(); ++round) {
     std::vector<RankPair> pairs;
     for (auto [from, to] : pairing_round(nodes, (round / 2 * all_rounds / partners_ + cycle) % all_rounds)) {
-      // Whoever goes first meets most of what slows the whole fabric for a moment, so they take turns.
+      // The direction that goes first absorbs most transient slowdowns of the fabric, so the order
+      // alternates.
       if ((round + cycle) % 2 == 1) {
         std::swap(from, to);
       }
@@ -75,38 +76,39 @@ double PairTest::typical_rate() const {
   return upper_median(upper_quartiles);
 }
 
-float PairTest::slowest_of(const Visit& visit) const {
+float PairTest::slowest_of(const NodePair& node_pair) const {
   float slowest = std::numeric_limits<float>::infinity();
-  for (size_t index = visit.first; index < visit.second; ++index) {
+  for (size_t index = node_pair.first; index < node_pair.second; ++index) {
     const LinkReading& best = links_[index].best;
     slowest = !best.is_wrong && best.bytes_per_second < slowest ? best.bytes_per_second : slowest;
   }
   return slowest;
 }
 
-std::vector<PairTest::Visit> PairTest::slow_visits(double least, double least_among_peers) const {
+std::vector<PairTest::NodePair> PairTest::slow_node_pairs(double least, double least_among_peers) const {
   // A very slow link is also very slow to measure, so one retest settles it.
-  const auto is_open = [&](const Link& link) {
+  const auto is_unresolved = [&](const Link& link) {
     const bool is_settled = link.readings > 1 && link.is_far_below(least_among_peers);
     return !link.best.is_wrong && link.best.bytes_per_second < least && !is_settled;
   };
-  std::vector<Visit> visits;
+  std::vector<NodePair> node_pairs;
   for (size_t first = 0; first < links_.size();) {
     const RankPair pair = links_[first].pair;
-    const Visit visit{first, first + std::min(hosts_[host_of_[pair.source]].size(),
-                                              hosts_[host_of_[pair.destination]].size())};
-    if (std::ranges::any_of(std::span(links_).subspan(visit.first, visit.second - visit.first), is_open)) {
-      visits.push_back(visit);
+    const NodePair node_pair{first, first + std::min(hosts_[host_of_[pair.source]].size(),
+                                                     hosts_[host_of_[pair.destination]].size())};
+    if (std::ranges::any_of(std::span(links_).subspan(node_pair.first, node_pair.second - node_pair.first),
+                            is_unresolved)) {
+      node_pairs.push_back(node_pair);
     }
-    first = visit.second;
+    first = node_pair.second;
   }
-  return visits;
+  return node_pairs;
 }
 
-void PairTest::measure_again(const std::vector<Visit>& visits, const RoundMeter& meter) {
+void PairTest::measure_again(const std::vector<NodePair>& node_pairs, const RoundMeter& meter) {
   std::vector<RankPair> pairs;
   std::vector<Link*> links;
-  for (const auto& [first, end] : visits) {
+  for (const auto& [first, end] : node_pairs) {
     for (size_t index = first; index < end; ++index) {
       pairs.push_back(links_[index].pair);
       links.push_back(&links_[index]);
@@ -124,47 +126,48 @@ void PairTest::measure_again(const std::vector<Visit>& visits, const RoundMeter&
   }
 }
 
-void PairTest::retest_alone(std::vector<Visit> visits, double least, const RoundMeter& meter) {
+void PairTest::retest_alone(std::vector<NodePair> node_pairs, double least, const RoundMeter& meter) {
   std::vector<int> slow_sends(hosts_.size());
   std::vector<int> slow_receives(hosts_.size());
-  for (const Visit& visit : visits) {
-    ++slow_sends[host_of_[links_[visit.first].pair.source]];
-    ++slow_receives[host_of_[links_[visit.first].pair.destination]];
+  for (const NodePair& node_pair : node_pairs) {
+    ++slow_sends[host_of_[links_[node_pair.first].pair.source]];
+    ++slow_receives[host_of_[links_[node_pair.first].pair.destination]];
   }
-  const auto support_of = [&](const Visit& visit) {
-    const RankPair pair = links_[visit.first].pair;
+  const auto support_of = [&](const NodePair& node_pair) {
+    const RankPair pair = links_[node_pair.first].pair;
     return std::max(slow_sends[host_of_[pair.source]], slow_receives[host_of_[pair.destination]]);
   };
-  // Of too many, it takes the slowest, those that most stand alone, and a spread that stands for the rest.
+  // If there are too many, retest the slowest, the most isolated, and an even sample of the rest.
   constexpr size_t half = most_lone_retests / 2;
-  const bool is_sampled = visits.size() > most_lone_retests;
+  const bool is_sampled = node_pairs.size() > most_lone_retests;
   if (is_sampled) {
-    std::ranges::partial_sort(visits, visits.begin() + half / 2, {},
-                              [&](const Visit& visit) { return slowest_of(visit); });
-    std::ranges::stable_sort(visits.begin() + half / 2, visits.end(), {}, support_of);
+    std::ranges::partial_sort(node_pairs, node_pairs.begin() + half / 2, {},
+                              [&](const NodePair& node_pair) { return slowest_of(node_pair); });
+    std::ranges::stable_sort(node_pairs.begin() + half / 2, node_pairs.end(), {}, support_of);
   }
-  std::vector<bool> is_retested(visits.size());
+  std::vector<bool> is_retested(node_pairs.size());
   size_t recovered = 0;
-  for (size_t turn = 0; turn < std::min(visits.size(), most_lone_retests); ++turn) {
+  for (size_t turn = 0; turn < std::min(node_pairs.size(), most_lone_retests); ++turn) {
     const bool is_of_spread = is_sampled && turn >= half;
-    const size_t index = is_of_spread ? half + (turn - half) * (visits.size() - half) / half : turn;
-    measure_again({visits[index]}, meter);
+    const size_t index = is_of_spread ? half + (turn - half) * (node_pairs.size() - half) / half : turn;
+    measure_again({node_pairs[index]}, meter);
     is_retested[index] = true;
-    recovered += is_of_spread && slowest_of(visits[index]) >= least ? 1 : 0;
+    recovered += is_of_spread && slowest_of(node_pairs[index]) >= least ? 1 : 0;
   }
-  // Where links recover alone, the earlier readings were unfair, and one fair reading is too few to accuse.
-  const auto is_slow = [&](const Visit& visit) { return slowest_of(visit) < least; };
-  const bool has_recoveries = !std::ranges::all_of(visits, is_slow);
-  for (size_t index = 0; has_recoveries && index < visits.size(); ++index) {
-    if (is_retested[index] && is_slow(visits[index])) {
-      measure_again({visits[index]}, meter);
+  // If some links recover alone, the concurrent readings were congested, so the rest get a second lone
+  // retest.
+  const auto is_slow = [&](const NodePair& node_pair) { return slowest_of(node_pair) < least; };
+  const bool has_recoveries = !std::ranges::all_of(node_pairs, is_slow);
+  for (size_t index = 0; has_recoveries && index < node_pairs.size(); ++index) {
+    if (is_retested[index] && is_slow(node_pairs[index])) {
+      measure_again({node_pairs[index]}, meter);
     }
   }
-  for (size_t index = 0; recovered > half / 2 && index < visits.size(); ++index) {
+  for (size_t index = 0; recovered > half / 2 && index < node_pairs.size(); ++index) {
     // Congestion does not slow one node with nearly all of its partners.
-    const bool is_excused = !is_retested[index] && 10 * support_of(visits[index]) < 9 * (partners_ - 1);
-    for (size_t link = visits[index].first; link < visits[index].second; ++link) {
-      links_[link].is_excused = is_excused;
+    const bool is_congested = !is_retested[index] && 10 * support_of(node_pairs[index]) < 9 * (partners_ - 1);
+    for (size_t link = node_pairs[index].first; link < node_pairs[index].second; ++link) {
+      links_[link].is_congested = is_congested;
     }
   }
 }
@@ -173,13 +176,13 @@ void PairTest::retest(const Standard& standard, const RoundMeter& meter) {
   for (int pass = 0; pass <= concurrent_retests; ++pass) {
     const double least_among_peers = standard.least_among(typical_rate());
     const double least = std::fmax(least_among_peers, standard.floor.least);
-    const std::vector<Visit> visits = slow_visits(least, least_among_peers);
-    if (visits.empty() || pass == concurrent_retests) {
-      return retest_alone(visits, least, meter);
+    const std::vector<NodePair> node_pairs = slow_node_pairs(least, least_among_peers);
+    if (node_pairs.empty() || pass == concurrent_retests) {
+      return retest_alone(node_pairs, least, meter);
     }
-    for (auto first = visits.begin(); first != visits.end();) {
-      const auto end = std::find_if(first, visits.end(), [&](const Visit& visit) {
-        return links_[visit.first].round != links_[first->first].round;
+    for (auto first = node_pairs.begin(); first != node_pairs.end();) {
+      const auto end = std::find_if(first, node_pairs.end(), [&](const NodePair& node_pair) {
+        return links_[node_pair.first].round != links_[first->first].round;
       });
       measure_again({first, end}, meter);
       first = end;

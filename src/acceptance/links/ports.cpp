@@ -8,6 +8,7 @@
 #include <fstream>
 #include <map>
 
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 
 // The files are those of the kernel's Documentation/ABI/stable/sysfs-class-infiniband and sysfs-class-net.
@@ -17,7 +18,7 @@ namespace {
 
 using Path = std::filesystem::path;
 
-/// symbol_error is left out: a sound link may count a few.
+/// symbol_error is left out, since a healthy link may count a few.
 constexpr std::array error_counters{"link_downed", "link_error_recovery", "port_rcv_errors",
                                     "local_link_integrity_errors", "excessive_buffer_overrun_errors"};
 
@@ -128,11 +129,9 @@ Fact rdma_ports_fact(const std::vector<Port>& ports) {
       ++counts[port.line_bytes_per_second];
     }
   }
-  std::vector<std::string> parts;
-  parts.reserve(counts.size());
-  for (const auto& [rate, count] : counts) {
-    parts.push_back(fmt::format("{} x {:g} Gbit/s", count, rate * 8 / 1e9));
-  }
+  const auto parts = transformed(counts, [](const auto& entry) {
+    return fmt::format("{} x {:g} Gbit/s", entry.second, entry.first * 8 / 1e9);
+  });
   return {.name = "rdma_ports", .text = parts.empty() ? "none" : join(parts, " and ")};
 }
 

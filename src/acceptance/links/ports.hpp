@@ -10,14 +10,13 @@ namespace plumbline {
 
 /// A network port that is up, as sysfs shows it to any user.
 struct Port {
-  /// "mlx5_0", "mlx5_0:2" for a second port, or "eth0".
+  /// A name such as "mlx5_0", "mlx5_0:2" for a second port, or "eth0".
   std::string name;
-  /// InfiniBand, RoCE and the like.
   bool is_rdma = false;
-  /// 0 if it is unknown, or the port is virtual.
+  /// This is 0 if the rate is unknown or the port is virtual.
   double line_bytes_per_second = 0;
   double sent_bytes = not_measured;
-  /// The sum of the counters that a sound link leaves alone.
+  /// The sum of the error counters, none of which rises on a healthy link.
   double errors = not_measured;
 };
 
@@ -26,7 +25,7 @@ std::vector<Port> read_ports(const std::filesystem::path& root = "/");
 /// The ports of `after`, with what each has sent since `before`.
 std::vector<Port> traffic_since(const std::vector<Port>& before, std::vector<Port> after);
 
-/// Of such ports, those that carried a fair part of the traffic.
+/// The ports of `traffic` that sent over a quarter as much as the busiest.
 std::vector<Port> busy_ports(const std::vector<Port>& traffic);
 
 /// The rails that carried less than `least_bytes`. Rails are the ports that `named` lists, or if it is empty
@@ -34,7 +33,7 @@ std::vector<Port> busy_ports(const std::vector<Port>& traffic);
 std::vector<std::string> idle_rails(const std::vector<Port>& traffic, const std::vector<std::string>& named,
                                     double least_bytes);
 
-/// The RDMA ports and their rates, which nodes should have alike.
+/// The RDMA ports and their rates, which should be the same on all nodes.
 Fact rdma_ports_fact(const std::vector<Port>& ports);
 
 /// Each RDMA port of `before` must still be up, with no more errors.

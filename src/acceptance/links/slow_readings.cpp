@@ -10,7 +10,7 @@
 namespace plumbline {
 namespace {
 
-// A metric's text is the check, and after a space any direction.
+// Each metric's text is the check's name, followed by a space and the direction if there is one.
 constexpr const char* readings_metric = "readings";
 constexpr const char* slow_readings_metric = "slow_readings";
 constexpr const char* slowest_metric = "slowest_reading_share";
@@ -57,7 +57,7 @@ Table slow_readings_table(const Run& run) {
                {"direction", "direction"},
                {"slow_readings", "slow", Unit::count},
                {"readings", "readings", Unit::count},
-               {"slowest_share", "slowest, of the peers' median", Unit::share}}};
+               {"slowest_share", "slowest / peers' median", Unit::share}}};
   for (auto& [subject, figures] : by_subject) {
     const auto& [rank, text] = subject;
     const size_t space = text.find(' ');

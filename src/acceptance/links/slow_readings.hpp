@@ -6,14 +6,14 @@
 #include "core/cli/table.hpp"
 #include "profile/records.hpp"
 
-// How often each host was slow, as a run's metrics keep it and as the report shows it.
+// These functions store and report how often each host was slow.
 
 namespace plumbline {
 
 struct SlowCount {
-  /// One of the host's.
+  /// Any rank on the host.
   int64_t rank = 0;
-  /// "sending" or "receiving" for a link; otherwise empty.
+  /// This is "sending" or "receiving" for a link, and otherwise empty.
   std::string direction;
   int64_t readings = 0;
   int64_t slow_readings = 0;
@@ -21,12 +21,12 @@ struct SlowCount {
   double slowest_share = 1;
 };
 
-/// Replaces those of this check. Counts without a slow reading are left out.
+/// Replaces the run's counts for this check. Hosts with no slow reading are left out.
 void record_slow_counts(const std::string& check, const std::vector<SlowCount>& counts, Run& run);
 
 /// The hosts that were slow most often come first.
 Table slow_readings_table(const Run& run);
-/// The head of that table; empty if no reading was slow.
+/// Prints the first rows of that table, or nothing if no reading was slow.
 std::string slow_readings_text(const Run& run);
 
 }  // namespace plumbline

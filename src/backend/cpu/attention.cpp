@@ -1,5 +1,5 @@
-// Fused causal attention in FlashAttention's manner: a block of queries meets the keys that it may see one
-// tile at a time, with a running softmax, and the backward pass works each tile's scores out again.
+// Fused causal attention, as in FlashAttention. A block of queries visits its visible keys one tile at a time
+// with an online softmax, and the backward pass recomputes each tile's scores.
 
 #include <algorithm>
 #include <cmath>
@@ -27,7 +27,7 @@ constexpr int strip_vectors = widest_block_vectors;
 constexpr int64_t strip_queries = strip_vectors * lanes;
 static_assert(block_queries % strip_queries == 0);
 
-/// Some keys, and some of a block's queries, counted from its first. Its scores are stored [keys, queries].
+/// A range of keys, and a range of the block's queries. Its scores are stored as [keys, queries].
 struct Tile {
   int64_t first_key;
   int64_t keys;
@@ -104,7 +104,7 @@ class Worker {
     }
   }
 
-  /// Copies the block's rows to scratch, and again transposed. The queries that it lacks are zero.
+  /// Copies the block's rows to scratch, both as they are and transposed, padding with zero rows.
   void read_block(Rows source, int64_t size, float scale, Rows rows, float* transposed) const {
     copy_rows(source, block_.queries, size, rows, scale);
     std::fill(rows[block_.queries], rows[block_queries], 0.0F);
@@ -121,7 +121,7 @@ class Worker {
     return {scratch_.result, width};
   }
 
-  /// Hidden scores become minus infinity.
+  /// Computes a tile's scores, and sets the masked ones to minus infinity.
   void score_tile(const Tile& tile) const {
     const Rows scores{scratch_.scores, tile.queries};
     multiply_tiles({scratch_.group.keys + tile.first_key * scratch_.key_width, scratch_.key_width, 1,
@@ -356,11 +356,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plumbline::cpu {
 
-HWY_EXPORT(prepare_attention);
-
-Routine prepare(const Attention& attention, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_attention)(attention, team);
-}
+PLUMBLINE_PREPARE_WITH_HIGHWAY(Attention, prepare_attention)
 
 }  // namespace plumbline::cpu
 #endif

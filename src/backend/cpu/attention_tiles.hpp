@@ -16,7 +16,7 @@ inline constexpr int64_t tile_keys = 96;
 
 /// Up to `block_queries` neighbouring queries of one head: the unit of work.
 struct QueryBlock {
-  /// Counts key/value heads over the whole batch.
+  /// The index of the KV head, counted over the whole batch.
   int64_t group = 0;
   int64_t first_query = 0;
   int64_t queries = 0;
@@ -32,7 +32,7 @@ struct QueryBlock {
 
 int64_t blocks_per_group(const Heads& heads);
 
-/// Blocks are numbered group by group, cheap and costly ones in turn, so that equal runs are equal work.
+/// Blocks are numbered group by group, alternating cheap and expensive ones so that threads get equal work.
 QueryBlock query_block(const Attention& attention, int64_t number, const KernelScalars& scalars);
 
 /// Where a group's first key lies in qkv. Its value follows.
@@ -52,9 +52,10 @@ struct AttentionScratch {
   int64_t key_width;
   int64_t value_width;
 
-  /// A copy of the group's. In qkv their rows lie far apart, and evict each other from the cache.
+  /// A copy of the group's keys and values. In qkv their rows lie far apart and evict each other from the
+  /// cache.
   KeysAndValues group;
-  /// Both already scaled by 1/sqrt(head_size).
+  /// Both are already scaled by 1/sqrt(head_size).
   float* query;
   float* query_t;
   float* scores;
@@ -62,12 +63,12 @@ struct AttentionScratch {
   float* result;
   float* result_t;
 
-  // The backward pass alone has these.
+  // Only the backward pass uses these.
   float* d_output;
   float* d_output_t;
   float* d_scores;
   KeysAndValues gradients;
-  /// For a group that an earlier thread began. They are added when all threads are done.
+  /// The gradients of a group that another thread began. They are added when all threads are done.
   KeysAndValues late_gradients;
 
  private:

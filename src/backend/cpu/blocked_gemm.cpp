@@ -28,16 +28,16 @@ constexpr int64_t strip_floats = 8;
 constexpr int64_t few_rows = 96;
 
 constexpr int64_t deepest_usual_block = 1024;
-/// For a single panel, and an a that is read in place.
+/// This depth is used with a single panel and an `a` that is read in place.
 constexpr int64_t deepest_block = 2048;
-/// 256 KiB, half of the smallest second-level cache of today's servers.
+/// This is 256 KiB, half of the smallest L2 cache of today's servers.
 constexpr int64_t usual_block_floats = int64_t{1} << 16;
 /// The rows beyond a band's last six can make two strips.
 constexpr int64_t largest_band_floats = (band_rows / block_rows + 1) * strip_floats * deepest_usual_block;
 static_assert(std::max(usual_block_floats + largest_band_floats, deepest_block* panel_columns) <=
               workspace_floats);
 
-/// The size of the fewest equal parts of `total` that are at most `most`, which `multiple` divides.
+/// Divides `total` into the fewest equal parts of at most `most`, and rounds their size up to `multiple`.
 int64_t even_size(int64_t total, int64_t most, int64_t multiple) {
   return round_up(ceil_div(total, ceil_div(total, most)), multiple);
 }
@@ -104,7 +104,7 @@ void pack_panels(ConstRows b, int64_t depth, int64_t columns, float* panels) {
   }
 }
 
-/// The same from b[columns, depth].
+/// Packs the same panels from b[columns, depth].
 void pack_transposed_panels(ConstRows b, int64_t depth, int64_t columns, float* panels) {
   for (int64_t column = 0; column < columns; column += lanes) {
     const int64_t within = column % panel_columns;
@@ -141,7 +141,7 @@ void pack_strips(ConstRows a, int64_t depth, int64_t rows, int64_t readable, flo
   }
 }
 
-/// For a tile that ends within a vector, or has both a bias and an earlier c to add.
+/// Multiplies through a temporary, for a tile that ends inside a vector or must add both a bias and c.
 HWY_NOINLINE void multiply_aside(TileGemm tile, ConstRows bias) {
   const int64_t columns = tile.columns;
   const Rows c = tile.c;
@@ -169,7 +169,7 @@ struct Block {
   int64_t depth = 0;
 };
 
-/// Hands out a block of a matrix, in the order in which it lies, for tiles to prefetch.
+/// Hands out a block of a matrix, in memory order, for tiles to prefetch.
 class Prefetcher {
  public:
   Prefetcher() = default;
@@ -177,8 +177,8 @@ class Prefetcher {
 
   bool is_done() const { return row_ >= rows_; }
 
-  /// For a tile of `depth` steps: one row, or as many as it has steps for if they adjoin. Rows of a few lines
-  /// would take too many tiles, so there it is one line of each.
+  /// Gives a tile of `depth` steps one row to prefetch, or several if they are contiguous. Short rows would
+  /// take too many tiles, so for those it gives one cache line of each row.
   ConstRows next(int64_t depth) {
     if (width_ <= band_rows && width_ != block_.stride) {
       const float* first = block_[row_] + std::min(column_, width_ - 1);
@@ -250,17 +250,17 @@ class BlockedGemm {
                              : ConstRows{b, gemm_.n}.from(block.first_step, block.first_column);
   }
 
-  /// As it is stored.
+  /// Returns `a` in its stored orientation.
   ConstRows a_of(const Block& block, int64_t row) const {
     const float* a = operands_.a + block.matrix * gemm_.m * gemm_.k;
     return gemm_.transpose_a ? ConstRows{a, gemm_.m}.from(block.first_step, row)
                              : ConstRows{a, gemm_.k}.from(row, block.first_step);
   }
 
-  /// A narrow b lies much as its panels would.
+  /// A narrow b is already laid out almost like its panels.
   bool packs_b() const { return gemm_.transpose_b || gemm_.n > 64 || gemm_.n % lanes != 0; }
 
-  /// For the rows of a from `row` on that are read together: a band if they are packed, else a tile's.
+  /// Prefetches the rows of `a` that are read together from `row` on: a band if packed, and otherwise a tile.
   Prefetcher a_from(int64_t row, const Block& block) const {
     const int64_t left = block.end_row - row;
     return gemm_.transpose_a ? Prefetcher(a_of(block, row), block.depth, std::min(left, band_rows))

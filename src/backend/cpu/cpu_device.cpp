@@ -25,7 +25,7 @@ double seconds_between(Clock::time_point start, Clock::time_point stop) {
   return std::chrono::duration<double>(stop - start).count();
 }
 
-/// The least time between two different readings: the cost of one, or the tick of a coarse clock.
+/// The smallest step of the clock, which is the cost of reading it or the tick of a coarse clock.
 double clock_step_seconds() {
   constexpr int trials = 8;
   constexpr int steps = 16;
@@ -108,7 +108,7 @@ class CpuDevice : public Device {
  public:
   explicit CpuDevice(const CpuShare& share)
       : team_(share.threads), memory_(std::make_unique<HostAllocator>(), share.free_memory_bytes) {
-    // One setting, ONEDNN_MAX_CPU_ISA, keeps every kernel from AVX-512. Highway's better sets have lower
+    // ONEDNN_MAX_CPU_ISA turns AVX-512 off for Highway's kernels too. Highway's newer targets have lower
     // bits.
     if (!onednn_has_avx512()) {
       hwy::DisableTargets(HWY_AVX2 - 1);

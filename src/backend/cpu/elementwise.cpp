@@ -22,8 +22,8 @@ namespace {
 constexpr auto gelu_linear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
 constexpr float gelu_cubic = 0.044715F * gelu_linear;
 
-/// 1 + e^-z, as 1 + 2^n 2^r. It takes fewer steps than `exponential`: a NaN may be lost, since x brings it
-/// back, and so may the last bits of a result that is next to 1 or very large.
+/// Computes 1 + e^-z as 1 + 2^n 2^r, in fewer steps than `exponential`. It may lose a NaN, which multiplying
+/// by x restores, and the last bits of a result that is close to 1 or very large.
 HWY_API Floats inverse_sigmoid(ActivationFunction function, Floats x) {
   constexpr float minus_log2e = -std::numbers::log2e_v<float>;
   const Floats factor = function == ActivationFunction::gelu
@@ -40,7 +40,7 @@ HWY_API Floats inverse_sigmoid(ActivationFunction function, Floats x) {
   constexpr float c4 = c3 * c1 / 4;
   constexpr float c5 = c4 * c1 / 5;
   constexpr float c6 = c5 * c1 / 6;
-  // Taylor's series in pairs of terms, which do not wait for each other.
+  // The Taylor series is evaluated in independent pairs of terms (Estrin's scheme).
   const Floats square = r * r;
   const Floats high = hn::MulAdd(square, all(c6), hn::MulAdd(r, all(c5), all(c4)));
   const Floats middle = hn::MulAdd(square, high, hn::MulAdd(r, all(c3), all(c2)));
@@ -227,7 +227,7 @@ void adam_step(Adam adam, Operands operands, const KernelScalars& scalars, Part 
   float* second_moments = operands.next() + part.first;
 
   const auto correction = [&](double beta) { return 1 - std::pow(beta, static_cast<double>(scalars.step)); };
-  // In this order, a norm that is NaN stays NaN.
+  // With the arguments in this order, std::min keeps a NaN norm.
   const Floats clip = all(std::min(adam.clip_norm / (std::sqrt(square_sum) + 1e-6F), 1.0F));
   const Floats step_size = all(static_cast<float>(scalars.learning_rate / correction(adam.beta1)));
   const Floats root_scale = all(static_cast<float>(1 / std::sqrt(correction(adam.beta2))));
@@ -260,23 +260,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plumbline::cpu {
 
-HWY_EXPORT(prepare_activation);
-HWY_EXPORT(prepare_dropout);
-HWY_EXPORT(prepare_rope);
-HWY_EXPORT(prepare_adam);
+PLUMBLINE_PREPARE_WITH_HIGHWAY(Activation, prepare_activation)
+PLUMBLINE_PREPARE_WITH_HIGHWAY(Dropout, prepare_dropout)
+PLUMBLINE_PREPARE_WITH_HIGHWAY(Rope, prepare_rope)
+PLUMBLINE_PREPARE_WITH_HIGHWAY(Adam, prepare_adam)
 HWY_EXPORT(chosen_target);
-
-Routine prepare(const Activation& activation, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_activation)(activation, team);
-}
-
-Routine prepare(const Dropout& dropout, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_dropout)(dropout, team);
-}
-
-Routine prepare(const Rope& rope, Team team) { return HWY_DYNAMIC_DISPATCH(prepare_rope)(rope, team); }
-
-Routine prepare(const Adam& adam, Team team) { return HWY_DYNAMIC_DISPATCH(prepare_adam)(adam, team); }
 
 Library highway_library() {
   return {std::to_string(HWY_MAJOR) + "." + std::to_string(HWY_MINOR) + "." + std::to_string(HWY_PATCH),

@@ -31,7 +31,7 @@ struct Bags {
 };
 
 constexpr int64_t floats_per_cache_line = 16;
-/// Enough rows on their way from memory to hide its latency.
+/// Prefetching this many rows ahead hides the memory latency.
 constexpr int64_t rows_fetched_ahead = 16;
 
 /// Keeps a strip's sums in registers over the whole bag, then goes on with narrower strips.
@@ -129,13 +129,13 @@ void combine_backward(Combine combine, Operands operands, Part part) {
     const float* d_y = gradients + place / combine.top_k * combine.columns;
     float* d_x = results + slots[place] * combine.columns;
     const Floats weight = all(weights[place]);
-    Floats gemms = all(0);
+    Floats products = all(0);
     for_each_vector(combine.columns, [&](auto at) HWY_ATTR {
       const Floats gradient = at.get(d_y);
-      gemms = hn::MulAdd(gradient, at.get(x), gemms);
+      products = hn::MulAdd(gradient, at.get(x), products);
       at.put(gradient * weight, d_x);
     });
-    d_weights[place] = sum_of(gemms);
+    d_weights[place] = sum_of(products);
   }
 }
 
@@ -159,21 +159,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plumbline::cpu {
 
-HWY_EXPORT(prepare_lookup);
-HWY_EXPORT(prepare_permute);
-HWY_EXPORT(prepare_combine);
-
-Routine prepare(const PooledLookup& lookup, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_lookup)(lookup, team);
-}
-
-Routine prepare(const Permute& permute, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_permute)(permute, team);
-}
-
-Routine prepare(const Combine& combine, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_combine)(combine, team);
-}
+PLUMBLINE_PREPARE_WITH_HIGHWAY(PooledLookup, prepare_lookup)
+PLUMBLINE_PREPARE_WITH_HIGHWAY(Permute, prepare_permute)
+PLUMBLINE_PREPARE_WITH_HIGHWAY(Combine, prepare_combine)
 
 }  // namespace plumbline::cpu
 #endif

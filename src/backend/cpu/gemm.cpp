@@ -12,7 +12,7 @@ namespace {
 /// place for a few rows. It also takes the second for the sizes in between, and loses a fifth there. Without
 /// AVX-512, or with a transposed b, the blocked kernel is as fast or faster.
 bool suits_sgemm(const Gemm& gemm) {
-  // oneDNN's own threshold for packing.
+  // This is oneDNN's own threshold for packing.
   const bool is_packed = 1 / static_cast<double>(gemm.m) + 1 / static_cast<double>(gemm.n) < 0.00196;
   const bool is_large = is_packed && gemm.k >= 512 && !gemm.transpose_b;
   const bool has_few_rows = gemm.m <= 64 && !gemm.transpose_b && gemm.n >= 128 && gemm.n * gemm.k >= 1 << 16;
@@ -28,7 +28,7 @@ void multiply_each(int64_t count, int64_t all_rows, int64_t work_per_row, Team t
   const int64_t most_rows_for_a_thread = all_rows / (4 * team.threads());
   const auto is_small = [&](int64_t i) { return rows_of(i) > 0 && rows_of(i) <= most_rows_for_a_thread; };
   const DenormalsAsZero mode;
-  team.lend_to_libraries();
+  team.set_library_threads();
   std::atomic<bool> has_failed = false;
   int64_t small_rows = all_rows;
   for (int64_t i = 0; i < count; ++i) {
@@ -77,8 +77,8 @@ void run_each_sgemm(const Gemm& gemm, const GemmOperands& operands, Team team) {
 
 }  // namespace
 
-// Timing the kernels here would let noise decide. They round differently, so two ranks could then route one
-// token to different experts, and a profile could time another kernel than the training run uses.
+// Autotuning would let noise choose. The kernels round differently, so two ranks could then route one token
+// to different experts, and a profile could time a different kernel than the training run uses.
 GemmKernel choose_kernel(const Gemm& gemm) {
   if (gemm.type != DataType::fp32 || gemm.output_type != DataType::fp32) {
     return GemmKernel::matmul;
@@ -105,7 +105,7 @@ Routine prepare_with(GemmKernel kernel, const Gemm& gemm, Team team) {
 Routine prepare(const Gemm& gemm, Team team) {
   // The kernels leave c unwritten when there is nothing to add up, which is right only for accumulation.
   if (gemm.k == 0 && (!gemm.accumulate || gemm.bias)) {
-    throw Unsupported("the CPU back end runs a product with k=0 only to accumulate, without a bias");
+    throw Unsupported("the CPU back end runs a GEMM with k=0 only to accumulate, without a bias");
   }
   if (gemm.batch == 0 || gemm.m == 0 || gemm.n == 0 || gemm.k == 0) {
     return [](Operands /*operands*/, const KernelScalars& /*scalars*/) {};

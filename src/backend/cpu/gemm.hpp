@@ -13,7 +13,7 @@ enum class GemmKernel {
   matmul,   ///< oneDNN's primitive, which alone has the 16-bit types
 };
 
-/// Depends on the GEMM and the instruction set alone.
+/// The choice depends only on the GEMM and the instruction set.
 GemmKernel choose_kernel(const Gemm& gemm);
 
 /// `kernel` must be able to run `gemm`, none of whose sizes is 0.
@@ -22,7 +22,7 @@ Routine prepare_with(GemmKernel kernel, const Gemm& gemm, Team team);
 struct GemmOperands {
   const float* a;
   const float* b;
-  /// Null without one.
+  /// This is null if there is no bias.
   const float* bias;
   float* c;
 };
@@ -33,8 +33,8 @@ Routine prepare_thin_gemm(const Gemm& gemm, Team team);
 /// The result is the same, bit for bit, for any number of threads.
 void run_blocked_gemm(const Gemm& gemm, const GemmOperands& operands, Team team);
 
-/// One matrix of a batch, without its bias. Inside a team's work it stays on the calling thread. False if
-/// oneDNN found no memory.
+/// Multiplies one matrix of a batch, without its bias. Inside a team's work it stays on the calling thread.
+/// Returns false if oneDNN ran out of memory.
 bool run_sgemm(const Gemm& gemm, const GemmOperands& operands);
 
 Routine prepare_matmul(const Gemm& gemm, Team team);

@@ -23,7 +23,7 @@ namespace {
 constexpr int64_t line_bytes = 64;
 
 #ifdef __x86_64__
-/// Intel's CPUs take the older instruction one line at a time, a hundred times slower.
+/// Intel's CPUs serialise the older clflush, which makes it a hundred times slower than clflushopt.
 bool has_unordered_flush() {
   std::array<unsigned, 4> words{};
   return __get_cpuid_count(7, 0, words.data(), &words[1], &words[2], &words[3]) != 0 &&
@@ -55,7 +55,7 @@ void evict_from_caches(void* address, int64_t bytes) { evict_lines(static_cast<s
 int64_t last_level_cache_bytes() {
   cpu_set_t bound{};
   sched_getaffinity(0, sizeof(bound), &bound);
-  // By the CPUs that share each. The C library gives a whole socket's, which may be many times as much.
+  // Caches are keyed by the CPUs that share them. sysconf reports a whole socket's, which may be far more.
   std::map<std::string, int64_t> caches;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     for (int index = 3; CPU_ISSET(cpu, &bound) && index >= 2; --index) {

@@ -4,10 +4,10 @@
 
 namespace plumbline::cpu {
 
-/// All of the last-level caches that this process's CPUs can fill.
+/// The total size of the last-level caches of this process's CPUs.
 int64_t last_level_cache_bytes();
 
-/// Sends these bytes back to memory, from every cache.
+/// Flushes these bytes from every cache.
 void evict_from_caches(void* address, int64_t bytes);
 
 }  // namespace plumbline::cpu

@@ -14,8 +14,8 @@ class HostAllocator : public Allocator {
   void release(void* address, int64_t bytes) override;
 };
 
-/// From here on the C library keeps the memory that is freed. MPI takes a reduction's working memory from it
-/// on every call, and whether that costs page faults otherwise depends on what the process has freed before.
+/// Makes malloc keep freed memory. MPI allocates a reduction's workspace on every call, and whether that
+/// causes page faults would otherwise depend on what the process has freed before.
 void keep_freed_memory();
 
 /// A prepared kernel's working memory, zeroed and aligned. It is not counted among the pool's tensors.

@@ -57,6 +57,11 @@ Routine prepare(const Combine& combine, Team team);
 Routine prepare(const GroupedGemm& gemm, Team team);
 Routine prepare(const PooledLookup& lookup, Team team);
 
+/// Defines `prepare` for one kind of kernel as a call of `function`, compiled for the best instruction set.
+#define PLUMBLINE_PREPARE_WITH_HIGHWAY(Kind, function) \
+  HWY_EXPORT(function);                                \
+  Routine prepare(const Kind& kernel, Team team) { return HWY_DYNAMIC_DISPATCH(function)(kernel, team); }
+
 void add_to(float* sums, const float* terms, int64_t count);
 
 void fill_random(void* destination, const RandomFill& fill, Team team);

@@ -34,7 +34,7 @@ void collect(const Scratch& partial_sums, int64_t parts, int64_t columns, float*
 
 struct Moments {
   Floats sum;
-  Floats gemms;
+  Floats products;
 };
 
 /// Runs `add(at, moments)` along a row, on four sets of sums in turn so that no addition waits for the last.
@@ -57,7 +57,7 @@ HWY_API std::pair<float, float> row_means(int64_t columns, const Add& add) {
   });
   const float per_column = 1 / static_cast<float>(columns);
   return {sum_of((first.sum + second.sum) + (third.sum + fourth.sum)) * per_column,
-          sum_of((first.gemms + second.gemms) + (third.gemms + fourth.gemms)) * per_column};
+          sum_of((first.products + second.products) + (third.products + fourth.products)) * per_column};
 }
 
 /// A row's normalised values are (x - centre) * scale + shift.
@@ -69,14 +69,14 @@ struct RowStatistics {
   HWY_INLINE Floats normalised(Floats x) const { return hn::MulAdd(x - centre, scale, shift); }
 };
 
-/// The mean is a first estimate plus the mean of what is left, so that a large one costs no precision.
+/// The mean is computed in two passes, so that a large mean costs no precision.
 HWY_API RowStatistics statistics(const Norm& norm, const float* x) {
   const bool centred = norm.kind == NormKind::layer;
   const auto add = [&](auto at, Moments& moments) HWY_ATTR { moments.sum = moments.sum + at.get(x); };
   const Floats centre = all(centred ? row_means(norm.columns, add).first : 0);
   const auto [mean, mean_square] = row_means(norm.columns, [&](auto at, Moments& moments) HWY_ATTR {
     const Floats value = at.padded(at.get(x) - centre, 0);
-    moments = {moments.sum + value, hn::MulAdd(value, value, moments.gemms)};
+    moments = {moments.sum + value, hn::MulAdd(value, value, moments.products)};
   });
   const float remainder = centred ? mean : 0;
   const float variance = std::max(mean_square - remainder * remainder, 0.0F);
@@ -122,7 +122,7 @@ void norm_backward(Norm norm, NormGradients tensors, float* d_weight, float* d_b
       const Floats normalised = at.padded(row_statistics.normalised(at.get(x)), 0);
       const Floats gradient = at.get(d_y);
       const Floats weighted = gradient * at.get(tensors.weight);
-      moments = {moments.sum + weighted, hn::MulAdd(weighted, normalised, moments.gemms)};
+      moments = {moments.sum + weighted, hn::MulAdd(weighted, normalised, moments.products)};
       at.put(hn::MulAdd(gradient, normalised, at.get(d_weight)), d_weight);
       if (centred) {
         at.put(gradient + at.get(d_bias), d_bias);
@@ -266,24 +266,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plumbline::cpu {
 
-HWY_EXPORT(prepare_norm);
-HWY_EXPORT(prepare_head_norm);
-HWY_EXPORT(prepare_bias_gradient);
-HWY_EXPORT(prepare_square_sum);
-
-Routine prepare(const Norm& norm, Team team) { return HWY_DYNAMIC_DISPATCH(prepare_norm)(norm, team); }
-
-Routine prepare(const HeadNorm& norm, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_head_norm)(norm, team);
-}
-
-Routine prepare(const BiasGradient& gradient, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_bias_gradient)(gradient, team);
-}
-
-Routine prepare(const SquareSum& sum, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_square_sum)(sum, team);
-}
+PLUMBLINE_PREPARE_WITH_HIGHWAY(Norm, prepare_norm)
+PLUMBLINE_PREPARE_WITH_HIGHWAY(HeadNorm, prepare_head_norm)
+PLUMBLINE_PREPARE_WITH_HIGHWAY(BiasGradient, prepare_bias_gradient)
+PLUMBLINE_PREPARE_WITH_HIGHWAY(SquareSum, prepare_square_sum)
 
 }  // namespace plumbline::cpu
 #endif

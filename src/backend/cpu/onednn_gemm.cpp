@@ -23,7 +23,7 @@ dnnl::memory::data_type onednn_type(DataType type) {
     case DataType::bf16: return dnnl::memory::data_type::bf16;
     case DataType::fp16: return dnnl::memory::data_type::f16;
     default:
-      throw Unsupported("the CPU back end has no {} products; use fp32, or bf16 on a CPU that has it",
+      throw Unsupported("the CPU back end has no {} GEMMs; use fp32, or bf16 on a CPU that has it",
                         to_string(type));
   }
 }
@@ -56,7 +56,7 @@ dnnl::matmul::primitive_desc plan(const Gemm& gemm, const dnnl::engine& engine) 
 
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  // An environment variable could otherwise let fp32 products run in bf16.
+  // An environment variable could otherwise let fp32 GEMMs run in bf16.
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   if (gemm.accumulate) {
     dnnl::post_ops sum;
@@ -70,7 +70,7 @@ dnnl::matmul::primitive_desc plan(const Gemm& gemm, const dnnl::engine& engine) 
   dnnl::matmul::primitive_desc chosen({a, b, bias, c}, attributes, engine, allow_empty);
 #endif
   if (!chosen || !multiplies_natively(gemm.type, chosen.impl_info_str())) {
-    throw Unsupported("oneDNN has no native product of {} into {} on this CPU ({}); use fp32",
+    throw Unsupported("oneDNN has no native GEMM of {} into {} on this CPU ({}); use fp32",
                       to_string(gemm.type), to_string(gemm.output_type), onednn_library().instruction_set);
   }
   return chosen;
@@ -78,7 +78,7 @@ dnnl::matmul::primitive_desc plan(const Gemm& gemm, const dnnl::engine& engine) 
 
 void check_status(dnnl_status_t status) {
   if (status != dnnl_success) {
-    throw RunError("oneDNN could not run a product: {}", dnnl_status2str(status));
+    throw RunError("oneDNN could not run a GEMM: {}", dnnl_status2str(status));
   }
 }
 
@@ -110,7 +110,7 @@ class MatmulPrimitive {
                                                     {DNNL_ARG_SCRATCHPAD, scratchpad_.get()},
                                                     {DNNL_ARG_BIAS, bias_.get()}}};
     const DenormalsAsZero mode;
-    team_.lend_to_libraries();
+    team_.set_library_threads();
     check_status(
         dnnl_primitive_execute(primitive_.get(), stream_.get(), has_bias_ ? 5 : 4, arguments.data()));
     stream_.wait();
@@ -143,11 +143,11 @@ bool run_sgemm(const Gemm& gemm, const GemmOperands& operands) {
 Routine prepare_matmul(const Gemm& gemm, Team team) {
   // A primitive divides its work for the thread count that it is made under.
   const DenormalsAsZero mode;
-  team.lend_to_libraries();
+  team.set_library_threads();
   try {
     return MatmulPrimitive(gemm, team);
   } catch (const dnnl::error& error) {
-    throw RunError("oneDNN could not prepare the product {}: {} ({})", to_string(describe(gemm).shape),
+    throw RunError("oneDNN could not prepare the GEMM {}: {} ({})", to_string(describe(gemm).shape),
                    error.what(), dnnl_status2str(error.status));
   }
 }

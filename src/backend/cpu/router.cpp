@@ -151,9 +151,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plumbline::cpu {
 
-HWY_EXPORT(prepare_route);
-
-Routine prepare(const Route& route, Team team) { return HWY_DYNAMIC_DISPATCH(prepare_route)(route, team); }
+PLUMBLINE_PREPARE_WITH_HIGHWAY(Route, prepare_route)
 
 /// A counting sort. Each thread counts its own run of choices, so it knows where its share of an expert
 /// starts.

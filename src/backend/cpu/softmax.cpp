@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace plumbline::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Of scale * x, and never below the lowest finite value.
+/// The maximum of scale * x, which is never below the lowest finite value.
 HWY_API float largest(const float* x, int64_t count, float scale) {
   Floats most = all(lowest);
   for_each_vector(count,
@@ -44,7 +44,7 @@ HWY_API void softmax_forward(const float* scores, int64_t count, float scale, fl
   multiply(probabilities, count, 1 / sum, probabilities);
 }
 
-/// The hidden keys leave gaps that throw the processor's own prefetching off, so this asks for the next row.
+/// The masked keys leave gaps that defeat the hardware prefetcher, so this prefetches the next row.
 HWY_API void softmax_backward(const float* probabilities, const float* gradients, int64_t count, float scale,
                               int64_t row_stride, float* d_scores) {
   Floats sum = all(0);
@@ -169,16 +169,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plumbline::cpu {
 
-HWY_EXPORT(prepare_softmax);
-HWY_EXPORT(prepare_loss);
-
-Routine prepare(const CausalSoftmax& softmax, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_softmax)(softmax, team);
-}
-
-Routine prepare(const CrossEntropy& loss, Team team) {
-  return HWY_DYNAMIC_DISPATCH(prepare_loss)(loss, team);
-}
+PLUMBLINE_PREPARE_WITH_HIGHWAY(CausalSoftmax, prepare_softmax)
+PLUMBLINE_PREPARE_WITH_HIGHWAY(CrossEntropy, prepare_loss)
 
 }  // namespace plumbline::cpu
 #endif

@@ -70,7 +70,7 @@ Team Team::alone() const {
   return one;
 }
 
-void Team::lend_to_libraries() const { omp_set_num_threads(static_cast<int>(threads_)); }
+void Team::set_library_threads() const { omp_set_num_threads(static_cast<int>(threads_)); }
 
 void Team::run(int64_t items, int64_t parts, const void* work, void (*call)(const void*, Part)) {
   // Threads that OpenMP starts later inherit the caller's mode.

@@ -19,8 +19,8 @@ class Team {
 
   int64_t threads() const { return threads_; }
 
-  /// One, if waking the others would take longer than the work; else every thread. OpenMP ends the threads
-  /// that a smaller team leaves out, so there is nothing in between.
+  /// Returns 1 if waking the other threads would take longer than the work, and otherwise all threads. There
+  /// is nothing in between, because OpenMP ends the threads that a smaller team leaves out.
   int64_t parts(int64_t items, int64_t elements_per_item) const;
 
   /// Calls `work(Part)` for each part, the empty ones too, and waits for all. `work` must not throw.
@@ -33,8 +33,8 @@ class Team {
   /// A team of the calling thread alone, for use inside this one's work.
   Team alone() const;
 
-  /// Makes libraries that the calling thread enters use this many threads.
-  void lend_to_libraries() const;
+  /// Makes the libraries that this thread calls use the team's number of threads.
+  void set_library_threads() const;
 
  private:
   static void run(int64_t items, int64_t parts, const void* work, void (*call)(const void*, Part));
@@ -42,7 +42,7 @@ class Team {
   int64_t threads_;
 };
 
-/// One huge page, whose lines are spread evenly over the cache.
+/// This is one huge page, whose lines are spread evenly over the cache.
 inline constexpr int64_t workspace_floats = int64_t{1} << 19;
 
 /// The calling thread's working memory. All kernels share it, so nothing in it outlasts a call, and it does

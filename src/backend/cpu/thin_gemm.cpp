@@ -1,5 +1,5 @@
-// Products whose result has only a few rows or columns. Their time is that of reading the large matrix, so it
-// is read once, in the order in which it lies, and never repacked.
+// GEMMs whose result has only a few rows or columns. They are bound by reading the large matrix, so it is
+// read once, in memory order, and never repacked.
 
 #include <algorithm>
 #include <utility>
@@ -43,7 +43,7 @@ struct Piece {
   float* sums;
 };
 
-/// For wide lines that lie in one run each.
+/// This handles wide lines that are each contiguous.
 template <int Thin, int Wide>
 HWY_API void dot_lines(const Piece& piece, int64_t line) {
   const float* wide = piece.wide + line * piece.lines.line_stride;
@@ -114,7 +114,7 @@ void add_in_registers(const Piece& piece) {
   for (Floats& sum : sums) {
     sum = all(0);
   }
-  // Four runs through memory at once are faster than one.
+  // Four concurrent memory streams are faster than one.
   const int64_t apart = ceil_div(piece.depth, 4);
   for (int64_t first = 0; first < apart; ++first) {
     for (int64_t step = first; step < piece.depth; step += apart) {

@@ -1,4 +1,4 @@
-// Copies and products of tiles that fit the cache. Highway compiles this once for each instruction set.
+// Copies and GEMMs of tiles that fit the cache. Highway compiles this once for each instruction set.
 #if defined(PLUMBLINE_TILES_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLUMBLINE_TILES_INL
 #undef PLUMBLINE_TILES_INL
@@ -43,7 +43,7 @@ inline void copy_rows(ConstRows source, int64_t rows, int64_t columns, Rows dest
   }
 }
 
-/// Dealing a square's elements into evens and odds, log2(lanes) times over, swaps row and column numbers.
+/// Splitting a square's elements into evens and odds, log2(lanes) times, swaps row and column indices.
 HWY_API void transpose_square(ConstRows source, Rows destination) {
   Floats square[lanes];
 #pragma GCC unroll 16
@@ -89,7 +89,7 @@ struct TileGemm {
   int64_t rows;
   int64_t columns;
   int64_t depth;
-  /// Nothing, c itself, or a bias with a stride of 0.
+  /// The addend is absent, c itself, or a bias with a stride of 0.
   ConstRows addend{};
   /// Memory that is needed later. Each step of the contraction prefetches the start of one row.
   ConstRows ahead{};

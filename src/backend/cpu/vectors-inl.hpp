@@ -29,7 +29,6 @@ using Mask = hn::Mask<hn::ScalableTag<float>>;
 
 /// The build leaves out the instruction sets whose vectors have no fixed size.
 inline constexpr int64_t lanes = hn::MaxLanes(floats);
-/// Of a cache line.
 inline constexpr int64_t line_floats = 16;
 inline constexpr float lowest = std::numeric_limits<float>::lowest();
 inline constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
@@ -52,8 +51,7 @@ HWY_API void store(Mask mask, uint8_t* destination) {
   hn::StoreU(hn::DemoteTo(octets, ones), octets, destination);
 }
 
-/// Asks for the memory that lies `elements` further on. It may be beyond the operand, so no pointer is
-/// formed.
+/// Prefetches `elements` ahead. That may be beyond the operand, so no pointer to it is formed.
 HWY_API void fetch_ahead(const float* place, int64_t elements = 512) {
   __builtin_prefetch(
       __builtin_bit_cast(const void*, reinterpret_cast<uintptr_t>(place) + elements * sizeof(float)));

@@ -31,7 +31,7 @@ struct CudnnLibrary {
   std::map<std::string, std::unique_ptr<CudnnGraph>> graphs;
 };
 
-/// The limits that cudnn-frontend enforces itself, since cuDNN offers engines beyond some of them.
+/// Checks the limits that cudnn-frontend enforces itself, since cuDNN offers engines beyond some of them.
 void check_supported(const Attention& attention, const Gpu& gpu) {
   const Heads& heads = attention.heads;
   const size_t version = cudnnGetVersion();
@@ -130,7 +130,7 @@ class FusedAttention {
   Attention attention_;
   CudnnGraph* graph_;
   Scratch workspace_;
-  /// The seed and, a pack later, an offset of 0.
+  /// Holds the RNG seed and, one pack later, an RNG offset of 0.
   Scratch seeds_;
   std::map<Place, Scratch> scratch_;
 };

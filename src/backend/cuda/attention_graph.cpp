@@ -33,16 +33,16 @@ class Builder {
         groups_are_batch_(has_uneven_queries(heads_) && heads_.batch == 1) {}
 
   AttentionGraph forward() {
-    const int scores = masked(scaled(product(add(queries(Place::query)), add(transposed(keys(Place::key))))));
+    const int scores = masked(scaled(matmul(add(queries(Place::query)), add(transposed(keys(Place::key))))));
     const int most = reduce(scores, CUDNN_REDUCE_TENSOR_MAX, per_query(1));
     const int terms = apply(CUDNN_POINTWISE_EXP, {apply(CUDNN_POINTWISE_SUB, {scores, most})});
     const int sum = reduce(terms, CUDNN_REDUCE_TENSOR_ADD, per_query(1));
     store(apply(CUDNN_POINTWISE_ADD, {most, apply(CUDNN_POINTWISE_LOG, {sum})}),
           per_query(1, Place::log_sum_exp));
-    const int shares = apply(CUDNN_POINTWISE_DIV, {terms, sum});
-    const int kept = raised(dropped(shares, dropout_mask()));
+    const int probabilities = apply(CUDNN_POINTWISE_DIV, {terms, sum});
+    const int kept = rescaled(dropped(probabilities, dropout_mask()));
     graph_.tensors[kept].type = type_;
-    store(product(kept, add(values(Place::value))), outputs(Place::output));
+    store(matmul(kept, add(values(Place::value))), outputs(Place::output));
     return std::move(graph_);
   }
 
@@ -56,17 +56,19 @@ class Builder {
     const int means = times(dots, constant(1 - attention_.dropout));
     store(means, per_query(1, Place::row_dots));
 
-    const int scores = scaled(product(query, key));
-    const int shares =
+    const int scores = scaled(matmul(query, key));
+    const int probabilities =
         apply(CUDNN_POINTWISE_EXP,
               {masked(apply(CUDNN_POINTWISE_SUB, {scores, add(per_query(1, Place::log_sum_exp))}))});
-    store_shared(product(turn(raised(dropped(shares, mask)), type_), d_output), values(Place::d_value));
+    store_shared(matmul(transpose(rescaled(dropped(probabilities, mask)), type_), d_output),
+                 values(Place::d_value));
 
-    const int d_shares = dropped(product(d_output, add(transposed(values(Place::value)))), mask);
-    const int d_scores = scaled(raised(times(apply(CUDNN_POINTWISE_SUB, {d_shares, means}), shares)));
-    store_shared(product(turn(d_scores, type_), query), keys(Place::d_key));
+    const int d_probabilities = dropped(matmul(d_output, add(transposed(values(Place::value)))), mask);
+    const int d_scores =
+        scaled(rescaled(times(apply(CUDNN_POINTWISE_SUB, {d_probabilities, means}), probabilities)));
+    store_shared(matmul(transpose(d_scores, type_), query), keys(Place::d_key));
 
-    const int sums = product(d_scores, turn(key, CUDNN_DATA_FLOAT));
+    const int sums = matmul(d_scores, transpose(key, CUDNN_DATA_FLOAT));
     store(sums, per_query(heads_.head_size, Place::d_query_sums));
     store(apply(CUDNN_POINTWISE_IDENTITY, {sums}), queries(Place::d_query));
     return std::move(graph_);
@@ -141,17 +143,17 @@ class Builder {
                packed(sizes, Place::inside, type));
   }
 
-  int product(int left, int right) {
+  int matmul(int left, int right) {
     Extents sizes = graph_.tensors[left].sizes;
     sizes[3] = graph_.tensors[right].sizes[3];
-    return add({.kind = Kind::product, .inputs = {left, right}}, packed(sizes));
+    return add({.kind = Kind::matmul, .inputs = {left, right}}, packed(sizes));
   }
 
   int reduce(int input, cudnnReduceTensorOp_t reduction, const GraphTensor& output) {
     return add({.kind = Kind::reduction, .inputs = {input}, .reduction = reduction}, output);
   }
 
-  int turn(int input, cudnnDataType_t type) {
+  int transpose(int input, cudnnDataType_t type) {
     GraphTensor output = transposed(graph_.tensors[input]);
     output.place = Place::inside;
     output.type = type;
@@ -199,8 +201,8 @@ class Builder {
 
   int dropped(int input, std::optional<int> mask) { return mask ? times(input, *mask) : input; }
 
-  /// Makes up for what is dropped.
-  int raised(int input) {
+  /// Scales by 1 / (1 - dropout).
+  int rescaled(int input) {
     if (attention_.dropout > 0 && !kept_factor_) {
       kept_factor_ = constant(1 / (1 - attention_.dropout));
     }

@@ -12,7 +12,7 @@
 
 namespace plumbline::cuda {
 
-/// Where a tensor is. All but the first two have an address on the device.
+/// A tensor's role. `inside` is a virtual tensor, `constant` is passed by value, and the rest are in memory.
 enum class Place {
   inside,
   constant,
@@ -37,23 +37,23 @@ struct GraphTensor {
   Place place = Place::inside;
   cudnnDataType_t type = CUDNN_DATA_FLOAT;
   Extents sizes{1, 1, 1, 1};
-  /// In elements.
+  /// The strides are in elements.
   Extents strides{1, 1, 1, 1};
   float constant = 0;
 };
 
 struct GraphNode {
-  enum class Kind { product, pointwise, reduction, reshape, random };
+  enum class Kind { matmul, pointwise, reduction, reshape, random };
 
   Kind kind = Kind::pointwise;
   /// Positions among the graph's tensors.
   std::vector<int> inputs;
   int output = 0;
   cudnnPointwiseMode_t function = CUDNN_POINTWISE_IDENTITY;
-  /// Of an index.
+  /// The axis of a GEN_INDEX operation.
   int64_t axis = 0;
   cudnnReduceTensorOp_t reduction = CUDNN_REDUCE_TENSOR_ADD;
-  /// That a random element is 1.
+  /// The probability that a random element is 1.
   double probability = 0;
 };
 
@@ -62,9 +62,9 @@ struct AttentionGraph {
   std::vector<GraphNode> nodes;
 };
 
-/// cuDNN wants one stride from each query head to the next, which qkv lacks when both its groups and their
-/// queries are several. One sample's groups can pass for a batch. Otherwise the queries, and their gradients,
-/// are in a [tokens, query_heads, head_size] tensor of their own, as in Megatron-LM.
+/// cuDNN needs a constant stride between query heads, which packed qkv lacks under grouped-query attention
+/// with several groups. With one sample, the groups can act as the batch. Otherwise the queries and their
+/// gradients are copied to a separate [tokens, query_heads, head_size] tensor, as in Megatron-LM.
 bool has_queries_apart(const Heads& heads);
 
 /// Keys and values start where their first ones lie in qkv.

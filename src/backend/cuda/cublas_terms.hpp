@@ -6,14 +6,14 @@
 
 #include "backend/cuda/gpu.hpp"
 
-// A product in the terms that both of NVIDIA's libraries use.
+// A GEMM in the terms that cuBLAS and cuBLASLt use.
 
 namespace plumbline::cuda {
 
-/// Throws Unsupported or RunError, with the library's own words.
+/// Throws Unsupported or RunError, with the library's message.
 void check(cublasStatus_t status, std::string_view doing);
 
-/// Column-major, as it is stored; its columns follow each other without a gap.
+/// A dense column-major matrix, with the sizes in which it is stored.
 struct StoredMatrix {
   cudaDataType_t type;
   int64_t rows;
@@ -24,14 +24,14 @@ struct StoredMatrix {
 /// A row-major matrix is its own transpose in column-major order, so c = a b is run as c^T = b^T a^T. The
 /// library's first operand is thus our b, and its second is our a.
 struct ColumnMajorGemm {
-  /// Throws Unsupported for types that are no product's.
+  /// Throws Unsupported for a type that has no GEMM.
   explicit ColumnMajorGemm(const Gemm& gemm);
 
   StoredMatrix first;
   StoredMatrix second;
   StoredMatrix result;
   cublasComputeType_t arithmetic;
-  /// Of the result's old values. The library reads it on the host.
+  /// The factor on the result's old values. The library reads it on the host.
   float beta;
 };
 

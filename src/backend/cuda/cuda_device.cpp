@@ -25,11 +25,11 @@ int choose_gpu(const GpuRequest& request) {
     throw InputError("--cuda_device is {}, and this rank sees {}, numbered from 0", *request.index,
                      counted(count, "GPU"));
   }
-  // Ranks that meet on one GPU are found out by its UUID, however they came to it.
+  // Ranks that end up on the same GPU are detected later, by its UUID.
   return request.index.value_or(request.local_rank % count);
 }
 
-/// As nvidia-smi prints it.
+/// Formats the UUID as nvidia-smi does.
 std::string uuid_text(const cudaUUID_t& uuid) {
   std::string text = "GPU";
   for (int byte = 0; byte < 16; ++byte) {
@@ -76,7 +76,7 @@ class CudaKernel : public PreparedKernel {
     routine_(call);
   }
 
-  /// The host chooses the sizes of a grouped product anew in each run.
+  /// A grouped GEMM cannot be captured in a graph, since the host chooses its sizes in each run.
   bool may_be_recorded() const override { return !std::holds_alternative<GroupedGemm>(kernel_); }
 
   std::string caveat() const override {
@@ -194,8 +194,8 @@ class CudaDevice : public Device {
     return reinterpret_cast<uintptr_t>(address) % pack_bytes == 0;
   }
 
-  /// The median of a few bursts, each too short to fill the driver's queue. It also shows that this GPU runs
-  /// our code.
+  /// Returns the median launch time over a few bursts, each too short to fill the driver's queue. It also
+  /// checks that this GPU can run our kernels.
   double time_launches() {
     constexpr int launches = 100;
     CudaStream stream(gpu_);

@@ -120,7 +120,7 @@ Descriptor CudnnGraph::operation_of(const GraphNode& node) {
   const auto input = [&](size_t place) { return tensors_[node.inputs[place]]; };
   cudnnBackendDescriptor_t output = tensors_[node.output];
   switch (node.kind) {
-    case GraphNode::Kind::product:
+    case GraphNode::Kind::matmul:
       return Draft(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
           .link(CUDNN_ATTR_OPERATION_MATMUL_ADESC, input(0))
           .link(CUDNN_ATTR_OPERATION_MATMUL_BDESC, input(1))
@@ -202,7 +202,7 @@ std::vector<Descriptor> CudnnGraph::engines() const {
     check(is_refusal(status) ? CUDNN_STATUS_SUCCESS : status, "list its engines");
     return is_refusal(status) ? 0 : static_cast<size_t>(count);
   };
-  // The first answer is only their number.
+  // The first call only counts the engines.
   std::vector<Descriptor> engines(ask());
   for (Descriptor& engine : engines) {
     engine = create(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);

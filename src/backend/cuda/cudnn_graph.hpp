@@ -8,23 +8,23 @@
 
 namespace plumbline::cuda {
 
-/// Throws RunError with the library's own words.
+/// Throws RunError with cuDNN's message.
 void check(cudnnStatus_t status, std::string_view doing);
 
 using Descriptor = Owned<cudnnBackendDescriptor_t, cudnnBackendDestroyDescriptor>;
 
-/// A graph in cuDNN's hands.
+/// An attention graph as cuDNN's backend descriptors.
 class CudnnGraph {
  public:
-  /// For the GPU of `library`. Throws Unsupported if cuDNN refuses the graph outright.
+  /// Targets the GPU of `library`. Throws Unsupported if cuDNN rejects the graph.
   CudnnGraph(AttentionGraph graph, cudnnHandle_t library);
-  /// For a GPU that is only described, in cuDNN's JSON. Such a graph has engines, and cannot be run.
+  /// Targets a GPU described in cuDNN's JSON. Such a graph can list its engines but cannot run.
   CudnnGraph(AttentionGraph graph, std::string_view device_json);
 
-  /// Those that cuDNN offers, best first.
+  /// Returns the engines that cuDNN's heuristics offer, best first.
   std::vector<Descriptor> engines() const;
 
-  /// Compiles the first engine that will. Throws Unsupported if there is none.
+  /// Uses the first engine that compiles. Throws Unsupported if none does.
   void compile();
   int64_t workspace_bytes() const { return workspace_bytes_; }
   void run(const std::map<Place, void*>& addresses, void* workspace, cudaStream_t stream);
@@ -36,7 +36,7 @@ class CudnnGraph {
 
   AttentionGraph graph_;
   cudnnHandle_t library_ = nullptr;
-  /// All that the later ones were made from.
+  /// Keeps alive the descriptors that later ones refer to.
   std::vector<Descriptor> parts_;
   std::vector<cudnnBackendDescriptor_t> tensors_;
   cudnnBackendDescriptor_t described_device_ = nullptr;

@@ -1,4 +1,4 @@
-// Products through cuBLASLt.
+// GEMMs through cuBLASLt.
 
 #include <cublasLt.h>
 
@@ -19,7 +19,7 @@ cudaDataType_t library_type(DataType type) {
     case DataType::fp16: return CUDA_R_16F;
     case DataType::bf16: return CUDA_R_16BF;
     case DataType::fp8: return CUDA_R_8F_E4M3;
-    default: throw Unsupported("the GPU back end has no products in {}", to_string(type));
+    default: throw Unsupported("the GPU back end has no GEMMs in {}", to_string(type));
   }
 }
 
@@ -43,7 +43,7 @@ using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 /// The library insists on each attribute's exact size, so callers name the type.
 template <typename Value, typename Setter, typename Handle, typename Name>
 void set(Setter setter, const Handle& handle, Name name, std::type_identity_t<Value> value) {
-  check(setter(handle.get(), name, static_cast<const void*>(&value), sizeof(Value)), "describe a product");
+  check(setter(handle.get(), name, static_cast<const void*>(&value), sizeof(Value)), "describe a GEMM");
 }
 
 Layout layout_of(const StoredMatrix& matrix, int64_t batch) {
@@ -64,16 +64,16 @@ class LtGemm {
  public:
   LtGemm(const Gemm& gemm, Gpu& gpu)
       : gemm_(gemm),
-        product_(gemm),
+        column_major_(gemm),
         library_(gpu.shared<LtLibrary>().handle.get()),
-        first_(layout_of(product_.first, gemm.batch)),
-        second_(layout_of(product_.second, gemm.batch)),
-        result_(layout_of(product_.result, gemm.batch)) {
+        first_(layout_of(column_major_.first, gemm.batch)),
+        second_(layout_of(column_major_.second, gemm.batch)),
+        result_(layout_of(column_major_.result, gemm.batch)) {
     cublasLtMatmulDesc_t created = nullptr;
-    check(cublasLtMatmulDescCreate(&created, product_.arithmetic, CUDA_R_32F), "describe a product");
+    check(cublasLtMatmulDescCreate(&created, column_major_.arithmetic, CUDA_R_32F), "describe a GEMM");
     operation_.reset(created);
-    describe<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, product_.first.operation);
-    describe<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, product_.second.operation);
+    describe<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, column_major_.first.operation);
+    describe<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, column_major_.second.operation);
     const Scratch stand_in = gemm.bias ? gpu.scratch(gemm.n * element_bytes(gemm.output_type)) : nullptr;
     if (gemm.bias) {
       describe<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
@@ -89,9 +89,10 @@ class LtGemm {
     }
     const float alpha = 1;
     check(cublasLtMatmul(library_, operation_.get(), &alpha, b, first_.get(), a, second_.get(),
-                         &product_.beta, c, result_.get(), c, result_.get(), &algorithm_for(call.alignment()),
-                         call.stream.workspace(), CudaStream::workspace_bytes, call.stream.handle()),
-          "run a product");
+                         &column_major_.beta, c, result_.get(), c, result_.get(),
+                         &algorithm_for(call.alignment()), call.stream.workspace(),
+                         CudaStream::workspace_bytes, call.stream.handle()),
+          "run a GEMM");
   }
 
  private:
@@ -100,13 +101,13 @@ class LtGemm {
     set<Value>(cublasLtMatmulDescSetAttribute, operation_, name, value);
   }
 
-  /// The library's first choice, as frameworks take it.
+  /// Takes the heuristic's first algorithm, as training frameworks do.
   const cublasLtMatmulAlgo_t& algorithm_for(uint32_t alignment) {
     if (const auto known = algorithms_.find(alignment); known != algorithms_.end()) {
       return known->second;
     }
     cublasLtMatmulPreference_t created = nullptr;
-    check(cublasLtMatmulPreferenceCreate(&created), "describe a product");
+    check(cublasLtMatmulPreferenceCreate(&created), "describe a GEMM");
     const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(created);
     constexpr auto prefer = cublasLtMatmulPreferenceSetAttribute;
     set<uint64_t>(prefer, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, CudaStream::workspace_bytes);
@@ -115,7 +116,7 @@ class LtGemm {
           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
       set<uint32_t>(prefer, preference, name, alignment);
     }
-    if (product_.result.type != CUDA_R_32F) {
+    if (column_major_.result.type != CUDA_R_32F) {
       // The other schemes round partial sums to the result's type.
       set<uint32_t>(prefer, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                     CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
@@ -125,11 +126,11 @@ class LtGemm {
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(library_, operation_.get(), first_.get(), second_.get(), result_.get(),
                                        result_.get(), preference.get(), 1, &choice, &count);
-    // It calls some combinations of types that it lacks invalid.
+    // cuBLASLt reports some unsupported combinations of types as invalid values.
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
         (status == CUBLAS_STATUS_SUCCESS && count == 0)) {
       throw Unsupported(
-          "cuBLASLt has no kernel for this product from {} to {} ({})", to_string(gemm_.type),
+          "cuBLASLt has no kernel for this GEMM from {} to {} ({})", to_string(gemm_.type),
           to_string(gemm_.output_type),
           count == 0 && status == CUBLAS_STATUS_SUCCESS ? "none is offered" : cublasGetStatusString(status));
     }
@@ -138,7 +139,7 @@ class LtGemm {
   }
 
   Gemm gemm_;
-  ColumnMajorGemm product_;
+  ColumnMajorGemm column_major_;
   cublasLtHandle_t library_;
   Layout first_;
   Layout second_;
@@ -147,7 +148,7 @@ class LtGemm {
   std::map<uint32_t, cublasLtMatmulAlgo_t> algorithms_;
 };
 
-/// Gives `from` itself if there is no room for a copy.
+/// Transposes into `copy`, or returns `from` if no copy is needed.
 const void* transposed(const Call& call, const void* from, const Scratch& copy, int64_t batch, int64_t rows,
                        int64_t columns) {
   if (!copy) {
@@ -160,30 +161,30 @@ const void* transposed(const Call& call, const void* from, const Scratch& copy, 
   return copy.get();
 }
 
-/// fp8 units want both operands stored along the contracted size.
+/// fp8 tensor cores need both operands to be contiguous along the contracted dimension.
 Routine fp8_gemm(const Gemm& gemm, Gpu& gpu) {
   if (gpu.architecture() < 89) {
-    throw Unsupported("fp8 products need compute capability 8.9 or more");
+    throw Unsupported("fp8 GEMMs need compute capability 8.9 or more");
   }
   if (gemm.k % 16 != 0 || gemm.n % 16 != 0 || (gemm.transpose_a && gemm.m % 16 != 0)) {
-    throw Unsupported("fp8 products need sizes that are multiples of 16");
+    throw Unsupported("fp8 GEMMs need sizes that are multiples of 16");
   }
   if (gemm.bias && element_bytes(gemm.output_type) != 2) {
-    throw Unsupported("fp8 products add a bias only to bf16 or fp16");
+    throw Unsupported("fp8 GEMMs add a bias only to bf16 or fp16");
   }
   Gemm direct = gemm;
   direct.transpose_a = false;
   direct.transpose_b = true;
   const Scratch a_copy = gemm.transpose_a ? gpu.scratch(gemm.batch * gemm.m * gemm.k) : nullptr;
   const Scratch b_copy = gemm.transpose_b ? nullptr : gpu.scratch(gemm.batch * gemm.n * gemm.k);
-  return [=, product = std::make_shared<LtGemm>(direct, gpu)](Call& call) {
+  return [=, matmul = std::make_shared<LtGemm>(direct, gpu)](Call& call) {
     if (call.alignment() < pack_bytes) {
-      throw Unsupported("fp8 products need operands that are aligned to {} bytes", pack_bytes);
+      throw Unsupported("fp8 GEMMs need operands that are aligned to {} bytes", pack_bytes);
     }
     const void* a = transposed(call, call.next(), a_copy, gemm.batch, gemm.k, gemm.m);
     const void* b = transposed(call, call.next(), b_copy, gemm.batch, gemm.k, gemm.n);
     const void* bias = call.next(gemm.bias);
-    product->run(call, a, b, bias, call.next());
+    matmul->run(call, a, b, bias, call.next());
   };
 }
 
@@ -191,7 +192,7 @@ Routine fp8_gemm(const Gemm& gemm, Gpu& gpu) {
 Routine empty_gemm(const Gemm& gemm) {
   const int64_t result_bytes = gemm.batch * gemm.m * gemm.n * element_bytes(gemm.output_type);
   if (gemm.bias && result_bytes > 0) {
-    throw Unsupported("cuBLASLt adds no bias to a product of nothing");
+    throw Unsupported("cuBLASLt adds no bias to a GEMM with k=0");
   }
   return [=](Call& call) {
     const std::array operands{call.next(), call.next(), call.next()};
@@ -227,15 +228,15 @@ Routine prepare(const Gemm& gemm, Gpu& gpu) {
   if (gemm.type == DataType::fp8) {
     return fp8_gemm(gemm, gpu);
   }
-  return [=, product = std::make_shared<LtGemm>(gemm, gpu)](Call& call) {
+  return [=, matmul = std::make_shared<LtGemm>(gemm, gpu)](Call& call) {
     const std::array inputs{call.next(), call.next(), call.next(gemm.bias)};
-    product->run(call, inputs[0], inputs[1], inputs[2], call.next());
+    matmul->run(call, inputs[0], inputs[1], inputs[2], call.next());
   };
 }
 
 std::string caveat_of(const Gemm& gemm) {
   const bool copies = gemm.type == DataType::fp8 && (gemm.transpose_a || !gemm.transpose_b);
-  return copies ? "includes transposed copies, since fp8 units take only the layout nt" : "";
+  return copies ? "includes transposed copies, since fp8 tensor cores take only the layout nt" : "";
 }
 
 std::string cublas_version() {

@@ -34,7 +34,7 @@ class DeviceAllocator : public Allocator {
   }
 
   void release(void* address, int64_t /*bytes*/) override {
-    // It waits for the whole GPU.
+    // cudaFree synchronises the device, which would hang after a failure.
     if (!gpu_.has_failed()) {
       cudaFree(address);
     }

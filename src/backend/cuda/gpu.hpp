@@ -12,7 +12,7 @@
 
 namespace plumbline::cuda {
 
-/// Throws RunError with the library's own words.
+/// Throws RunError with CUDA's message.
 void check(cudaError_t status, std::string_view doing);
 
 template <auto Destroy>
@@ -23,13 +23,13 @@ struct Destroyer {
   }
 };
 
-/// A library's handle, with the call that ends it.
+/// Owns a library's handle, and destroys it with `Destroy`.
 template <typename Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 Event create_event();
-/// Both must have happened.
+/// Both events must have completed.
 double seconds_between(const Event& start, const Event& stop);
 
 /// Device memory of the back end's own, which the pool does not count.
@@ -50,21 +50,21 @@ class Gpu {
   Scratch scratch(int64_t bytes);
 
   /// Polls `query` until it succeeds. Throws RunError if the GPU or a watched library fails, or at the
-  /// deadline. Nothing else waits for work that may hang.
+  /// deadline. All waits for work that may hang go through here.
   void wait(const std::function<cudaError_t()>& query);
   void wait(const Event& event);
   /// `check_health` throws if its library has failed. An empty one ends the watch.
   void watch(const void* owner, std::function<void()> check_health);
-  /// If so, work may be stuck on the GPU, and any call that waits for it would never return.
+  /// After a failure, work may be stuck on the GPU, and any call that waits for it would never return.
   bool has_failed() const { return has_failed_; }
 
-  /// Holds the stream up, so that work is queued before its first mark is made. The gate opens when the host
-  /// waits. Until its owner leaves, others have no effect, so that a time within a time adds no gate to it.
+  /// Blocks the stream, so that the timed work is all queued before its start event is recorded. The gate
+  /// opens when the host waits. Until its owner leaves, other owners have no effect, so timers can nest.
   void close_gate(const void* owner, cudaStream_t stream);
   void leave_gate(const void* owner);
   void open_gate();
 
-  /// The one `State`, made on first use.
+  /// Returns this GPU's single `State`, which is created on first use.
   template <typename State>
   State& shared() {
     std::shared_ptr<void>& state = states_[typeid(State)];
@@ -87,7 +87,7 @@ class Gpu {
   std::map<std::type_index, std::shared_ptr<void>> states_;
 };
 
-/// Page-locked, and mapped into the GPU's addresses.
+/// Allocates pinned host memory that is mapped into the GPU's address space.
 std::unique_ptr<Allocator> host_allocator();
 
 }  // namespace plumbline::cuda

@@ -1,4 +1,4 @@
-// The kernels that move or turn attention heads, and the softmax of unfused attention.
+// The kernels that rearrange or rotate attention heads, and the softmax of unfused attention.
 
 #include <algorithm>
 #include <cmath>
@@ -9,13 +9,13 @@
 namespace plumbline::cuda {
 namespace {
 
-/// Of a [batch, query_heads, sequence, size] tensor, by the indices of packed_view.
+/// A view of a [batch, query_heads, sequence, size] tensor, with the indices of `packed_view`.
 RowView head_view(void* tensor, const Heads& heads, int64_t size) {
   const int64_t head = heads.sequence * size;
   return {tensor, 0, {heads.query_heads * head, size, heads.queries_per_group() * head, head}};
 }
 
-/// The backward pass of a copy, in which rows that were repeated along the last index are added up.
+/// Reverses a copy for the backward pass, where rows that were repeated along the last index are summed.
 Regrouping in_pass(Pass pass, Regrouping move) {
   if (pass == Pass::backward) {
     std::swap(move.from, move.to);
@@ -26,7 +26,7 @@ Regrouping in_pass(Pass pass, Regrouping move) {
   return move;
 }
 
-/// The cosines, and then the sines.
+/// The table holds all cosines, and then all sines.
 Scratch rotation_table(const Rope& rope, int64_t pairs, Gpu& gpu) {
   const int64_t angles = rope.heads.sequence * pairs;
   Scratch table = gpu.scratch(2 * angles * 4);
@@ -127,7 +127,7 @@ Routine prepare(const CausalSoftmax& softmax, Gpu& /*gpu*/) {
     const AnyJob job = softmax.pass == Pass::forward
                            ? AnyJob(SoftmaxJob{{}, rows, call.next(), call.next()})
                            : AnyJob(SoftmaxBackwardJob{{}, rows, call.next(), call.next(), call.next()});
-    // On average, half of a row is hidden.
+    // On average, half of a row is masked.
     queue_teams(call.stream, job, packing, softmax.matrices * sequence, row_lanes(packing, sequence / 2));
   };
 }

@@ -10,12 +10,12 @@
 
 namespace plumbline::cuda {
 
-/// The widest that the alignment allows, where every run of elements has one of these sizes.
+/// The widest vector access that the alignment and all of these row sizes allow.
 Packing packing_of(DataType type, std::initializer_list<int64_t> sizes, uint32_t alignment = pack_bytes);
 
-/// A team with a lane for each step, as far as a block allows.
+/// The size of a team with one lane for each step, up to a whole thread block.
 int lanes_for(int64_t steps);
-/// A team that reads a row in two steps.
+/// The size of a team that reads a row in two steps.
 int row_lanes(Packing packing, int64_t columns);
 
 /// Teams count their columns in 32 bits. Throws Unsupported beyond that.
@@ -41,10 +41,10 @@ struct Regrouping {
 
 void queue_regrouping(const Call& call, DataType type, const Regrouping& move);
 
-/// Rows of qkv by sample, position, key/value head and the queries that share it. They start `first` elements
-/// into that head's part.
+/// A view of qkv by sample, position, KV head and query head. Rows start `first` elements into a KV head's
+/// part.
 RowView packed_view(void* qkv, const Heads& heads, int64_t first);
-/// Likewise of a [tokens, query_heads, size] tensor.
+/// The same view of a [tokens, query_heads, size] tensor.
 RowView token_view(void* tensor, const Heads& heads, int64_t size);
 
 inline std::array<int64_t, 4> query_indices(const Heads& heads) {

@@ -13,7 +13,7 @@ class RowNorm {
   RowNorm(Pass pass, DataType type, const NormRows& rows, int64_t count, Gpu& gpu)
       : type_(type), rows_(rows), count_(count) {
     if (pass == Pass::backward) {
-      // As many teams as run at once, given the registers that their sums take.
+      // Use as many teams as can be resident at once, given the registers that their sums take.
       const int64_t threads = int64_t{gpu.properties().multiProcessorCount} * most_lanes;
       const Packing usual = packing(pack_bytes);
       stripes_ = std::min(ceil_div(threads, row_lanes(usual, rows.columns) * parts(usual)), count);

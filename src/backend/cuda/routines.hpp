@@ -14,7 +14,7 @@ class Call {
   Call(CudaStream& own_stream, std::span<void* const> operands, const KernelScalars& own_scalars)
       : stream(own_stream), scalars(own_scalars), operands_(operands) {}
 
-  /// Null for an operand that is not `present`.
+  /// Returns null for an operand that is not `present`.
   template <typename Element = void>
   Element* next(bool present = true) {
     return present ? static_cast<Element*>(operands_[taken_++]) : nullptr;
@@ -67,7 +67,6 @@ Routine prepare(const Combine& combine, Gpu& gpu);
 Routine prepare(const GroupedGemm& gemm, Gpu& gpu);
 Routine prepare(const PooledLookup& lookup, Gpu& gpu);
 
-/// As PreparedKernel::caveat.
 std::string caveat_of(const Gemm& gemm);
 
 std::string cublas_version();

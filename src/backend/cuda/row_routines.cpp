@@ -189,7 +189,7 @@ Routine prepare(const CrossEntropy& loss, Gpu& /*gpu*/) {
 }
 
 Routine prepare(const SquareSum& sum, Gpu& gpu) {
-  // No lane adds up more than some hundred terms in a row, in either step, so that small ones are kept.
+  // No lane adds more than a few hundred terms in either step, so that small terms are not rounded away.
   constexpr int64_t most_stretches = 1 << 16;
   const int stretch =
       team_columns(round_up(std::max<int64_t>(ceil_div(sum.elements, most_stretches), 1), 8192));

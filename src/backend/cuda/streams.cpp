@@ -45,7 +45,7 @@ class EventTimer : public Timer {
     return seconds_between(start_, stop_);
   }
 
-  /// Allows the two marks 5 us.
+  /// This keeps the two events' overhead of about 5 us under 1%.
   double shortest_interval_seconds() const override { return 500e-6; }
   bool holds_work_back() const override { return true; }
 

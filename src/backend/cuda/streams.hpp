@@ -5,17 +5,17 @@
 namespace plumbline::cuda {
 
 using StreamHandle = Owned<cudaStream_t, cudaStreamDestroy>;
-/// It does not wait for the default stream.
+/// Creates a stream that does not synchronise with the default stream.
 StreamHandle create_stream_handle();
 
 class CudaStream : public Stream {
  public:
-  /// What NVIDIA recommends for cuBLAS on Hopper and later, and more than it asks for before.
+  /// This is the cuBLAS workspace that NVIDIA recommends from Hopper on, and more than earlier GPUs need.
   static constexpr int64_t workspace_bytes = int64_t{32} << 20;
 
   explicit CudaStream(Gpu& gpu);
 
-  /// Every stream of this back end is one.
+  /// Every stream of this back end is a CudaStream.
   static CudaStream& of(Stream& stream) { return static_cast<CudaStream&>(stream); }
 
   cudaStream_t handle() const { return handle_.get(); }
@@ -26,7 +26,7 @@ class CudaStream : public Stream {
 
   void fill_bytes(void* destination, uint8_t value, int64_t bytes) const;
   void copy(void* destination, const void* source, int64_t bytes) const;
-  /// For memory that is not page-locked, at either end. It returns when the copy is done.
+  /// Copies to or from pageable host memory, and returns when the copy is done.
   void copy_and_wait(void* destination, const void* source, int64_t bytes);
 
  private:

@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "backend/gpu/gpu_libraries.hpp"
 #include "core/error.hpp"
 
 namespace plumbline {

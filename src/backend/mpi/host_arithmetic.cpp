@@ -133,12 +133,12 @@ namespace {
 HWY_EXPORT(reduce_vectors);
 HWY_EXPORT(scale_vectors);
 
-/// `LinearGemm` is unsigned for integers, so that it wraps as MPI's own sums do.
-template <typename Value, typename LinearGemm>
+/// `Product` is unsigned for integers, so that it wraps as MPI's own sums do.
+template <typename Value, typename Product>
 void scale_each(const void* input, void* result, int64_t count, int factor, int divisor) {
   const auto* values = static_cast<const Value*>(input);
   std::transform(values, values + count, static_cast<Value*>(result), [=](Value value) {
-    const auto product = static_cast<Value>(static_cast<LinearGemm>(value) * static_cast<LinearGemm>(factor));
+    const auto product = static_cast<Value>(static_cast<Product>(value) * static_cast<Product>(factor));
     return divisor == 1 ? product : static_cast<Value>(product / divisor);
   });
 }

@@ -11,7 +11,7 @@ namespace {
 
 using Requests = std::vector<MPI_Request>;
 
-/// Makes the blocking call, or starts its twin if there is a list to add the request to.
+/// Makes the blocking call, or the non-blocking one if there is a list to add the request to.
 template <typename Blocking, typename Started, typename... Args>
 void issue(Requests* requests, Blocking blocking, Started started, Args... args) {
   check_mpi(requests == nullptr ? blocking(args...) : started(args..., &requests->emplace_back()));
@@ -32,7 +32,7 @@ struct Epilogue {
   const void* found = nullptr;
   void* wanted = nullptr;
   int divisor = 1;
-  /// Holds the input until then.
+  /// Keeps the scaled input alive until the call has finished.
   Scratch scratch;
 
   void finish(Device& device, Stream& stream) {
@@ -93,14 +93,14 @@ class MpiCommunicator : public Communicator {
   int rank() const override { return group_.rank(); }
   int size() const override { return group_.size(); }
 
-  // MPI's calls block the host, so marks on the stream enclose them on any device.
+  // MPI's calls block the host, so the device's timer encloses them on any device.
   std::unique_ptr<Timer> create_timer() override { return device_.create_timer(); }
 
   std::string caveat(const Collective& collective) const override {
     if (!reduces(collective.kind)) {
       return {};
     }
-    // Refuses a type now, before any rank has entered the call.
+    // This throws for an unsupported type now, before any rank has entered the call.
     operator_of(collective);
     const bool lacks_type = collective.type == DataType::bf16 || collective.type == DataType::fp16;
     const bool lacks_operator =
@@ -173,7 +173,7 @@ class MpiCommunicator : public Communicator {
           issue_transfer(requests, {Transfer::Direction::receive, 0, receive, collective.size_bytes()});
         }
         break;
-      default: throw Unsupported("{} is not one call of MPI's", to_string(collective.kind));
+      default: throw Unsupported("{} is not a single MPI call", to_string(collective.kind));
     }
     return {};
   }
@@ -194,7 +194,7 @@ class MpiCommunicator : public Communicator {
   Epilogue issue_reduction(Requests* requests, const Collective& collective, const void* send,
                            void* receive) {
     if (on_gpu_) {
-      // Refuses what the host's loops would have to do.
+      // This throws if the reduction needs our host code, which cannot read GPU memory.
       caveat(collective);
     }
     Epilogue epilogue{.type = collective.type,
@@ -203,7 +203,7 @@ class MpiCommunicator : public Communicator {
                       .wanted = receive,
                       .divisor = collective.reduction == Reduction::avg ? size() : 1};
     if (collective.reduction == Reduction::mulsum) {
-      // A started call may still be reading the last one.
+      // An asynchronous call may still be reading the previous scratch buffer.
       scratch_ = scratch_.use_count() == 1 ? scratch_ : std::make_shared<Scratch::element_type>();
       scratch_->resize(collective.size_bytes());
       scale_values(collective.type, send, scratch_->data(), collective.elements, mulsum_factor(rank()), 1);
@@ -244,7 +244,7 @@ class MpiCommunicator : public Communicator {
                    });
   }
 
-  /// MPI's has one buffer, so the root fills its own output afterwards.
+  /// MPI_Bcast has only one buffer, so the root copies to its own output afterwards.
   Epilogue broadcast(Requests* requests, const Collective& collective, const void* send, void* receive) {
     void* data = rank() == collective.root ? const_cast<void*>(send) : receive;
     for_each_piece(collective.size_bytes(), 1, piece_bytes_, [&](int64_t first_byte, int count) {
@@ -254,7 +254,7 @@ class MpiCommunicator : public Communicator {
     return {.type = collective.type, .elements = collective.elements, .found = data, .wanted = receive};
   }
 
-  /// all_to_all, gather and scatter.
+  /// Runs all_to_all, gather or scatter.
   Epilogue exchange_parts(Requests* requests, const Collective& collective, const void* send, void* receive) {
     const int64_t part_bytes = collective.size_bytes() / size();
     if (part_bytes * size() > piece_bytes_) {
@@ -277,7 +277,7 @@ class MpiCommunicator : public Communicator {
     return {};
   }
 
-  /// As single messages, which can go in pieces.
+  /// Uses point-to-point messages, which can be split to fit MPI's counts.
   Epilogue exchange_large_parts(Requests* requests, const Collective& collective, const void* send,
                                 void* receive) {
     const int64_t part_bytes = collective.size_bytes() / size();
@@ -341,7 +341,7 @@ class MpiCommunicator : public Communicator {
             group_.handle());
       return result;
     }
-    // Built-in operators take no spaced types, so each part is reduced to its owner in turn.
+    // Built-in operators do not accept strided types, so each part is reduced to its owner in turn.
     for (part.root = 0; part.root < size(); ++part.root) {
       reduce(requests, part, offset(send, part.root * part_bytes), receive);
     }

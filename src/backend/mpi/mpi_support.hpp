@@ -11,7 +11,7 @@
 
 namespace plumbline {
 
-/// Throws RunError with the library's own words.
+/// Throws RunError with MPI's error message.
 [[noreturn]] void throw_mpi_error(int code);
 
 inline void check_mpi(int code) {
@@ -41,10 +41,10 @@ class MpiGroup {
 MPI_Comm duplicate(MPI_Comm original);
 
 MPI_Datatype datatype_of(DataType type);
-/// avg and mulsum are sums to MPI. Throws Unsupported for a type that cannot be reduced.
+/// avg and mulsum use MPI's sum. Throws Unsupported for a type that cannot be reduced.
 MPI_Op operator_of(const Collective& collective);
 
-/// For a GPU, the library must be CUDA-aware. It takes `handle` over.
+/// Takes ownership of `handle`. For a GPU, the library must be CUDA-aware.
 std::unique_ptr<Communicator> make_mpi_communicator(MPI_Comm handle, Device& device, int64_t piece_bytes);
 
 }  // namespace plumbline

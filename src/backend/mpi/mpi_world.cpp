@@ -18,7 +18,7 @@
 namespace plumbline {
 namespace {
 
-/// Polls at once for a while, since most waits are short, and then sleeps between polls.
+/// Spins briefly, since most waits are short, and then sleeps between polls.
 template <typename Poll>
 bool wait_idly(double timeout_seconds, const Poll& is_done) {
   constexpr double busy_seconds = 200e-6;
@@ -130,9 +130,8 @@ class MpiHostGroup : public HostGroup {
 
 struct MpiLifetime {
   MpiLifetime() {
-    // Other threads compute or watch, and never call MPI. Declaring them would make Open MPI take a lock in
-    // every call, which adds a third to a small message's time; nccl-tests and OSU do not declare theirs
-    // either.
+    // Our other threads never call MPI. Requesting thread support would make Open MPI lock in every call,
+    // which adds a third to a small message's time. nccl-tests and OSU do not request it either.
     check_mpi(MPI_Init(nullptr, nullptr));
     check_mpi(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
   }
@@ -144,7 +143,7 @@ struct MpiLifetime {
 /// The order of its bases starts MPI before the group is made, and ends it after.
 class MpiWorld : private MpiLifetime, public MpiHostGroup {
  public:
-  /// Not a duplicate, whose making would hang on a dead link before anything could look for one.
+  /// This is not a duplicate, because MPI_Comm_dup would hang on a dead link before we could detect it.
   explicit MpiWorld(int64_t piece_bytes) : MpiHostGroup(MPI_COMM_WORLD, piece_bytes) {}
 };
 

@@ -41,7 +41,7 @@ bool orders_launches() {
   return version_code() >= NCCL_VERSION(2, 26, 0) && setting != nullptr && std::string_view(setting) == "1";
 }
 
-/// The end of the call that any communicator started last, while its request lives.
+/// The completion event of the latest asynchronous call on any communicator, while its request lives.
 struct LastStarted {
   std::weak_ptr<Event> end;
 };
@@ -96,7 +96,8 @@ class NcclCommunicator : public Communicator {
     });
   }
 
-  /// Aborting waits for the graphs that hold NCCL's calls, so it is done here, when those have gone.
+  /// ncclCommAbort waits for graphs that captured NCCL calls, so it is called here, after those are
+  /// destroyed.
   ~NcclCommunicator() override {
     gpu_.watch(this, nullptr);
     if (gpu_.has_failed() || std::uncaught_exceptions() > 0) {
@@ -116,7 +117,7 @@ class NcclCommunicator : public Communicator {
 
   std::string caveat(const Collective& collective) const override {
     if (reduces(collective.kind)) {
-      // Refuses a type now, before any rank has entered the call.
+      // This throws for an unsupported type now, before any rank has entered the call.
       type_of(collective);
     }
     return collective.kind == CollectiveKind::barrier
@@ -142,8 +143,9 @@ class NcclCommunicator : public Communicator {
   }
 
  private:
-  /// Two communicators' kernels can deadlock unless every GPU runs them in one order. A started call already
-  /// follows the caller's stream, so it remains for every call to follow the one that was started last.
+  /// Two communicators' kernels can deadlock unless every GPU runs them in the same order. An asynchronous
+  /// call already follows the caller's stream, so it is enough that every call waits for the latest such
+  /// call.
   cudaStream_t in_turn(cudaStream_t stream) {
     if (const auto end = last_started_.end.lock(); end && !orders_launches_) {
       cuda::check(cudaStreamWaitEvent(stream, end->get(), 0), "join two streams");
@@ -195,7 +197,7 @@ class NcclCommunicator : public Communicator {
       case Reduction::avg: return ncclAvg;
       case Reduction::mulsum: break;
     }
-    // They end with the communicator.
+    // These operators are destroyed with the communicator.
     if (!scaled_sums_.contains(collective.type)) {
       uint64_t factor = 0;
       store_value(&factor, collective.type, 0, mulsum_factor(rank_));
@@ -228,11 +230,11 @@ class NcclCommunicator : public Communicator {
         return ncclBroadcast(send, receive, bytes, ncclUint8, collective.root, handle_, stream);
       case CollectiveKind::barrier:
         return ncclAllReduce(token_.get(), token_.get(), 1, ncclUint8, ncclMax, handle_, stream);
-      default: throw Unsupported("{} is not one call of NCCL's", to_string(collective.kind));
+      default: throw Unsupported("{} is not a single NCCL call", to_string(collective.kind));
     }
   }
 
-  /// NCCL's own calls for these are recent, and are made of the same messages.
+  /// Builds all_to_all, gather and scatter from sends and receives, as NCCL's recent native calls do.
   std::vector<Transfer> parts_of(const Collective& collective, const void* send, void* receive) const {
     const bool gathers = collective.kind == CollectiveKind::gather;
     const bool scatters = collective.kind == CollectiveKind::scatter;
@@ -293,7 +295,7 @@ class NcclCommunicator : public Communicator {
   bool orders_launches_ = orders_launches();
   LastStarted& last_started_ = gpu_.shared<LastStarted>();
   StreamHandle side_stream_ = create_stream_handle();
-  /// What a barrier reduces.
+  /// The byte that a barrier all-reduces.
   Scratch token_;
   ncclComm_t handle_ = nullptr;
   std::map<DataType, ncclRedOp_t> scaled_sums_;

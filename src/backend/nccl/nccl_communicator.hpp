@@ -7,7 +7,7 @@
 
 namespace plumbline::cuda {
 
-/// All of the group call it together. The group is needed only to start.
+/// All ranks of the group must call it. The group is needed only for start-up.
 std::unique_ptr<Communicator> open_nccl_communicator(HostGroup& group, Gpu& gpu);
 
 std::string nccl_version();

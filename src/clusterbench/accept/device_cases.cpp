@@ -6,28 +6,24 @@
 
 #include "backend/host_values.hpp"
 #include "backend/random.hpp"
-#include "collectives/collective_case.hpp"
 #include "compute/kernel_case.hpp"
 #include "compute/output_checks.hpp"
+#include "core/ranges.hpp"
 #include "harness/summary.hpp"
+#include "profile/keys.hpp"
 
 namespace plumbline {
 namespace {
 
-/// A product with room for the result that it should give.
-class GemmWork : public TimedWork {
+/// A GEMM with a buffer for its expected output.
+class GemmWork : public WrappedWork {
  public:
-  GemmWork(const Gemm& product, const CaseContext& place)
-      : gemm(product), context(place), prepared_(context.device.prepare(gemm)) {
-    for (const Operand& operand : describe(gemm).operands) {
-      addresses.push_back(buffers_.emplace_back(context.device.memory().allocate(operand.bytes())).data());
-      fill_operand(operand, addresses.back(), context);
-    }
-    expected = context.device.memory().allocate(buffers_.back().bytes());
-  }
-
-  void run() override { prepared_->run(context.stream, addresses, {}); }
-  std::string caveat() const override { return prepared_->caveat(); }
+  GemmWork(const Gemm& shape, const CaseContext& place)
+      : WrappedWork(kernel_case(shape, place.device.info()).prepare(place)),
+        gemm(shape),
+        context(place),
+        addresses(transformed(inner->buffers(), &Buffer::data)),
+        expected(place.device.memory().allocate(inner->buffers().back()->bytes())) {}
 
   void refill(int64_t /*round*/) override {
     context.device.fill_bytes(context.stream, addresses.back(), poison_byte, expected.bytes());
@@ -40,18 +36,14 @@ class GemmWork : public TimedWork {
     if (!byte) {
       return std::nullopt;
     }
-    return fmt::format("entry {} of the product differs from {}", *byte / element_bytes(gemm.output_type),
-                       from);
+    return fmt::format("entry {} of the GEMM's output differs from {}",
+                       *byte / element_bytes(gemm.output_type), from);
   }
 
   Gemm gemm;
   CaseContext context;
   std::vector<void*> addresses;
   Buffer expected;
-
- private:
-  std::unique_ptr<PreparedKernel> prepared_;
-  std::vector<Buffer> buffers_;
 };
 
 class RepeatedGemm : public GemmWork {
@@ -60,7 +52,7 @@ class RepeatedGemm : public GemmWork {
 
   std::optional<std::string> find_error() override {
     if (has_first_result_) {
-      return find_difference("the first call's");
+      return find_difference("the first call's result");
     }
     has_first_result_ = true;
     context.device.copy(context.stream, expected.data(), addresses.back(), expected.bytes());
@@ -74,7 +66,7 @@ class RepeatedGemm : public GemmWork {
 /// The rows of a and of the transposed b repeat, so the host needs only a small table of sums.
 class ExactGemm : public GemmWork {
  public:
-  ExactGemm(const Gemm& product, const CaseContext& place) : GemmWork(product, place) {
+  ExactGemm(const Gemm& shape, const CaseContext& place) : GemmWork(shape, place) {
     upload_rows(addresses[0], gemm.type, a_period,
                 [](int64_t row, int64_t inner) { return entry(1, row, inner); });
     upload_rows(addresses[1], gemm.type, b_period,
@@ -89,14 +81,14 @@ class ExactGemm : public GemmWork {
                 [&](int64_t row, int64_t column) { return sums[row * b_period + column % b_period]; });
   }
 
-  std::optional<std::string> find_error() override { return find_difference("the exact one"); }
+  std::optional<std::string> find_error() override { return find_difference("the exact result"); }
 
  private:
-  /// Primes, so that they match no tile.
+  /// The periods are prime, so that they match no tile size.
   static constexpr int64_t a_period = 29;
   static constexpr int64_t b_period = 31;
 
-  /// From 1 to 15: exact in every type, and no sum is a zero, which has two signs.
+  /// Values from 1 to 15 are exact in every type, and never sum to zero, which has two encodings.
   static int64_t entry(uint64_t seed, int64_t row, int64_t inner) {
     return 1 + static_cast<int64_t>(random_bits(random_bits(seed, row), inner) % 15);
   }
@@ -116,22 +108,19 @@ class ExactGemm : public GemmWork {
   }
 };
 
-/// Says that it waits for its own rank, so that a device that hangs is told from the ranks that wait for it.
-class OwnDeviceWork : public TimedWork {
+/// Names its own rank as its peer, so that a hung device is told apart from the ranks that wait for it.
+class OwnDeviceWork : public WrappedWork {
  public:
   OwnDeviceWork(std::unique_ptr<TimedWork> work, const CaseContext& context)
-      : work_(std::move(work)), rank_(context.world_rank), is_gpu_(context.device.info().kind == "gpu") {}
+      : WrappedWork(std::move(work)),
+        rank_(context.world_rank),
+        is_gpu_(context.device.info().kind == "gpu") {}
 
-  void run() override { work_->run(); }
-  void refill(int64_t round) override { work_->refill(round); }
-  std::optional<std::string> find_error() override { return work_->find_error(); }
-  std::string caveat() const override { return work_->caveat(); }
   std::optional<int> peer() const override { return rank_; }
   /// Long batches keep a GPU from cooling between samples.
   double shortest_sample_seconds() const override { return is_gpu_ ? 0.05 : 0; }
 
  private:
-  std::unique_ptr<TimedWork> work_;
   int rank_;
   bool is_gpu_;
 };
@@ -152,7 +141,7 @@ Case sustained_gemm_case(DataType type, int64_t size, const DeviceInfo& device) 
 }
 
 Case exact_gemm_case(DataType type, int64_t size, const DeviceInfo& device) {
-  // Its sums stay far below 2^24.
+  // At this size the sums stay far below 2^24, and so are exact in fp32.
   constexpr int64_t largest_size = 4096;
   Case planned = gemm_case<ExactGemm>(type, DataType::fp32, std::min(size, largest_size), device);
   planned.record.check = "exact";

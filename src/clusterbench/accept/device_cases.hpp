@@ -4,13 +4,13 @@
 
 namespace plumbline {
 
-/// A square product of random values, whose later calls must repeat the first bit for bit.
+/// A square GEMM of random values, whose later calls must repeat the first result bit for bit.
 Case sustained_gemm_case(DataType type, int64_t size, const DeviceInfo& device);
 
-/// A product of small whole numbers, which is exact in any order, so that every entry is checked.
+/// A GEMM of small integers, which is exact in any summation order, so that every entry can be checked.
 Case exact_gemm_case(DataType type, int64_t size, const DeviceInfo& device);
 
-/// The case as a check of each rank's own device: a row for each rank, which never prices a plan.
+/// Turns the case into a check of each rank's device, with a row for each rank that the planner never uses.
 Case on_each_device(Case planned, const std::string& check);
 
 }  // namespace plumbline

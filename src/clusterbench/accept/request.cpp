@@ -32,23 +32,28 @@ double time_limit_seconds(const Arguments& arguments, const AcceptRequest& reque
 
 std::vector<Option> accept_options() {
   return {
-      {.name = "quick", .help = "Shorter checks, and 7 partners for each node: for a job's prologue"},
+      {.name = "quick", .help = "Run shorter checks, with 7 partners per node; suits a job prolog"},
       {"duration", OptionKind::value, "SECONDS", "Burn in: repeat the checks for this long"},
       {"time-limit", OptionKind::value, "SECONDS",
-       "Start nothing more after this long; 0 for no limit (default: with --quick, 60, or 120 on GPUs)"},
-      {"nodes", OptionKind::value, "N", "The nodes that must be tested (default: all of the allocation)"},
+       "Start no more checks after this long; 0 for no limit (default: with --quick, 60, or 120 on GPUs)"},
+      {"nodes", OptionKind::value, "N",
+       "Number of nodes that must be tested (default: all of the allocation)"},
       {"baseline", OptionKind::value, "FILE.h5",
-       "Take floors from the runs in this profile that passed; slower runs never lower them"},
-      {"expect", OptionKind::value, "FILE.json", R"(Floors, such as {"link_bytes_per_second": 40e9})"},
+       "Take minimum rates (floors) from the passing runs in this profile; slower runs never lower them"},
+      {"expect", OptionKind::value, "FILE.json",
+       R"(Minimum rates (floors), such as {"link_bytes_per_second": 40e9})"},
       {"tolerance", OptionKind::value, "SHARE",
-       "How far a rate may be below its peers' or the baseline (default: 0.1; at least 0.35 for noisy "
+       "Fraction by which a rate may be below its peers' median or the baseline (default: 0.1; at least 0.35 "
+       "for noisy "
        "checks)"},
       {"partners", OptionKind::value, "N",
        "Nodes that each node is paired with (default: all; 32 above 64 nodes)"},
       {"rails", OptionKind::value, "NIC,...",
        "The ports that must carry traffic, or none (default: the fastest RDMA ports)"},
-      {"gemm-size", OptionKind::value, "N", "The side of the sustained GEMM (default: 8192 on a GPU)"},
-      {"message-size", OptionKind::value, "SIZE", "Between two nodes (default: 128M on GPUs, 2M on CPUs)"},
+      {"gemm-size", OptionKind::value, "N",
+       "Dimension of the sustained square GEMM (default: 8192 on a GPU)"},
+      {"message-size", OptionKind::value, "SIZE",
+       "Message size of the link test (default: 128M on GPUs, 2M on CPUs)"},
       {"junit", OptionKind::value, "FILE.xml", "Also write the checks as JUnit XML"}};
 }
 

@@ -17,17 +17,17 @@ struct AcceptRequest {
   bool is_quick = false;
   /// The checks are repeated until this has passed.
   double duration_seconds = 0;
-  /// Past this, no further check or round of links is started.
+  /// After this time, no further check or round of links starts.
   double limit_seconds = forever_seconds;
   Allocation allocation;
   std::optional<int64_t> partners;
   int64_t gemm_size = 0;
-  /// Between two ranks, and in a collective.
+  /// The sizes for the link test and for the collectives.
   int64_t message_bytes = 0;
   int64_t collective_bytes = 0;
   std::vector<std::string> rails;
   std::optional<std::filesystem::path> junit_file;
-  /// Where ranks leave notes in a stall: beside the profile.
+  /// Ranks write their status here in a hang. It is the profile's folder.
   std::filesystem::path notes_folder;
   /// Only rank 0 has the floors of --baseline and --expect.
   Standards standards;
@@ -38,7 +38,7 @@ std::vector<Option> accept_options();
 /// Throws InputError.
 AcceptRequest read_accept_request(const Arguments& arguments, const Machine& machine);
 
-/// Stored with the run. A baseline must have the same.
+/// The sizes that are stored with the run. A baseline must have been measured at the same sizes.
 std::string sizes_document(const AcceptRequest& request);
 
 }  // namespace plumbline

@@ -13,10 +13,10 @@ StallWatch::StallWatch(const Session& session, const std::filesystem::path& fold
                        std::function<void(const std::vector<Finding>&)> record)
     : services_(session.services()), record_(std::move(record)), rank_(services_.world.rank()) {
   HostGroup& world = services_.world;
-  const std::vector<std::vector<int>> hosts = ranks_by_host(services_.machine.ranks);
-  deputy_ = hosts.size() > 1 ? hosts[1].front() : 1;
+  const std::vector<std::vector<int>> hosts = Hosts(services_.machine.ranks).ranks;
+  backup_rank_ = hosts.size() > 1 ? hosts[1].front() : 1;
 
-  // A trial under another name, since a network file system may remember that a name was absent.
+  // Sharing is tested under another name, since a network file system may cache that a name was absent.
   std::error_code ignored;
   std::string name = rank_ == 0 ? new_run_id() : "";
   const auto trial_folder = [&] { return folder / (".clusterbench-trial-" + name); };
@@ -24,7 +24,7 @@ StallWatch::StallWatch(const Session& session, const std::filesystem::path& fold
     std::filesystem::create_directory(trial_folder(), ignored);
   }
   name = world.all_gather(name).front();
-  can_be_heard_ = world.all_gather(std::filesystem::exists(trial_folder(), ignored) ? "yes" : "");
+  shares_folder_ = world.all_gather(std::filesystem::exists(trial_folder(), ignored) ? "yes" : "");
   if (rank_ == 0) {
     std::filesystem::remove(trial_folder(), ignored);
   }
@@ -49,7 +49,7 @@ void StallWatch::wait_with(const std::string& error) {
 void StallWatch::leave_note(const Stall& stall) {
   const std::lock_guard lock(mutex_);
   const std::string note = fmt::format("{} {}\n", stall.awaited_rank.value_or(-1), error_);
-  if (note != written_note_ && !can_be_heard_[rank_].empty()) {
+  if (note != written_note_ && !shares_folder_[rank_].empty()) {
     std::error_code ignored;
     std::filesystem::create_directory(notes_, ignored);
     std::ofstream(note_of(rank_)) << note;
@@ -62,8 +62,8 @@ std::vector<Finding> StallWatch::read_notes(const Stall& stall) const {
   std::vector<std::optional<StallNote>> notes(ranks.size());
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
     std::ifstream file(note_of(rank));
-    // On a full disk the file is there, and empty.
-    if (file.is_open() || can_be_heard_[rank].empty() || !std::ifstream(note_of(rank_)).is_open()) {
+    // On a full disk the note exists but is empty.
+    if (file.is_open() || shares_folder_[rank].empty() || !std::ifstream(note_of(rank_)).is_open()) {
       StallNote& note = notes[rank].emplace();
       if (int awaited = -1; file >> awaited && awaited >= 0 && awaited < std::ssize(ranks)) {
         note.awaited_rank = awaited;
@@ -77,7 +77,7 @@ std::vector<Finding> StallWatch::read_notes(const Stall& stall) const {
 }
 
 void StallWatch::observe(const Stall& stall) {
-  // A GPU gives up at 0.9, and the watchdog at 1.
+  // A wait for the GPU times out at 0.9 of the timeout, and the watchdog at 1.
   const double share = stall.seconds / services_.timeout_seconds;
   if (share < 0.5) {
     if (!std::exchange(written_note_, "").empty()) {
@@ -92,8 +92,8 @@ void StallWatch::observe(const Stall& stall) {
     record_(read_notes(stall));
     services_.end_job();
   }
-  // Once rank 0 has read the notes, the deputy's own has gone too.
-  if (rank_ == deputy_ && share > 0.85 && std::ifstream(note_of(rank_)).is_open() &&
+  // Rank 0 deletes all notes after reading them, so if this rank's is still there, rank 0 has hung.
+  if (rank_ == backup_rank_ && share > 0.85 && std::ifstream(note_of(rank_)).is_open() &&
       !std::ifstream(note_of(0)).is_open()) {
     const Finding finding = read_notes(stall).front();
     services_.world.abort(report_error(

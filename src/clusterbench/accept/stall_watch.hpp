@@ -6,24 +6,24 @@
 #include <string>
 #include <vector>
 
-#include "acceptance/links/silence.hpp"
+#include "acceptance/links/unresponsive.hpp"
 #include "harness/session.hpp"
 
 namespace plumbline {
 
-/// Names what holds a job up. The ranks are then inside calls that never return, so each one's supervisor
-/// leaves a note in a shared folder at half of the timeout, and rank 0's reads them at three quarters.
+/// Finds what a hung job is waiting for. The ranks are stuck in calls, so each rank's watchdog thread writes
+/// a note to a shared folder at half of the timeout, and rank 0's reads them at three quarters.
 class StallWatch {
  public:
-  /// Every rank makes it together. `record` is called on rank 0's supervisor, and then the job is ended.
+  /// Every rank must construct it. In a hang, rank 0's watchdog calls `record` and then ends the job.
   StallWatch(const Session& session, const std::filesystem::path& folder,
              std::function<void(const std::vector<Finding>&)> record);
   ~StallWatch() { services_.supervisor.observe({}); }
   StallWatch(const StallWatch&) = delete;
   StallWatch& operator=(const StallWatch&) = delete;
 
-  /// For a rank that has met an error: puts it in the note, and waits for the job's end. It returns only if
-  /// there is no timeout or no other rank.
+  /// Puts this rank's error in its note, and waits for the job to end. It returns at once if there is no
+  /// timeout or no other rank.
   void wait_with(const std::string& error);
 
  private:
@@ -35,11 +35,11 @@ class StallWatch {
   const Session::Services& services_;
   std::function<void(const std::vector<Finding>&)> record_;
   int rank_;
-  /// It speaks if rank 0 is the one that hangs.
-  int deputy_ = 1;
+  /// This rank reports the hang if rank 0 is the one that hangs.
+  int backup_rank_ = 1;
   std::filesystem::path notes_;
-  /// Not empty for each rank that shares the folder with rank 0.
-  std::vector<std::string> can_be_heard_;
+  /// An entry is non-empty if that rank sees the same folder as rank 0.
+  std::vector<std::string> shares_folder_;
   std::mutex mutex_;
   std::string error_;
   std::string written_note_;

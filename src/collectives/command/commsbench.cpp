@@ -6,11 +6,11 @@
 #include <set>
 
 #include "collectives/collective_case.hpp"
-#include "collectives/command/nccl_format.hpp"
 #include "collectives/command/options.hpp"
-#include "collectives/command/param_format.hpp"
-#include "collectives/command/sizes.hpp"
+#include "collectives/command/output_formats.hpp"
+#include "collectives/command/request.hpp"
 #include "collectives/groups.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "harness/launch/placement.hpp"
@@ -22,7 +22,6 @@ namespace {
 
 using Kind = CollectiveKind;
 
-/// Turns a request into cases.
 class CaseList {
  public:
   CaseList(const CommsRequest& request, const Machine& machine)
@@ -39,15 +38,14 @@ class CaseList {
         add_on_world(computation_case(request_.computation, groups_.largest(), machine_.device->info()));
         break;
       case CommsMode::dlrm: add_on_world(dlrm_case(request_.dlrm, groups_.largest(), device_)); break;
-      default:
-        std::for_each(request_.kinds.begin(), request_.kinds.end(), [&](Kind kind) { add_sweep(kind); });
+      default: std::ranges::for_each(request_.kinds, [&](Kind kind) { add_sweep(kind); });
     }
     return std::move(cases_);
   }
 
  private:
-  /// Whether each of the sweeps is in place.
-  std::vector<bool> places_of(Kind kind) const {
+  /// Has an entry for each sweep to run, which is true if that sweep is in place.
+  std::vector<bool> in_place_choices(Kind kind) const {
     if (!has_in_place_form(kind) || (request_.out_of_place && !request_.in_place)) {
       return {false};
     }
@@ -63,7 +61,7 @@ class CaseList {
                : Traffic{collective};
   }
 
-  /// The second collective of a pair, at the first one's size.
+  /// The second collective of --pair, which has the size of the first.
   Collective partner_of(const Collective& first) const {
     CommsRequest one = request_;
     one.types = {first.type};
@@ -72,7 +70,7 @@ class CaseList {
     const Kind kind = request_.second_kind;
     const bool in_place = has_in_place_form(first.kind) && request_.in_place
                               ? first.in_place && has_in_place_form(kind)
-                              : places_of(kind).back();
+                              : in_place_choices(kind).back();
     return sweep_of(one, kind, groups_.common_parts(), in_place).front();
   }
 
@@ -91,7 +89,7 @@ class CaseList {
     if (kind == Kind::pt2pt) {
       return add_ping_pongs();
     }
-    for (const bool in_place : places_of(kind)) {
+    for (const bool in_place : in_place_choices(kind)) {
       for (const Collective& collective : sweep_of(request_, kind, groups_.common_parts(), in_place)) {
         add_point(traffic_of(collective));
       }
@@ -118,14 +116,14 @@ class CaseList {
     }
   }
 
-  /// On a group of the root and these ranks, while the others rest.
+  /// Runs the collective on the root and these ranks, while the other ranks are idle.
   void add_with_root(const Collective& collective, const std::vector<int>& others) {
     if (others == std::vector{collective.root}) {
       throw InputError("{} lists only the root, rank {}; name another rank, or change --root",
                        collective.kind == Kind::incast ? "--src-ranks" : "--dst-ranks", collective.root);
     }
     std::vector<int> colours(machine_.ranks.size(), -1);
-    std::for_each(others.begin(), others.end(), [&](int rank) { colours[rank] = 0; });
+    std::ranges::for_each(others, [&](int rank) { colours[rank] = 0; });
     colours[collective.root] = 0;
     Collective in_group = collective;
     in_group.root = static_cast<int>(std::count(colours.begin(), colours.begin() + collective.root, 0));
@@ -134,7 +132,7 @@ class CaseList {
     cases_.back().record.key.variant = variant_of(collective);
   }
 
-  /// Inside a node and between nodes, wherever the world has such pairs.
+  /// Adds a ping-pong inside a node and one between nodes, if the job has such pairs.
   void add_ping_pongs() {
     for (const GroupPlacement pair : {GroupPlacement{2, 1}, GroupPlacement{2, 2}}) {
       if (nearest_placement(machine_.ranks, pair) == pair) {
@@ -156,8 +154,7 @@ class CaseList {
 
   void add_matrix() {
     for (const Collective& message : sweep_of(request_, Kind::pt2pt, 1, false)) {
-      std::vector<Case> rounds = matrix_cases(message, request_.window, machine_.ranks);
-      std::move(rounds.begin(), rounds.end(), std::back_inserter(cases_));
+      append_range(cases_, matrix_cases(message, request_.window, machine_.ranks));
     }
   }
 
@@ -168,8 +165,7 @@ class CaseList {
   std::vector<Case> cases_;
 };
 
-/// A sweep skips what is too large, but a barrier or a kernel that fits does not excuse a size that never
-/// does.
+/// A sweep skips sizes that are too large, but it is an error if only cases without a size fit.
 void check_a_size_fits(const std::vector<Case>& cases, const Machine& machine) {
   const Case* smallest = nullptr;
   for (const Case& planned : cases) {
@@ -184,34 +180,25 @@ void check_a_size_fits(const std::vector<Case>& cases, const Machine& machine) {
   }
 }
 
-void record_statistic(Case& planned, RankStatistic statistic) {
-  planned.annotate = [statistic, earlier = planned.annotate](Run& run, size_t first_row) {
+/// Adds the statistic of -a to the case's rows, and marks MPI's times on GPUs so that the planner does not
+/// take them for NCCL's.
+void annotate_rows(Case& planned, std::optional<RankStatistic> statistic, bool is_mpi_on_gpus) {
+  planned.annotate = [=, earlier = planned.annotate](Run& run, size_t first_row) {
     if (earlier) {
       earlier(run, first_row);
     }
     for (size_t row = first_row; row < run.measurements.size(); ++row) {
-      if (is_usable(run.measurements[row])) {
+      add_to_variant(run.measurements[row], is_mpi_on_gpus ? "mpi" : "");
+      if (statistic && is_usable(run.measurements[row])) {
         run.metrics.push_back({.measurement = static_cast<int64_t>(row),
-                               .name = metric_name(statistic),
-                               .value = seconds_over_ranks(run.measurements[row], statistic)});
+                               .name = rank_mean_metrics.at(static_cast<size_t>(*statistic)).name,
+                               .value = seconds_over_ranks(run.measurements[row], *statistic)});
       }
     }
   };
 }
 
-/// On GPUs, the planner must not take MPI's times for NCCL's.
-void mark_as_mpi(Case& planned) {
-  planned.annotate = [earlier = planned.annotate](Run& run, size_t first_row) {
-    if (earlier) {
-      earlier(run, first_row);
-    }
-    for (size_t row = first_row; row < run.measurements.size(); ++row) {
-      add_to_variant(run.measurements[row], "mpi");
-    }
-  };
-}
-
-/// As comments, for the formats that have no column for them.
+/// The rows' remarks as comment lines, since nccl-tests' and PARAM's formats have no column for them.
 std::string remarks_text(const Run& run) {
   std::set<std::string> remarks;
   for (const Measurement& row : run.measurements) {
@@ -232,22 +219,18 @@ BenchmarkPlan plan_collectives(const Arguments& arguments, const Machine& machin
   check_a_size_fits(plan.cases, machine);
   for (Case& planned : plan.cases) {
     planned.record.key.timing_mode = request.rule.queued_calls ? queued_timing : isolated_timing;
-    if (request.statistic) {
-      record_statistic(planned, *request.statistic);
-    }
-    if (machine.planned_device.kind == "gpu" && !request.uses_nccl) {
-      mark_as_mpi(planned);
-    }
+    annotate_rows(planned, request.statistic, machine.planned_device.kind == "gpu" && !request.uses_nccl);
   }
   if (request.uses_nccl && request.on_two_communicators) {
-    // NCCL reads it once, and needs it to run two communicators at a time without deadlock.
+    // NCCL reads this once, at start-up, and needs it to run two communicators at once without deadlock.
     setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   }
   if (RankGroups(request.colours, machine.ranks).largest().ranks == 1 && request.mode != CommsMode::compute) {
     plan.warnings.emplace_back(
         machine.ranks.size() == 1
-            ? "one rank measures no network, only a copy; launch with `mpirun -n 2` or `srun -n 2`"
-            : "every group has one rank, and so measures no network, only a copy");
+            ? "a single rank measures only a local copy and no network; launch with `mpirun -n 2` or `srun "
+              "-n 2`"
+            : "every group has one rank, so this measures only a local copy and no network");
   }
   const NcclLog log{request, machine.process_ids};
   if (request.json_log) {

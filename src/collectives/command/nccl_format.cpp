@@ -1,4 +1,4 @@
-#include "collectives/command/nccl_format.hpp"
+#include "collectives/command/output_formats.hpp"
 
 #include <fmt/core.h>
 
@@ -6,11 +6,12 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "collectives/command/sizes.hpp"
+#include "collectives/command/request.hpp"
 #include "collectives/groups.hpp"
 #include "core/error.hpp"
 #include "core/json/json.hpp"
 #include "core/text.hpp"
+#include "profile/hosts.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {
@@ -18,16 +19,16 @@ namespace {
 
 using Kind = CollectiveKind;
 
-/// nccl-tests passes a run that reaches this share of NCCL_TESTS_MIN_BW.
+/// nccl-tests passes a run that reaches this fraction of NCCL_TESTS_MIN_BW.
 constexpr double passing_share = 0.9;
 
-/// The figures of one placement of the buffers.
-struct Half {
+/// The out-of-place or the in-place columns of a line.
+struct Timing {
   const Measurement* row = nullptr;
   double microseconds = 0;
   double algbw = 0;
   double busbw = 0;
-  /// 1 if any element was wrong, since checking stops at the first. Nothing if none was checked.
+  /// This is 0 or 1, since the check stops at the first wrong element. It is absent without a check.
   std::optional<int> wrong;
 };
 
@@ -38,8 +39,8 @@ struct Line {
   std::string reduction;
   int root = -1;
   /// Out of place, then in place.
-  std::array<std::optional<Half>, 2> halves;
-  /// Why there are none.
+  std::array<std::optional<Timing>, 2> timings;
+  /// Why the line has no timings.
   std::string detail;
 };
 
@@ -61,7 +62,7 @@ std::string program_name(Kind kind) {
   return fmt::format("{}_perf", name);
 }
 
-Half half_of(const Measurement& row, const CommsRequest& request) {
+Timing timing_of(const Measurement& row, const CommsRequest& request) {
   const double seconds = seconds_over_ranks(row, request.statistic.value_or(RankStatistic::mean));
   const double algbw = static_cast<double>(row.bytes) / seconds / 1e9;
   return {&row, seconds * 1e6, algbw, algbw * row.bus_factor,
@@ -101,7 +102,7 @@ std::vector<Line> lines_of(const Run& run, const CommsRequest& request, Kind kin
       if (row.sample_seconds.empty()) {
         line.detail = row.status + ": " + row.detail;
       } else {
-        line.halves.at(in_place ? 1 : 0) = half_of(row, request);
+        line.timings.at(in_place ? 1 : 0) = timing_of(row, request);
       }
     }
   }
@@ -110,7 +111,7 @@ std::vector<Line> lines_of(const Run& run, const CommsRequest& request, Kind kin
 
 struct Totals {
   int wrong = 0;
-  /// Over every cell, all sizes and both halves.
+  /// The mean over all sizes, both out of place and in place.
   double mean_busbw = 0;
 };
 
@@ -118,10 +119,10 @@ Totals totals_of(const std::vector<Line>& lines) {
   Totals totals;
   int cells = 0;
   for (const Line& line : lines) {
-    for (const std::optional<Half>& half : line.halves) {
-      if (half) {
-        totals.wrong += half->wrong.value_or(0);
-        totals.mean_busbw += line.detail.empty() ? half->busbw : 0;
+    for (const std::optional<Timing>& timing : line.timings) {
+      if (timing) {
+        totals.wrong += timing->wrong.value_or(0);
+        totals.mean_busbw += line.detail.empty() ? timing->busbw : 0;
         cells += line.detail.empty() ? 1 : 0;
       }
     }
@@ -130,24 +131,24 @@ Totals totals_of(const std::vector<Line>& lines) {
   return totals;
 }
 
-/// Nothing if there is no figure to reach. A barrier has no bandwidth.
+/// There is no answer without NCCL_TESTS_MIN_BW, or for a barrier, which has no bandwidth.
 std::optional<bool> is_fast_enough(const Totals& totals, const CommsRequest& request, Kind kind) {
   return request.expected_busbw && kind != Kind::barrier
              ? std::optional(totals.mean_busbw >= passing_share * *request.expected_busbw)
              : std::nullopt;
 }
 
-/// Parsers of the table need both halves, so a collective with one repeats it. A run that is still going
-/// lacks some.
-std::vector<Line> with_both_halves(std::vector<Line> lines, Kind kind) {
+/// Parsers of the table need both sets of columns, so a collective with no in-place form repeats its timing.
+/// Lines that an unfinished run has not completed are dropped.
+std::vector<Line> with_both_timings(std::vector<Line> lines, Kind kind) {
   for (Line& line : lines) {
-    if (!has_in_place_form(kind) && line.halves[0]) {
-      line.halves[1] = line.halves[0];
-      line.halves[1]->wrong.reset();
+    if (!has_in_place_form(kind) && line.timings[0]) {
+      line.timings[1] = line.timings[0];
+      line.timings[1]->wrong.reset();
     }
   }
-  std::erase_if(lines,
-                [](const Line& line) { return line.detail.empty() && !(line.halves[0] && line.halves[1]); });
+  std::erase_if(
+      lines, [](const Line& line) { return line.detail.empty() && !(line.timings[0] && line.timings[1]); });
   return lines;
 }
 
@@ -157,25 +158,25 @@ std::string line_text(const Line& line) {
   }
   std::string text = fmt::format("{:12}  {:12}  {:>8}  {:>6}  {:6}", line.size_bytes, line.count, line.type,
                                  line.reduction, line.root);
-  for (const std::optional<Half>& half : line.halves) {
-    const int decimals = half->microseconds < 1e4 ? 2 : half->microseconds < 1e5 ? 1 : 0;
-    text += fmt::format("  {:7.{}f}  {:6.2f}  {:6.2f}  {:>6}", half->microseconds, decimals, half->algbw,
-                        half->busbw, half->wrong ? std::to_string(*half->wrong) : "N/A");
+  for (const std::optional<Timing>& timing : line.timings) {
+    const int decimals = timing->microseconds < 1e4 ? 2 : timing->microseconds < 1e5 ? 1 : 0;
+    text += fmt::format("  {:7.{}f}  {:6.2f}  {:6.2f}  {:>6}", timing->microseconds, decimals, timing->algbw,
+                        timing->busbw, timing->wrong ? std::to_string(*timing->wrong) : "N/A");
   }
   return text + "\n";
 }
 
-/// Each group's own figure at the largest size, which the mean over all ranks would hide.
+/// Prints each group's result at the largest size, which the mean over all ranks would hide.
 std::string groups_text(const Run& run, const CommsRequest& request, const std::vector<Line>& lines) {
   const auto last =
       std::find_if(lines.rbegin(), lines.rend(), [](const Line& line) { return line.detail.empty(); });
   const size_t groups = RankGroups(request.colours, run.ranks).placements().size();
   std::string text;
   for (size_t group = 0; groups > 1 && last != lines.rend() && group < groups; ++group) {
-    // A row for each group follows the row of them all.
-    const Half half = half_of(last->halves[0]->row[1 + group], request);
+    // The groups' rows follow the row over all ranks.
+    const Timing timing = timing_of(last->timings[0]->row[1 + group], request);
     text += fmt::format("# Group {} at {} bytes: {:.2f} us, busbw {:.2f} GB/s\n", group, last->size_bytes,
-                        half.microseconds, half.busbw);
+                        timing.microseconds, timing.busbw);
   }
   return text;
 }
@@ -198,26 +199,25 @@ int64_t iterations_of(const SamplingRule& rule) {
   return rule.queued_calls.value_or(rule.fixed_samples.value_or(0));
 }
 
-/// The checked first call is one of them.
+/// The checked first call counts as a warm-up call.
 int64_t warm_up_calls_of(const SamplingRule& rule) {
   return std::max<int64_t>(rule.fixed_warm_up_calls.value_or(0), rule.check ? 1 : 0);
 }
 
-/// What `planner import` needs, and nccl-tests' layout has no place for.
+/// The settings that `planner import` needs and that nccl-tests' format has no place for.
 std::string settings_text(const Run& run, const CommsRequest& request, Kind kind) {
-  const auto row = std::find_if(run.measurements.begin(), run.measurements.end(),
-                                [&](const Measurement& other) { return other.name == to_string(kind); });
+  const auto row = std::ranges::find(run.measurements, to_string(kind), &Measurement::name);
   const bool has_row = row != run.measurements.end();
   std::vector<std::string> switches{"uneven", "mpi"};
   std::erase_if(switches, [&](const std::string& word) {
     return !has_row || row->key.variant.find(word) == std::string::npos;
   });
-  const bool some_rest =
+  const bool has_idle_ranks =
       has_row && row->key.group.ranks < RankGroups(request.colours, run.ranks).largest().ranks;
   return fmt::format("average={} blocking={} device={} variant=[{}]{}",
                      static_cast<int>(request.statistic.value_or(RankStatistic::mean)),
                      request.rule.queued_calls ? 0 : 1, run.ranks.front().device_kind, join(switches, " "),
-                     some_rest ? fmt::format(" active_ranks={}", row->key.group.ranks) : "");
+                     has_idle_ranks ? fmt::format(" active_ranks={}", row->key.group.ranks) : "");
 }
 
 std::string header_text(const Run& run, const NcclLog& log, Kind kind) {
@@ -232,7 +232,7 @@ std::string header_text(const Run& run, const NcclLog& log, Kind kind) {
       step.is_factor ? "factor" : "bytes", warm_up_calls_of(request.rule), iterations_of(request.rule),
       request.rule.later_checks, request.rule.replays.value_or(0));
   const RankGroups groups(request.colours, run.ranks);
-  const std::vector<int> devices = positions_on_host(run.ranks);
+  const std::vector<int> devices = Hosts(run.ranks).local_rank_of;
   for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
     text += fmt::format("#  Rank {:2} Group {:2} Pid {:6} on {:>10} device {:2} [0x00] {}\n", rank,
                         groups.group_of()[rank], log.process_ids.at(rank), printable(run.ranks[rank].host),
@@ -249,12 +249,12 @@ std::string header_text(const Run& run, const NcclLog& log, Kind kind) {
          "#        (B)    (elements)                          " + units + units + "\n";
 }
 
-Json half_json(const std::optional<Half>& half) {
-  return half ? Json{{"time", half->microseconds},
-                     {"alg_bw", half->algbw},
-                     {"bus_bw", half->busbw},
-                     {"nwrong", half->wrong ? Json(*half->wrong) : Json()}}
-              : Json();
+Json timing_json(const std::optional<Timing>& timing) {
+  return timing ? Json{{"time", timing->microseconds},
+                       {"alg_bw", timing->algbw},
+                       {"bus_bw", timing->busbw},
+                       {"nwrong", timing->wrong ? Json(*timing->wrong) : Json()}}
+                : Json();
 }
 
 }  // namespace
@@ -262,7 +262,7 @@ Json half_json(const std::optional<Half>& half) {
 std::string NcclLog::text(const Run& run) const {
   std::string text;
   for (const Kind kind : request.kinds) {
-    const std::vector<Line> lines = with_both_halves(lines_of(run, request, kind), kind);
+    const std::vector<Line> lines = with_both_timings(lines_of(run, request, kind), kind);
     text += header_text(run, *this, kind);
     for (const Line& line : lines) {
       text += line_text(line);
@@ -274,10 +274,7 @@ std::string NcclLog::text(const Run& run) const {
         "# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:g} {}\n#\n# Collective test concluded: "
         "{}\n#\n\n",
         totals.wrong, totals.wrong > 0 ? "FAILED" : "OK", totals.mean_busbw,
-        !passes   ? ""
-        : *passes ? "OK"
-                  : "FAILED",
-        program_name(kind));
+        passes ? (*passes ? "OK" : "FAILED") : "", program_name(kind));
   }
   return text;
 }
@@ -286,7 +283,7 @@ std::string NcclLog::json(const Run& run) const {
   const Kind kind = request.kinds.front();
   const std::vector<Line> lines = lines_of(run, request, kind);
   const RankGroups groups(request.colours, run.ranks);
-  const std::vector<int> positions = positions_on_host(run.ranks);
+  const std::vector<int> positions = Hosts(run.ranks).local_rank_of;
   Json devices = Json::array();
   for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
     devices.push_back({{"rank", rank},
@@ -305,8 +302,8 @@ std::string NcclLog::json(const Run& run) const {
                          {"type", line.type},
                          {"redop", line.reduction},
                          {"root", fmt::format("{:6}", line.root)},
-                         {"out_of_place", half_json(line.halves[0])},
-                         {"in_place", half_json(line.halves[1])}});
+                         {"out_of_place", timing_json(line.timings[0])},
+                         {"in_place", timing_json(line.timings[1])}});
     }
   }
   const Totals totals = totals_of(lines);
@@ -336,8 +333,9 @@ std::string NcclLog::json(const Run& run) const {
 
 void NcclLog::judge(const Run& run) const {
   for (const Kind kind : request.kinds) {
-    if (std::none_of(run.measurements.begin(), run.measurements.end(),
-                     [&](const Measurement& row) { return row.name == to_string(kind) && is_usable(row); })) {
+    if (std::ranges::none_of(run.measurements, [&](const Measurement& row) {
+          return row.name == to_string(kind) && is_usable(row);
+        })) {
       throw RunError("no size of {} was measured, so NCCL_TESTS_MIN_BW cannot be checked; its rows say why",
                      to_string(kind));
     }

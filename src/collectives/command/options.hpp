@@ -4,7 +4,7 @@
 
 namespace plumbline {
 
-/// commsbench's own options, under the names of PARAM and of nccl-tests.
+/// commsbench's own options, which also have the names that PARAM and nccl-tests use.
 Command commsbench_command();
 
 }  // namespace plumbline

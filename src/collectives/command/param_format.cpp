@@ -1,4 +1,4 @@
-#include "collectives/command/param_format.hpp"
+#include "collectives/command/output_formats.hpp"
 
 #include <fmt/core.h>
 
@@ -7,18 +7,19 @@
 #include <numeric>
 #include <utility>
 
-#include "collectives/groups.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
+#include "profile/hosts.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {
 namespace {
 
-/// Over the ranks' means, in microseconds.
+/// Percentiles of the ranks' mean times, in microseconds.
 class Percentiles {
  public:
   explicit Percentiles(const Measurement& row) : sorted_(mean_seconds_by_rank(row)) {
-    std::sort(sorted_.begin(), sorted_.end());
+    std::ranges::sort(sorted_);
   }
   double at(double share) const { return quantile(sorted_, share) * 1e6; }
 
@@ -38,8 +39,7 @@ std::string param_type_name(DataType type) {
 }
 
 std::string list_text(const std::vector<int>& ranks) {
-  std::vector<std::string> words(ranks.size());
-  std::transform(ranks.begin(), ranks.end(), words.begin(), [](int rank) { return std::to_string(rank); });
+  const auto words = transformed(ranks, [](int rank) { return std::to_string(rank); });
   return ranks.empty() ? "None" : "[" + join(words, ", ") + "]";
 }
 
@@ -65,32 +65,29 @@ std::string left_out(const Measurement& row) {
 }
 
 std::string preamble(const Run& run, const CommsRequest& request) {
-  const std::vector<int> local_ranks = positions_on_host(run.ranks);
-  std::vector<std::string> types(request.types.size());
-  std::transform(request.types.begin(), request.types.end(), types.begin(),
-                 [](DataType type) { return "'" + param_type_name(type) + "'"; });
+  const Hosts hosts(run.ranks);
+  const auto types =
+      transformed(request.types, [](DataType type) { return "'" + param_type_name(type) + "'"; });
   const char* mode = request.mode == CommsMode::compute   ? "compute"
                      : request.mode == CommsMode::overlap ? "comms-compute"
                      : request.mode == CommsMode::dlrm    ? "dlrm"
                                                           : "comms";
-  const auto local_size = std::count_if(run.ranks.begin(), run.ranks.end(), [&](const RankRecord& rank) {
-    return rank.host == run.ranks.front().host;
-  });
   std::string text = fmt::format(
       "\t MPI environment: {{'world_size': {}, 'local_size': {}, 'global_rank': 0, 'local_rank': 0}}\n"
       "\t backend: {} mode: {} args.data_types: [{}] args.b: {} args.e: {} args.z: {}\n",
-      run.ranks.size(), local_size, request.uses_nccl ? "nccl" : "mpi", mode, join(types, ", "),
-      request.sizes_bytes.front(), request.sizes_bytes.back(), request.rule.queued_calls ? 0 : 1);
+      run.ranks.size(), hosts.ranks.front().size(), request.uses_nccl ? "nccl" : "mpi", mode,
+      join(types, ", "), request.sizes_bytes.front(), request.sizes_bytes.back(),
+      request.rule.queued_calls ? 0 : 1);
   for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
     text +=
         fmt::format("[Rank {:3}] host {}, device: {}, local_rank: {} world_size: {}\n", rank,
                     printable(run.ranks[rank].host), run.ranks[rank].device_kind == "gpu" ? "cuda" : "cpu",
-                    local_ranks[rank], run.ranks.size());
+                    hosts.local_rank_of[rank], run.ranks.size());
   }
   return text;
 }
 
-/// Of a collective whose size is `bytes`, as PARAM counts them.
+/// PARAM's nElementsPerRank for a collective of `bytes`.
 int64_t elements_per_rank(const Measurement& row, std::optional<CollectiveKind> kind, int64_t bytes) {
   const int64_t ranks = row.key.group.ranks;
   const int64_t parts = kind == CollectiveKind::incast ? std::max<int64_t>(ranks - 1, 1)
@@ -114,7 +111,7 @@ std::string collective_line(const Measurement& row, const CommsRequest& request)
            : own == CollectiveKind::incast ? std::max<int64_t>(row.key.group.ranks - 1, 1)
                                            : 1;
   };
-  // The two of a pair have the same size.
+  // Both collectives of a pair have the same size.
   const int64_t second_bytes =
       is_pair ? row.bytes * messages_of(request.second_kind) /
                     std::max<int64_t>(messages_of(kind) + messages_of(request.second_kind), 1)
@@ -153,7 +150,7 @@ std::string collectives_text(const Run& run, const CommsRequest& request) {
   return text;
 }
 
-/// The mean over senders and receivers, in GB/s.
+/// The mean bandwidth over senders and receivers, in GB/s.
 double mean_bandwidth(const Measurement& row) {
   const std::vector<double> means = mean_seconds_by_rank(row);
   double sum = 0;
@@ -164,19 +161,15 @@ double mean_bandwidth(const Measurement& row) {
 }
 
 std::string links_text(const Run& run, const CommsRequest& request) {
-  std::vector<int> sources;
-  std::vector<int> destinations;
-  for (const auto& [source, destination] : request.pairs) {
-    sources.push_back(source);
-    destinations.push_back(destination);
-  }
+  const std::vector<int> sources = transformed(request.pairs, &RankPair::source);
+  const std::vector<int> destinations = transformed(request.pairs, &RankPair::destination);
   std::string text = fmt::format(
       "\t collective=pt2pt\t{}, src_ranks={}, "
       "dst_ranks={}\n\n\tCOMMS-RES{:>15}{:>20}{:>10}{:>10}{:>25}{:>10}{:>10}{:>15}{:>15}{:>18}{:>18}\n",
       sources.size() > 1 ? "pairwise" : "one2one", list_text(sources), list_text(destinations), "size (B)",
       "pingLatency(us):p50", "p75", "p95", "pingPongLatency(us):p50", "p75", "p95", "avgUniBW(GB/s)",
       "avgBiBW(GB/s)", "totalUniBW(GB/s)", "totalBiBW(GB/s)");
-  // For each type and size, the four tests in the order of LinkTest.
+  // Each type and size has four rows, in the order of LinkTest.
   std::map<std::pair<std::string, int64_t>, std::vector<const Measurement*>> sizes;
   for (const Measurement& row : run.measurements) {
     if (row.key.variant.find("group=") == std::string::npos) {
@@ -185,8 +178,7 @@ std::string links_text(const Run& run, const CommsRequest& request) {
   }
   const auto pairs = static_cast<double>(sources.size());
   for (const auto& [size, tests] : sizes) {
-    if (const auto bad =
-            std::find_if(tests.begin(), tests.end(), [](const auto* row) { return !is_usable(*row); });
+    if (const auto bad = std::ranges::find_if(tests, [](const auto* row) { return !is_usable(*row); });
         bad != tests.end()) {
       text += left_out(**bad);
       continue;

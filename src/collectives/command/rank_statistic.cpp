@@ -3,17 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
-#include "profile/results/results.hpp"
+#include "core/ranges.hpp"
 
 namespace plumbline {
 
 std::vector<double> mean_seconds_by_rank(const Measurement& row) {
-  std::vector<double> means;
-  const int64_t count = row.time.samples;
-  for (auto first = row.sample_seconds.begin(); first != row.sample_seconds.end(); first += count) {
-    means.push_back(std::accumulate(first, first + count, 0.0) / static_cast<double>(count));
-  }
-  return means;
+  return transformed(row.samples_by_rank(), [](std::span<const double> own) {
+    return std::accumulate(own.begin(), own.end(), 0.0) / static_cast<double>(own.size());
+  });
 }
 
 double seconds_over_ranks(const Measurement& row, RankStatistic statistic) {
@@ -23,15 +20,11 @@ double seconds_over_ranks(const Measurement& row, RankStatistic statistic) {
   }
   switch (statistic) {
     case RankStatistic::first: return means.front();
-    case RankStatistic::min: return *std::min_element(means.begin(), means.end());
-    case RankStatistic::max: return *std::max_element(means.begin(), means.end());
+    case RankStatistic::min: return *std::ranges::min_element(means);
+    case RankStatistic::max: return *std::ranges::max_element(means);
     case RankStatistic::mean: break;
   }
   return std::accumulate(means.begin(), means.end(), 0.0) / static_cast<double>(means.size());
-}
-
-std::string metric_name(RankStatistic statistic) {
-  return rank_mean_metrics.at(static_cast<size_t>(statistic)).name;
 }
 
 }  // namespace plumbline

@@ -5,20 +5,16 @@
 
 #include "profile/records.hpp"
 
-// Other tools' figures, which start from each rank's mean over the iterations.
+// nccl-tests and PARAM start from each rank's mean time over the iterations, and reduce that over the ranks.
 
 namespace plumbline {
 
-/// In the order of nccl-tests' -a.
+/// The values are those of nccl-tests' -a.
 enum class RankStatistic { first, mean, min, max };
 
-/// In the order of the row's ranks; empty if it has no samples.
 std::vector<double> mean_seconds_by_rank(const Measurement& row);
 
-/// NaN if the row has no samples.
+/// Returns NaN if the row has no samples.
 double seconds_over_ranks(const Measurement& row, RankStatistic statistic);
-
-/// Its name among the run's metrics.
-std::string metric_name(RankStatistic statistic);
 
 }  // namespace plumbline

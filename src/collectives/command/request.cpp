@@ -5,12 +5,10 @@
 #include <map>
 #include <numeric>
 
-#include "collectives/command/idle_options.hpp"
-#include "collectives/command/launch_options.hpp"
-#include "collectives/command/sizes.hpp"
 #include "collectives/groups.hpp"
 #include "core/error.hpp"
 #include "core/lists.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
@@ -39,9 +37,7 @@ std::vector<Value> read_list(const Arguments& arguments, const std::string& name
 
 template <typename Value>
 std::vector<std::string> names_of(const std::vector<Value>& values) {
-  std::vector<std::string> names(values.size());
-  std::transform(values.begin(), values.end(), names.begin(), [](Value value) { return to_string(value); });
-  return names;
+  return transformed(values, [](Value value) { return std::string(to_string(value)); });
 }
 
 Mode read_mode(const Arguments& arguments) {
@@ -95,7 +91,7 @@ void read_format(const Arguments& arguments, CommsRequest& request) {
 
 void read_expected_busbw(CommsRequest& request) {
   const char* text = std::getenv("NCCL_TESTS_MIN_BW");
-  // To nccl-tests, -1 is the same as none.
+  // nccl-tests treats -1 as unset.
   if (text == nullptr || *text == 0 || to_number(text) == -1.0) {
     return;
   }
@@ -107,13 +103,14 @@ void read_expected_busbw(CommsRequest& request) {
   if (request.mode == CommsMode::collectives) {
     request.expected_busbw = busbw;
   } else {
-    request.warnings.emplace_back("this run does not use NCCL_TESTS_MIN_BW, which judges single collectives");
+    request.warnings.emplace_back(
+        "this run does not use NCCL_TESTS_MIN_BW, which applies only to single collectives");
   }
 }
 
 void read_rule(const Arguments& arguments, CommsRequest& request) {
   constexpr int64_t nccl_tests_iterations = 20;
-  // The table's heading states a count of warm-up calls, so they cannot go by the clock.
+  // nccl-tests' header states the number of warm-up calls, so that number must be fixed.
   constexpr int64_t nccl_tests_warm_up_calls = 5;
   constexpr int64_t most_checks = 1000;
   const bool as_nccl_tests = request.format == CommsFormat::nccl_tests;
@@ -128,8 +125,7 @@ void read_rule(const Arguments& arguments, CommsRequest& request) {
       rule.replays = replays;
     } else {
       request.warnings.emplace_back(
-          "-G replays a CUDA graph of single collectives, through NCCL; these are the times of ordinary "
-          "calls");
+          "-G applies only to single collectives on NCCL; these times are without a CUDA graph");
     }
   }
   if (as_nccl_tests) {
@@ -156,8 +152,8 @@ Kind read_kind(const std::string& option, const std::string& word, const std::ve
 }
 
 void read_kinds(const Arguments& arguments, int ranks, CommsRequest& request) {
-  const bool is_split = std::adjacent_find(request.colours.begin(), request.colours.end(),
-                                           std::not_equal_to()) != request.colours.end();
+  const bool is_split =
+      std::ranges::adjacent_find(request.colours, std::not_equal_to()) != request.colours.end();
   const bool is_plain = request.mode == Mode::collectives && request.format == CommsFormat::table &&
                         !request.json_log && !is_split;
   std::vector<Kind> allowed = all_collective_kinds();
@@ -193,16 +189,16 @@ void read_kinds(const Arguments& arguments, int ranks, CommsRequest& request) {
 }
 
 DataType read_type(const std::string& word, std::vector<std::string>& warnings) {
-  const std::map<std::string, std::string> stand_ins{
+  const std::map<std::string, std::string> substitutes{
       {"int8", "uint8"}, {"uint32", "int32"}, {"uint64", "int64"}, {"f8e5m2", "fp8"}};
-  if (const auto other = stand_ins.find(lower_case(word)); other != stand_ins.end()) {
+  if (const auto other = substitutes.find(lower_case(word)); other != substitutes.end()) {
     warnings.push_back(
         fmt::format("{} is measured as {}, which has the same size", other->first, other->second));
     return parse_data_type(other->second);
   }
   const DataType type = parse_data_type(word);
   if (type == DataType::tf32) {
-    throw InputError("tf32 is a kind of arithmetic and is sent as fp32; use --data-type fp32");
+    throw InputError("tf32 is a compute mode, and its tensors are sent as fp32; use --data-type fp32");
   }
   return type;
 }
@@ -366,7 +362,7 @@ CommsRequest read_comms_request(const Arguments& arguments, const Machine& machi
   read_ranks(arguments, machine.ranks, request);
   read_computation(arguments, ranks, request);
   read_sizes(arguments, machine, request);
-  warn_of_idle_options(arguments, request);
+  warn_of_unused_options(arguments, request);
   return request;
 }
 

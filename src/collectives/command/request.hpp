@@ -22,7 +22,7 @@ enum class CommsFormat { table, nccl_tests, param };
 struct CommsRequest {
   CommsMode mode = CommsMode::collectives;
   CommsFormat format = CommsFormat::table;
-  /// For a log in nccl-tests' JSON.
+  /// The file of -J.
   std::optional<std::string> json_log;
   std::optional<RankStatistic> statistic;
   /// NCCL_TESTS_MIN_BW, in GB/s.
@@ -35,16 +35,16 @@ struct CommsRequest {
   std::vector<Reduction> reductions;
   std::vector<int64_t> sizes_bytes;
   int root = 0;
-  /// With neither, each collective's own default.
+  /// If neither is set, each collective uses its own default.
   bool in_place = false;
   bool out_of_place = false;
-  /// Of an uneven all_to_allv.
+  /// The relative split sizes of an uneven all_to_allv.
   std::vector<int64_t> weights;
   bool weights_rotate = false;
 
-  /// Of each world rank; all 0 unless the world is split.
+  /// Each world rank's group. All are 0 unless the world is split.
   std::vector<int> colours;
-  /// Empty where not given.
+  /// These are empty unless --src-ranks and --dst-ranks are given.
   std::vector<int> sources;
   std::vector<int> destinations;
   std::vector<RankPair> pairs;
@@ -60,5 +60,22 @@ struct CommsRequest {
 
 /// Throws InputError. Also reads NCCL_TESTS_SPLIT and NCCL_TESTS_MIN_BW.
 CommsRequest read_comms_request(const Arguments& arguments, const Machine& machine);
+
+/// Whether -i holds PARAM's element counts for all_to_allv, and not nccl-tests' step.
+bool has_element_splits(const Arguments& arguments);
+
+/// Fills in the sizes. Call it after the rest of the request has been read.
+void read_sizes(const Arguments& arguments, const Machine& machine, CommsRequest& request);
+
+/// The request's collectives of one kind, for each type, operator and size. A size is rounded down to a
+/// multiple of `parts` elements, but never to 0.
+std::vector<Collective> sweep_of(const CommsRequest& request, CollectiveKind kind, int64_t parts,
+                                 bool in_place);
+
+/// Warns of the options that this request's mode and collectives do not use.
+void warn_of_unused_options(const Arguments& arguments, CommsRequest& request);
+
+/// Checks --backend, -g, -t and PyTorch's start-up options. Returns warnings for those that have no effect.
+std::vector<std::string> check_launch_options(const Arguments& arguments, const Machine& machine);
 
 }  // namespace plumbline

@@ -1,4 +1,4 @@
-#include "collectives/command/sizes.hpp"
+#include "collectives/command/request.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -11,7 +11,7 @@
 namespace plumbline {
 namespace {
 
-/// Large enough to reach the peak bandwidth, and small enough to be quick.
+/// The default for -e is large enough to reach the peak bandwidth, and small enough to finish quickly.
 int64_t usual_last_bytes(const CommsRequest& request, const Machine& machine) {
   const bool is_gpu = machine.device->info().kind == "gpu";
   if (request.mode == CommsMode::pt2pt || request.mode == CommsMode::matrix) {
@@ -30,7 +30,7 @@ std::vector<int64_t> sizes_between(int64_t first, int64_t last, const Arguments&
     throw InputError("-f 1 never reaches a larger size; use a factor of 2 or more, or give a step with -i");
   }
   if (factor > 1 && step) {
-    warnings.emplace_back("-i has no effect beside a factor above 1");
+    warnings.emplace_back("-i has no effect when -f is above 1");
   }
   if (factor == 1 && (last - first) / *step >= most_sizes) {
     throw InputError("steps of {} from {} to {} are over {} sizes; use a larger -i", format_bytes(*step),
@@ -43,9 +43,9 @@ std::vector<int64_t> sizes_between(int64_t first, int64_t last, const Arguments&
   return sizes;
 }
 
-/// PARAM's flags cannot be told from nccl-tests', so only a flag of the latter's alone shows which was meant.
+/// PARAM and nccl-tests share -b and -e, so this warns unless another option shows that nccl-tests is meant.
 void warn_of_old_meaning(const Arguments& arguments, int64_t ranks, CommsRequest& request) {
-  const bool differs = std::any_of(request.kinds.begin(), request.kinds.end(), [](CollectiveKind kind) {
+  const bool differs = std::ranges::any_of(request.kinds, [](CollectiveKind kind) {
     return kind == CollectiveKind::all_gather || kind == CollectiveKind::reduce_scatter;
   });
   if (differs && ranks > 1 && request.format != CommsFormat::nccl_tests && !arguments.has("g")) {

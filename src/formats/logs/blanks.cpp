@@ -1,8 +1,8 @@
 #include "formats/logs/blanks.hpp"
 
-#include <algorithm>
-
 #include "core/error.hpp"
+#include "core/lists.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 
 namespace plumbline {
@@ -15,22 +15,19 @@ void Blanks::start_file() {
 CollectiveKind Blanks::collective(const std::vector<CollectiveKind>& candidates, const std::string& where) {
   const std::vector<CollectiveKind>& given = given_.collectives;
   if (candidates.size() == 1) {
-    if (!given.empty() && std::find(given.begin(), given.end(), candidates.front()) == given.end()) {
+    if (!given.empty() && !contains(given, candidates.front())) {
       contradictions_.emplace("--collective", fmt::format("{} is {}", where, to_string(candidates.front())));
     }
     return candidates.front();
   }
-  std::vector<std::string> names;
-  names.reserve(candidates.size());
-  for (const CollectiveKind kind : candidates) {
-    names.emplace_back(to_string(kind));
-  }
+  const auto names =
+      transformed(candidates, [](CollectiveKind kind) { return std::string(to_string(kind)); });
   const size_t turn = given.size() == 1 ? 0 : collectives_taken_++;
   if (turn >= given.size()) {
     throw InputError("{} does not name its collective, and could be {}; say which with --collective", where,
                      join(names, " or "));
   }
-  if (std::find(candidates.begin(), candidates.end(), given[turn]) == candidates.end()) {
+  if (!contains(candidates, given[turn])) {
     throw InputError("{} could be {}, but not {}; give --collective one name for each such table, in order",
                      where, join(names, " or "), to_string(given[turn]));
   }

@@ -12,19 +12,15 @@
 namespace plumbline {
 namespace {
 
-constexpr size_t nowhere = std::string_view::npos;
-
-/// What is kept of a log takes some ten times its size.
+/// The parsed lines take about ten times the memory of their text.
 constexpr int64_t most_lines = 1'000'000;
 constexpr int64_t most_words = 8'000'000;
 
-/// Markdown tables bring the bars.
+/// Turns tabs, comment marks and the bars of Markdown tables into spaces.
 std::string with_plain_spaces(std::string_view line) {
   std::string plain = without_colours(line);
-  for (char& letter : plain) {
-    letter =
-        letter == '\t' || letter == '\f' || letter == '\v' || letter == '#' || letter == '|' ? ' ' : letter;
-  }
+  std::ranges::replace_if(
+      plain, [](char letter) { return std::string_view("\t\f\v#|").find(letter) != npos; }, ' ');
   return plain;
 }
 
@@ -33,7 +29,7 @@ std::string with_plain_spaces(std::string_view line) {
 size_t bracket_tag_length(std::string_view text) {
   constexpr size_t longest_tag = 128;
   const size_t close = text.substr(0, longest_tag).find_first_of("[]", 1);
-  if (!text.starts_with('[') || close == nowhere || text[close] != ']') {
+  if (!text.starts_with('[') || close == npos || text[close] != ']') {
     return 0;
   }
   for (const std::string_view end : {"]<stdout>:", "]<stderr>:", "]:"}) {
@@ -48,7 +44,7 @@ size_t bracket_tag_length(std::string_view text) {
 void drop_bracket_tags(std::string& line) {
   // A date may come before Open MPI's tag.
   const size_t stream = std::min(line.find("<stdout>:"), line.find("<stderr>:"));
-  const size_t first_end = stream != nowhere ? line.find(':', stream) + 1 : bracket_tag_length(line);
+  const size_t first_end = stream != npos ? line.find(':', stream) + 1 : bracket_tag_length(line);
   if (first_end == 0) {
     return;
   }
@@ -63,21 +59,18 @@ void drop_bracket_tags(std::string& line) {
   line = std::move(kept);
 }
 
-/// A label such as srun's " 0: " may come again before the host of NCCL's message, with nothing to part it
-/// from the row's last figure. It is as wide as the line's own label, and differs from that only in its
-/// digits.
+/// A label such as srun's " 0: " may be repeated before the host name of an NCCL message, directly after the
+/// row's last number. It is as wide as the line's own label, and differs only in its digits.
 void drop_second_label(std::string& line) {
   constexpr size_t longest_label = 128;
   const size_t host = line.rfind(' ') + 1;
   const auto is_alike = [](char left, char right) {
-    const auto is_figure = [](char letter) {
-      return letter == ' ' || decimal_digits.find(letter) != nowhere;
-    };
+    const auto is_figure = [](char letter) { return letter == ' ' || decimal_digits.find(letter) != npos; };
     return left == right || (is_figure(left) && is_figure(right));
   };
   for (size_t width = std::min(host / 2, longest_label); width > 0; --width) {
     const std::string_view label = std::string_view(line).substr(0, width);
-    if (label.find(':') != nowhere &&
+    if (label.find(':') != npos &&
         std::ranges::equal(label, std::string_view(line).substr(host - width, width), is_alike)) {
       line.replace(host - width, width, " ");
       return;
@@ -88,11 +81,11 @@ void drop_second_label(std::string& line) {
 /// NCCL writes "HOST:PID:THREAD [DEVICE] NCCL INFO ..." wherever the cursor is, even inside a row.
 bool drop_nccl_message(std::string& line) {
   const size_t message = std::min(line.find("NCCL INFO"), line.find("NCCL WARN"));
-  if (message == nowhere) {
+  if (message == npos) {
     return false;
   }
   const size_t thread = line.rfind(':', line.rfind('[', message));
-  const size_t process = thread == nowhere || thread == 0 ? nowhere : line.rfind(':', thread - 1);
+  const size_t process = thread == npos || thread == 0 ? npos : line.rfind(':', thread - 1);
   line.resize(process < message ? process : 0);
   return true;
 }
@@ -106,8 +99,8 @@ std::optional<size_t> LogLine::position(std::string_view word) const {
 
 std::string LogLine::after(std::string_view phrase, std::string_view stops) const {
   const size_t found = text.find(phrase);
-  const size_t start = found == nowhere ? nowhere : text.find_first_not_of(' ', found + phrase.size());
-  return start == nowhere ? "" : text.substr(start, text.find_first_of(stops, start) - start);
+  const size_t start = found == npos ? npos : text.find_first_not_of(' ', found + phrase.size());
+  return start == npos ? "" : text.substr(start, text.find_first_of(stops, start) - start);
 }
 
 std::vector<LogLine> clean_lines(std::string_view text, const std::string& file) {
@@ -158,7 +151,7 @@ std::optional<Printed> to_printed(std::string_view word) {
   }
   const size_t mark = std::min(word.find_first_of("eE"), word.size());
   const size_t point = word.find('.');
-  const double decimals = point == nowhere ? 0 : static_cast<double>(mark - point - 1);
+  const double decimals = point == npos ? 0 : static_cast<double>(mark - point - 1);
   const double power = to_number("1" + std::string(word.substr(mark))).value_or(1);
   return Printed{*value, power * std::pow(10, -decimals) / 2};
 }

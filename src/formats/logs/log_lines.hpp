@@ -15,7 +15,8 @@ struct LogLine {
   std::vector<std::string> words;
   /// The words, separated by single spaces.
   std::string text;
-  /// NCCL's debugging output began here, and is cut off. The last word ends in its host's name.
+  /// Whether an NCCL debug message began in this line. It is cut off, but the last word ends in its host
+  /// name.
   bool interrupted = false;
 
   bool contains(std::string_view phrase) const { return text.find(phrase) != std::string::npos; }
@@ -24,25 +25,25 @@ struct LogLine {
   std::string after(std::string_view phrase, std::string_view stops = " ,") const;
 };
 
-/// Leaves out the lines that have no words. Throws InputError if too much is left.
+/// Splits a log into cleaned lines, dropping empty ones. Throws InputError if the log is too large.
 std::vector<LogLine> clean_lines(std::string_view text, const std::string& file);
 
 /// A number as a program printed it.
 struct Printed {
   double value = 0;
-  /// Half a unit of its last digit.
+  /// The rounding error, which is half a unit of the last digit.
   double error = 0;
 
   double relative_error() const { return error / value; }
-  /// `amount` divided by this, such as a rate from a time.
+  /// Divides `amount` by this number, such as to get a rate from a time.
   Printed into(double amount) const;
-  /// Whether one number could round to both, after allowing a further share for each.
+  /// Whether one value could round to both numbers, allowing a further relative error of `share`.
   bool agrees_with(const Printed& other, double share = 0.002) const;
 };
 
 std::optional<Printed> to_printed(std::string_view word);
 
-/// The printed time, unless it is coarse and the time that follows from a printed rate is finer.
+/// Returns the printed time, or the time that follows from the printed rate if that is more precise.
 double finer_seconds(const Printed& time, const Printed& rate, double amount);
 
 }  // namespace plumbline

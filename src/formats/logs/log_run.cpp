@@ -45,7 +45,7 @@ void add_collective(const LoggedTime& time, Run& run) {
   if (time.two_way) {
     row.name = row.key.operation = "pt2pt_two_way";
   }
-  // As in commsbench's own rows, neither is the time of an operation that a plan has.
+  // As in commsbench, two-way and uneven transfers are not operations that the planner looks up.
   if (time.two_way || row.key.variant.find("uneven") != std::string::npos) {
     row.family = family::composite;
   }

@@ -12,8 +12,10 @@ namespace plumbline {
 constexpr const char* wrong_data_on_record =
     "wrong data, which stays on record in the profile and is never used";
 
+constexpr const char* damaged_row = "the row is cut short or damaged";
+
 struct LeftOut {
-  /// 0 for the whole table.
+  /// Line 0 stands for the whole table.
   int64_t line = 0;
   std::string reason;
 };
@@ -23,17 +25,17 @@ struct LogRun {
   std::string tool;
   /// Where the table starts.
   int64_t line = 0;
-  /// The log's own figures and hosts, which tell it from every other whatever the options were.
+  /// A fingerprint of the log's numbers and hosts, which identifies it whatever options it is imported with.
   std::string identity;
-  /// Its notes say what the times are. It has no id, date or source yet.
+  /// The run's notes say how its times were taken. It has no id, date or source yet.
   Run run;
-  /// The program was stopped before it had finished the table.
+  /// Whether the program was stopped before it finished the table.
   bool is_cut_short = false;
   /// Rows that are wrong, damaged or of no known meaning.
   std::vector<LeftOut> left_out;
 };
 
-/// "FILE, line 12".
+/// Returns text such as "FILE, line 12".
 std::string place_in(const std::string& file, int64_t line);
 
 /// Ranks of one kind of device, spread evenly over nodes whose names are unknown.
@@ -46,25 +48,25 @@ std::string stored_type_name(const std::string& name);
 struct LoggedTime {
   CollectiveKind kind = CollectiveKind::all_reduce;
   GroupPlacement group;
-  /// In nccl-tests' meaning; of incast, all the senders' messages.
+  /// The size as nccl-tests counts it. For incast, it is the total of all senders' messages.
   int64_t size_bytes = 0;
   /// Empty if the log does not say.
   std::string data_type;
   std::vector<std::string> variant;
   bool queued = false;
-  /// Of pt2pt: `seconds` is shared among the messages of both directions, so their bandwidths are added.
+  /// For pt2pt, whether `seconds` is shared by both directions, so that their bandwidths are added.
   bool two_way = false;
   double seconds = 0;
   std::string statistic = "mean_over_ranks";
   std::string check = "none";
-  /// Where and how its data was wrong; usually empty.
+  /// Says where and how the data was wrong, and is otherwise empty.
   std::string wrong_data;
 };
 
-/// The run's ranks must be in place.
+/// Adds the row to the run, whose ranks must already be set.
 void add_collective(const LoggedTime& time, Run& run);
 
-/// Adds the extremes among the ranks to the run's last row.
+/// Adds the fastest and slowest ranks' times to the run's last row.
 void add_rank_extremes(double fastest_seconds, double slowest_seconds, Run& run);
 
 }  // namespace plumbline

@@ -1,10 +1,9 @@
 #include "formats/logs/logs.hpp"
 
 #include <algorithm>
-#include <iterator>
 
 #include "core/error.hpp"
-#include "formats/logs/readers.hpp"
+#include "core/ranges.hpp"
 
 namespace plumbline {
 namespace {
@@ -26,8 +25,7 @@ std::vector<LogRun> read_log(std::string_view text, const std::string& file, Bla
   const std::vector<LogLine> lines = clean_lines(text, file);
   std::vector<LogRun> runs = read_sizing(lines, file);
   for (const auto read : {read_nccl_text, read_osu, read_param}) {
-    std::vector<LogRun> more = read(lines, file, blanks);
-    std::move(more.begin(), more.end(), std::back_inserter(runs));
+    append_range(runs, read(lines, file, blanks));
   }
   if (runs.empty()) {
     throw InputError(
@@ -35,8 +33,7 @@ std::vector<LogRun> read_log(std::string_view text, const std::string& file, Bla
         "program's own output, with its headings",
         file);
   }
-  std::stable_sort(runs.begin(), runs.end(),
-                   [](const LogRun& left, const LogRun& right) { return left.line < right.line; });
+  std::ranges::stable_sort(runs, {}, &LogRun::line);
   return runs;
 }
 

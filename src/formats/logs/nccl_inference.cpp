@@ -11,16 +11,14 @@ using Kind = CollectiveKind;
 
 constexpr int64_t most_ranks = 1 << 20;
 
-/// The shares that a collective divides its buffer into, going by most rows; 1 if it does not.
+/// The number of parts that most rows divide their buffer into, which is 1 for an undivided collective.
 int64_t parts_of(const NcclTable& table) {
   std::map<int64_t, int64_t> votes;
   for (const NcclRow& row : table.rows) {
     const int64_t type_bytes = std::max<int64_t>(nccl_type_bytes(row.type), 1);
     ++votes[row.size_bytes / std::max<int64_t>(row.count, 1) / type_bytes];
   }
-  const auto winner = std::max_element(votes.begin(), votes.end(), [](const auto& left, const auto& right) {
-    return left.second < right.second;
-  });
+  const auto winner = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; });
   return std::clamp<int64_t>(winner->first, 1, most_ranks);
 }
 
@@ -55,8 +53,8 @@ std::vector<Kind> kinds_by_columns(const NcclTable& table) {
   return by_checks(Kind::all_gather, Kind::all_to_all);
 }
 
-/// The rows whose busbw has the digits to tell one factor from another.
-std::vector<const NcclRow*> telling_rows(const NcclTable& table) {
+/// The rows whose busbw has enough digits to distinguish one bus factor from another.
+std::vector<const NcclRow*> precise_rows(const NcclTable& table) {
   std::vector<const NcclRow*> rows;
   for (const NcclRow& row : table.rows) {
     if (row.timings.front().busbw_bytes_per_second.relative_error() < 0.05) {
@@ -67,20 +65,19 @@ std::vector<const NcclRow*> telling_rows(const NcclTable& table) {
 }
 
 bool fits(const NcclTable& table, Kind kind, int64_t ranks) {
-  const std::vector<const NcclRow*> rows = telling_rows(table);
-  const auto agreeing = std::count_if(rows.begin(), rows.end(), [&](const NcclRow* row) {
-    return busbw_agrees(*row, row->timings.front(), kind, ranks);
-  });
+  const std::vector<const NcclRow*> rows = precise_rows(table);
+  const auto agreeing = std::ranges::count_if(
+      rows, [&](const NcclRow* row) { return busbw_agrees(*row, row->timings.front(), kind, ranks); });
   return 2 * agreeing >= std::ssize(rows);
 }
 
-/// all_reduce's factor, 2(n-1)/n, gives n away while n is small.
+/// all_reduce's bus factor, 2(n-1)/n, determines n as long as n is small.
 std::optional<int64_t> ranks_by_busbw(const NcclTable& table) {
   constexpr int64_t most_told_apart = 64;
-  const std::vector<const NcclRow*> rows = telling_rows(table);
+  const std::vector<const NcclRow*> rows = precise_rows(table);
   std::vector<int64_t> counts;
   for (int64_t ranks = 2; ranks <= most_told_apart; ++ranks) {
-    if (std::all_of(rows.begin(), rows.end(), [&](const NcclRow* row) {
+    if (std::ranges::all_of(rows, [&](const NcclRow* row) {
           return busbw_agrees(*row, row->timings.front(), Kind::all_reduce, ranks);
         })) {
       counts.push_back(ranks);
@@ -94,7 +91,7 @@ bool lists_every_rank(const NcclTable& table) {
   return !table.ranks.empty() && table.ranks.rbegin()->first + 1 == std::ssize(table.ranks);
 }
 
-/// Those of the first rank's group.
+/// The ranks in the same group as the first.
 std::vector<const NcclRank*> members(const NcclTable& table) {
   std::vector<const NcclRank*> found;
   for (const auto& [number, rank] : table.ranks) {
@@ -139,7 +136,7 @@ std::optional<int64_t> nodes_by_first_host(const NcclTable& table, int64_t ranks
   while (table.ranks.contains(node_ranks) && table.ranks.at(node_ranks).host == table.ranks.at(0).host) {
     ++node_ranks;
   }
-  // With one rank on the first host, the launcher may have dealt the ranks round the nodes.
+  // With one rank on the first host, the launcher may have placed the ranks round-robin.
   if (node_ranks < 2 || !table.ranks.contains(node_ranks) || ranks % node_ranks != 0) {
     return std::nullopt;
   }
@@ -184,7 +181,7 @@ std::optional<int64_t> logged_nodes(const NcclTable& table, int64_t ranks) {
   }
   const bool each_sees_one_gpu =
       std::ranges::all_of(group, [](const NcclRank* rank) { return rank->device_number == 0; });
-  // No two ranks share a GPU, so otherwise these are containers with one name on several nodes.
+  // Two ranks never share a GPU, so a repeated slot means containers with one host name on several nodes.
   const bool hosts_are_nodes = slots.size() == group.size() ||
                                (each_sees_one_gpu && (hosts.size() > 1 || is_one_node_of_lone_gpus(group)));
   return hosts_are_nodes ? std::optional(std::ssize(hosts)) : std::nullopt;

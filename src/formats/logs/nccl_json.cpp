@@ -3,9 +3,10 @@
 #include "core/error.hpp"
 #include "core/json/json_fields.hpp"
 #include "core/json/json_settings.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
+#include "formats/logs/logs.hpp"
 #include "formats/logs/nccl_table.hpp"
-#include "formats/logs/readers.hpp"
 
 // "env" holds the job's whole environment, secrets included, and is never read.
 
@@ -19,10 +20,9 @@ const Json& list_in(const Json& object, const char* key) {
 }
 
 void read_command(const Json& document, NcclTable& table) {
-  std::vector<std::string> words;
-  for (const Json& word : list_in(document, "args")) {
-    words.push_back(word.is_string() ? word.get<std::string>() : "");
-  }
+  const auto words = transformed(list_in(document, "args"), [](const Json& word) {
+    return word.is_string() ? word.get<std::string>() : "";
+  });
   read_nccl_command(words, table);
   table.named = table.mentioned;
   for (size_t index = 1; index < words.size(); ++index) {
@@ -78,7 +78,7 @@ NcclRow read_result(const Json& entry, const std::string& source, NcclTable& tab
     if (const auto half = result.object(in_place ? "in_place" : "out_of_place")) {
       table.prints_cpu_time = table.prints_cpu_time || half->number("cpu_time");
       const double microseconds = half->required_number(half->number("cpu_time") ? "cpu_time" : "time");
-      // Figures have six decimals, but a tool that rewrote the file may have kept only the table's two.
+      // nccl-tests writes six decimals, but a tool that rewrote the file may have kept only two.
       row.timings.push_back({in_place,
                              {microseconds * 1e-6, 0},
                              {half->required_number("bus_bw") * 1e9, 0.005e9},

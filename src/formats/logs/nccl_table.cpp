@@ -12,7 +12,7 @@ namespace {
 constexpr std::array<const char*, 4> statistics{"first_rank", "mean_over_ranks", "fastest_rank",
                                                 "slowest_rank"};
 
-/// What nccl-tests itself allowed for each rank's contribution, widened for a figure printed to one digit.
+/// nccl-tests' own tolerance for each rank's contribution, widened because the error is printed to one digit.
 double allowed_deviation(const NcclRow& row, int64_t ranks) {
   const double each = row.type == "half" || row.type == "bfloat16" ? 1e-2
                       : row.type == "float"                        ? 1e-5
@@ -21,7 +21,7 @@ double allowed_deviation(const NcclRow& row, int64_t ranks) {
   return 1.5 * each * static_cast<double>(std::max<int64_t>(ranks - 1, 1));
 }
 
-/// Only the tolerance of the check rests on this.
+/// This estimate is used only for the tolerance of the data check.
 int64_t rough_ranks(const NcclTable& table) {
   constexpr int64_t usual_ranks = 16;
   return table.ranks.empty() ? usual_ranks : table.ranks.rbegin()->first + 1;
@@ -43,7 +43,7 @@ void mark_wrong_rows(NcclTable& table, std::vector<LeftOut>& left_out) {
       const double wrong = timing.wrong.value_or(0);
       timing.wrong_data =
           (row.line > 0 ? fmt::format("line {}: ", row.line) : "") +
-          (!is_wrong(timing)        ? "the row's other half is wrong"
+          (!is_wrong(timing)        ? "the row's other buffer placement has wrong data"
            : table.prints_deviation ? fmt::format("an error of {:g}", wrong)
                                     : fmt::format("{:g} wrong element{}", wrong, wrong == 1 ? "" : "s"));
     }
@@ -59,12 +59,12 @@ void mark_wrong_rows(NcclTable& table, std::vector<LeftOut>& left_out) {
   }
 }
 
-/// Nothing for a table with only wrong rows that cannot be placed: those are no reason to refuse other logs.
+/// Returns nothing for an unidentifiable table with only wrong rows, which must not fail the whole import.
 std::optional<NcclGroup> group_of(const NcclTable& table, const std::string& where, Blanks& blanks) {
-  NcclTable sound = table;
-  std::erase_if(sound.rows, has_wrong_data);
-  if (!sound.rows.empty()) {
-    return identify_nccl_group(sound, where, blanks);
+  NcclTable correct = table;
+  std::erase_if(correct.rows, has_wrong_data);
+  if (!correct.rows.empty()) {
+    return identify_nccl_group(correct, where, blanks);
   }
   try {
     return identify_nccl_group(table, where, blanks);
@@ -74,8 +74,8 @@ std::optional<NcclGroup> group_of(const NcclTable& table, const std::string& whe
 }
 
 bool is_one_rank(const NcclTable& table) {
-  // Between real ranks, at least the printed 0.005 GB/s is reached unless every message is tiny.
-  const bool shows_no_traffic = std::any_of(table.rows.begin(), table.rows.end(), [](const NcclRow& row) {
+  // Between several ranks, busbw prints as more than 0.00 GB/s unless every message is tiny.
+  const bool shows_no_traffic = std::ranges::any_of(table.rows, [](const NcclRow& row) {
     const NcclTiming& timing = row.timings.front();
     return timing.busbw_bytes_per_second.value == 0 &&
            timing.seconds.into(static_cast<double>(row.size_bytes)).value >
@@ -84,12 +84,11 @@ bool is_one_rank(const NcclTable& table) {
   return shows_no_traffic || (table.ranks.size() == 1 && table.ranks.contains(0) && table.process_ranks == 1);
 }
 
-/// Why none of the table can be used; empty if it can.
+/// Says why the whole table is unusable, or returns nothing.
 std::string unusable_because(const NcclTable& table) {
   if (table.separate_jobs) {
     return "the launcher started separate jobs, each with a rank 0, so their rows are mixed and the network "
-           "between them was not measured; build the "
-           "tests with MPI=1, and launch them with that MPI";
+           "between them was not measured; build the tests with MPI=1, and launch them with that MPI";
   }
   if (table.rows.empty()) {
     return table.damaged.empty() ? "the run has no results" : "";
@@ -226,17 +225,16 @@ LogRun to_log_run(NcclTable table, const std::string& file, Blanks& blanks) {
     log.identity += rank.host + rank.slot + rank.device;
   }
   std::erase_if(table.rows, [&](const NcclRow& row) {
-    const bool is_sound =
-        has_wrong_data(row) ||
-        std::all_of(row.timings.begin(), row.timings.end(), [&](const NcclTiming& timing) {
+    const bool is_consistent =
+        has_wrong_data(row) || std::ranges::all_of(row.timings, [&](const NcclTiming& timing) {
           return timing.seconds.value > 0 && busbw_agrees(row, timing, group.kind, group.placement.ranks);
         });
-    if (!is_sound) {
+    if (!is_consistent) {
       log.left_out.push_back({row.line, "its busbw does not follow from its size and time"});
     }
-    return !is_sound;
+    return !is_consistent;
   });
-  // A table is known by its sound rows, if it has any.
+  // The fingerprint uses only the correct rows, if the table has any.
   const bool is_all_wrong = std::ranges::all_of(table.rows, has_wrong_data);
   for (const bool in_place : {false, true}) {
     for (const NcclRow& row : table.rows) {

@@ -28,9 +28,9 @@ struct NcclTiming {
   bool in_place = false;
   Printed seconds;
   Printed busbw_bytes_per_second;
-  /// Wrong elements, or the largest deviation. Absent if the data was not checked.
+  /// The number of wrong elements, or the largest error. It is absent if the data was not checked.
   std::optional<double> wrong;
-  /// Why the time does not count, once the row has been judged; usually empty.
+  /// Says why the data counts as wrong, after the row has been checked, and is otherwise empty.
   std::string wrong_data;
 };
 
@@ -48,12 +48,12 @@ struct NcclRow {
 struct NcclTable {
   std::string tool = "nccl-tests";
   int64_t line = 0;
-  /// As the program states it, or as a command line before its output suggests.
+  /// `named` is the collective that the program states, and `mentioned` the one in a command line before it.
   std::optional<CollectiveKind> named;
   std::optional<CollectiveKind> mentioned;
   std::map<std::string, std::string> versions;
   std::map<int64_t, NcclRank> ranks;
-  /// Devices of each process; 0 if unknown.
+  /// The number of GPUs per process, or 0 if unknown.
   int64_t process_ranks = 0;
   /// Whether several jobs wrote it at once, as when the launcher's MPI is not the program's.
   bool separate_jobs = false;
@@ -74,22 +74,22 @@ struct NcclTable {
   // Only commsbench's logs say these.
   bool on_gpus = true;
   bool repeats_first_half = false;
-  /// Further words of each row's variant.
+  /// More words for each row's variant.
   std::string variant;
-  /// If only some of the listed ranks took part.
+  /// This is set if only some of the listed ranks took part.
   std::optional<int64_t> active_ranks;
 
   std::vector<NcclRow> rows;
   std::vector<LeftOut> damaged;
 };
 
-/// 0 for a word that is not one of nccl-tests' types.
+/// Returns 0 for a word that is not one of nccl-tests' types.
 int64_t nccl_type_bytes(std::string_view type);
 
 /// Takes the collective and -a from a command line that starts one of the programs, if this is one.
 void read_nccl_command(const std::vector<std::string>& words, NcclTable& table);
 
-/// Takes the line in which commsbench states what nccl-tests' layout has no place for.
+/// Reads the comment in which commsbench states the settings that nccl-tests' format has no place for.
 void read_commsbench_settings(const LogLine& line, NcclTable& table);
 
 /// Whether the printed busbw is what size and time give for this collective on so many ranks.
@@ -100,7 +100,8 @@ struct NcclGroup {
   GroupPlacement placement;
 };
 
-/// Works out what ran where. The table has rows, and none of size 0. Throws InputError.
+/// Infers the collective and its ranks and nodes. The table must have rows, none of size 0. Throws
+/// InputError.
 NcclGroup identify_nccl_group(const NcclTable& table, const std::string& where, Blanks& blanks);
 
 LogRun to_log_run(NcclTable table, const std::string& file, Blanks& blanks);

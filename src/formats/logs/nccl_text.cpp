@@ -3,24 +3,26 @@
 #include <tuple>
 
 #include "core/error.hpp"
+#include "core/ranges.hpp"
 #include "core/statistics.hpp"
 #include "core/text.hpp"
+#include "formats/logs/logs.hpp"
 #include "formats/logs/nccl_table.hpp"
-#include "formats/logs/readers.hpp"
 
 namespace plumbline {
 namespace {
 
 using Words = std::vector<std::string>;
 
-/// time, algbw, busbw and the check. Per-iteration figures may follow in each half of a row.
+/// Each half of a row has time, algbw, busbw and #wrong. Per-iteration columns may follow.
 constexpr size_t usual_half_width = 4;
 
 bool is_cell(const std::string& word) {
   return word == "N/A" || word.ends_with("nan") || word == "inf" || to_number(word).has_value();
 }
 
-/// From the size on, if the line holds a size, a count and a type. The type may run into a host's name.
+/// Returns the words from the size on, if the line has a size, a count and a type. The type may run into a
+/// host name.
 Words row_words(const LogLine& line) {
   for (auto size = line.words.begin(); line.words.end() - size >= 3; ++size) {
     const bool is_cut_at_type =
@@ -68,7 +70,7 @@ class NcclTableReader {
     } else if (line.contains("Out of bounds values")) {
       table_.failed = table_.failed || line.contains("FAILED");
       ++closing_lines_;
-      give_up_row();
+      drop_unfinished_row();
     } else if (!line.contains("test concluded")) {
       read_preamble(line);
     }
@@ -82,7 +84,7 @@ class NcclTableReader {
  private:
   void start_table() {
     table_.is_cut_short = closing_lines_ == 0 && (opening_lines_ > 0 || !row_.empty());
-    give_up_row();
+    drop_unfinished_row();
     if (table_.line > 0) {
       join_separate_jobs();
       unclosed_tables_ = closing_lines_ == 0 && !table_.separate_jobs ? unclosed_tables_ + 1 : 0;
@@ -112,7 +114,7 @@ class NcclTableReader {
     }
   }
 
-  /// Any line of a preamble may be the first that is left of it.
+  /// Starts a table if needed. A log may be cut anywhere, so any line of the header may be the first.
   NcclTable& opening(const LogLine& line, bool starts_anew = false) {
     if (starts_anew || has_heading_ || table_.line == 0) {
       start_table();
@@ -121,7 +123,7 @@ class NcclTableReader {
     return table_;
   }
 
-  /// For the lines before the ranks. If ranks are listed already, that run died before its first row.
+  /// Handles the lines before the rank list. If ranks are already listed, that run died before its first row.
   void open_run(const LogLine& line) { opening(line, !table_.ranks.empty()); }
 
   void read_preamble(const LogLine& line) {
@@ -188,17 +190,17 @@ class NcclTableReader {
     table_.prints_cpu_time = line.position("cputime").has_value();
     unit_seconds_ = line.position("res") ? 1e-3 : 1e-6;
     halves_ = static_cast<size_t>(std::count(line.words.begin(), line.words.end(), "busbw"));
-    half_width_ = usual_half_width + static_cast<size_t>(std::count_if(
-                                         line.words.begin(), line.words.end(),
-                                         [](const std::string& word) { return word.starts_with("i_"); })) /
-                                         halves_;
+    half_width_ =
+        usual_half_width + static_cast<size_t>(std::ranges::count_if(
+                               line.words, [](const std::string& word) { return word.starts_with("i_"); })) /
+                               halves_;
   }
 
   /// Whether the line starts a row, or goes on with one that other output broke into.
   bool read_row(const LogLine& line) {
     Words words = row_words(line);
     if (!words.empty()) {
-      give_up_row();
+      drop_unfinished_row();
       row_line_ = line.number;
     } else if (!row_.empty()) {
       words = line.words;
@@ -264,9 +266,9 @@ class NcclTableReader {
     return row;
   }
 
-  void give_up_row() {
+  void drop_unfinished_row() {
     if (!row_.empty()) {
-      table_.damaged.push_back({row_line_, "the row is cut short or damaged"});
+      table_.damaged.push_back({row_line_, damaged_row});
     }
     row_.clear();
   }
@@ -279,7 +281,7 @@ class NcclTableReader {
   /// Each job prints one line of its settings and one of its check.
   int64_t opening_lines_ = 0;
   int64_t closing_lines_ = 0;
-  /// The latest of `tables_` that had no closing line.
+  /// How many of the latest `tables_` had no closing line.
   int64_t unclosed_tables_ = 0;
   double unit_seconds_ = 0;
   size_t halves_ = 0;
@@ -297,11 +299,8 @@ std::vector<LogRun> read_nccl_text(const std::vector<LogLine>& lines, const std:
   for (const LogLine& line : lines) {
     reader.read(line);
   }
-  std::vector<LogRun> runs;
-  for (NcclTable& table : reader.finish()) {
-    runs.push_back(to_log_run(std::move(table), file, blanks));
-  }
-  return runs;
+  return transformed(reader.finish(),
+                     [&](const NcclTable& table) { return to_log_run(table, file, blanks); });
 }
 
 }  // namespace plumbline

@@ -3,17 +3,14 @@
 #include <span>
 
 #include "core/counts.hpp"
-#include "core/error.hpp"
 #include "core/text.hpp"
-#include "formats/logs/readers.hpp"
+#include "formats/logs/logs.hpp"
 
 namespace plumbline {
 namespace {
 
 using Kind = CollectiveKind;
 using Lines = std::span<const LogLine>;
-
-constexpr const char* damaged_osu_row = "the row is cut short or damaged";
 
 struct OsuTest {
   /// The title between the library and "Test", in lower case.
@@ -57,7 +54,7 @@ struct OsuSettings {
   bool uses_mpi = true;
   int64_t pairs = 1;
   std::string data_type;
-  /// Words before the first column, which a launcher put there; absent before the heading.
+  /// The number of words that a launcher put before the first column. It is absent before the heading.
   std::optional<size_t> prefix_words;
   bool has_extremes = false;
   bool is_checked = false;
@@ -99,8 +96,8 @@ bool is_row(std::span<const std::string> cells) {
          (cells.size() == 1 || std::isalpha(static_cast<unsigned char>(cells[1].front())) == 0);
 }
 
-/// OSU prints no closing line, so its rows are told from other programs' figures by how they go on: each size
-/// is a multiple of the one before, and the columns stay.
+/// OSU prints no closing line, so its rows are told from other output by their pattern: each size is a
+/// multiple of the one before, and the number of columns stays the same.
 class OsuSweep {
  public:
   explicit OsuSweep(bool has_sizes) : has_sizes_(has_sizes) {}
@@ -120,7 +117,7 @@ class OsuSweep {
     return true;
   }
 
-  /// Whether the line is what is left of the next row's size.
+  /// Whether the line is a truncated start of the next row.
   bool starts_next_size(std::span<const std::string> cells) const {
     return cells.size() == 1 && last_size_ > 0 &&
            std::to_string(2 * static_cast<uint64_t>(last_size_)).starts_with(cells[0]);
@@ -130,7 +127,7 @@ class OsuSweep {
   bool has_sizes_;
   int64_t last_size_ = -1;
   size_t columns_ = 0;
-  /// Lines like rows since the last row. One may be a damaged row, and more are another table.
+  /// The number of row-like lines since the last row. One may be a damaged row, but more are another table.
   int64_t strays_ = 0;
 };
 
@@ -145,7 +142,7 @@ std::string add_row(int64_t line, std::span<const std::string> cells, const OsuT
     const bool is_whole = column < cells.size() && cells[column].find('.') != std::string::npos;
     const auto figure = is_whole ? to_printed(cells[column]) : std::nullopt;
     if (!figure || size < 0) {
-      return damaged_osu_row;
+      return damaged_row;
     }
     figures.push_back(figure->value);
   }
@@ -173,7 +170,7 @@ std::string add_row(int64_t line, std::span<const std::string> cells, const OsuT
   if (settings.has_extremes) {
     add_rank_extremes(figures[1] * 1e-6, figures[2] * 1e-6, log.run);
   }
-  // A table is known by its sound rows, if it starts with one.
+  // The fingerprint uses only the correct rows, if the table starts with one.
   if (!is_wrong || log.run.measurements.front().status != status::ok) {
     log.identity += fmt::format(" {} {}", size, figures[0]);
   }
@@ -214,9 +211,9 @@ void add_rows(Lines lines, const OsuTest& test, OsuSettings settings, GroupPlace
         log.left_out.push_back({line.number, std::move(reason)});
       }
     } else if (follows_row && &line == &lines.back() && sweep.starts_next_size(cells)) {
-      log.left_out.push_back({line.number, damaged_osu_row});
+      log.left_out.push_back({line.number, damaged_row});
     } else {
-      strays.push_back({line.number, damaged_osu_row});
+      strays.push_back({line.number, damaged_row});
     }
   }
 }
@@ -227,8 +224,7 @@ LogRun read_table(Lines lines, const std::string& file, Blanks& blanks) {
   const std::string rest = title.after(library + " ", "");
   const std::string name = lower_case(rest.substr(0, rest.find(" Test")));
   LogRun log{.tool = "OSU", .line = title.number, .identity = name};
-  const auto* test = std::find_if(std::begin(osu_tests), std::end(osu_tests),
-                                  [&](const OsuTest& known) { return known.title == name; });
+  const auto* test = std::ranges::find(osu_tests, name, &OsuTest::title);
   if (test == std::end(osu_tests) || library.starts_with("MPI_")) {
     log.left_out.push_back({0, "only blocking collectives and two-sided latency and bandwidth are imported"});
     return log;
@@ -253,7 +249,7 @@ LogRun read_table(Lines lines, const std::string& file, Blanks& blanks) {
 
 std::vector<LogRun> read_osu(const std::vector<LogLine>& lines, const std::string& file, Blanks& blanks) {
   std::vector<LogRun> runs;
-  for (auto title = std::find_if(lines.begin(), lines.end(), is_title); title != lines.end();) {
+  for (auto title = std::ranges::find_if(lines, is_title); title != lines.end();) {
     const auto end = std::find_if(title + 1, lines.end(), ends_table);
     runs.push_back(read_table({title, end}, file, blanks));
     title = std::find_if(end, lines.end(), is_title);

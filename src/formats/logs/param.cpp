@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <map>
 
 #include "core/error.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
-#include "formats/logs/readers.hpp"
+#include "formats/logs/logs.hpp"
 
 namespace plumbline {
 namespace {
@@ -35,7 +35,7 @@ struct ParamRow {
 
 struct ParamTable {
   ParamSettings settings;
-  /// "COMMS-RES" in 2022; later "COMMS-RES-all_gather-float32", and perhaps a tag.
+  /// This is "COMMS-RES" in 2022, and later "COMMS-RES-all_gather-float32", perhaps with a tag.
   std::string label;
   std::vector<ParamRow> rows;
 
@@ -46,11 +46,9 @@ struct ParamTable {
 };
 
 std::vector<int64_t> rank_list(const LogLine& line, const std::string& name) {
-  std::vector<int64_t> ranks;
-  for (const std::string& word : split(line.after(name + "=[", "]"), ',')) {
-    ranks.push_back(to_integer(join(split(word, ' '), "")).value_or(0));
-  }
-  return ranks;
+  return transformed(split(line.after(name + "=[", "]"), ','), [](const std::string& word) {
+    return to_integer(join(split(word, ' '), "")).value_or(0);
+  });
 }
 
 /// Whether the line starts another table.
@@ -88,8 +86,8 @@ std::vector<ParamTable> find_tables(const std::vector<LogLine>& lines) {
   ParamSettings settings;
   bool starts_table = true;
   for (const LogLine& line : lines) {
-    const auto label = std::find_if(line.words.begin(), line.words.end(),
-                                    [](const std::string& word) { return word.starts_with(row_mark); });
+    const auto label =
+        std::ranges::find_if(line.words, [](const std::string& word) { return word.starts_with(row_mark); });
     if (label == line.words.end()) {
       starts_table = read_settings(line, settings) || starts_table;
     } else if (line.contains("(B)")) {
@@ -109,7 +107,7 @@ bool has_decimals(const std::string& cell) { return cell.find('.') != std::strin
 /// A collective's row has a count after its size, and a pair's has two. pt2pt's goes on with a time.
 size_t leading_counts(const ParamTable& table) {
   const std::vector<std::string>& cells = table.rows.front().cells;
-  return static_cast<size_t>(std::find_if(cells.begin(), cells.end(), has_decimals) - cells.begin());
+  return static_cast<size_t>(std::ranges::find_if(cells, has_decimals) - cells.begin());
 }
 
 std::vector<Kind> possible_kinds(const ParamTable& table) {
@@ -141,7 +139,7 @@ std::string unusable_because(const ParamTable& table) {
              : "";
 }
 
-/// Those that took part.
+/// The number of ranks that took part.
 std::optional<int64_t> logged_ranks(const ParamSettings& settings, Kind kind) {
   const std::vector<int64_t>& others = kind == Kind::incast ? settings.sources : settings.destinations;
   if ((kind == Kind::incast || kind == Kind::multicast) && !others.empty()) {
@@ -190,7 +188,7 @@ std::string add_row(const ParamRow& row, const ParamTable& table, LoggedTime tim
   const bool is_pt2pt = time.kind == Kind::pt2pt;
   if (figures.size() < needed_columns || !to_integer(row.cells[0]) || !has_decimals(row.cells[2]) ||
       figures[is_pt2pt ? 4 : 2].value == 0) {
-    return "the row is cut short or damaged";
+    return damaged_row;
   }
   log.identity += join(row.cells, " ");
   time.size_bytes = *to_integer(row.cells[0]);
@@ -254,11 +252,7 @@ LogRun read_table(const ParamTable& table, const std::string& file, Blanks& blan
 }  // namespace
 
 std::vector<LogRun> read_param(const std::vector<LogLine>& lines, const std::string& file, Blanks& blanks) {
-  std::vector<LogRun> runs;
-  for (const ParamTable& table : find_tables(lines)) {
-    runs.push_back(read_table(table, file, blanks));
-  }
-  return runs;
+  return transformed(find_tables(lines), [&](const auto& table) { return read_table(table, file, blanks); });
 }
 
 }  // namespace plumbline

@@ -3,12 +3,14 @@
 
 #include "core/counts.hpp"
 #include "core/error.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "formats/logs/readers.hpp"
+#include "formats/logs/logs.hpp"
 #include "profile/keys.hpp"
 
-// The scripts of EleutherAI's cookbook. Their shapes read m x n x k with n contracted, and all are fp16.
+// Reads the output of the sizing scripts in EleutherAI's cookbook. Their shapes are m x n x k with n
+// contracted, and all are fp16.
 
 namespace plumbline {
 namespace {
@@ -56,9 +58,7 @@ TimedShape read_shape(const std::string& subject) {
   const size_t open = subject.find('(');
   TimedShape shape{.label = open == std::string::npos || open == 0 ? "" : subject.substr(0, open - 1)};
   const std::string inside = subject.substr(open + 1, subject.find(')') - (open + 1));
-  for (const std::string& size : split(inside.substr(0, inside.find(',')), 'x')) {
-    shape.sizes.push_back(dimension(size));
-  }
+  shape.sizes = transformed(split(inside.substr(0, inside.find(',')), 'x'), dimension);
   if (const size_t batch = inside.find("b="); batch != std::string::npos) {
     shape.batch = dimension(inside.substr(batch + 2));
   }
@@ -101,7 +101,7 @@ std::optional<Kernel> kernel_of(const TimedShape& shape) {
               size[2], size[1], false, shape.batch.has_value()};
 }
 
-/// Why a block's time must not price the kernel that it resembles; empty if it may.
+/// Says why the planner must not use a block's time for our similar kernel, or returns nothing.
 std::string unlike_our_kernel(const std::string& label, const Printed& seconds) {
   if (label == "attention_softmax") {
     return "five unfused passes";
@@ -115,8 +115,8 @@ std::string unlike_our_kernel(const std::string& label, const Printed& seconds) 
              : "";
 }
 
-/// gemmbench and transformerbench print the same lines, but of any type, device and kernel. Either's header,
-/// or the line that opens its cases, gives it away.
+/// gemmbench and transformerbench print the same lines for any type, device and kernel. Their header, or the
+/// line that opens a case, identifies them.
 bool is_our_own(const LogLine& line) {
   return line.contains("Times are the minimum over samples.") ||
          ((line.contains("Type and layout: ") || line.contains("Case: hidden=")) && line.contains(", on "));
@@ -158,7 +158,7 @@ class SizingReader {
 
  private:
   void read_case(const LogLine& line) {
-    give_up_time();
+    drop_unfinished_time();
     // The scripts that do not print it all used this length, and each rate is checked against it.
     constexpr int64_t unprinted_sequence = 2048;
     case_ = {dimension(line.after("hidden_size:")), dimension(line.after("num_attention_heads:")),
@@ -168,13 +168,13 @@ class SizingReader {
   }
 
   void read_block(const LogLine& line, const std::string& subject, const std::optional<Printed>& seconds) {
-    give_up_time();
+    drop_unfinished_time();
     const TimedShape shape = read_shape(subject);
     const auto kernel = kernel_of(shape);
     if (!kernel || !seconds) {
       // Other programs print "Elapsed time for" too.
       if (shape.sizes.size() > 1 && shape.sizes.front() > 0) {
-        leave_out(line.number, "the row is cut short or damaged");
+        leave_out(line.number, damaged_row);
       }
       return;
     }
@@ -194,7 +194,7 @@ class SizingReader {
   }
 
   void read_module(const LogLine& line, const std::string& module, const std::optional<Printed>& seconds) {
-    give_up_time();
+    drop_unfinished_time();
     if (!case_.whole_modules) {
       skipped_totals_ = true;
       return;
@@ -219,7 +219,7 @@ class SizingReader {
 
   void read_rate(const LogLine& line, const std::string& subject, const std::optional<Printed>& teraflops) {
     if (!waiting_ || waiting_->subject != subject || !teraflops) {
-      give_up_time();
+      drop_unfinished_time();
       return;
     }
     Elapsed time = *std::exchange(waiting_, std::nullopt);
@@ -253,14 +253,14 @@ class SizingReader {
     log_.left_out.push_back({line, std::move(reason)});
   }
 
-  void give_up_time() {
+  void drop_unfinished_time() {
     if (const auto time = std::exchange(waiting_, std::nullopt)) {
       leave_out(time->line, "the time has no throughput after it");
     }
   }
 
   void finish_run() {
-    give_up_time();
+    drop_unfinished_time();
     if (log_.line > 0) {
       log_.tool = "sizing scripts";
       log_.identity += device_;

@@ -5,8 +5,7 @@
 #include "core/text.hpp"
 #include "formats/sailor/sailor_json.hpp"
 
-// Sailor's own files are objects nested by key, with the figures at the bottom. Each is known by how deep
-// that is.
+// Sailor's files are nested objects with numbers at the leaves. The depth of the leaves identifies the file.
 
 namespace plumbline {
 namespace {
@@ -19,7 +18,7 @@ constexpr size_t sizes_depth = 3;
 constexpr size_t times_depth = 5;
 constexpr size_t inter_depth = 6;
 
-bool is_bottom(const Json& value) { return !value.is_object() || value.contains("params_floats"); }
+bool is_leaf(const Json& value) { return !value.is_object() || value.contains("params_floats"); }
 
 bool is_list_of(const Json& value, size_t count) { return value.is_array() && value.size() == count; }
 
@@ -68,14 +67,14 @@ std::optional<Cells> cells_at(const Path& path, const Json& value) {
                      value);
 }
 
-void gather_bottoms(const Json& value, Path& path, std::vector<std::pair<Path, const Json*>>& bottoms) {
-  if (is_bottom(value)) {
-    bottoms.emplace_back(path, &value);
+void gather_leaves(const Json& value, Path& path, std::vector<std::pair<Path, const Json*>>& leaves) {
+  if (is_leaf(value)) {
+    leaves.emplace_back(path, &value);
     return;
   }
   for (const auto& item : value.items()) {
     path.push_back(item.key());
-    gather_bottoms(item.value(), path, bottoms);
+    gather_leaves(item.value(), path, leaves);
     path.pop_back();
   }
 }
@@ -85,14 +84,14 @@ void gather_bottoms(const Json& value, Path& path, std::vector<std::pair<Path, c
 std::vector<CsvRow> sailor_json_rows(std::string_view text, const std::string& file) {
   const Json document = parse_json(text, file);
   Path root;
-  std::vector<std::pair<Path, const Json*>> bottoms;
-  gather_bottoms(document, root, bottoms);
-  if (bottoms.empty() || !cells_at(bottoms.front().first, *bottoms.front().second)) {
+  std::vector<std::pair<Path, const Json*>> leaves;
+  gather_leaves(document, root, leaves);
+  if (leaves.empty() || !cells_at(leaves.front().first, *leaves.front().second)) {
     return {};
   }
-  const Path& first = bottoms.front().first;
+  const Path& first = leaves.front().first;
   std::vector<CsvRow> rows;
-  for (const auto& [path, value] : bottoms) {
+  for (const auto& [path, value] : leaves) {
     const std::string place = fmt::format("{} at {}", file, join(path, "/"));
     std::optional<Cells> cells = cells_at(path, *value);
     if (!cells || path.size() != first.size()) {

@@ -4,8 +4,8 @@
 
 namespace plumbline {
 
-/// The rows of Sailor's tables, from its own JSON files of times, sizes and bandwidths; none for any other
-/// JSON. Of the links between nodes, only those within the file's first zone.
+/// Converts Sailor's JSON files of times, sizes or bandwidths to table rows. Any other JSON gives no rows.
+/// Links between nodes are kept only within the file's first zone.
 std::vector<CsvRow> sailor_json_rows(std::string_view text, const std::string& file);
 
 }  // namespace plumbline

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "formats/sailor/sailor_json.hpp"
 
@@ -97,21 +98,18 @@ LayerProfiles SailorProfiles::finish() const {
             "in {}, {} on {} with tp {} and micro_batch {} has no time for layer {} of 0 to {}; add it",
             join(files_, ", "), model, device, tp, micro_batch_size, index, last_layers[model]);
       }
-      ProfiledLayer& layer = profile.layers.emplace_back(
-          ProfiledLayer{times->second.forward_seconds, times->second.backward_seconds});
+      const auto [forward_seconds, backward_seconds, update_seconds] = times->second;
+      ProfiledLayer& layer = profile.layers.emplace_back(ProfiledLayer{forward_seconds, backward_seconds});
       // Sailor repeats the one figure on every layer.
-      profile.update_seconds = std::max(profile.update_seconds, times->second.update_seconds);
+      profile.update_seconds = std::max(profile.update_seconds, update_seconds);
       if (const auto sizes = sizes_.find({model, tp, index}); sizes != sizes_.end()) {
-        layer.parameters = static_cast<double>(sizes->second.parameters);
-        layer.output_elements = static_cast<double>(sizes->second.output_elements);
-        layer.saved_elements = static_cast<double>(sizes->second.saved_elements);
+        std::tie(layer.parameters, layer.output_elements, layer.saved_elements) =
+            std::tuple_cat(sizes->second);
       }
     }
     result.profiles.push_back(std::move(profile));
   }
-  for (const auto& [key, link] : links_) {
-    result.links.push_back(link);
-  }
+  result.links = transformed(links_, [](const auto& entry) { return entry.second; });
   return result;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 #include <string_view>
@@ -14,27 +15,16 @@ namespace plumbline {
 /// links, given in any order. Both methods throw InputError.
 class SailorProfiles {
  public:
-  /// False if the text is none of the three tables, as CSV or as Sailor's own JSON.
+  /// Returns false if the text is none of the three tables, in CSV or in Sailor's own JSON.
   bool add_table(std::string_view text, const std::string& file);
 
   LayerProfiles finish() const;
 
  private:
-  struct TimedLayer {
-    double forward_seconds = 0;
-    double backward_seconds = 0;
-    double update_seconds = 0;
-
-    bool operator==(const TimedLayer&) const = default;
-  };
-
-  struct SizedLayer {
-    int64_t parameters = 0;
-    int64_t output_elements = 0;
-    int64_t saved_elements = 0;
-
-    bool operator==(const SizedLayer&) const = default;
-  };
+  /// The seconds of the forward pass, the backward pass and the update.
+  using TimedLayer = std::array<double, 3>;
+  /// The parameters, the output's elements and the saved elements.
+  using SizedLayer = std::array<int64_t, 3>;
 
   void add_times(const CsvRow& row);
   void add_sizes(const CsvRow& row);

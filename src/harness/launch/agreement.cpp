@@ -1,11 +1,14 @@
 #include "harness/launch/agreement.hpp"
 
+#include <algorithm>
+
+#include "backend/random.hpp"
 #include "core/cli/program.hpp"
 
 namespace plumbline {
 
 void agree(HostGroup& group, const std::function<void()>& action) {
-  // The exit status as one byte, then the message.
+  // A failure is sent as one byte of exit status, followed by the message.
   std::string failure;
   try {
     action();
@@ -19,6 +22,27 @@ void agree(HostGroup& group, const std::function<void()>& action) {
       throw AgreedError(static_cast<ExitStatus>(failures[rank].front()),
                         (rank == 0 ? "" : fmt::format("on rank {}: ", rank)) + failures[rank].substr(1));
     }
+  }
+}
+
+void check_same_cases(const std::vector<Case>& cases, HostGroup& world) {
+  std::string outline;
+  for (const Case& planned : cases) {
+    const MeasurementKey& key = planned.record.key;
+    outline += key.operation + key.shape + key.data_type + key.variant + key.timing_mode;
+    outline.append(planned.group_of.begin(), planned.group_of.end());
+  }
+  check_same_work(outline, world);
+}
+
+void check_same_work(const std::string& outline, HostGroup& world) {
+  const std::vector<std::string> digests = world.all_gather(std::to_string(named_seed(0, outline)));
+  const auto other = std::ranges::adjacent_find(digests, std::not_equal_to());
+  if (other != digests.end()) {
+    throw AgreedError(ExitStatus::bad_input,
+                      fmt::format("ranks 0 and {} were asked for different work; give every rank the same "
+                                  "options and variables (mpirun -x NAME passes one on)",
+                                  other - digests.begin() + 1));
   }
 }
 

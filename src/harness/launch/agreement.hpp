@@ -1,13 +1,15 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "backend/host_group.hpp"
 #include "core/error.hpp"
+#include "harness/case.hpp"
 
 namespace plumbline {
 
-/// An error that every rank is throwing at the same point, so they can all end in good order.
+/// An error that all ranks throw at the same point, so that they can shut down cleanly.
 class AgreedError : public Error {
  public:
   using Error::Error;
@@ -16,5 +18,10 @@ class AgreedError : public Error {
 /// Runs `action`, which must not communicate, on each rank. If it fails on any, all of them throw the first
 /// failure as an AgreedError.
 void agree(HostGroup& group, const std::function<void()>& action);
+
+/// Throws AgreedError on all ranks if their cases differ, which would deadlock. Every rank must call it.
+void check_same_cases(const std::vector<Case>& cases, HostGroup& world);
+/// Makes the same check on any text that describes the rank's work.
+void check_same_work(const std::string& outline, HostGroup& world);
 
 }  // namespace plumbline

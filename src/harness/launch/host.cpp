@@ -8,6 +8,7 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <limits>
 #include <optional>
 
@@ -21,12 +22,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<std::string> words_of(const fs::path& file) {
-  std::vector<std::string> words;
   std::ifstream stream(file);
-  for (std::string word; stream >> word;) {
-    words.push_back(word);
-  }
-  return words;
+  return {std::istream_iterator<std::string>(stream), {}};
 }
 
 std::optional<int64_t> integer_at(const fs::path& file, size_t position = 0) {
@@ -55,12 +52,12 @@ std::vector<int> bound_cpus() {
   return cpus;
 }
 
-/// This process's control groups with their ancestors, any of which may set a limit.
+/// This process's cgroups and their ancestors, any of which may set a limit.
 std::vector<fs::path> control_group_folders() {
   std::vector<fs::path> folders;
   std::ifstream membership("/proc/self/cgroup");
   for (std::string line; std::getline(membership, line);) {
-    // "id:controllers:path"; version 2 names no controllers.
+    // A line reads "id:controllers:path". cgroup v2 names no controllers.
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);
     folders.push_back(fs::path("/sys/fs/cgroup") / line.substr(first + 1, second - first - 1));

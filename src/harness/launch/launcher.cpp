@@ -14,7 +14,7 @@
 namespace plumbline {
 namespace {
 
-/// Of the first of these variables that is set.
+/// The value of the first of these variables that is set.
 std::optional<int> first_integer(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     const char* text = std::getenv(name);
@@ -49,10 +49,9 @@ bool is_recorded(std::string_view name) {
                                 "CUDA_DEVICE_MAX_CONNECTIONS"};
   constexpr std::array secret_words{"key", "token", "secret", "passw", "credential"};
   const std::string lower = lower_case(name);
-  return std::any_of(prefixes.begin(), prefixes.end(),
-                     [&](const char* prefix) { return name.starts_with(prefix); }) &&
-         std::none_of(secret_words.begin(), secret_words.end(),
-                      [&](const char* word) { return lower.find(word) != std::string::npos; });
+  return std::ranges::any_of(prefixes, [&](const char* prefix) { return name.starts_with(prefix); }) &&
+         std::ranges::none_of(secret_words,
+                              [&](const char* word) { return lower.find(word) != std::string::npos; });
 }
 
 }  // namespace
@@ -68,8 +67,8 @@ Launcher detect_launcher() {
     const int own = rank.value_or(first_integer({"SLURM_PROCID"}).value_or(0));
     launcher = {true, own, size == 1 && own > 0 ? own + 1 : size};
   }
-  // Job scripts export WORLD_SIZE for their training, so beside an MPI launcher it counts only if torchrun
-  // has made several processes of each of that launcher's ranks.
+  // Job scripts often export WORLD_SIZE for training. Under an MPI launcher it therefore counts only if
+  // torchrun has started several processes from each MPI rank.
   const int torch_size = first_integer({"WORLD_SIZE"}).value_or(1);
   const bool is_multiplied = std::getenv("TORCHELASTIC_RUN_ID") != nullptr &&
                              first_integer({"LOCAL_WORLD_SIZE"}).value_or(1) > 1 && torch_size != size;

@@ -1,30 +1,29 @@
 #include "harness/launch/machine.hpp"
 
 #include <unistd.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cstdlib>
-#include <nlohmann/json.hpp>
 
 #include "backend/cpu/cpu_device.hpp"
 #include "backend/gpu/gpu_module.hpp"
 #include "backend/gpu/gpu_presence.hpp"
 #include "backend/mpi/mpi_world.hpp"
+#include "core/error.hpp"
 #include "core/json/json.hpp"
+#include "core/ranges.hpp"
 #include "core/units.hpp"
 #include "harness/launch/agreement.hpp"
 #include "harness/launch/host.hpp"
 #include "harness/launch/placement.hpp"
+#include "profile/storage/columns.hpp"
 
 namespace plumbline {
 namespace {
 
 std::vector<Json> all_gather(HostGroup& group, const Json& own) {
-  std::vector<Json> all;
-  for (const std::string& text : group.all_gather(json_text(own))) {
-    all.push_back(Json::parse(text));
-  }
-  return all;
+  return transformed(group.all_gather(json_text(own)), [](const auto& text) { return Json::parse(text); });
 }
 
 std::unique_ptr<HostGroup> ranks_on_host(HostGroup& world, const HostResources& host) {
@@ -32,17 +31,15 @@ std::unique_ptr<HostGroup> ranks_on_host(HostGroup& world, const HostResources& 
   return world.split(static_cast<int>(std::find(names.begin(), names.end(), host.name) - names.begin()));
 }
 
-/// A rank without a GPU must fail beside ranks that have one, and not measure its CPU.
+/// If any rank uses a GPU, all must, so that a rank without one fails instead of measuring its CPU.
 bool takes_gpus(HostGroup& world, DeviceChoice choice) {
   const bool wants = choice == DeviceChoice::automatic ? has_gpu(std::getenv("CUDA_VISIBLE_DEVICES"))
                                                        : choice == DeviceChoice::gpu;
-  double any = wants ? 1 : 0;
-  world.maximize({&any, 1});
-  return any > 0;
+  return world.on_any_rank(wants);
 }
 
 std::unique_ptr<Device> open_gpu(const DeviceOptions& options, int local_rank, int world_size) {
-  // Before the watchdog ends the job, so that NCCL's kernels can be stopped in good order.
+  // This expires before the watchdog does, so that NCCL's kernels can be aborted cleanly.
   const double deadline_seconds = 0.9 * options.timeout_seconds;
   if (!options.uses_nccl && world_size > 1 && !mpi_is_cuda_aware()) {
     throw RunError("{} was built without CUDA, and cannot move a GPU's memory; use --backend nccl",
@@ -55,7 +52,7 @@ std::unique_ptr<Device> open_gpu(const DeviceOptions& options, int local_rank, i
   }
 }
 
-/// Throws if NCCL would refuse the ranks that do. Two of its variables let it take them, for tests.
+/// Throws if ranks share a GPU, unless NCCL_MULTI_RANK_GPU_ENABLE or NCCL_HOSTID makes NCCL allow that.
 bool ranks_share_gpus(HostGroup& world, const std::vector<RankRecord>& ranks) {
   const char* permission = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");
   const char* host_id = std::getenv("NCCL_HOSTID");
@@ -82,10 +79,7 @@ Machine open_machine(HostGroup& world, const DeviceOptions& options) {
   HostResources host;
   agree(world, [&] { host = read_host_resources(); });
   const std::unique_ptr<HostGroup> neighbours = ranks_on_host(world, host);
-  std::vector<std::vector<int>> bindings;
-  for (const Json& cpus : all_gather(*neighbours, host.cpus)) {
-    bindings.push_back(cpus.get<std::vector<int>>());
-  }
+  const auto bindings = Json(all_gather(*neighbours, host.cpus)).get<std::vector<std::vector<int>>>();
   const int64_t local_ranks = std::ssize(bindings);
   const double cpus =
       std::min(cpu_share(host.cpus, bindings), host.cpu_quota / static_cast<double>(local_ranks));
@@ -100,30 +94,25 @@ Machine open_machine(HostGroup& world, const DeviceOptions& options) {
 
   const DeviceInfo& info = machine.device->info();
   const char* topology = std::getenv("SLURM_TOPOLOGY_ADDR");
-  const Json own{{"host", host.name},
-                 {"process", getpid()},
-                 {"kind", info.kind},
-                 {"device", info.name},
-                 {"uuid", info.uuid},
-                 {"memory", info.memory_bytes},
-                 {"threads", info.threads},
-                 {"cache", info.cache_bytes},
-                 {"cpus", format_cpus(host.cpus)},
-                 {"topology", topology != nullptr ? topology : ""},
-                 {"capacity", machine.device->memory().capacity_bytes()},
-                 {"oversubscribed", static_cast<double>(info.threads) > cpus},
-                 {"launch", info.launch_seconds}};
+  const RankRecord record{.host = host.name,
+                          .device_kind = info.kind,
+                          .device = info.name,
+                          .device_uuid = info.uuid,
+                          .memory_bytes = info.memory_bytes,
+                          .threads = info.threads,
+                          .cpus = format_cpus(host.cpus),
+                          .topology = topology != nullptr ? topology : ""};
+  Json own{{"process", getpid()},
+           {"cache", info.cache_bytes},
+           {"capacity", machine.device->memory().capacity_bytes()},
+           {"oversubscribed", static_cast<double>(info.threads) > cpus},
+           {"launch", info.launch_seconds}};
+  for_each_column(record, [&](const char* name, const auto& field) { own[name] = field; });
   int64_t capacity_bytes = own["capacity"];
   int64_t cache_bytes = 0;
   for (const Json& rank : all_gather(world, own)) {
-    machine.ranks.push_back({.host = rank["host"],
-                             .device_kind = rank["kind"],
-                             .device = rank["device"],
-                             .device_uuid = rank["uuid"],
-                             .memory_bytes = rank["memory"],
-                             .threads = rank["threads"],
-                             .cpus = rank["cpus"],
-                             .topology = rank["topology"]});
+    for_each_column(machine.ranks.emplace_back(),
+                    [&](const char* name, auto& field) { rank[name].get_to(field); });
     machine.process_ids.push_back(rank["process"]);
     machine.launch_seconds.push_back(rank["launch"]);
     machine.oversubscribed = machine.oversubscribed || rank["oversubscribed"].get<bool>();
@@ -134,12 +123,36 @@ Machine open_machine(HostGroup& world, const DeviceOptions& options) {
   const RankRecord& first = machine.ranks.front();
   machine.planned_device = {
       .kind = first.device_kind, .name = first.device, .cache_bytes = cache_bytes, .threads = first.threads};
-  // The rest is for the libraries' own scratch memory.
+  // The other tenth is left for the libraries' workspaces.
   machine.usable_memory_bytes = capacity_bytes / 10 * 9;
-  // NCCL's buffers and the workspaces do not grow with a GPU, and a plan that fits an idle one must run.
+  // NCCL's buffers and the workspaces do not grow with the GPU's memory, so a fixed reserve is enough.
   machine.trainable_memory_bytes =
       std::max(machine.usable_memory_bytes, on_gpus ? capacity_bytes - 3 * gibibyte : 0);
   return machine;
+}
+
+Option device_option() {
+  return {"device", OptionKind::value, "auto|cpu|cuda",
+          "Device to benchmark (default: auto, which gives each rank a GPU if one is visible)"};
+}
+
+DeviceOptions read_device_options(const Arguments& arguments, double timeout_seconds) {
+  constexpr int64_t most_threads = 4096;
+  const std::string device = arguments.choice("device", {"auto", "cpu", "cuda", "gpu"}).value_or("auto");
+  const auto backend = arguments.choice("backend", {"mpi", "nccl", "gloo"});
+  if (backend == "nccl" && device == "cpu") {
+    throw InputError("NCCL moves only GPU memory; use --backend mpi with --device cpu");
+  }
+  DeviceOptions options{.threads = arguments.integer("threads", 1, most_threads),
+                        .gpu_index = arguments.integer("cuda_device", 0),
+                        .uses_nccl = backend.value_or("nccl") == "nccl",
+                        .timeout_seconds = timeout_seconds};
+  if (device == "cuda" || device == "gpu" || backend == "nccl") {
+    options.choice = DeviceChoice::gpu;
+  } else if (device == "cpu" || backend) {
+    options.choice = DeviceChoice::cpu;
+  }
+  return options;
 }
 
 }  // namespace plumbline

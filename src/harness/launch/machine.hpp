@@ -1,36 +1,53 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "backend/host_group.hpp"
-#include "harness/launch/device_options.hpp"
+#include "core/cli/options.hpp"
 #include "profile/records.hpp"
 
 namespace plumbline {
 
-/// Each GPU's DeviceInfo::launch_seconds, among a run's metrics.
+/// The name of the metric that holds each GPU's `DeviceInfo::launch_seconds`.
 constexpr const char* launch_metric = "launch_seconds";
 
 /// This rank's device, and what every rank knows of the others.
 struct Machine {
   std::unique_ptr<Device> device;
-  /// What cases are planned for, the same on every rank: rank 0's device, with the largest cache of any.
+  /// The device that every rank plans its cases for: rank 0's, with the largest cache of any rank.
   DeviceInfo planned_device;
   std::vector<RankRecord> ranks;
   /// Whether any rank has more threads than CPUs, or shares its GPU.
   bool oversubscribed = false;
   /// What a case may allocate on the rank that has the least.
   int64_t usable_memory_bytes = 0;
-  /// The same for a training step, whose need is counted with a margin of its own.
+  /// The limit for a training step, whose memory estimate already includes a margin.
   int64_t trainable_memory_bytes = 0;
-  /// Of each rank, on its own host.
+  /// These two have an entry for each rank.
   std::vector<int64_t> process_ids;
-  /// Of each rank, as in DeviceInfo.
   std::vector<double> launch_seconds;
 };
 
-/// Every rank calls it together. Either all of them get a GPU or none does.
+/// Every rank must call it. Either all ranks get a GPU or none does.
 Machine open_machine(HostGroup& world, const DeviceOptions& options);
+
+enum class DeviceChoice { automatic, cpu, gpu };
+
+struct DeviceOptions {
+  DeviceChoice choice = DeviceChoice::automatic;
+  /// The number of CPU threads. By default it follows the rank's CPU binding.
+  std::optional<int64_t> threads;
+  std::optional<int> gpu_index;
+  bool uses_nccl = true;
+  /// 0 disables the timeout.
+  double timeout_seconds = 0;
+};
+
+Option device_option();
+
+/// Also reads --backend and --cuda_device, where the command has them.
+DeviceOptions read_device_options(const Arguments& arguments, double timeout_seconds);
 
 }  // namespace plumbline

@@ -2,37 +2,26 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
 
 #include "core/counts.hpp"
+#include "core/ranges.hpp"
 
 namespace plumbline {
 
 double cpu_share(const std::vector<int>& own_cpus, const std::vector<std::vector<int>>& host_bindings) {
   double share = 0;
   for (const int cpu : own_cpus) {
-    const auto sharers = std::count_if(
-        host_bindings.begin(), host_bindings.end(),
-        [&](const std::vector<int>& cpus) { return std::binary_search(cpus.begin(), cpus.end(), cpu); });
+    const auto sharers = std::ranges::count_if(host_bindings, [&](const std::vector<int>& cpus) {
+      return std::binary_search(cpus.begin(), cpus.end(), cpu);
+    });
     share += 1 / static_cast<double>(sharers);
   }
   // Three thirds must count as one CPU.
   return share + 1e-9;
 }
 
-std::vector<std::vector<int>> ranks_by_host(const std::vector<RankRecord>& ranks) {
-  std::map<std::string, size_t> positions;
-  std::vector<std::vector<int>> hosts;
-  for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    const size_t position = positions.try_emplace(ranks[rank].host, hosts.size()).first->second;
-    hosts.resize(positions.size());
-    hosts[position].push_back(static_cast<int>(rank));
-  }
-  return hosts;
-}
-
 GroupPlacement world_placement(const std::vector<RankRecord>& ranks) {
-  return {std::ssize(ranks), std::ssize(ranks_by_host(ranks))};
+  return {std::ssize(ranks), Hosts(ranks).count()};
 }
 
 std::vector<int> tile_groups(const std::vector<RankRecord>& ranks, GroupPlacement placement) {
@@ -43,7 +32,7 @@ std::vector<int> tile_groups(const std::vector<RankRecord>& ranks, GroupPlacemen
   }
   const auto per_node = static_cast<size_t>(placement.ranks / placement.nodes);
   const auto nodes = static_cast<size_t>(placement.nodes);
-  std::vector<std::vector<int>> hosts = ranks_by_host(ranks);
+  std::vector<std::vector<int>> hosts = Hosts(ranks).ranks;
   std::erase_if(hosts, [&](const std::vector<int>& host) { return host.size() < per_node; });
   int next_group = 0;
   for (size_t first = 0; first + nodes <= hosts.size(); first += nodes) {
@@ -65,11 +54,8 @@ GroupPlacement nearest_placement(const std::vector<RankRecord>& ranks, GroupPlac
   if (wanted == world_placement(ranks)) {
     return wanted;
   }
-  std::vector<int64_t> sizes;
-  for (const std::vector<int>& host : ranks_by_host(ranks)) {
-    sizes.push_back(std::ssize(host));
-  }
-  std::sort(sizes.begin(), sizes.end(), std::greater());
+  std::vector<int64_t> sizes = transformed(Hosts(ranks).ranks, std::ranges::ssize);
+  std::ranges::sort(sizes, std::greater());
   const int64_t nodes = std::min(wanted.nodes, std::ssize(sizes));
   return {nodes * std::min(ceil_div(wanted.ranks, wanted.nodes), sizes[nodes - 1]), nodes};
 }

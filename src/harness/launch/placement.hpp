@@ -3,24 +3,21 @@
 #include <cstdint>
 #include <vector>
 
-#include "profile/records.hpp"
+#include "profile/hosts.hpp"
 
 namespace plumbline {
 
-/// The CPUs' worth that one rank has: each that it is bound to, divided by the ranks bound to it.
-/// `host_bindings` lists every rank of the host, this one included. Below 1, ranks are oversubscribed.
+/// The CPUs that one rank has, counting a CPU shared by n ranks as 1/n. `host_bindings` lists every rank of
+/// the host, including this one. A result below 1 means that the host is oversubscribed.
 double cpu_share(const std::vector<int>& own_cpus, const std::vector<std::vector<int>>& host_bindings);
-
-/// World ranks by host, in the order that the hosts first appear.
-std::vector<std::vector<int>> ranks_by_host(const std::vector<RankRecord>& ranks);
 
 GroupPlacement world_placement(const std::vector<RankRecord>& ranks);
 
-/// Covers the world with as many groups of this placement as it holds, and gives each rank's group, or -1.
-/// Training runs such groups side by side, sharing links, so that is how they are measured.
+/// Divides the world into as many groups of this placement as fit, and returns each rank's group or -1.
+/// Training runs such groups concurrently over shared links, so they are measured that way.
 std::vector<int> tile_groups(const std::vector<RankRecord>& ranks, GroupPlacement placement);
 
-/// The placement nearest to `wanted` that the world holds, which may be a single rank.
+/// The placement nearest to `wanted` that the job can form, which may be a single rank.
 GroupPlacement nearest_placement(const std::vector<RankRecord>& ranks, GroupPlacement wanted);
 
 }  // namespace plumbline

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "profile/keys.hpp"
@@ -13,9 +14,7 @@
 namespace plumbline {
 namespace {
 
-double busbw_of(Row row) { return static_cast<double>(row.bytes) * row.bus_factor / row.time.median_seconds; }
-
-/// Null for -1.
+/// Returns null for position -1.
 const Measurement* row_at(const Run& run, int64_t position) {
   return position >= 0 && position < std::ssize(run.measurements) ? &run.measurements[position] : nullptr;
 }
@@ -31,14 +30,12 @@ void add_identity(TableBuilder& table) {
   table.add({"nodes", "nodes"}, [](Row row) { return row.key.group.nodes; });
 }
 
-/// For the text alone. With too few samples for one to lie beyond it, a percentile would hide the jitter.
+/// Adds p95 and p99 to the text table, if there are enough samples for one to lie beyond them.
 void add_tails(TableBuilder& table) {
-  table.add({"", "p95", Unit::seconds}, [](Row row) {
-    return row.time.samples >= 20 ? seconds_cell(row, row.time.p95_seconds) : Cell();
-  });
-  table.add({"", "p99", Unit::seconds}, [](Row row) {
-    return row.time.samples >= 100 ? seconds_cell(row, row.time.p99_seconds) : Cell();
-  });
+  table.add({"", "p95", Unit::seconds},
+            [](Row row) { return row.time.samples >= 20 ? if_usable(row, row.time.p95_seconds) : Cell(); });
+  table.add({"", "p99", Unit::seconds},
+            [](Row row) { return row.time.samples >= 100 ? if_usable(row, row.time.p99_seconds) : Cell(); });
 }
 
 void add_rank_means(TableBuilder& table, const Run& run) {
@@ -56,7 +53,7 @@ void add_rank_means(TableBuilder& table, const Run& run) {
   }
 }
 
-/// The usable rows that differ only in size, by size, under the first of each.
+/// A sweep is the usable rows that differ only in size. It is sorted by size and keyed by its first row.
 struct Sweeps {
   Rows firsts;
   std::map<const Measurement*, Rows> rows;
@@ -80,20 +77,20 @@ Sweeps sweeps_of(const Run& run) {
     }
   }
   for (auto& [first, rows] : sweeps.rows) {
-    std::stable_sort(rows.begin(), rows.end(),
-                     [](const auto* left, const auto* right) { return left->bytes < right->bytes; });
+    std::ranges::stable_sort(rows, {}, &Measurement::bytes);
   }
   std::erase_if(sweeps.firsts, [&](const Measurement* first) { return sweeps.rows.at(first).size() < 2; });
   return sweeps;
 }
 
-/// A smaller message can beat the link's rate, by fitting in a cache, a socket's buffer or a shaper's burst.
+/// Takes the largest size, since a smaller one can beat the link by fitting in a cache, buffer or token
+/// bucket.
 Row plateau_of(const Rows& sweep) { return *sweep.back(); }
 
 Row half_plateau_of(const Rows& sweep) {
-  const double half = busbw_of(plateau_of(sweep)) / 2;
-  return **std::find_if(sweep.begin(), sweep.end(),
-                        [&](const auto* row) { return !(busbw_of(*row) < half); });
+  const double half = plateau_of(sweep).bus_bytes_per_second() / 2;
+  return **std::ranges::find_if(sweep,
+                                [&](const auto* row) { return !(row->bus_bytes_per_second() < half); });
 }
 
 /// Whether the last doubling of the size left the bandwidth as it was.
@@ -102,17 +99,18 @@ bool levels_off(const Rows& sweep) {
   Row last = plateau_of(sweep);
   const auto earlier = std::find_if(sweep.rbegin(), sweep.rend(),
                                     [&](const auto* row) { return 2 * row->bytes <= last.bytes; });
-  return earlier != sweep.rend() && std::abs(busbw_of(**earlier) / busbw_of(last) - 1) <= level_share;
+  return earlier != sweep.rend() &&
+         std::abs((*earlier)->bus_bytes_per_second() / last.bus_bytes_per_second() - 1) <= level_share;
 }
 
-/// The sizes that take longer than some larger one, by more than medians differ from run to run.
+/// The sizes that are slower than some larger size, by more than run-to-run noise.
 std::vector<int64_t> slow_sizes_of(const Rows& sweep) {
-  constexpr double telling_ratio = 1.1;
+  constexpr double noise_ratio = 1.1;
   std::vector<int64_t> sizes;
   for (auto row = sweep.begin(); row != sweep.end(); ++row) {
     if (std::any_of(row, sweep.end(), [&](const Measurement* larger) {
           return larger->bytes > (*row)->bytes &&
-                 (*row)->time.median_seconds > telling_ratio * larger->time.median_seconds;
+                 (*row)->time.median_seconds > noise_ratio * larger->time.median_seconds;
         })) {
       sizes.push_back((*row)->bytes);
     }
@@ -120,15 +118,8 @@ std::vector<int64_t> slow_sizes_of(const Rows& sweep) {
   return sizes;
 }
 
-template <typename Format>
-std::string sizes_text(const std::vector<int64_t>& sizes, const Format& format) {
-  std::vector<std::string> words(sizes.size());
-  std::transform(sizes.begin(), sizes.end(), words.begin(), format);
-  return join(words, ", ");
-}
-
-/// Of the median. Outliers inflate the deviation and hardly move a median, so its distance from the least
-/// sample caps the spread.
+/// The standard error of the median. Outliers inflate the standard deviation but hardly move a median, so the
+/// spread is capped by the median's distance from the minimum.
 double standard_error(const TimeSummary& time) {
   constexpr double median_efficiency = 1.2533;
   const double spread = std::fmin(time.deviation_seconds, time.median_seconds - time.min_seconds);
@@ -136,7 +127,7 @@ double standard_error(const TimeSummary& time) {
                           : not_measured;
 }
 
-/// A cell is the slowest link from the row's end to the column's. Ends are hosts, or ranks.
+/// A cell is the slowest link from the row's host to the column's, or between ranks with `by_rank`.
 Table matrix_table(const Run& run, const std::vector<LinkRecord>& links, bool by_rank) {
   const auto end_of = [&](int64_t rank) {
     return by_rank ? fmt::format("rank {}", rank) : printable(host_of(run, rank));
@@ -164,8 +155,7 @@ Table matrix_table(const Run& run, const std::vector<LinkRecord>& links, bool by
       cell = row.status;
     } else if (!std::holds_alternative<std::string>(cell)) {
       const double* slowest = std::get_if<double>(&cell);
-      cell = std::fmin(slowest != nullptr ? *slowest : not_measured,
-                       static_cast<double>(row.bytes) / row.time.median_seconds);
+      cell = std::fmin(slowest != nullptr ? *slowest : not_measured, row.bytes_per_second());
     }
   }
   return table;
@@ -180,11 +170,10 @@ std::string matrices_text(const Run& run) {
   }
   std::string text;
   for (const auto& [message, links] : matrices) {
-    const bool is_marked = std::any_of(links.begin(), links.end(), [&](const LinkRecord& link) {
-      return row_at(run, link.measurement)->oversubscribed;
-    });
+    const bool is_marked = std::ranges::any_of(
+        links, [&](const LinkRecord& link) { return row_at(run, link.measurement)->oversubscribed; });
     const Table hosts = matrix_table(run, links, false);
-    text += fmt::format("\nOne-way bandwidth at {}, of the slowest pair of ranks between two hosts{}\n{}",
+    text += fmt::format("\nOne-way bandwidth at {} (the slowest pair of ranks between each two hosts){}\n{}",
                         format_bytes(message.first), is_marked ? " *" : "", to_text(hosts));
     if (hosts.rows.size() == 1) {
       text += "\n" + to_text(matrix_table(run, links, true));
@@ -204,28 +193,20 @@ Table collective_table(const Run& run, const Rows& rows) {
   add_tails(table);
   add_rank_means(table, run);
   table.add({"algbw_bytes_per_second", "algbw", Unit::bytes_per_second},
-            [](Row row) { return rate_cell(row, static_cast<double>(row.bytes)); });
+            [](Row row) { return if_usable(row, row.bytes_per_second()); });
   table.add({"busbw_bytes_per_second", "busbw", Unit::bytes_per_second},
-            [](Row row) { return rate_cell(row, static_cast<double>(row.bytes) * row.bus_factor); });
-  if (std::any_of(rows.begin(), rows.end(), [](const Measurement* row) { return row->flops > 0; })) {
-    table.add({"flops_per_second", "compute", Unit::flops_per_second}, [](Row row) {
-      return row.flops > 0 ? rate_cell(row, static_cast<double>(row.flops)) : Cell();
-    });
+            [](Row row) { return if_usable(row, row.bus_bytes_per_second()); });
+  if (std::ranges::any_of(rows, [](const Measurement* row) { return row->flops > 0; })) {
+    table.add({"flops_per_second", "compute", Unit::flops_per_second},
+              [](Row row) { return row.flops > 0 ? if_usable(row, row.flops_per_second()) : Cell(); });
   }
   add_method(table, run);
   Table done = table.done();
   // Queued times must not be read as isolated ones.
-  const bool is_isolated = std::all_of(rows.begin(), rows.end(), [](const Measurement* row) {
-    return row->key.timing_mode == isolated_timing;
-  });
-  const std::map<std::string, std::string> headings{{"median_seconds", "p50"},
-                                                    {"timing_mode", is_isolated ? "" : "timing"}};
-  for (Column& column : done.columns) {
-    if (const auto heading = headings.find(column.key); heading != headings.end()) {
-      column.heading = heading->second;
-      column.unit = column.key.ends_with("_seconds") ? Unit::seconds : Unit::none;
-    }
-  }
+  const bool is_isolated = std::ranges::all_of(
+      rows, [](const Measurement* row) { return row->key.timing_mode == isolated_timing; });
+  std::ranges::find(done.columns, "median_seconds", &Column::key)->heading = "p50";
+  std::ranges::find(done.columns, "timing_mode", &Column::key)->heading = is_isolated ? "" : "timing";
   return done;
 }
 
@@ -242,18 +223,19 @@ Table sweep_summary_table(const Run& run) {
   table.add({"latency_size_bytes", "at", Unit::bytes},
             [&](Row first) { return sweep(first).front()->bytes; });
   table.add({"peak_busbw_bytes_per_second", "plateau busbw", Unit::bytes_per_second},
-            [&](Row first) { return with_bus(first, busbw_of(plateau_of(sweep(first)))); });
+            [&](Row first) { return with_bus(first, plateau_of(sweep(first)).bus_bytes_per_second()); });
   table.add({"peak_size_bytes", "at", Unit::bytes},
             [&](Row first) { return with_bus(first, plateau_of(sweep(first)).bytes); });
   table.add({"plateau_reached", "reached"},
             [&](Row first) { return with_bus(first, levels_off(sweep(first))); });
-  table.add({"half_peak_size_bytes", "half from", Unit::bytes},
+  table.add({"half_peak_size_bytes", "50% of plateau at", Unit::bytes},
             [&](Row first) { return with_bus(first, half_plateau_of(sweep(first)).bytes); });
   table.add({"slow_sizes_bytes"}, [&](Row first) {
-    return sizes_text(slow_sizes_of(sweep(first)), [](int64_t size) { return std::to_string(size); });
+    return join(transformed(slow_sizes_of(sweep(first)), [](int64_t size) { return std::to_string(size); }),
+                ", ");
   });
   table.add({"slow_sizes", "slower than a larger size"}, [&](Row first) {
-    const std::string sizes = sizes_text(slow_sizes_of(sweep(first)), format_bytes);
+    const std::string sizes = join(transformed(slow_sizes_of(sweep(first)), format_bytes), ", ");
     return sizes.empty() ? "none" : sizes;
   });
   return table.done();
@@ -272,8 +254,8 @@ Table link_table(const Run& run) {
     if (const Measurement* row = row_at(run, link.measurement)) {
       table.rows.push_back({link.source_rank, link.destination_rank, host_of(run, link.source_rank),
                             host_of(run, link.destination_rank), link.round, row->bytes,
-                            seconds_cell(*row, row->time.median_seconds),
-                            rate_cell(*row, static_cast<double>(row->bytes))});
+                            if_usable(*row, row->time.median_seconds),
+                            if_usable(*row, row->bytes_per_second())});
     }
   }
   return table;
@@ -282,8 +264,7 @@ Table link_table(const Run& run) {
 OverlapFigures overlap_figures(const Run& run, const OverlapRecord& overlap) {
   const std::array rows{row_at(run, overlap.communication_measurement),
                         row_at(run, overlap.compute_measurement), row_at(run, overlap.together_measurement)};
-  if (!std::all_of(rows.begin(), rows.end(),
-                   [](const Measurement* row) { return row != nullptr && is_usable(*row); })) {
+  if (!std::ranges::all_of(rows, [](const Measurement* row) { return row != nullptr && is_usable(*row); })) {
     return {};
   }
   const double communication = rows[0]->time.median_seconds;
@@ -323,9 +304,10 @@ Table overlap_table(const Run& run) {
   table.add({"hidden_share", "hidden", Unit::share}, [&](Row row) { return figures(row).hidden_share; });
   table.add({"hidden_share_error", "+/-", Unit::share},
             [&](Row row) { return figures(row).hidden_share_error; });
-  table.add({"communication_slowdown_ratio", "comms x"},
+  table.add({"communication_slowdown_ratio", "comms slowdown"},
             [&](Row row) { return figures(row).communication_slowdown; });
-  table.add({"compute_slowdown_ratio", "compute x"}, [&](Row row) { return figures(row).compute_slowdown; });
+  table.add({"compute_slowdown_ratio", "compute slowdown"},
+            [&](Row row) { return figures(row).compute_slowdown; });
   table.add({"progress_polls", "polls"}, [&](Row row) { return overlaps.at(&row)->progress_polls; });
   table.add({"remark", "remark"}, [](Row row) { return (row.oversubscribed ? "* " : "") + row.detail; });
   return table.done();
@@ -360,10 +342,10 @@ std::string collective_findings_text(const Run& run) {
   const auto section = [](std::string_view title, const Table& table) {
     return table.rows.empty() ? "" : fmt::format("\n{}\n{}", title, to_text(table));
   };
-  // Other programs measure only the few sizes that a model needs, which are no curve.
+  // Other programs measure only the few sizes that a model needs, which do not form a sweep.
   const bool is_swept = run.program == "commsbench" || run.origin == "imported";
   return (is_swept ? section("Summary", sweep_summary_table(run)) : "") +
-         section("Overlap: each side alone, both together, and how many times longer each side then took",
+         section("Overlap: communication alone, compute alone, both together, and each side's slowdown",
                  overlap_table(run)) +
          matrices_text(run);
 }

@@ -1,4 +1,7 @@
 #include <map>
+#include "core/lists.hpp"
+#include "core/ranges.hpp"
+#include "core/text.hpp"
 #include "profile/keys.hpp"
 #include "profile/results/result_columns.hpp"
 #include "profile/results/roofline.hpp"
@@ -6,12 +9,12 @@
 namespace plumbline {
 namespace {
 
-/// A column for each dimension, so that a spreadsheet can plot against it.
+/// Adds a column for each dimension, so that a spreadsheet can plot against it.
 void add_dimensions(TableBuilder& table, const Rows& rows) {
   std::vector<std::string> names;
   for (const Measurement* row : rows) {
     for (const Dimension& dimension : parse_shape(row->key.shape)) {
-      if (std::find(names.begin(), names.end(), dimension.name) == names.end()) {
+      if (!contains(names, dimension.name)) {
         names.push_back(dimension.name);
       }
     }
@@ -19,8 +22,7 @@ void add_dimensions(TableBuilder& table, const Rows& rows) {
   for (const std::string& name : names) {
     table.add({name}, [&](Row row) {
       const std::vector<Dimension> shape = parse_shape(row.key.shape);
-      const auto found =
-          std::find_if(shape.begin(), shape.end(), [&](const Dimension& own) { return own.name == name; });
+      const auto found = std::ranges::find(shape, name, &Dimension::name);
       return found == shape.end() ? Cell() : Cell(found->size);
     });
   }
@@ -65,12 +67,12 @@ void add_metrics(TableBuilder& table, const Run& run) {
       [&](const MetricRecord& metric) { return run.ranks.at(metric.rank).host; });
 }
 
-/// Only a product's layout, and only where layouts are being compared.
+/// The layout of a GEMM outside a layer, where layouts may be being compared.
 std::string layout_of(Row row) {
   return row.sweep_point.empty() && row.key.operation == "gemm" ? row.key.variant.substr(0, 2) : "";
 }
 
-/// Without what most rows have in common, to keep a layer's table narrow.
+/// Leaves out what most rows have in common, to keep a layer's table narrow.
 std::string short_shape(Row row) {
   std::vector<Dimension> shape = parse_shape(row.key.shape);
   if (row.key.shape == row.sweep_point) {
@@ -80,11 +82,7 @@ std::string short_shape(Row row) {
   if (row.sweep_point.empty()) {
     return to_string(shape);
   }
-  std::string sizes;
-  for (const Dimension& dimension : shape) {
-    sizes += (sizes.empty() ? "" : "x") + std::to_string(dimension.size);
-  }
-  return sizes;
+  return join(transformed(shape, [](const Dimension& own) { return std::to_string(own.size); }), "x");
 }
 
 }  // namespace
@@ -105,9 +103,9 @@ Table kernel_table(const Run& run, const Rows& rows) {
   table.add({"bytes"}, [](Row row) { return row.bytes; });
   add_times(table);
   table.add({"flops_per_second", "compute", Unit::flops_per_second},
-            [](Row row) { return row.flops > 0 ? rate_cell(row, static_cast<double>(row.flops)) : Cell(); });
-  table.add({"bytes_per_second", "traffic", Unit::bytes_per_second},
-            [](Row row) { return rate_cell(row, static_cast<double>(row.bytes)); });
+            [](Row row) { return row.flops > 0 ? if_usable(row, row.flops_per_second()) : Cell(); });
+  table.add({"bytes_per_second", "bandwidth", Unit::bytes_per_second},
+            [](Row row) { return if_usable(row, row.bytes_per_second()); });
   add_bounds(table, run);
   add_metrics(table, run);
   table.add({"ranks"}, [](Row row) { return static_cast<int64_t>(row.ranks.size()); });

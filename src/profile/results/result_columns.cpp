@@ -14,20 +14,17 @@ std::string remark(const Measurement& row) {
 
 }  // namespace
 
-Cell seconds_cell(Row row, double seconds) { return is_usable(row) ? Cell(seconds) : Cell(); }
-
-Cell rate_cell(Row row, double amount) {
-  return is_usable(row) ? Cell(amount / row.time.median_seconds) : Cell();
-}
+Cell if_usable(Row row, double figure) { return is_usable(row) ? Cell(figure) : Cell(); }
 
 void add_times(TableBuilder& table) {
-  table.add({"median_seconds", "median", Unit::seconds},
-            [](Row row) { return seconds_cell(row, row.time.median_seconds); });
-  table.add({"min_seconds", "min", Unit::seconds},
-            [](Row row) { return seconds_cell(row, row.time.min_seconds); });
-  table.add({"mean_seconds"}, [](Row row) { return seconds_cell(row, row.time.mean_seconds); });
-  table.add({"p95_seconds"}, [](Row row) { return seconds_cell(row, row.time.p95_seconds); });
-  table.add({"p99_seconds"}, [](Row row) { return seconds_cell(row, row.time.p99_seconds); });
+  const auto add = [&](Column column, double TimeSummary::* seconds) {
+    table.add(std::move(column), [&](Row row) { return if_usable(row, row.time.*seconds); });
+  };
+  add({"median_seconds", "median", Unit::seconds}, &TimeSummary::median_seconds);
+  add({"min_seconds", "min", Unit::seconds}, &TimeSummary::min_seconds);
+  add({"mean_seconds"}, &TimeSummary::mean_seconds);
+  add({"p95_seconds"}, &TimeSummary::p95_seconds);
+  add({"p99_seconds"}, &TimeSummary::p99_seconds);
 }
 
 void add_method(TableBuilder& table, const Run& run) {

@@ -6,8 +6,6 @@
 #include "core/cli/table.hpp"
 #include "profile/records.hpp"
 
-// The pieces of a run's result tables.
-
 namespace plumbline {
 
 using Row = const Measurement&;
@@ -43,18 +41,17 @@ class TableBuilder {
   Table table_;
 };
 
-/// Empty unless the row is usable: a wrong result's time must not be read as the device's speed.
-Cell seconds_cell(Row row, double seconds);
-Cell rate_cell(Row row, double amount);
+/// The cell is empty unless the row is usable, so that a wrong result's time is never taken for a speed.
+Cell if_usable(Row row, double figure);
 
 void add_times(TableBuilder& table);
-/// How the rows were measured, and any remark.
+/// Adds the columns that say how the rows were measured, and their remarks.
 void add_method(TableBuilder& table, const Run& run);
 
 Table collective_table(const Run& run, const Rows& rows);
 /// The rows that `collective_findings_text` shows in tables of its own, by their position in the run.
 std::vector<bool> rows_in_findings(const Run& run);
-/// The sweeps' summary, the overlaps and the link matrices, each with a heading; empty if there are none.
+/// Prints the sweep summary, the overlaps and the link matrices, for those that the run has.
 std::string collective_findings_text(const Run& run);
 Table kernel_table(const Run& run, const Rows& rows);
 

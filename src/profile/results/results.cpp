@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
+#include "core/ranges.hpp"
 #include "core/text.hpp"
+#include "profile/hosts.hpp"
 #include "profile/keys.hpp"
 #include "profile/results/result_columns.hpp"
 #include "profile/trained_steps.hpp"
@@ -14,7 +15,7 @@
 namespace plumbline {
 namespace {
 
-/// commsbench's composites and their imported equals are communication too, and take the same columns.
+/// Composite rows of commsbench, imported logs and acceptance runs use the collectives' columns too.
 bool is_communication(const Run& run, Row row) {
   return row.family == family::collective || run.program == "commsbench" ||
          (run.origin == "imported" && row.key.shape.starts_with("bytes=")) ||
@@ -42,11 +43,7 @@ std::vector<Table> tables_of(const Run& run, const Rows& rows) {
 }  // namespace
 
 std::vector<Table> result_tables(const Run& run) {
-  Rows rows;
-  for (const Measurement& row : run.measurements) {
-    rows.push_back(&row);
-  }
-  return tables_of(run, rows);
+  return tables_of(run, transformed(run.measurements, [](Row row) { return &row; }));
 }
 
 std::string results_text(const Run& run) {
@@ -69,19 +66,16 @@ std::string results_text(const Run& run) {
     }
   }
   text += collective_findings_text(run);
-  if (std::any_of(all.begin(), all.end(), [](Row row) {
-        return row.oversubscribed && is_usable(row) && row.family != family::probe;
-      })) {
+  if (std::ranges::any_of(
+          all, [](Row row) { return row.oversubscribed && is_usable(row) && row.family != family::probe; })) {
     text += "\nTimes marked * include waiting for CPUs that other ranks or programs also used.\n";
   }
   return text;
 }
 
 std::string describe_ranks(const std::vector<RankRecord>& ranks) {
-  std::set<std::string> hosts;
   std::map<std::pair<std::string, int64_t>, int64_t> kinds;
   for (const RankRecord& rank : ranks) {
-    hosts.insert(rank.host);
     ++kinds[{rank.device, rank.threads}];
   }
   std::vector<std::string> parts;
@@ -93,8 +87,8 @@ std::string describe_ranks(const std::vector<RankRecord>& ranks) {
     }
     parts.push_back(printable(part));
   }
-  return fmt::format("{} on {}: {}", counted(std::ssize(ranks), "rank"), counted(std::ssize(hosts), "host"),
-                     join(parts, "; "));
+  return fmt::format("{} on {}: {}", counted(std::ssize(ranks), "rank"),
+                     counted(Hosts(ranks).count(), "host"), join(parts, "; "));
 }
 
 }  // namespace plumbline

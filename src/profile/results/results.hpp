@@ -11,10 +11,10 @@
 
 namespace plumbline {
 
-/// One table of collectives and one of everything else, leaving out an empty one.
+/// Gives one table of kernels and one of collectives, leaving out an empty one.
 std::vector<Table> result_tables(const Run& run);
 
-/// The devices, then the tables with a heading for each point of a sweep, then the three tables below.
+/// Prints the devices, the tables of each sweep point, and then the three tables below.
 std::string results_text(const Run& run);
 
 /// A row for each collective that was measured at several sizes: its latency, its plateau, and its anomalies.
@@ -23,14 +23,14 @@ Table sweep_summary_table(const Run& run);
 Table link_table(const Run& run);
 Table overlap_table(const Run& run);
 
-/// All are NaN unless the three times are usable.
+/// All members are NaN unless the three times are usable.
 struct OverlapFigures {
-  /// Of the shorter side: 1 if both together take as long as the longer alone, and 0 if as long as their sum
-  /// or longer.
+  /// The fraction of the shorter side that is hidden: 1 if both together take as long as the longer side
+  /// alone, and 0 if they take as long as the sum.
   double hidden_share = not_measured;
-  /// About two standard errors of that share. It is large when one side is much the shorter.
+  /// About two standard errors of that fraction. It is large when one side is much shorter than the other.
   double hidden_share_error = not_measured;
-  /// Each side's time beside the other, over its time alone.
+  /// Each side's time when overlapped, divided by its time alone.
   double communication_slowdown = not_measured;
   double compute_slowdown = not_measured;
 };
@@ -48,7 +48,7 @@ constexpr std::array<MetricColumn, 4> rank_mean_metrics{{{"first_rank_mean_secon
                                                          {"min_of_rank_means_seconds", "fastest rank"},
                                                          {"max_of_rank_means_seconds", "slowest rank"}}};
 
-/// "2 ranks on 1 host: AMD EPYC, 1 thread each".
+/// Returns text such as "2 ranks on 1 host: AMD EPYC, 1 thread each".
 std::string describe_ranks(const std::vector<RankRecord>& ranks);
 
 }  // namespace plumbline

@@ -30,7 +30,7 @@ double seconds_in(const std::vector<PartTime>& parts, const std::string& name) {
   return found != parts.end() ? found->seconds : 0;
 }
 
-/// A part's error is a share of the step, so that they add up to the step's.
+/// Each part's error is a fraction of the whole step, so that the errors add up to the step's.
 std::string time_lines(const TrainedStep& step) {
   const double whole_seconds = step.row.time.median_seconds;
   const auto line = [&](std::string_view name, double predicted, double measured) {
@@ -52,7 +52,7 @@ std::string time_lines(const TrainedStep& step) {
   return text;
 }
 
-/// Beyond a few ranks, those with the same prediction share a line, which shows their highest.
+/// With many ranks, those with the same prediction share a line, which shows their highest peak.
 std::string memory_lines(const TrainedStep& step) {
   constexpr size_t most_single_ranks = 8;
   const size_t ranks = std::min(step.peak_bytes.size(), step.predicted_peak_bytes.size());
@@ -85,7 +85,7 @@ std::string step_text(const TrainedStep& step) {
           : fmt::format("The step is the median of {}, from {} to {}.", row.time.samples,
                         format_seconds(row.time.min_seconds), format_seconds(row.time.max_seconds));
   if (seconds_in(step.parts, "pipeline_transfers") > 0) {
-    remarks += fmt::format(" Its parts are those of stage {}.", step.stage + 1);
+    remarks += fmt::format(" The breakdown is for stage {}.", step.stage + 1);
   }
   if (step.losses.size() > 1) {
     remarks += fmt::format(" The loss went from {:.4f} to {:.4f} in {} steps.", step.losses.front(),
@@ -100,7 +100,7 @@ std::string step_text(const TrainedStep& step) {
     remarks += " The time includes waiting for CPUs that other ranks or programs also used.";
   }
   if (!row.detail.empty()) {
-    remarks += " Beware: " + printable(row.detail) + ".";
+    remarks += " Note: " + printable(row.detail) + ".";
   }
   return text + "  " + wrapped(remarks, 2) + "\n";
 }
@@ -134,20 +134,11 @@ std::string verdict_text(const std::vector<const TrainedStep*>& measured) {
     }
   }
   if (!close.empty()) {
-    text +=
-        fmt::format(" The steps of plan{} {} overlap plan {}'s, so noise may have decided; raise --steps.",
-                    close.size() > 1 ? "s" : "", join(close, ", "), fastest.plan_number);
+    text += fmt::format(
+        " The step times of plan{} {} overlap plan {}'s, so the order may be noise; raise --steps.",
+        close.size() > 1 ? "s" : "", join(close, ", "), fastest.plan_number);
   }
   return wrapped(text, 0) + "\n";
-}
-
-std::vector<double> slowest_samples(const Measurement& row) {
-  std::vector<double> seconds(row.sample_seconds.empty() ? 0 : row.time.samples);
-  for (size_t index = 0; index < row.sample_seconds.size(); ++index) {
-    double& slowest = seconds[index % seconds.size()];
-    slowest = std::max(slowest, row.sample_seconds[index]);
-  }
-  return seconds;
 }
 
 Json parts_json(const std::vector<PartTime>& parts) {
@@ -198,7 +189,7 @@ Json trained_steps_json(const std::vector<TrainedStep>& steps) {
   for (size_t index = 0; index < steps.size(); ++index) {
     const TrainedStep& step = steps[index];
     plans[index].update(
-        {{"timed_step_seconds", slowest_samples(step.row)},
+        {{"timed_step_seconds", step.row.slowest_samples()},
          {"losses", step.losses},
          {"gradient_norms", step.gradient_norms},
          {"breakdown_stage", step.stage},

@@ -6,11 +6,11 @@
 
 #include "profile/records.hpp"
 
-// The name in the file of every field, once, for both reading and writing.
+// This file names every stored field once, for both reading and writing.
 
 namespace plumbline {
 
-/// A `Record`, const or not.
+/// Matches `Record` and `const Record`.
 template <typename Given, typename Record>
 concept Is = std::same_as<std::remove_const_t<Given>, Record>;
 
@@ -40,7 +40,7 @@ void for_each_attribute(Is<Run> auto& run, auto&& attribute) {
   attribute("verdict", run.verdict);
 }
 
-/// All but `measurements`, whose rows are not flat.
+/// Visits every table except `measurements`, whose rows hold arrays.
 void for_each_plain_table(Is<Run> auto& run, auto&& table) {
   table("versions", run.versions);
   table("environment", run.environment);

@@ -7,7 +7,6 @@
 
 #include <cerrno>
 #include <chrono>
-#include <cstring>
 
 #include "core/error.hpp"
 #include "core/files/files.hpp"
@@ -39,7 +38,7 @@ class OpenFile {
   int descriptor_;
 };
 
-/// Fewer only if the file is shorter.
+/// Returns fewer bytes only if the file is shorter.
 std::string read_first_bytes(const OpenFile& file, size_t count) {
   std::string bytes(count, '\0');
   size_t done = 0;
@@ -57,7 +56,7 @@ std::string read_first_bytes(const OpenFile& file, size_t count) {
   return bytes;
 }
 
-/// Another program's HDF5 file, such as a data set, may be larger than the memory.
+/// Checks a large file's format on disk first, since another program's HDF5 file may not fit in memory.
 void check_before_loading(const fs::path& file, const OpenFile& opened, size_t size) {
   constexpr size_t harmless_bytes = 64 * mebibyte;
   try {
@@ -65,7 +64,7 @@ void check_before_loading(const fs::path& file, const OpenFile& opened, size_t s
       const ProfileImage checked(file);
     }
   } catch (const InputError&) {
-    // If the file has gone stale meanwhile, this says so, and reading starts again.
+    // If the NFS handle has gone stale meanwhile, this throws ESTALE and the caller retries.
     read_first_bytes(opened, mebibyte);
     throw;
   }
@@ -83,7 +82,7 @@ std::string read_once(const fs::path& file) {
                      S_ISDIR(facts.st_mode) ? "folder" : "pipe or device");
   }
   if (!hdf5_signature.starts_with(read_first_bytes(opened, hdf5_signature.size()))) {
-    throw InputError("{} is not a Plumbline profile (it is no HDF5 file); check the path", file.string());
+    throw InputError("{} is not a Plumbline profile (it is not an HDF5 file); check the path", file.string());
   }
   const auto size = static_cast<size_t>(facts.st_size);
   check_before_loading(file, opened, size);

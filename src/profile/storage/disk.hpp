@@ -16,16 +16,16 @@ namespace plumbline {
 
 [[noreturn]] void throw_errno();
 
-/// Empty if there is no such file. Throws InputError if it is unreadable, or neither HDF5 nor of length 0.
+/// Returns nothing if the file does not exist. Throws InputError if it is unreadable, or not empty or HDF5.
 std::optional<std::string> read_hdf5_file(const std::filesystem::path& file);
 
 /// Creates an empty file with the permissions and, as far as we may, the owner of `model` if that exists.
 void create_file_like(const std::filesystem::path& file, const std::filesystem::path& model);
-/// Creates a folder that admits whoever its parent admits.
+/// Creates a folder with its parent's permissions.
 void create_shared_folder(const std::filesystem::path& folder);
-/// Writes into an empty file that exists, and waits for the disk.
+/// Writes into an existing empty file, and syncs it.
 void fill_file(const std::filesystem::path& file, std::string_view bytes);
-/// Renames, and waits for the disk, so that what the new name replaces may then be deleted.
+/// Renames and syncs the folder, so that whatever the new file supersedes may then be deleted.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
 
 /// The names in a folder. Sets `error` if there may be more.
@@ -39,7 +39,7 @@ std::filesystem::path companion_path(const std::filesystem::path& profile, std::
 /// Whether `new_token` could have made it.
 bool is_token(std::string_view name);
 
-/// An unused name beside the profile. Whatever has that name in the end is deleted.
+/// A temporary name beside the profile. The destructor deletes whatever has that name.
 class Draft {
  public:
   explicit Draft(const std::filesystem::path& profile);
@@ -53,8 +53,8 @@ class Draft {
   std::filesystem::path path_;
 };
 
-/// Deletes drafts that killed writers left. Call it just after writing the profile, whose time then
-/// tells the file system's own clock.
+/// Deletes the drafts of killed writers. Call it right after writing the profile, whose modification time
+/// then gives the file system's own clock.
 void remove_abandoned_drafts(const std::filesystem::path& profile);
 
 }  // namespace plumbline

@@ -12,15 +12,15 @@ static_assert(std::is_same_v<hid_t, int64_t>);
 
 constexpr size_t growth_bytes = 64 * 1024;
 
-std::unique_lock<std::recursive_mutex> take_turn() {
+std::unique_lock<std::recursive_mutex> lock_library() {
   static std::recursive_mutex library;
-  std::unique_lock turn(library);
-  // Its exit handler would pull the library from under a thread that is still saving.
+  std::unique_lock lock(library);
+  // HDF5's exit handler would shut the library down under a thread that is still saving.
   static std::once_flag started;
   std::call_once(started, H5dont_atexit);
   // Thread-safe builds keep this setting per thread.
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-  return turn;
+  return lock;
 }
 
 void* resize_image(void* /*old*/, size_t size, H5FD_file_image_op_t /*operation*/, void* owner) {
@@ -48,7 +48,7 @@ H5FD_file_image_callbacks_t callbacks_sharing(std::string& bytes) {
           .udata = &bytes};
 }
 
-/// The library tells images apart by name, and looks for that name on disk, where this cannot be.
+/// HDF5 identifies images by name and also looks for that name on disk, so this path can never exist.
 std::string unused_name() {
   static int64_t images = 0;
   return fmt::format("/dev/null/{}", ++images);
@@ -68,7 +68,7 @@ Handle open_file(const std::string& name, unsigned mode, const Handle& settings)
 
 bool Handle::close() { return id_ < 0 || H5Idec_ref(std::exchange(id_, -1)) >= 0; }
 
-Image::Image(std::string bytes, Access access) : turn_(take_turn()), bytes_(std::move(bytes)) {
+Image::Image(std::string bytes, Access access) : lock_(lock_library()), bytes_(std::move(bytes)) {
   const Handle settings(H5Pcreate(H5P_FILE_ACCESS));
   H5FD_file_image_callbacks_t callbacks = callbacks_sharing(bytes_);
   set_up(H5Pset_fapl_core(settings.id(), growth_bytes, false));
@@ -90,7 +90,7 @@ Image::Image(std::string bytes, Access access) : turn_(take_turn()), bytes_(std:
   }
 }
 
-Image::Image(const std::filesystem::path& file) : turn_(take_turn()) {
+Image::Image(const std::filesystem::path& file) : lock_(lock_library()) {
   const Handle settings(H5Pcreate(H5P_FILE_ACCESS));
   set_up(H5Pset_fclose_degree(settings.id(), H5F_CLOSE_STRONG));
 #if H5_VERSION_GE(1, 10, 7) && !(H5_VERS_MINOR == 12 && H5_VERS_RELEASE == 0)

@@ -10,8 +10,8 @@
 
 #include "core/error.hpp"
 
-// The little of HDF5 that profiles need. The library only ever writes to memory, so it takes no file lock
-// and never meets a failed write, from which it cannot recover.
+// A thin wrapper over the part of HDF5 that profiles need. The library only writes to memory, so it takes no
+// file lock and never meets a failed write, from which it cannot recover.
 
 namespace plumbline::hdf5 {
 
@@ -51,7 +51,7 @@ class Group {
   std::vector<std::string> names() const;
   Group open_group(const std::string& name) const;
   Group create_group(const std::string& name);
-  /// Copies a member of `source` with all that it holds, known or not, in place of any of that name.
+  /// Copies a member of `source` with everything in it, replacing any member of that name.
   void copy_member(const Group& source, const std::string& name);
 
   bool has_attribute(const std::string& name) const;
@@ -74,10 +74,10 @@ class Group {
 
 enum class Access { read, change };
 
-/// An HDF5 file in memory. Threads take turns at having images, as most builds of HDF5 require.
+/// An HDF5 file in memory. Each image holds a global lock, since most builds of HDF5 are not thread-safe.
 class Image {
  public:
-  /// No bytes make a new, empty file.
+  /// Empty `bytes` create a new file.
   Image(std::string bytes, Access access);
   /// Reads only what is asked for, from the disk.
   explicit Image(const std::filesystem::path& file);
@@ -85,11 +85,11 @@ class Image {
   Image& operator=(const Image&) = delete;
 
   Group root() const;
-  /// Closes the image. No Group of it may be left.
+  /// Closes the image. Its Groups must have been destroyed.
   std::string take_bytes();
 
  private:
-  std::unique_lock<std::recursive_mutex> turn_;
+  std::unique_lock<std::recursive_mutex> lock_;
   std::string bytes_;
   Handle file_;
 };

@@ -3,7 +3,6 @@
 #include <hdf5.h>
 
 #include <algorithm>
-#include <cstring>
 #include <functional>
 #include <span>
 
@@ -22,7 +21,7 @@ hid_t native_type() {
   return std::is_same_v<Value, double> ? H5T_NATIVE_DOUBLE : H5T_NATIVE_INT64;
 }
 
-/// Values as the library takes them.
+/// Values in the form that HDF5 writes from.
 class Encoded {
  public:
   template <typename Number>
@@ -98,7 +97,7 @@ std::vector<std::string> decode_texts(const Stored& stored) {
   return texts;
 }
 
-/// Takes any type that an editor may have put in place of ours, if it converts without surprises.
+/// Accepts any stored type that an editor may have substituted, if it converts safely.
 template <typename Value>
 std::vector<Value> decode(const Stored& stored) {
   const H5T_class_t kind = H5Tget_class(stored.type.id());

@@ -19,15 +19,15 @@ namespace fs = std::filesystem;
 constexpr auto poll_interval = std::chrono::milliseconds(10);
 constexpr int heartbeats_before_stale = 8;
 
-/// What a waiter sees of the lock's owner. Any change is a sign of life.
-struct Sighting {
+/// What a waiter can see of the lock's owner. Any change shows that the owner is alive.
+struct OwnerState {
   std::string name;
   fs::file_time_type touched;
 
-  bool operator==(const Sighting&) const = default;
+  bool operator==(const OwnerState&) const = default;
 };
 
-std::optional<Sighting> look_at_owner(const fs::path& folder) {
+std::optional<OwnerState> look_at_owner(const fs::path& folder) {
   std::error_code ignored;
   const std::vector<std::string> names = list_folder(folder, ignored);
   if (names.empty()) {
@@ -38,7 +38,7 @@ std::optional<Sighting> look_at_owner(const fs::path& folder) {
   if (const int descriptor = open(file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC); descriptor >= 0) {
     close(descriptor);
   }
-  return Sighting{names.front(), fs::last_write_time(file, ignored)};
+  return OwnerState{names.front(), fs::last_write_time(file, ignored)};
 }
 
 bool means_gone(int error) { return error == ENOENT || error == ESTALE; }
@@ -51,7 +51,7 @@ void break_lock(const fs::path& profile, const fs::path& folder, const std::stri
   if (!is_token(owner)) {
     refuse_foreign(folder);
   }
-  // Moved out first: NFS keeps a deleted file in its folder, under another name, while it is open.
+  // The file is moved out first, because NFS keeps an open, deleted file in its folder under another name.
   const Draft discarded(profile);
   if (rename((folder / owner).c_str(), discarded.path().c_str()) != 0 && !means_gone(errno)) {
     throw_errno();
@@ -71,13 +71,13 @@ void keep_touching(const std::stop_token& stop, const fs::path& file, ProfileLoc
 
 ProfileLock::ProfileLock(const fs::path& profile, Clock::duration stale_after, Clock::time_point deadline)
     : profile_(profile), folder_(profile.string() + ".lock"), next_profile_(folder_ / new_token()) {
-  std::optional<Sighting> last_seen;
+  std::optional<OwnerState> last_seen;
   Clock::time_point unchanged_since = Clock::now();
   while (true) {
     if (Clock::now() > deadline) {
       throw RunError("other writers have kept {} for too long", folder_.string());
     }
-    const std::optional<Sighting> owner = look_at_owner(folder_);
+    const std::optional<OwnerState> owner = look_at_owner(folder_);
     if (!owner && try_to_take()) {
       break;
     }
@@ -94,7 +94,7 @@ ProfileLock::ProfileLock(const fs::path& profile, Clock::duration stale_after, C
 
 ProfileLock::~ProfileLock() {
   unlink(next_profile_.c_str());
-  // Fails, as it should, if the folder is already the next owner's.
+  // This fails harmlessly if the folder already belongs to the next owner.
   rmdir(folder_.c_str());
 }
 

@@ -7,7 +7,7 @@
 
 namespace plumbline {
 
-/// The right to replace a profile, built on rename alone, since NFS and Lustre often lack file locks.
+/// The lock for replacing a profile. It uses only rename, since NFS and Lustre often lack file locks.
 ///
 /// The lock is the folder PROFILE.lock while it holds a file, and that file becomes the next profile.
 /// So breaking a lock is always safe: with the file gone, its owner has nothing to publish. The owner
@@ -23,8 +23,8 @@ class ProfileLock {
   ProfileLock(const ProfileLock&) = delete;
   ProfileLock& operator=(const ProfileLock&) = delete;
 
-  /// Replaces the profile, which also unlocks. False if the lock was broken: take it and read again.
-  /// Throws std::system_error.
+  /// Replaces the profile, which also unlocks. It returns false if the lock was broken, and the caller must
+  /// then lock and read again. Throws std::system_error.
   bool publish(std::string_view bytes);
 
  private:

@@ -98,7 +98,7 @@ void ProfileImage::copy_run(const ProfileImage& other, const std::string& id) {
     runs().copy_member(other.runs(), id);
   } catch (const hdf5::Fault& fault) {
     // Adding a member touches records of free space, which reading never checks.
-    throw RunError("{} seems damaged: {}; h5repack may mend it", source_, fault.what());
+    throw RunError("{} seems damaged: {}; h5repack may fix it", source_, fault.what());
   }
 }
 

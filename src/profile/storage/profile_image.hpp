@@ -11,22 +11,22 @@
 
 namespace plumbline {
 
-/// A whole profile, or a side file, in memory. What is wrong with its bytes is an InputError.
+/// A whole profile or side file in memory. Damaged contents throw InputError.
 class ProfileImage {
  public:
-  /// `source` names the file in errors. No bytes make a profile with no runs.
+  /// `source` names the file in errors. Empty `bytes` create a profile with no runs.
   ProfileImage(std::string bytes, std::string source, hdf5::Access access);
-  /// Stays on the disk, to be read.
+  /// Opens the file on disk for reading, without loading it.
   explicit ProfileImage(const std::filesystem::path& file);
 
   std::vector<std::string> run_ids() const;
-  /// 0 for a run that is not here.
+  /// Returns 0 for a run that is not in this image.
   int64_t revision(const std::string& id) const;
   Run read(const std::string& id, Samples samples) const;
 
   /// These three throw RunError.
   void add(const Run& run, int64_t revision);
-  /// Takes the run from `other`, in place of any that has this id.
+  /// Copies the run from `other`, replacing any run with this id.
   void copy_run(const ProfileImage& other, const std::string& id);
   std::string take_bytes() { return image_->take_bytes(); }
 

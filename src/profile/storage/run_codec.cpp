@@ -172,7 +172,7 @@ std::vector<Measurement> read_measurements(const hdf5::Group& run, Samples wante
   return measurements;
 }
 
-/// So that whoever gets a run may follow its row numbers without checking them.
+/// Checks every row and rank number, so that users of a run can index with them safely.
 void check_references(const Run& run) {
   const auto check = [&](const char* table, int64_t row, int64_t least, int64_t rows, const char* target) {
     if (row < least || row >= rows) {
@@ -199,9 +199,9 @@ void check_references(const Run& run) {
     check_measurement("overlaps", overlap.compute_measurement);
     check_measurement("overlaps", overlap.together_measurement);
   }
-  for (const CheckRecord& judgement : run.checks) {
-    check_measurement("checks", judgement.measurement);
-    check("checks", judgement.suspect, -1, std::ssize(run.suspects), "suspect");
+  for (const CheckRecord& record : run.checks) {
+    check_measurement("checks", record.measurement);
+    check("checks", record.suspect, -1, std::ssize(run.suspects), "suspect");
   }
   for (const MetricRecord& metric : run.metrics) {
     check_measurement("metrics", metric.measurement);

@@ -6,8 +6,8 @@
 #include "profile/storage/hdf5_image.hpp"
 #include "profile/store.hpp"
 
-// A run to and from its group. Both throw hdf5::Fault for a run that contradicts itself, so that
-// nothing is written which could not be read.
+// These write a run to its HDF5 group and read it back. Both throw hdf5::Fault for an inconsistent run, so
+// that nothing is written that could not be read.
 
 namespace plumbline {
 

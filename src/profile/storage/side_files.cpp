@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view side_extension = "side";
 
-/// With no bytes yet.
+/// Lists the side files without reading them.
 std::vector<SideFile> list_side_files(const fs::path& profile, std::error_code& error) {
   std::vector<SideFile> sides;
   for (const std::string& middle : list_companions(profile, side_extension, error)) {

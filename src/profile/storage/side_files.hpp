@@ -29,8 +29,8 @@ std::filesystem::path side_file_path(const std::filesystem::path& profile, std::
 /// Throws std::system_error.
 void write_side_file(const std::filesystem::path& profile, const SideFile& side);
 
-/// The profile's side files, latest revisions first, leaving out `known` (which may be empty). Read the
-/// profile afterwards: what was saved before this call is then in one or the other.
+/// Reads the profile's side files except `known`, latest revisions first. Read the profile after this call,
+/// so that everything saved before it is in one or the other.
 std::vector<SideFile> read_side_files(const std::filesystem::path& profile,
                                       std::vector<std::string>& warnings,
                                       const std::filesystem::path& known = {});

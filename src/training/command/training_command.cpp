@@ -5,7 +5,6 @@
 #include "core/cli/program.hpp"
 #include "core/text.hpp"
 #include "harness/launch/agreement.hpp"
-#include "harness/plan_checks.hpp"
 #include "profile/trained_steps.hpp"
 #include "training/command/trial.hpp"
 

@@ -30,7 +30,7 @@ struct GpuRank {
     Exchange exchange(traffic, context);
     exchange.run();
     EXPECT_EQ(exchange.find_error(), std::nullopt);
-    exchange.fill(1);
+    exchange.refill(1);
     exchange.start()->join(*stream);
     EXPECT_EQ(exchange.find_error(), std::nullopt);
   }

@@ -32,7 +32,7 @@ struct FillJob : PackJob {
                                 : 0.5F + random_uniform(bits);
   }
 
-  /// False for a type that the formats store.
+  /// Returns false for a type that the formats can store.
   PLUMBLINE_ON_GPU bool store_other(int64_t index, uint64_t bits) const {
     const float real = real_value(bits);
     const auto whole =
@@ -95,7 +95,7 @@ struct CompareJob : ElementJob {
   }
 };
 
-/// Unlike a copy from the host, it carries its value along, and so neither waits nor needs a buffer kept.
+/// Writes a value that is passed as a kernel argument, so it needs no host buffer and no synchronisation.
 struct SetWordJob : ElementJob {
   uint64_t* destination;
   uint64_t value;

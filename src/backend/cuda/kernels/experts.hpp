@@ -55,7 +55,7 @@ struct RouteJob : JobKind<true, Packs::none> {
   int32_t* choices;
   float* weights;
 
-  /// Rises with the logit, and then falls with the index. A NaN is the best, so that it reaches the weights.
+  /// A sort key that prefers a higher logit, then a lower index. A NaN ranks first, so that it propagates.
   PLUMBLINE_ON_GPU static uint64_t merit(float logit, int expert) {
     constexpr uint32_t sign = 0x80000000U;
     const uint32_t bits = logit == 0 ? 0 : same_bits<uint32_t>(logit);

@@ -138,7 +138,7 @@ struct PackedHalves {
   }
 };
 
-/// For odd sizes and addresses. One format for all three types keeps the number of kernels down.
+/// The format for unaligned sizes and addresses. One for all three types keeps the number of kernels down.
 struct Unpacked {
   static constexpr int width = 1;
   using Values = Floats<width>;
@@ -195,8 +195,8 @@ PLUMBLINE_ON_GPU Floats<Count> operator*(float factor, Floats<Count> values) {
   return values;
 }
 
-// All that the two compilers see differently. The GPU's exponential is within 2 + 1.2 |x| units in the last
-// place, and its quotient within 2.
+// This is all that differs between the two compilers. The GPU's exponential is within 2 + 1.2 |x| ulp, and
+// its division within 2.
 #ifdef __CUDACC__
 PLUMBLINE_ON_GPU float quick_exp(float x) { return __expf(x); }
 PLUMBLINE_ON_GPU float quick_quotient(float x, float y) { return __fdividef(x, y); }

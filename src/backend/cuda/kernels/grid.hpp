@@ -15,7 +15,7 @@ namespace plumbline::cuda {
 
 constexpr int warp_lanes = 32;
 constexpr int most_lanes = 512;
-/// Of a block that holds several items.
+/// The threads of a block that holds several items.
 constexpr int shared_block_threads = 256;
 
 /// The formats that a job is compiled for, besides Unpacked.
@@ -33,7 +33,7 @@ using TeamJob = JobKind<true, Packs::all>;
 
 struct Packing {
   DataType type = DataType::fp32;
-  /// 1, or all that fit in pack_bytes.
+  /// The elements per access: 1, or as many as fit in `pack_bytes`.
   int width = 1;
 };
 
@@ -42,7 +42,7 @@ struct Grid {
   int64_t items = 0;
   /// A power of two, up to most_lanes.
   int lanes = 1;
-  /// Of a pack job, whose items are its packs.
+  /// The packs in a row of a pack job, whose items are packs.
   int64_t row_packs = 1;
 
   /// Teams share a block only if each lies within a warp.
@@ -186,7 +186,7 @@ struct Columns {
     return fold(team, Value{}, term, [](const Value& left, const Value& right) { return left + right; });
   }
 
-  /// Passes over NaN.
+  /// NaNs are ignored.
   template <typename Team, typename Term>
   PLUMBLINE_ON_GPU float largest(const Team& team, const Term& term) const {
     return fold(team, -FLT_MAX, term, [](float left, float right) { return fmaxf(left, right); });

@@ -1,4 +1,4 @@
-// All that only nvcc compiles.
+// This is the only file that needs nvcc.
 
 #include "backend/cuda/kernels/gate.hpp"
 #include "backend/cuda/kernels/launch.hpp"
@@ -17,7 +17,7 @@ struct HardwareBlock {
   }
 };
 
-/// A thread of a pack job has few loads under way, so many threads must fit, which limits their registers.
+/// A pack job's thread has few loads in flight, so it needs high occupancy, which limits its registers.
 template <typename Job, typename Format>
 __global__ void __launch_bounds__(Job::in_teams ? most_lanes : shared_block_threads, Job::in_teams ? 0 : 5)
     run_job(const Job job, const Format format, Grid grid) {

@@ -97,7 +97,7 @@ struct AddRowsJob : PackJob {
   }
 };
 
-/// The reverse, into fp32. It is launched for the first `period` rows, and each takes those a period apart.
+/// The backward pass of AddRowsJob, into fp32. Each of the first `period` rows sums those a period apart.
 struct FoldRowsJob : PackJob {
   const void* x;
   float* table;
@@ -129,7 +129,7 @@ struct IdChains {
   /// For each row, the next in its chain, or `rows`.
   int32_t* next;
 
-  /// Negative for another rank's.
+  /// The result is negative for an entry of another rank.
   PLUMBLINE_ON_GPU int64_t entry_of(int64_t row) const {
     const int64_t entry = ids[row] - first_id;
     return entry < entries ? entry : -1;

@@ -6,7 +6,7 @@
 
 namespace plumbline::cuda {
 
-/// Taken off in two steps, so that a mean far larger than the deviation costs no precision.
+/// The mean is subtracted in two steps, so that a mean far larger than the deviation costs no precision.
 struct Centre {
   float shift = 0;
   float rest = 0;
@@ -101,7 +101,7 @@ struct NormBackwardJob : TeamJob {
     Floats<Width> bias[lane_packs];
   };
 
-  /// Of c^2, g c and g, where c is x off its centre and g is d_y * weight.
+  /// The sums of c^2, g c and g, where c is the centred x and g is d_y * weight.
   template <typename Team, typename Format>
   PLUMBLINE_ON_GPU Floats<4> row_sums(const Team& team, Format format, int64_t start, Centre centre) const {
     return Columns{0, rows.columns, Format::width}.sum(team, [&](int column) {

@@ -4,7 +4,7 @@
 
 namespace plumbline::cuda {
 
-/// The columns of a row that count.
+/// The columns of a row that are not masked.
 struct Visible {
   int first;
   int end;
@@ -13,7 +13,7 @@ struct Visible {
   PLUMBLINE_ON_GPU bool meets(int column, int width) const { return column + width > first && column < end; }
   PLUMBLINE_ON_GPU Columns packs(int width) const { return {first - first % width, end, width}; }
 
-  /// Of factor * x. The product is rounded, so that the largest cancels exactly later.
+  /// The maximum of factor * x. The product is rounded first, so that the maximum cancels exactly later.
   template <typename Team, typename Format>
   PLUMBLINE_ON_GPU float largest(const Team& team, Format format, const void* x, int64_t start,
                                  float factor) const {
@@ -27,7 +27,7 @@ struct Visible {
     });
   }
 
-  /// exp(factor * x - most), and 0 where it does not count.
+  /// Computes exp(factor * x - most), and 0 in masked columns.
   template <typename Format>
   PLUMBLINE_ON_GPU auto exponentials(Format format, const void* x, int64_t start, int column, float factor,
                                      float most) const {

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "acceptance/rates.hpp"
+#include "acceptance/steadiness.hpp"
+#include "clusterbench/accept/request.hpp"
+#include "harness/session.hpp"
+
+namespace plumbline {
+
+/// Runs measurements on all ranks and evaluates them on rank 0. Every rank makes the same calls, and only
+/// rank 0 gets results.
+class CheckRunner {
+ public:
+  CheckRunner(const AcceptRequest& request, Session& session, const std::vector<std::string>& planned_checks);
+
+  bool is_root() const { return services_.world.rank() == 0; }
+  std::string broadcast(const std::string& bytes);
+  bool root_decides(bool on_rank_0) { return !broadcast(on_rank_0 ? "yes" : "").empty(); }
+  /// Gathers every rank's bytes on rank 0. `activity` names the step if it hangs.
+  std::vector<std::string> gather(const std::string& activity, const std::string& bytes);
+
+  /// Adds findings to the run and saves it. Rank 0's watchdog thread may call it too.
+  void publish(const std::vector<Finding>& findings);
+  void record_typical_rate(const std::string& check, double rate);
+  /// Publishes what a check's readings show so far.
+  void publish(const Steadiness& steadiness);
+
+  /// This reads the local clock, so ranks that must agree pass it to `root_decides`.
+  bool has_time() const { return elapsed_.seconds() < request_.limit_seconds; }
+  /// The remark for a check that the time limit cut off.
+  std::string out_of_time() const;
+  /// The sampling rule for a link or a collective.
+  SamplingRule short_rule() const;
+
+  /// Returns the rows of one case, and the first one's position in the run.
+  std::pair<std::vector<Measurement>, int64_t> measure(const Case& planned, const SamplingRule& rule);
+
+  /// Measures all the cases as one pass, and repeats the pass while anything needs a retest.
+  std::vector<Finding> judge_rates(const std::vector<Case>& cases, const SamplingRule& rule,
+                                   const Standard& standard, RateScope scope);
+
+ private:
+  /// Counts the first pass of each cycle of a burn-in.
+  void count_pass(const Standard& standard, const std::vector<Steadiness::Reading>& readings);
+
+  const AcceptRequest& request_;
+  Session& session_;
+  const Session::Services& services_;
+  FindingLog findings_;
+  Stopwatch elapsed_;
+  /// Keyed by the check's name.
+  std::map<std::string, Steadiness> steadiness_;
+};
+
+}  // namespace plumbline
