@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs `clusterbench accept` on the healthy test cluster again and again, and counts false accusations.
+"""Runs `clusterbench accept` on the healthy test cluster again and again, and counts false alarms.
 
 It needs root. Further arguments go to `clusterbench accept`. The exit status is 1 unless every run passes.
 """

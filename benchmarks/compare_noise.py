@@ -25,7 +25,7 @@ REPEATS = (1, 2, 3, 5)
 SLOWDOWNS = (1.5, 3)
 WORKLOADS = {
     "collectives": "commsbench --collective all_reduce all_gather -b 16 -e 4M -f 8",
-    "products": "gemmbench --threads 1 -m 64 128 256 512 -k 128 512 -n 256 512",
+    "gemms": "gemmbench --threads 1 -m 64 128 256 512 -k 128 512 -n 256 512",
     "blocks": "transformerbench --threads 1 --blocks all --pass both --hidden_size 256 "
     "--num_attention_heads 4 --seq_length 128 --vocab_size 1024",
     "cluster": "commsbench --collective all_reduce -b 32K -e 2M",
@@ -63,22 +63,24 @@ def share_with(results: list[pd.DataFrame], *outcomes: str) -> str:
 
 
 def judge(folder: Path, workload: str, draws: int) -> None:
-    sound, faulty = (plumbline.load(*folder.glob(f"{workload}-{kind}-*.h5")) for kind in ("sound", "faulty"))
-    ids, faulty_ids = list(sound.runs["run"]), list(faulty.runs["run"])
-    times = sound.measurements.groupby("measurement")["median_seconds"]
+    healthy, faulty = (
+        plumbline.load(*folder.glob(f"{workload}-{kind}-*.h5")) for kind in ("healthy", "faulty")
+    )
+    ids, faulty_ids = list(healthy.runs["run"]), list(faulty.runs["run"])
+    times = healthy.measurements.groupby("measurement")["median_seconds"]
     print(f"{workload}: from run to run, a time varies by {(times.std() / times.mean()).median():.0%}")
     chooser = random.Random(1)
     for repeats in (count for count in REPEATS if 2 * count <= len(ids)):
         results, with_fault = [], []
         for _ in range(draws):
             chosen = chooser.sample(ids, 2 * repeats)
-            before = sound.select(*chosen[:repeats])
-            results.append(plumbline.compare(before, sound.select(*chosen[repeats:])))
+            before = healthy.select(*chosen[:repeats])
+            results.append(plumbline.compare(before, healthy.select(*chosen[repeats:])))
             if repeats <= len(faulty_ids):
                 after = faulty.select(*chooser.sample(faulty_ids, repeats))
                 with_fault.append(plumbline.compare(before, after))
         # Real sides are each measured in one stretch, so a machine's slow drift does not average out.
-        stretches = [sound.select(*ids[start : start + repeats]) for start in range(len(ids) - repeats + 1)]
+        stretches = [healthy.select(*ids[start : start + repeats]) for start in range(len(ids) - repeats + 1)]
         in_order = [plumbline.compare(*sides) for sides in zip(stretches, stretches[repeats:], strict=False)]
         # Swapping the sides would make a faster row a slower one, so each draw is two trials.
         figures = [
@@ -108,7 +110,7 @@ def main() -> int:
     for run in range(options.runs):
         for workload in workloads:
             measure(
-                options.folder / f"{workload}-sound-{run}.h5", workload, options.programs, is_faulty=False
+                options.folder / f"{workload}-healthy-{run}.h5", workload, options.programs, is_faulty=False
             )
             if run % 3 == 2:
                 measure(

@@ -29,7 +29,7 @@ int64_t count_from(const std::string& word) {
 
 /// Training starts from zero biases, unit norms and weights so small that attention is nearly uniform, all of
 /// which would hide mistakes.
-Block with_telling_parameters(Block block) {
+Block with_varied_parameters(Block block) {
   for (Tensor& tensor : block.tensors) {
     const auto inputs = static_cast<float>(tensor.global_shape.back());
     tensor.initial_deviation = tensor.initial_deviation == 0 ? 0.25F : 1 / std::sqrt(inputs);
@@ -78,7 +78,7 @@ void run(const std::vector<std::string>& words) {
                          .sequence = count_from(words[2]),
                          .fused_attention = words[4] == "fused",
                          .layer = layer_kind(model, 0)};
-  dump_layer(with_telling_parameters(layer_block(model, shape)), count_from(words[3]), words[5]);
+  dump_layer(with_varied_parameters(layer_block(model, shape)), count_from(words[3]), words[5]);
 }
 
 }  // namespace

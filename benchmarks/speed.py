@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy
 import threadpoolctl  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import torch
-from speed_groups import GROUPS, product_command
+from speed_groups import GROUPS, gemm_command
 from speed_timing import Bench
 
 # With these, glibc never returns memory to the system, so PyTorch's outputs land on pages that are already
@@ -52,7 +52,7 @@ def cpu_name() -> str:
 
 def instruction_sets(bench: Bench) -> dict[str, str]:
     """What each library says that it runs. MKL does not say."""
-    command = [*product_command(1, 8, 8, 8), "--json", "--output", str(bench.scratch / "results.json")]
+    command = [*gemm_command(1, 8, 8, 8), "--json", "--output", str(bench.scratch / "results.json")]
     ours = json.loads(bench.run(command, bench.threads)[0])["versions"]
     sets = {
         f"{name} {ours[name.lower()]}": ours[f"{name.lower()}_instruction_set"]

@@ -19,7 +19,7 @@ GPT2 = gpt2_config(HIDDEN, HEADS)
 LLAMA = llama_config(hidden=1024, heads=16, kv_heads=4, width=2816)
 
 # Batch, rows, inner and columns.
-PRODUCTS = {
+GEMMS = {
     "square": [(1, size, size, size) for size in (256, 512, 1000, 1024, 2048)],
     "skinny": [
         (1, 1, 2048, 2048),
@@ -40,7 +40,7 @@ PRODUCTS = {
 }
 
 
-def product_command(batch: int, rows: int, inner: int, columns: int) -> list[str]:
+def gemm_command(batch: int, rows: int, inner: int, columns: int) -> list[str]:
     return f"gemmbench -b {batch} -m {rows} -n {inner} -k {columns}".split()
 
 
@@ -65,8 +65,8 @@ def through_autograd(forward: Callable[[], Tensor], leaves: list[Tensor]) -> Pee
     return {"forward": {"PyTorch": ready(forward)}, "backward": {"PyTorch": after_forward}}
 
 
-def products(bench: Bench) -> Iterator[Row]:
-    for kind, shapes in PRODUCTS.items():
+def gemms(bench: Bench) -> Iterator[Row]:
+    for kind, shapes in GEMMS.items():
         for batch, rows, inner, columns in shapes:
             sizes = [(rows, inner), (inner, columns), (rows, columns)]
             a, b, c = (torch.randn(batch, *size).squeeze(0) for size in sizes)
@@ -75,7 +75,7 @@ def products(bench: Bench) -> Iterator[Row]:
                 "PyTorch": ready(partial(torch.bmm if batch > 1 else torch.mm, a, b, out=c)),
             }
             case = f"{kind} {f'{batch} of ' if batch > 1 else ''}{rows}×{inner} by {inner}×{columns}"
-            command = product_command(batch, rows, inner, columns)
+            command = gemm_command(batch, rows, inner, columns)
             yield from bench.compare(case, command, "bmm", {"forward": peers}, 0.97)
 
 
@@ -162,7 +162,7 @@ def layers(bench: Bench) -> Iterator[Row]:
 
 def scaling(bench: Bench) -> Iterator[Row]:
     for case, command, name, samples in [
-        ("1024³ product", product_command(1, 1024, 1024, 1024), "bmm", 15),
+        ("1024³ GEMM", gemm_command(1, 1024, 1024, 1024), "bmm", 15),
         ("causal attention", layer_command(bench, GPT2, 1024, "flash_attention"), "flash_attention", 7),
         ("GPT-2 layer, sequence 512", layer_command(bench, GPT2, 512), "layer", 3),
     ]:
@@ -178,7 +178,7 @@ def scaling(bench: Bench) -> Iterator[Row]:
 def stopping(bench: Bench) -> Iterator[Row]:
     """One run of the default rule on each side of a fixed one, and one more for each further round."""
     for title, command in [
-        ("gemmbench", product_command(1, 1024, 1024, 1024)),
+        ("gemmbench", gemm_command(1, 1024, 1024, 1024)),
         (
             "transformerbench",
             layer_command(bench, GPT2, 512, "flash_attention", "attention_linear_projection"),
@@ -213,5 +213,5 @@ def startup(bench: Bench) -> Iterator[Row]:
 
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    group.__name__: group for group in (products, attention, pointwise, layers, scaling, stopping, startup)
+    group.__name__: group for group in (gemms, attention, pointwise, layers, scaling, stopping, startup)
 }

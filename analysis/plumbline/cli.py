@@ -45,7 +45,7 @@ def _claim(name: str | Path, request: argparse.Namespace, *, makes_folder: bool 
 
 
 def _status(source: Source) -> ExitStatus:
-    """As that of `planner import`."""
+    """The same exit status as `planner import` gives."""
     return ExitStatus.ANSWER_IS_NO if source.has_left_out_rows else ExitStatus.DONE
 
 
@@ -185,5 +185,5 @@ def main(words: Sequence[str] | None = None) -> int:
     except Exception:
         # Python's own status would be 1, which here means a regression.
         traceback.print_exc()
-        files.note("error: this is a fault in plumbline; please report it, with the lines above")
+        files.note("error: this is a bug in plumbline; please report it, with the lines above")
     return ExitStatus.COULD_NOT_FINISH

@@ -1,4 +1,4 @@
-"""Two profiles, measurement by measurement."""
+"""Compares two profiles, measurement by measurement."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from plumbline.records import KEY, Array
 from plumbline.verdict_change import verdict_change
 
 USUAL_THRESHOLD = 0.05
-# A log's mean over ranks is not our median of the slowest, though the key may be the same.
+# The statistic must match too: a log's mean over ranks differs from our median of the slowest rank.
 MATCH = [*KEY, "statistic"]
 SWEEP = [name for name in MATCH if name not in ("shape", "variant")]
 FAULTS = ["wrong_data", "timed_out"]
@@ -24,18 +24,18 @@ LONGEST_LATENCY_SECONDS = 1e-3
 
 
 def _compared_rows(profile: Profile) -> pd.DataFrame:
-    """Probes are too brief to judge, and a total only repeats its terms."""
+    """Leaves out probes, which are too brief to compare, and totals, which only repeat their terms."""
     rows = profile.measurements
     is_judged = rows["median_seconds"].notna() | rows["status"].isin(FAULTS)
     rows = rows[is_judged & (rows["family"] != "probe") & (rows["statistic"] != "sum_of_rows")]
-    # A profile repeats an operation in rounds only while time allows, and it stays the same measurement.
+    # `clusterbench profile` repeats an operation only while time allows, so both forms must match.
     timed_once = np.where(rows["family"] == "collective", "max_over_ranks", "slowest_rank")
     is_repeated = rows["statistic"] == "mean_over_rounds"
     return rows.assign(statistic=np.where(is_repeated, timed_once, rows["statistic"]))
 
 
 def _later_runs(before: Profile, after: Profile) -> set[str]:
-    """The later file may still hold the earlier one's runs, which would dilute a change."""
+    """The runs that are new in the later file. Inherited runs would dilute a change."""
 
     def is_unchanged(run: str) -> bool:
         old, new = (
@@ -60,7 +60,7 @@ def _summarize(profile: Profile, rows: pd.DataFrame, keys: int) -> tuple[pd.Data
     faults = rows[rows["status"].isin(FAULTS)]
     attempts, faulty = (own.groupby("key")["run"].nunique().reindex(range(keys)) for own in (rows, faults))
     faults = faults.drop_duplicates("key", keep="last").set_index("key")
-    rows = repeats.soundest(profile, rows, ["key"])
+    rows = repeats.most_reliable(profile, rows, ["key"])
     figures = rows[["key", "run"]].assign(
         level=np.log(rows["median_seconds"]),
         drift=profile.summarize_samples(rows, noise.drift_variance),
@@ -162,7 +162,11 @@ def compare(before: Profile, after: Profile, *, threshold: float = USUAL_THRESHO
         oversubscribed=(old["shared"] + new["shared"]) > 0,
         detail=np.select(
             [*findings[:2], rows["outcome"] == "incomplete"],
-            [new["fault"], "a later run did not finish", "slower, but its sound runs are too few to tell"],
+            [
+                new["fault"],
+                "a later run did not finish",
+                "slower, but there are too few reliable runs to tell",
+            ],
             "",
         ),
     )

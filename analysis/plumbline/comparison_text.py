@@ -1,4 +1,4 @@
-"""A comparison for people to read."""
+"""Prints a comparison as text."""
 
 import itertools
 import textwrap
@@ -35,7 +35,7 @@ def _subject(row: dict[Any, Any], setting: list[str]) -> str:
 def _pool_lines(rows: pd.DataFrame, setting: list[str]) -> Iterator[list[str]]:
     for first, _ in selection.groups(rows, ["pool", "pool_change_share"]):
         if first["pool"] == "kind":
-            name = "all communication" if first["group_ranks"] else "all computing"
+            name = "all communication" if first["group_ranks"] else "all compute"
         else:
             half = f"the {first['pool']} half of " * (first["pool"] != "sweep")
             name = f"{half}{first['operation']} {selection.describe(first, setting)}".strip()

@@ -1,4 +1,4 @@
-"""A run's tables with the figures that follow from them, which are those of `planner show --json`."""
+"""Adds derived columns to a run's tables. Their values match those of `planner show --json`."""
 
 import re
 from typing import Any
@@ -12,13 +12,13 @@ MEDIAN_EFFICIENCY = 1.2533
 
 
 def take(values: Array, rows: Array) -> Array:
-    """Row -1, or any row of an absent table, is empty."""
+    """Indexes `values`, giving an empty value for row -1 and for any row of an absent table."""
     blank: Any = {"O": "", "f": np.nan}.get(values.dtype.kind, 0)
     return np.append(values, np.array([blank], values.dtype))[np.where(rows < len(values), rows, -1)]
 
 
 def dimensions(shape: str) -> dict[str, int]:
-    """From a text such as "rows=8 columns=16"."""
+    """Parses a shape such as "rows=8 columns=16"."""
     return {name: int(size) for name, size in re.findall(r"(?<!\S)(\w+)=(\d{1,18})(?!\S)", shape)}
 
 
@@ -32,7 +32,7 @@ def _is_communication(run: Run) -> Array:
 
 
 def _peaks(rows: Columns) -> tuple[Array, Array]:
-    """On each row's device, the best FLOP/s of its type, and bandwidth for traffic of about its size."""
+    """Each row's peak FLOP/s for its type, and peak bandwidth for a working set of about its size."""
     seconds = rows["median_seconds"]
     peak_flops, peak_bytes = np.full((2, len(seconds)), np.nan)
     is_timed = np.isfinite(seconds)
@@ -41,15 +41,15 @@ def _peaks(rows: Columns) -> tuple[Array, Array]:
         own = is_timed & (rows["device"] == device) & (rows["threads"] == threads)
         # A kernel that beats a probe shows that the probe was not the peak.
         sets_peak = own & ((rows["family"] == "kernel") | (rows["family"] == "probe"))
-        ladder = np.unique(rows["bytes"][own & is_copy])
-        rungs = np.maximum(np.searchsorted(ladder, rows["bytes"], side="right") - 1, 0)
-        rungs[rows["timing_mode"] == "isolated_cold"] = len(ladder) - 1
-        bandwidths = np.zeros(len(ladder))
-        np.maximum.at(bandwidths, rungs[sets_peak], (rows["bytes"] / seconds)[sets_peak])
-        peak_bytes[own] = bandwidths[rungs[own]]
-        has_products = own & (rows["flops"] > 0)
-        for data_type in set(rows["data_type"][has_products & sets_peak]):
-            alike = has_products & (rows["data_type"] == data_type)
+        probe_sizes = np.unique(rows["bytes"][own & is_copy])
+        nearest = np.maximum(np.searchsorted(probe_sizes, rows["bytes"], side="right") - 1, 0)
+        nearest[rows["timing_mode"] == "isolated_cold"] = len(probe_sizes) - 1
+        bandwidths = np.zeros(len(probe_sizes))
+        np.maximum.at(bandwidths, nearest[sets_peak], (rows["bytes"] / seconds)[sets_peak])
+        peak_bytes[own] = bandwidths[nearest[own]]
+        has_flops = own & (rows["flops"] > 0)
+        for data_type in set(rows["data_type"][has_flops & sets_peak]):
+            alike = has_flops & (rows["data_type"] == data_type)
             peak_flops[alike] = (rows["flops"] / seconds)[alike & sets_peak].max()
     peak_bytes[(peak_bytes == 0) | ((rows["flops"] > 0) & np.isnan(peak_flops))] = np.nan
     return peak_flops, peak_bytes

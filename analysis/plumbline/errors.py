@@ -1,4 +1,4 @@
-"""What can go wrong, and the exit status that each gives on the command line."""
+"""The package's errors, and the exit status that each gives on the command line."""
 
 import enum
 

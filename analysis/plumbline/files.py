@@ -30,7 +30,7 @@ def _starts_as_hdf5(file: Path) -> bool:
 
 
 def _is_log(file: Path) -> bool:
-    """Whatever is missing or unreadable goes to the profile's reader, which says so."""
+    """A missing or unreadable file is left to the profile's reader, which reports it."""
     try:
         return file.suffix.lower() != ".h5" and file.is_file() and not _starts_as_hdf5(file)
     except OSError:
@@ -50,7 +50,7 @@ def _find_planner(given: str | None) -> str:
 
 
 def _import_logs(logs: list[Path], profile: Path, planner: str, options: Sequence[str]) -> list[str]:
-    """Returns its warnings, and what it left out."""
+    """Runs `planner import`, and returns its warnings and the rows that it left out."""
     names = [str(log.absolute() if str(log).startswith("-") else log) for log in logs]
     result = subprocess.run(
         [planner, "import", *names, *options, "--output", str(profile)],

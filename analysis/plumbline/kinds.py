@@ -1,6 +1,6 @@
-"""The figures' names, in the report's order. They stand apart, as matplotlib is slow to load."""
+"""The figures' names, in the report's order. They are kept here because matplotlib is slow to load."""
 
-# Each with a command whose results it shows.
+# Each name maps to a command whose results the figure shows.
 FIGURES = {
     "acceptance": "clusterbench accept",
     "links": "commsbench --matrix",

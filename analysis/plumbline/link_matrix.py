@@ -24,7 +24,7 @@ class LinkMatrix:
     """The slowest reading from the row's end to the column's. NaN if none was measured."""
 
     @property
-    def sound_rates(self) -> Array:
+    def measured_rates(self) -> Array:
         return self.bytes_per_second[self.bytes_per_second > FAILED]
 
 
@@ -37,7 +37,7 @@ def _slowest(size: int, sources: Array, destinations: Array, rates: Array) -> Ar
 
 @selection.once_per_profile
 def link_matrices(profile: Profile) -> list[LinkMatrix]:
-    """For each run and size of message: between hosts, and then inside them."""
+    """Builds a matrix between hosts, and one inside them, for each run and message size."""
     links, ranks, runs = profile.links, profile.ranks, profile.runs
     is_placed = (links["measurement"] >= 0) & (links["source_host"] != "")
     links = links.loc[is_placed, [*MATRIX, "source_rank", "destination_rank", "bytes_per_second"]]

@@ -8,11 +8,11 @@ import numpy as np
 from plumbline.records import Array
 
 # All spreads are standard deviations of a time's logarithm, and so about a share of the time.
-STRETCHES = 5
+WINDOWS = 5
 NEIGHBOURS = 11
 LEAST_SPREAD = 0.005
 SPREAD_WITHOUT_SAMPLES = 0.02
-# What a spread that rests on no repeated run is trusted to be worth.
+# The degrees of freedom that are assumed for a spread estimated from a single run.
 DEGREES_OF_ONE_RUN = 12
 ALLOWED_DEVIATIONS = 2
 LEAST_STEPS = 8
@@ -20,15 +20,15 @@ DEVIATIONS_PER_MEDIAN = 1.4826
 
 
 def drift_variance(series: Array) -> Array:
-    """Of the medians of successive stretches of each series.
+    """The variance of the medians of successive windows of each series.
 
     Samples are correlated, and a drift does not average out. So this is not divided by their number.
     """
     if series.shape[1] < 2:
         return np.full(len(series), np.nan)
     logarithms = np.log(np.maximum(series, np.finfo(float).tiny))
-    stretches = np.array_split(logarithms, min(STRETCHES, series.shape[1]), axis=1)
-    variance: Array = np.var([np.median(stretch, axis=1) for stretch in stretches], axis=0, ddof=1)
+    windows = np.array_split(logarithms, min(WINDOWS, series.shape[1]), axis=1)
+    variance: Array = np.var([np.median(window, axis=1) for window in windows], axis=0, ddof=1)
     return variance
 
 
@@ -41,7 +41,7 @@ def _student_quantile(tail_share: float, degrees: int) -> float:
 
 
 def student_quantile(tail_share: float, degrees: Array) -> Array:
-    """Degrees are rounded down, which widens it."""
+    """The degrees of freedom are rounded down, which makes the quantile conservative."""
     distinct, positions = np.unique(np.clip(degrees + 1e-9, 1, 100).astype(int), return_inverse=True)
     quantiles: Array = np.array([_student_quantile(tail_share, own) for own in distinct.tolist()])[positions]
     return quantiles
@@ -81,11 +81,11 @@ class Timings:
     drift: Array
     """The variance within a run, or NaN without samples."""
     assumed_spread: Array
-    """Between runs, for when there are too few to show it."""
+    """The spread between runs that is assumed when there are too few runs to measure it."""
     kinds: Array
-    """Numbered from 0: computing or communication."""
+    """0 for compute, and 1 for communication."""
     sweeps: Array
-    """Numbered from 0: an operation in one setting. A sweep is of one kind."""
+    """Each row's sweep, numbered from 0. A sweep is one operation in one setting."""
 
 
 class Changes:

@@ -14,10 +14,10 @@ from plumbline.profile import FRAMES
 
 IMPORT_OPTIONS = {
     "gpu": ("NAME", "the GPU, such as A100-80GB"),
-    "ranks": ("N", "the ranks that ran"),
-    "nodes": ("N", "the nodes that they ran on"),
-    "collective": ("NAME", "which of several collectives a table is"),
-    "catalogue": ("FILE", "more GPUs and names"),
+    "ranks": ("N", "the number of ranks that ran"),
+    "nodes": ("N", "the number of nodes that they ran on"),
+    "collective": ("NAME", "the collective, if a log does not name it"),
+    "catalogue": ("FILE", "a file that adds GPUs to the catalogue"),
 }
 COMMANDS = {
     "report": "write one self-contained HTML page of figures and tables",
@@ -39,7 +39,7 @@ def _suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def _parser_of(command: str) -> tuple[_Parser, list[str]]:
-    """With its options' names."""
+    """Returns the parser and the names of its options."""
     parser = _Parser(f"plumbline {command}", description=COMMANDS[command], allow_abbrev=False)
     if command == "compare":
         parser.add_argument("before", type=Path, help="a profile or a text log; its runs are repeats")
@@ -61,14 +61,14 @@ def _parser_of(command: str) -> tuple[_Parser, list[str]]:
         parser.add_argument("--json", action="store_true", help="print one JSON document, and nothing else"),
     ]
     if command == "compare":
-        about = f"the least change that counts, however small the noise (default: {USUAL_THRESHOLD})"
+        about = f"the smallest change to report, however low the noise (default: {USUAL_THRESHOLD})"
         added += [
             parser.add_argument(
                 "--threshold", type=float, default=USUAL_THRESHOLD, metavar="SHARE", help=about
             )
         ]
     else:
-        about = "only these runs; a part of an id will do"
+        about = "use only these runs; any unique part of an id works"
         added += [
             parser.add_argument("--run", action="extend", nargs="+", default=[], metavar="ID", help=about)
         ]
@@ -85,7 +85,9 @@ def _parser_of(command: str) -> tuple[_Parser, list[str]]:
     elif command == "report":
         added += [parser.add_argument("--title", metavar="TEXT", help="the page's heading")]
     logs = parser.add_argument_group("text logs, which `planner import` reads")
-    added += [logs.add_argument("--planner", metavar="FILE", help="that program (default: from the PATH)")]
+    added += [
+        logs.add_argument("--planner", metavar="FILE", help="the planner program (default: from the PATH)")
+    ]
     for name, (value, about) in IMPORT_OPTIONS.items():
         added += [logs.add_argument(f"--{name}", metavar=value, help=about)]
     return parser, ["-h", "--help", *(name for action in added for name in action.option_strings)]

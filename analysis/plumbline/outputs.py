@@ -20,7 +20,7 @@ ACCESS_LIST = "system.posix_acl_access"
 
 @dataclass(frozen=True)
 class Output:
-    """Made by `claim`."""
+    """An output file that `claim` has checked."""
 
     path: Path
     inputs: Sequence[Path]
@@ -83,7 +83,7 @@ def _is_hdf5(file: Path) -> bool:
 
 
 def _inherited_descriptor(path: Path) -> int | None:
-    """Standard output or error under any name, or /dev/fd/N.
+    """The open descriptor that `path` names: standard output or error under any name, or /dev/fd/N.
 
     Opened anew, a redirected file would get a position of its own, and the shell would write over our text.
     """

@@ -17,13 +17,13 @@ from plumbline.records import Array
 # The 5% of false alarms, divided among single rows and the three extents of a pool.
 ALARMS_OF_ROWS = 0.015
 ALARMS_OF_POOLS = {"kind": 0.015, "sweep": 0.01, "half": 0.01}
-# A row that weighs less than this share of the mean says nothing of its pool, nor the pool of it.
+# A row with less than this fraction of the mean weight is judged alone, and not by its pool.
 LEAST_WEIGHT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """For each row: its own change and noise, and those of the pool that speaks most for that change."""
+    """Each row's own change and noise, and those of the pool that best supports that change."""
 
     change: Array
     noise: Array
@@ -37,7 +37,7 @@ class Evidence:
     """The threshold, as a logarithm."""
 
     def outcomes(self) -> dict[str, Array]:
-        """In order of precedence. The rest are the same."""
+        """A mask for each outcome, in order of precedence. Rows in none of them are `same`."""
         least = self.least_change
         matters = np.abs(self.change) > least
         together = self.pool_change * np.sign(self.change)
@@ -66,7 +66,7 @@ def _divisions(rows: Changes) -> Iterator[tuple[Array, Array, float]]:
 
 
 def _pool(rows: Changes, pools: Array, false_alarm_share: float) -> Array:
-    """For each row, its pool's change, noise and allowance; NaN if it has no say in one."""
+    """Each row's pool's change, noise and allowance; NaN if the row has too little weight in its pool."""
     # Weights from the drift within runs know nothing of the change, and so cannot favour one by chance.
     weights = 1 / rows.drift
     weights /= np.bincount(pools, weights)[pools]

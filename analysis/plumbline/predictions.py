@@ -44,7 +44,7 @@ def _of_step(run: Run, row: int) -> Iterator[Prediction]:
 
 
 def _of_layers(run: Run) -> Iterator[Prediction]:
-    """A layer that ran as one, against the sum of its blocks, which is how a plan prices it."""
+    """A layer that ran as one, against the sum of its blocks, which is how the planner estimates it."""
     rows = run.measurements
     seconds = rows["median_seconds"]
 

@@ -16,7 +16,7 @@ from plumbline.verdict import Verdict, newest_verdict, place
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 MOST_LISTED = 10
 MOST_NAMED = 4
-HEADINGS = {"busbw": "Bus bandwidth", "gemm": "Matrix products", "predicted": "Predictions"}
+HEADINGS = {"busbw": "Bus bandwidth", "gemm": "GEMMs", "predicted": "Predictions"}
 
 
 def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
@@ -68,11 +68,11 @@ def _verdict_items(verdict: Verdict) -> Iterator[str]:
     checks = verdict.checks
     for check in selection.records(checks[(checks["outcome"] == "fail") & (checks["suspect"] < 0)]):
         name = place(check["name"], check["component"])
-        yield f"Failed, with nothing to single out: {name}. {check['remark']}"
+        yield f"Failed, with no suspect: {name}. {check['remark']}"
     for first, own in selection.groups(checks[checks["outcome"] == "not_measured"], ["remark"]):
         yield f"Not measured: {', '.join(own['name'])}. {first['remark']}"
     if verdict.lacks_floors:
-        yield "There were no floors, so a cluster that is slow throughout would pass too."
+        yield "There were no floors, so a uniformly slow cluster would pass too."
 
 
 def _named(rows: pd.DataFrame) -> str:
@@ -147,7 +147,7 @@ def html(profile: Profile, title: str = "Plumbline report") -> str:
         style = verdict.word if verdict.word in ("pass", "fail") else ""
         _add_box(body, style, f"Verdict: {verdict.headline}", list(_verdict_items(verdict)))
     if cautions := list(_cautions(profile)):
-        _add_box(body, "", "Take care", cautions)
+        _add_box(body, "", "Warnings", cautions)
     for name in FIGURES:
         chart = figures.draw(profile, name)
         tables = [table for table in report_tables.TABLES_OF_FIGURES[name](profile) if not table.rows.empty]

@@ -77,7 +77,9 @@ def _links(profile: Profile) -> Iterator[Table]:
         slowest = np.argsort(cells, axis=None)[: min(SLOWEST_LINKS, np.isfinite(cells).sum())]
         sources, destinations = (np.array(matrix.ends)[end] for end in np.divmod(slowest, len(cells)))
         rows = pd.DataFrame({"from": sources, "to": destinations, "rate": cells.ravel()[slowest]})
-        rows["share"] = rows["rate"] / (np.median(matrix.sound_rates) if len(matrix.sound_rates) else np.nan)
+        rows["share"] = rows["rate"] / (
+            np.median(matrix.measured_rates) if len(matrix.measured_rates) else np.nan
+        )
         numbers = {
             "bandwidth": _shown("rate", lambda rate: "failed" if rate == FAILED else units.rate(rate)),
             "of the median": _shown("share", units.percent),
@@ -94,7 +96,7 @@ def _collective_words(rows: pd.DataFrame) -> dict[str, Cell]:
 def _busbw(profile: Profile) -> Iterator[Table]:
     rows = selection.collectives(profile)
     sweep = [column for column in KEY if column != "shape"]
-    # The best rate may be a burst that a cache or a buffer took, so the largest size speaks for a sweep.
+    # A sweep is shown at its largest size, since its best rate may be a burst absorbed by a cache or buffer.
     ends = rows.sort_values("bytes", kind="stable").drop_duplicates(sweep, keep="last")
     ends = ends[ends["bus_factor"] > 0].sort_values(["operation", "group_ranks"], kind="stable")
     numbers = {"busbw": _shown("busbw_bytes_per_second", units.rate), "at": _shown("bytes", units.size)}
@@ -135,7 +137,7 @@ def _kernels(title: str, rows: pd.DataFrame) -> Table:
     numbers = {
         "time": _shown("median_seconds", units.seconds),
         "rate": _shown("flops_per_second", units.flops),
-        "traffic": _shown("bytes_per_second", units.rate),
+        "bandwidth": _shown("bytes_per_second", units.rate),
         "of peak": _shown("peak_share", units.percent),
     }
     return Table(
@@ -148,7 +150,7 @@ def _kernels(title: str, rows: pd.DataFrame) -> Table:
 
 
 def _gemm(profile: Profile) -> Iterator[Table]:
-    yield _kernels("Every product", gemm.products(profile))
+    yield _kernels("Every GEMM", gemm.gemms(profile))
 
 
 def _roofline(profile: Profile) -> Iterator[Table]:

@@ -59,7 +59,7 @@ def groups(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[dict[An
 
 
 def collectives(profile: Profile) -> pd.DataFrame:
-    """Not the cells of a link matrix, the sides of an overlap, or the single groups of a split."""
+    """The collectives' rows, without link matrix cells, the sides of overlaps, or a split's single groups."""
     rows = without_links(profile)
     rows = rows[rows["algbw_bytes_per_second"].notna() & (rows["flops"] == 0)]
     is_part = rows["operation"].str.contains("_started$|_overlapped$|repeated_")
@@ -105,7 +105,7 @@ def split_by_variety(rows: pd.DataFrame, columns: Sequence[str]) -> tuple[list[s
 
 
 def shared_words(rows: pd.DataFrame, columns: Sequence[str]) -> str:
-    """What all the rows agree in. The usual way of timing goes without saying."""
+    """Describes what all the rows have in common, leaving out the default timing mode."""
     first, shared = records(rows.head(1))[0], split_by_variety(rows, columns)[1]
     return describe(
         first, [name for name in shared if (name, first.get(name)) != ("timing_mode", "isolated")]
@@ -126,7 +126,7 @@ def caution(rows: pd.DataFrame) -> str:
 
 
 def short_shape(shape: str) -> str:
-    """A product's sizes as rows×inner×columns. Other shapes keep their names."""
+    """A GEMM's sizes as rows×inner×columns. Other shapes keep their names."""
     sizes = dict(word.partition("=")[::2] for word in shape.split())
     if sizes.keys() == {"bytes"} and sizes["bytes"].isdecimal():
         return units.size(int(sizes["bytes"]))

@@ -32,7 +32,7 @@ def _check_format(root: h5py.File, file: Path) -> None:
 
 
 def _read_file(file: Path) -> list[Run] | None:
-    """None if it does not exist."""
+    """Returns None if the file does not exist."""
     try:
         # Opening a named pipe would wait for a writer.
         if file.exists() and not file.is_file():
@@ -48,7 +48,7 @@ def _read_file(file: Path) -> list[Run] | None:
     with stream:
         start = stream.read(len(HDF5_SIGNATURE))
         if start != HDF5_SIGNATURE:
-            reason = "is not a Plumbline profile (it is no HDF5 file)" if start else "is empty"
+            reason = "is not a Plumbline profile (it is not an HDF5 file)" if start else "is empty"
             raise InputError(f"{file} {reason}; check the path, or make a profile with `planner import`")
         try:
             # Given a stream, HDF5 takes no file lock, which NFS and Lustre often lack.

@@ -1,4 +1,4 @@
-"""What became of a cluster's acceptance between two profiles."""
+"""How a cluster's acceptance verdict changed between two profiles."""
 
 import pandas as pd
 

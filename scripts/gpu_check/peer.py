@@ -65,7 +65,7 @@ def main() -> None:
     answer = {
         "version": torch.__version__,
         "device": torch.cuda.get_device_name() if DEVICE == "cuda" else "the CPU",
-        "product": {"matmul": median_seconds(lambda: torch.matmul(a, b.T, out=c))},
+        "gemm": {"matmul": median_seconds(lambda: torch.matmul(a, b.T, out=c))},
         "attention forward": forward,
         "attention backward": backward,
         "copy_bytes_per_second": 2 * source.nbytes / median_seconds(lambda: destination.copy_(source)),

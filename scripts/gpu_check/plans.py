@@ -7,7 +7,7 @@ from .report import FAILED, MEASURED, PASSED, Outcome, outcome_of
 from .runner import Run, Runner
 
 MEMORY_TOLERANCE = 0.02
-# For a step of large kernels, nearly all of which were measured on the same GPU a minute before.
+# These limits suit a step of large kernels, nearly all measured on the same GPU a minute before.
 STEP_TOLERANCE = 0.1
 # Recompute would hide the activations' memory, and context parallelism cannot be run.
 PLAIN_LAYOUTS = "--recompute-granularity none --cp 1"

@@ -1,4 +1,4 @@
-"""What each check gave, and the one report."""
+"""The result of each check, and the report that lists them."""
 
 import shlex
 from collections import Counter
@@ -15,7 +15,7 @@ class Outcome:
     verdict: str
     note: str
     evidence: Run | None = None
-    # Shown under the table, as it is.
+    # This is shown verbatim under the table.
     detail: str = ""
 
 

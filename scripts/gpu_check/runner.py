@@ -25,7 +25,7 @@ PROGRAMS = {
 # Only a bundle has these.
 LIBRARIES = ROOT / "libraries"
 MPI = ROOT / "mpi"
-# What stopping a command may take.
+# The time that stopping a command may take.
 GRACE_SECONDS = 3
 
 
@@ -81,7 +81,7 @@ class Run:
     status: int | None = None
     stdout: str = ""
     stderr: str = ""
-    # Why it has no status.
+    # Says why the command has no exit status.
     obstacle: str = ""
     has_started: bool = False
 

@@ -23,7 +23,7 @@ class Step:
 
 
 def allowance(steps: list[Step], seconds_left: float) -> float:
-    """For the first of the steps that are left. It may borrow what the others will not need."""
+    """The time for the next step, which may borrow what the later steps will not need."""
     own, later = steps[0].seconds, sum(step.seconds for step in steps[1:])
     if seconds_left < own + later:
         return seconds_left * own / (own + later)

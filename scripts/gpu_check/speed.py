@@ -10,7 +10,7 @@ from .report import FAILED, MEASURED, NOT_RUN, PASSED, Outcome, outcome_of
 from .runner import Run, Runner
 
 # The least ratios on an H100. Both sides may run the same attention kernel, so it is allowed 2% of noise.
-PRODUCT_TARGET = ATTENTION_TARGET = 0.98
+GEMM_TARGET = ATTENTION_TARGET = 0.98
 ELEMENTWISE_TARGET = 0.8
 
 
@@ -52,7 +52,7 @@ def speed(runner: Runner, _: str) -> Iterator[Outcome]:
     layer += f" --seq_length {sequence} --microbatch_size"
     runs = {}
     for name, line in {
-        "product": f"gemmbench -m {side} -n {side} -k {side} --layout nt",
+        "gemm": f"gemmbench -m {side} -n {side} -k {side} --layout nt",
         "attention": f"{layer} 1 --use_flash --blocks flash_attention --dropout 0",
         "element-wise kernels": f"{layer} {batch} --blocks gelu layer_norm add_bias_dropout adam",
     }.items():
@@ -74,8 +74,8 @@ def speed(runner: Runner, _: str) -> Iterator[Outcome]:
     if not peer:
         yield Outcome("PyTorch", NOT_RUN, run.obstacle or f"exit status {run.status}", run)
 
-    for row in rows_of(runs["product"]):
-        yield beside("product", row, peer, PRODUCT_TARGET)
+    for row in rows_of(runs["gemm"]):
+        yield beside("gemm", row, peer, GEMM_TARGET)
     attention = {row["pass"]: row for row in rows_of(runs["attention"])}
     for name in ("forward", "backward") if attention else ():
         if name in attention:

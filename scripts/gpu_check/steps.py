@@ -11,10 +11,10 @@ from .schedule import Step
 from .speed import speed
 from .training import TWO_RANK_LAYOUTS, losses
 
-# A fault spoils its process's GPU for good, so each library gets a process.
+# A fault leaves a process's CUDA context unusable, so each library gets its own process.
 SUITES = {
-    "own kernels": ("Gpu/*-*Product*:*Attention*", 25),
-    "cuBLAS": ("Gpu/*Product*", 15),
+    "own kernels": ("Gpu/*-*Gemm*:*Attention*", 25),
+    "cuBLAS": ("Gpu/*Gemm*", 15),
     "cuDNN": ("Gpu/GpuTest.*Attention*", 25),
 }
 SANITIZERS = {
@@ -27,7 +27,7 @@ SMALL_EXPERTS = (
     "--set hidden_size=32 --set num_attention_heads=2 --set num_key_value_heads=2 --set head_dim=16 "
     "--set moe_intermediate_size=16 --set num_experts=8 --set vocab_size=128 --set num_hidden_layers=1"
 )
-# Each with its seconds, and its further words at full size and in a rehearsal.
+# Each command has its time budget, and its extra arguments at full size and in a rehearsal.
 COMMANDS = {
     "gemmbench": (8, "-m 1024 -k 1024 -n 1024 2048 --dtype fp32 tf32 bf16 fp8", "-m 64 -k 64 -n 64 128"),
     "commsbench --collective all_gather": (8, "-e 1G -f 8 -G 2", "-e 1K"),
@@ -116,7 +116,7 @@ def command(start: str, runner: Runner, name: str) -> Iterator[Outcome]:
 
 
 def all_steps() -> list[Step]:
-    """The most telling come first. The seconds add up to 450, and leave the rest of the limit to borrow."""
+    """The most informative steps come first. They add up to 450 s, and may borrow the rest of the limit."""
     return [
         Step("device", "the device opens", 20, device),
         *(

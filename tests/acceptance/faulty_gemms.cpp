@@ -25,12 +25,12 @@ std::string own_fault() {
 }  // namespace
 
 // The linker's --wrap sends the calls of `prepare` to the second, and those of the first to `prepare`.
-Routine prepare_sound(const Gemm& gemm, Team team) asm("__real_" PREPARE_GEMM);
+Routine prepare_real(const Gemm& gemm, Team team) asm("__real_" PREPARE_GEMM);
 Routine prepare_faulty(const Gemm& gemm, Team team) asm("__wrap_" PREPARE_GEMM);
 
 Routine prepare_faulty(const Gemm& gemm, Team team) {
-  return [gemm, sound = prepare_sound(gemm, team), fault = own_fault()](Operands operands,
-                                                                        const KernelScalars& scalars) {
+  return [gemm, real = prepare_real(gemm, team), fault = own_fault()](Operands operands,
+                                                                      const KernelScalars& scalars) {
     static int calls = 0;
     if (fault == "stopped") {
       std::raise(SIGSTOP);
@@ -39,11 +39,11 @@ Routine prepare_faulty(const Gemm& gemm, Team team) {
       pause();
     }
     for (int time = 0; time < (fault == "slow" ? 4 : 1); ++time) {
-      sound(operands, scalars);
+      real(operands, scalars);
     }
     const float first = *operands.next();
     operands.skip(gemm.bias ? 2 : 1);
-    // One entry is off by its last bit: always, or only in the random products after the first few.
+    // One entry is off by its last bit: always, or only in the random GEMMs after the first few.
     const bool is_late = first != std::floor(first) && ++calls > 2;
     if (fault == "wrong" || (fault == "wrong_later" && is_late)) {
       float& entry = operands.next()[gemm.m / 2 * gemm.n + gemm.n / 3];

@@ -1,4 +1,4 @@
-// NVML for GPUs whose UUIDs end in a digit. Number 2 is in a bad way, and the others are sound.
+// NVML for GPUs whose UUIDs end in a digit. Number 2 is faulty, and the others are healthy.
 
 #include <cstring>
 

@@ -138,7 +138,7 @@ TEST(FindingLog, APlannedCheckKeepsARunIncompleteAndAFailureOutlastsLaterCycles)
   EXPECT_EQ(run.checks.size(), 2);
 }
 
-TEST(Silence, RollCallPartnersAreMutualAndFew) {
+TEST(Unresponsive, HandshakePartnersAreMutualAndFew) {
   for (const int ranks : {1, 2, 5, 129, 300}) {
     for (int rank = 0; rank < ranks; ++rank) {
       const std::vector<int> partners = handshake_partners(rank, ranks);
@@ -149,7 +149,7 @@ TEST(Silence, RollCallPartnersAreMutualAndFew) {
   }
 }
 
-TEST(Silence, HostListsExpandAsInSlurm) {
+TEST(Unresponsive, HostListsExpandAsInSlurm) {
   EXPECT_THAT(expand_host_list("n[08-10,3],login,r[1-2]x[5]"),
               ElementsAre("n08", "n09", "n10", "n3", "login", "r1x5", "r2x5"));
   for (const char* malformed : {"", "n[1-", "n[a]", "n]1[", "n[1-99999999999]"}) {
@@ -157,7 +157,7 @@ TEST(Silence, HostListsExpandAsInSlurm) {
   }
 }
 
-TEST(Silence, ARollCallTellsALinkFromANode) {
+TEST(Unresponsive, AHandshakeTellsALinkFromANode) {
   const std::vector<std::string> all{"a", "b", "c"};
   const auto verdict = [](const Handshake& call) { return verdict_of(judge_handshake(call)); };
   EXPECT_THAT(judge_handshake({all, {}, all}), IsEmpty());
@@ -167,7 +167,7 @@ TEST(Silence, ARollCallTellsALinkFromANode) {
   EXPECT_THAT(verdict({{"a", "", "c"}, {{0, {1}}}, {"x", "y", "z"}}), ElementsAre("fail"));
 }
 
-TEST(Silence, AStallIsBlamedOnWhatIsWaitedFor) {
+TEST(Unresponsive, AStallIsBlamedOnWhatIsWaitedFor) {
   const auto verdict = [](const std::vector<std::optional<StallNote>>& notes) {
     return verdict_of(judge_stall(notes, "link 2 MiB", ranks_of(3)));
   };

@@ -103,7 +103,7 @@ TEST(Links, TwoNodesCannotBeToldApart) {
   Fabric fabric{.nodes = 2, .floor = {line_rate, 0.9 * line_rate, "baseline"}};
   const auto findings = fabric.judge(slow_rank(1));
   EXPECT_THAT(verdict_of(findings), ElementsAre("fail"));
-  EXPECT_THAT(findings.front().remark, HasSubstr("cannot be told apart"));
+  EXPECT_THAT(findings.front().remark, HasSubstr("in either node or in their link"));
   EXPECT_THAT(fabric.verdict(slow_where([](int from, int) { return from == 1; })),
               ElementsAre("fail", "link n1,n0"));
 }
@@ -132,7 +132,7 @@ TEST(Links, WithoutTimeForRetestsOnlyAVerySlowNodeIsNamedAndNothingSlowPasses) {
   EXPECT_THAT(Fabric{.rounds_in_time = 0}.verdict(node_at(1)), ElementsAre("incomplete"));
 }
 
-TEST(Links, WheneverTheTimeRunsOutNoSoundNodeIsNamed) {
+TEST(Links, WheneverTheTimeRunsOutNoHealthyNodeIsNamed) {
   for (const int nodes : {3, 4, 8}) {
     for (const double share : {0.01, 0.12, 0.8}) {
       for (int bad = 0; bad < nodes; ++bad) {
@@ -149,13 +149,13 @@ TEST(Links, WheneverTheTimeRunsOutNoSoundNodeIsNamed) {
   }
 }
 
-TEST(Links, APairIsNamedWithoutRetestsOnceBothEndsWereSoundWithOthers) {
+TEST(Links, APairIsNamedWithoutRetestsOnceBothEndsWereHealthyWithOthers) {
   Fabric fabric{.nodes = 8, .rounds_in_time = 12};
   EXPECT_THAT(fabric.verdict([](int from, int to) { return from == 1 && to == 2 ? 0.01 : 1; }),
               ElementsAre("fail", "link n1,n2"));
 }
 
-TEST(Links, AUniformlySlowClusterFailsOnlyAFloorAndAccusesNobody) {
+TEST(Links, AUniformlySlowClusterFailsOnlyAFloorAndNamesNoSuspect) {
   const Shares slow = [](int, int) { return 0.8; };
   EXPECT_THAT(Fabric{}.verdict(slow), ElementsAre("pass"));
   Fabric fabric{.floor = {line_rate, 0.9 * line_rate, "baseline"}};
@@ -192,7 +192,7 @@ TEST(Links, WrongDataFailsAtOnce) {
   EXPECT_THAT(findings.front().remark, HasSubstr("wrong data"));
 }
 
-TEST(Links, CongestionAccusesNobodyAndHidesNoNodeOrSlowerLink) {
+TEST(Links, CongestionNamesNoSuspectAndHidesNoNodeOrSlowerLink) {
   Fabric fabric{.nodes = 64, .collisions = 0.4};
   EXPECT_THAT(fabric.verdict([](int, int) { return 1; }), ElementsAre("pass"));
   EXPECT_THAT(fabric.verdict([](int from, int to) { return from == 7 && to == 9 ? 0.3 : 1; }),
@@ -263,7 +263,7 @@ void expect_planted_faults_found(Fabric fabric) {
   EXPECT_THAT(fabric.verdict(shares), UnorderedElementsAreArray(expected));
 }
 
-TEST(Links, PlantedFaultsAreFoundInNoiseAndNoiseAloneAccusesNobody) {
+TEST(Links, PlantedFaultsAreFoundInNoiseAndNoiseAloneNamesNoSuspect) {
   for (unsigned seed = 1; seed <= 30; ++seed) {
     const Fabric fabric{.nodes = 32 + 4 * static_cast<int>(seed * seed % 60), .leaf_nodes = 4, .seed = seed};
     expect_planted_faults_found(fabric);

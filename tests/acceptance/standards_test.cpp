@@ -28,7 +28,7 @@ TEST(Standards, AFileBeatsABaselineWhichBeatsTheCatalogue) {
   EXPECT_EQ(memory_floor("unknown").least, 0);
 }
 
-/// Against the thresholds of Azure's health checks for eight H100s, which sound nodes exceed.
+/// Against the thresholds of Azure's health checks for eight H100s, which healthy nodes exceed.
 TEST(Standards, DefaultFloorsLieWithinThreeTimesBelowAVendorsThresholds) {
   for (const auto& [floor, threshold] :
        {std::pair{all_reduce_floor("H100-80GB", {8, 1}, int64_t{1} << 30, 0), 460e9},

@@ -125,7 +125,7 @@ TEST(Steadiness, AFlappingPairIsSeldomTakenForAHost) {
   EXPECT_GE(runs_giving({"fail", "link n2,n1"}, {.nodes = 3, .seconds = 300, .noise = 0}, pair, 20), 19);
 }
 
-TEST(Steadiness, FlappingWithoutSoundPeersFailsAndAccusesNobody) {
+TEST(Steadiness, FlappingWithoutHealthyPeersFailsAndNamesNoSuspect) {
   for (const int nodes : {2, 4}) {
     EXPECT_GE(
         runs_giving({"fail"}, {.nodes = nodes, .seconds = 200}, flapping([](int, int) { return true; }), 20),

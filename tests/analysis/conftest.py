@@ -17,7 +17,7 @@ RUNS = {
     "collectives": (2, "commsbench --collective all_reduce all_gather -b 64 -e 64K -f 4 -n 40"),
     "overlap": (2, "commsbench --mode comms-compute -b 4K -e 16K --mm-dim 32 --num-compute 4 -n 20"),
     "matrix": (4, "commsbench --matrix -b 4K -e 4K -n 5"),
-    "products": (2, f"gemmbench -m 16 32 64 -n 32 -k 32 48 {KERNELS}"),
+    "gemms": (2, f"gemmbench -m 16 32 64 -n 32 -k 32 48 {KERNELS}"),
     "layer": (None, f"transformerbench --pass both --hidden_size 64 {LAYER} {KERNELS}"),
     "layers": (None, f"transformerbench --use_flash --hidden_size 48 64 128 192 {LAYER} {KERNELS}"),
     "model": (2, "clusterbench profile --model tiny.json --global-batch-size 4"),

@@ -64,7 +64,7 @@ def test_csv_and_json_keep_every_digit(command, copied, table):
 def test_a_formula_stays_text_and_a_negative_number_a_number(command, copied):
     names = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", 'a;=1,"b"\n=c', "plain"]
     zeros = [0] * len(names)
-    with only_run(copied("products")) as run:
+    with only_run(copied("gemms")) as run:
         put(
             run,
             "metrics",
@@ -97,7 +97,7 @@ def test_a_text_log_goes_through_the_importer(command, tmp_path, monkeypatch):
 
 
 def test_the_report_has_every_figure_and_needs_nothing_else(command, programs, measured, tmp_path):
-    files = [measured(name) for name in ("collectives", "overlap", "matrix", "products", "layer", "accept")]
+    files = [measured(name) for name in ("collectives", "overlap", "matrix", "gemms", "layer", "accept")]
     assert json.loads(command("report", *files, "--json").stdout) == {"files": ["collectives.html"]}
     page = Page(tmp_path / "collectives.html")
     assert page.values("section", "id") == [*FIGURES, "runs"] and len(page.picture_texts()) == len(FIGURES)
@@ -215,7 +215,7 @@ def test_every_label_lies_inside_its_figure(measured):
     ],
 )
 def test_bad_input_gets_one_message_and_changes_nothing(command, copied, tmp_path, words, message):
-    files = [copied("products"), tmp_path / "notes.txt"]
+    files = [copied("gemms"), tmp_path / "notes.txt"]
     files[1].write_text("not a log\n")
     os.mkfifo(tmp_path / "pipe")
     before = [file.read_bytes() for file in files]
@@ -224,7 +224,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(command, copied, tmp_pat
 
 
 def test_a_full_disk_and_a_fault_of_our_own_are_no_regression(command, copied, monkeypatch, capsys):
-    file = copied("products")
+    file = copied("gemms")
     assert "No space left" in command("compare", file, file, "--output", "/dev/full", status=3).stderr
     monkeypatch.setattr("plumbline.comparison.compare", lambda *sides, threshold: 1 / 0)
     assert plumbline.cli.main(["compare", str(file), str(file)]) == 3

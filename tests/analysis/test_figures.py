@@ -1,4 +1,4 @@
-"""What is drawn is read back from the figures, and held against the programs' own output."""
+"""What is drawn is read back from the figures, and compared with the programs' own output."""
 
 import numpy as np
 import pytest
@@ -143,11 +143,11 @@ def test_overlap_shows_each_side_and_both(programs, measured):
         assert list(line.get_ydata()) == pytest.approx(expected)
 
 
-def test_products_are_drawn_against_the_size_that_was_swept(programs, measured):
-    axes = panel(measured("products"), "gemm")
+def test_gemms_are_drawn_against_the_size_that_was_swept(programs, measured):
+    axes = panel(measured("gemms"), "gemm")
     assert axes.get_xlabel() == "rows"
     for line, columns in zip(axes.lines, (32, 48), strict=True):
-        rows = shown(programs, measured("products"), columns=columns)
+        rows = shown(programs, measured("gemms"), columns=columns)
         assert points([line]) == pytest.approx(
             np.array([(row["rows"], row["flops_per_second"]) for row in rows])
         )
@@ -155,7 +155,7 @@ def test_products_are_drawn_against_the_size_that_was_swept(programs, measured):
 
 
 def test_the_roofline_has_each_kernel_under_the_runs_peak(programs, measured):
-    lines, rows = panel(measured("products"), "roofline").lines, shown(programs, measured("products"))
+    lines, rows = panel(measured("gemms"), "roofline").lines, shown(programs, measured("gemms"))
     expected = sorted((row["flops"] / row["bytes"], row["flops_per_second"]) for row in rows)
     assert points(lines[-1:]) == pytest.approx(np.array(expected))
     (intensity, rate), _, (_, peak) = lines[0].get_xydata()
@@ -240,7 +240,7 @@ def test_a_prediction_says_if_its_measurement_shared_cpus(copied, is_shared):
 
 
 def test_ways_of_timing_are_named_and_never_share_a_line_or_a_roof(programs, measured):
-    profile = plumbline.load(measured("model"), measured("collectives"), measured("products"))
+    profile = plumbline.load(measured("model"), measured("collectives"), measured("gemms"))
     (legend,) = figures.draw(profile, "latency").figure.legends
     assert {"timed alone", "timed as in a step"} <= {text.get_text() for text in legend.texts}
     assert "timed" not in heading(measured("collectives"), "latency")

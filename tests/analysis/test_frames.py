@@ -46,7 +46,7 @@ def assert_same_as_shown(programs, file):
 
 
 @pytest.mark.parametrize(
-    "name", ["collectives", "overlap", "matrix", "products", "layer", "layers", "model", "accept"]
+    "name", ["collectives", "overlap", "matrix", "gemms", "layer", "layers", "model", "accept"]
 )
 def test_every_figure_is_the_planners(programs, measured, name):
     assert_same_as_shown(programs, measured(name))
@@ -74,7 +74,7 @@ def test_the_b200_logs_peak_where_they_say(programs, reference_data):
     assert peaks.max().to_dict() == pytest.approx({8: 841.05e9, 16: 169.91e9}, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["collectives", "products", "matrix"])
+@pytest.mark.parametrize("name", ["collectives", "gemms", "matrix"])
 def test_the_samples_are_the_files_and_give_its_statistics(measured, name):
     profile = plumbline.load(measured(name))
     with h5py.File(measured(name)) as file:
@@ -129,7 +129,7 @@ def test_a_row_with_wrong_data_has_no_time_rate_or_samples(copied):
 
 
 def test_a_killed_run_is_read_from_its_side_file_through_a_link(programs, copied):
-    file = copied("products")
+    file = copied("gemms")
     with programs.start("gemmbench", "-m", 32, "-n", 32, "--k_range", 1, 20000, 1, "--threads", 1) as process:
         deadline = time.monotonic() + 60
         while len(plumbline.load(file).measurements.query("family == 'kernel'")) <= 6:
@@ -143,7 +143,7 @@ def test_a_killed_run_is_read_from_its_side_file_through_a_link(programs, copied
 
 @pytest.mark.parametrize(("step", "notes"), [(1, "side"), (0, ""), (-1, "")])
 def test_the_higher_revision_of_a_run_wins(copied, step, notes):
-    file, side = copied("products"), copied("products", "side")
+    file, side = copied("gemms"), copied("gemms", "side")
     with only_run(side) as run:
         run.attrs.update(revision=run.attrs["revision"] + step, notes="side")
         name = f"run.h5.{run.name.rpartition('/')[2]}.{run.attrs['revision']}.side"
@@ -152,7 +152,7 @@ def test_the_higher_revision_of_a_run_wins(copied, step, notes):
 
 
 def test_a_damaged_or_misnamed_side_file_is_left_out_with_a_warning(copied):
-    file = copied("products")
+    file = copied("gemms")
     copied("layer", "run.h5.other.7.side")
     file.with_name("run.h5.cut.7.side").write_bytes(file.read_bytes()[:5000])
     with pytest.warns(plumbline.ProfileWarning) as caught:
@@ -215,7 +215,7 @@ def test_what_the_planner_refuses_is_refused(programs, copied, edit, message):
 
 
 def test_a_flipped_bit_or_a_cut_is_refused_or_changes_nothing(measured, tmp_path):
-    sound, expected = measured("products").read_bytes(), plumbline.load(measured("products"))
+    sound, expected = measured("gemms").read_bytes(), plumbline.load(measured("gemms"))
     chooser, file, refused = random.Random(1), tmp_path / "run.h5", 0
     for trial in range(30):
         damaged, position = bytearray(sound), chooser.randrange(len(sound))
@@ -233,7 +233,7 @@ def test_a_flipped_bit_or_a_cut_is_refused_or_changes_nothing(measured, tmp_path
 
 
 def test_runs_are_chosen_by_a_part_of_their_id(measured):
-    profile = plumbline.load(measured("products"), measured("layer"))
+    profile = plumbline.load(measured("gemms"), measured("layer"))
     first, second = profile.runs["run"]
     assert set(profile.select(second[-8:]).measurements["run"]) == {second}
     for name, message in ((first[:2], "several runs"), ("none", "not a run")):

@@ -43,10 +43,10 @@ def test_every_collective_runs_and_is_checked(programs, ranks):
     assert {(row["status"], row["check"]) for row in rows if row["name"] != "barrier"} == {("ok", "exact")}
 
 
-def test_no_arguments_measure_what_the_planner_prices_and_one_rank_says_so(programs):
+def test_no_arguments_measure_what_the_planner_uses_and_one_rank_says_so(programs):
     result = programs.run("commsbench", "-n", 1, "-w", 1, "--json")
     rows = json.loads(result.stdout)["results"]
-    assert "measures no network" in result.stderr
+    assert "only a local copy and no network" in result.stderr
     assert {row["name"] for row in rows} == {"all_reduce", "all_gather", "reduce_scatter"}
     assert [row["size_bytes"] for row in rows[:3]] == [8, 16, 32]
 
@@ -247,7 +247,9 @@ def test_the_phases_of_dlrm_lie_within_their_batch(programs):
 
 def test_the_summary_is_shown_again_from_the_profile(programs):
     text = programs.run("commsbench", "-e", "1K", "-a", 2, "-n", 100, "-w", 1, ranks=2).stdout
-    assert all(words in text for words in ("p99", "fastest rank", "Summary", "plateau busbw", "half from"))
+    assert all(
+        words in text for words in ("p99", "fastest rank", "Summary", "plateau busbw", "50% of plateau at")
+    )
     assert shown(programs) == text
 
 

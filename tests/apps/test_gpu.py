@@ -13,7 +13,7 @@ BIN = Path(os.environ.get("PLUMBLINE_BIN", PROJECT / "build/bin"))
 MODULE = BIN.parent / "lib/libplumbline_cuda.so"
 SIMULATION = BIN.parent / "tests/backend/gpu"
 BENCHMARKS = ["commsbench", "gemmbench", "transformerbench", "clusterbench"]
-PRODUCT = ["gemmbench", "-m", 48, "-n", 32, "-k", 16]
+GEMM = ["gemmbench", "-m", 48, "-n", 32, "-k", 16]
 PROFILE = ["clusterbench", "profile", "--device", "cuda"]
 # Of tests/backend/gpu/simulated.
 SUSTAINED_RATE = 0.6 * 50e6
@@ -45,8 +45,8 @@ def table(programs, name):
 
 
 def test_without_a_gpu_auto_takes_the_cpu_and_says_so(programs):
-    assert "Using the CPU" in programs.run(*PRODUCT, env=environment()).stderr
-    assert "Using the" not in programs.run(*PRODUCT, "--device", "cpu").stderr
+    assert "Using the CPU" in programs.run(*GEMM, env=environment()).stderr
+    assert "Using the" not in programs.run(*GEMM, "--device", "cpu").stderr
 
 
 @with_cuda
@@ -67,7 +67,7 @@ def test_the_module_and_the_programs_keep_to_their_own_libraries():
 def test_a_module_that_is_missing_broken_or_of_another_build_is_named(programs):
     def refusal(module):
         return programs.refusal(
-            *PRODUCT, "--device", "cuda", status=3, env=environment(PLUMBLINE_CUDA_MODULE=module)
+            *GEMM, "--device", "cuda", status=3, env=environment(PLUMBLINE_CUDA_MODULE=module)
         )
 
     assert "is missing" in refusal("other.so")
@@ -80,8 +80,8 @@ def test_a_module_that_is_missing_broken_or_of_another_build_is_named(programs):
 
 
 @with_cuda
-def test_a_product_is_stored_with_the_gpus_name_memory_launch_cost_and_sensors(programs):
-    words = [*PRODUCT, "--device", "cuda", "--cuda_device", 3, "--cache", "cold", "--num_iterations", 1]
+def test_a_gemm_is_stored_with_the_gpus_name_memory_launch_cost_and_sensors(programs):
+    words = [*GEMM, "--device", "cuda", "--cuda_device", 3, "--cache", "cold", "--num_iterations", 1]
     answer = programs.json(*words, env=simulated(LD_LIBRARY_PATH=SIMULATION / "nvml"))
     (result,) = answer["results"]
     assert (result["status"], result["data_type"]) == ("ok", "bf16")
@@ -108,7 +108,7 @@ def test_a_product_is_stored_with_the_gpus_name_memory_launch_cost_and_sensors(p
 
 
 @with_cuda
-def test_a_profile_of_gpus_prices_all_of_every_plan(programs):
+def test_a_profile_of_gpus_covers_all_of_every_plan(programs):
     words = ["--model", programs.write_config(), "--micro-batch-size", 1, "--global-batch-size", 2]
     measured = programs.json(*PROFILE, *words, ranks=2, env=simulated(SIMULATED_DROOP=1))
     assert {row["status"] for row in measured["results"]} == {"ok"}
@@ -241,11 +241,9 @@ def test_a_launch_that_gives_no_rank_a_gpu_of_its_own_is_refused(programs):
     assert "ranks 0 and 1" in programs.refusal(
         "commsbench", *BRIEFLY, ranks=2, env=simulated(SIMULATED_GPUS=1)
     )
-    assert "sees 8 GPUs" in programs.refusal(
-        *PRODUCT, "--device", "cuda", "--cuda_device", 8, env=simulated()
-    )
+    assert "sees 8 GPUs" in programs.refusal(*GEMM, "--device", "cuda", "--cuda_device", 8, env=simulated())
     assert "nvidia-smi" in programs.refusal(
-        *PRODUCT, "--device", "cuda", status=3, env=simulated(SIMULATED_GPUS=0)
+        *GEMM, "--device", "cuda", status=3, env=simulated(SIMULATED_GPUS=0)
     )
     assert not list(programs.folder.iterdir())
 

@@ -23,7 +23,7 @@ def nccl_log(gpu="NVIDIA H100 80GB HBM3", busbw=100e9, wrong_size=None):
     return "\n".join(lines) + "\n"
 
 
-PRODUCTS = "Elapsed time for 4096x4096x4096: 0.001\nThroughput (in TFLOP/s) for 4096x4096x4096: 200.000\n"
+GEMMS = "Elapsed time for 4096x4096x4096: 0.001\nThroughput (in TFLOP/s) for 4096x4096x4096: 200.000\n"
 
 
 def write(programs, name, text):
@@ -44,10 +44,10 @@ def test_show_prints_what_import_stored(programs):
 
 
 def test_a_second_import_replaces_the_first_and_says_so(programs):
-    first = programs.run("planner", "import", write(programs, "mm.out", PRODUCTS))
+    first = programs.run("planner", "import", write(programs, "mm.out", GEMMS))
     assert "--gpu NAME" in first.stderr
     assert "--gpu NAME" in programs.refusal("planner", *PLAN)
-    copy = write(programs, "copy.out", PRODUCTS.replace("\n", "\r\n"))
+    copy = write(programs, "copy.out", GEMMS.replace("\n", "\r\n"))
     second = programs.run("planner", "import", copy, "mm.out", "--gpu", "h100")
     assert "in place of 1" in second.stderr
     assert "imported once" in second.stderr
@@ -66,7 +66,7 @@ def test_wrong_rows_are_reported_and_the_rest_are_kept(programs):
     assert "wrong_data: line 19: 1 wrong element" in programs.run("planner", "show").stdout
 
 
-def test_a_run_with_wrong_data_prices_no_plan(programs):
+def test_a_run_with_wrong_data_is_used_in_no_plan(programs):
     failed = write(programs, "a.log", nccl_log(busbw=1e9) + "# Out of bounds values : 2 FAILED\n")
     programs.run("planner", "import", failed, status=1)
     answer = programs.json("planner", *PLAN, "--gpu", "H100")
@@ -137,7 +137,7 @@ def test_no_environment_is_copied(programs):
 
 
 def test_a_plan_runs_at_the_logs_rates(programs):
-    logs = write(programs, "a.log", nccl_log()), write(programs, "mm.out", PRODUCTS)
+    logs = write(programs, "a.log", nccl_log()), write(programs, "mm.out", GEMMS)
     runs = programs.json("planner", "import", *logs, "--gpu", "H100")["runs"]
     answer = programs.json("planner", *PLAN, "--zero", 1, "--cp", 1, "--framework", "plumbline")
     best = answer["plans"][0]
@@ -148,8 +148,8 @@ def test_a_plan_runs_at_the_logs_rates(programs):
     assert best["total_communication"]["gradient_reduction_seconds"] == pytest.approx(
         gradient_bytes * 63 / 64 / 100e9, rel=0.01
     )
-    product_weights = answer["parameters"] - 128256 * 4096
-    flops = 6 * product_weights * answer["seq_length"] * answer["global_batch_size"] / 64
+    gemm_weights = answer["parameters"] - 128256 * 4096
+    flops = 6 * gemm_weights * answer["seq_length"] * answer["global_batch_size"] / 64
     assert best["breakdown"]["products_seconds"] == pytest.approx(flops / 200e12, rel=0.06)
 
 
@@ -161,7 +161,7 @@ def test_a_gpu_outside_the_catalogue_is_explained_and_can_be_named(programs):
     assert programs.json("planner", *PLAN)["device"] == "H200"
 
 
-def test_one_gpus_logs_never_price_another(programs):
+def test_one_gpus_logs_are_never_used_for_another(programs):
     logs = write(programs, "a.log", nccl_log()), write(programs, "b.log", nccl_log("NVIDIA B200", 50e9))
     first, second = (run["id"] for run in programs.json("planner", "import", *logs)["runs"])
     fastest = programs.json("planner", *PLAN)

@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import pytest
 
-ONE_PRODUCT = ["-m", 8, "-n", 8, "-k", 8, "--threads", 1]
+ONE_GEMM = ["-m", 8, "-n", 8, "-k", 8, "--threads", 1]
 ENDLESS_SWEEP = ["-m", 32, "-n", 32, "--k_range", 1, 20000, 1, "--threads", 1]
 
 
@@ -36,7 +36,7 @@ def names_in(folder):
 @pytest.mark.parametrize("ranks", [None, 2])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_keeps_every_finished_measurement(programs, number, ranks):
-    earlier = programs.json("gemmbench", *ONE_PRODUCT)["results"]
+    earlier = programs.json("gemmbench", *ONE_GEMM)["results"]
     with programs.start("gemmbench", *ENDLESS_SWEEP, ranks=ranks) as process:
         done = measured_so_far(process, 5)
         process.send_signal(number)
@@ -76,7 +76,7 @@ def test_sigkill_keeps_the_saved_part_and_the_next_run_merges_it(programs):
         process.kill()
     kept = programs.json("planner", "show", "run.h5")["results"]
     assert len(kept) >= done
-    programs.run("gemmbench", *ONE_PRODUCT)
+    programs.run("gemmbench", *ONE_GEMM)
     assert names_in(programs.folder) == ["run.h5"]
     assert programs.json("planner", "show", "run.h5")["results"][:-1] == kept
 
@@ -94,11 +94,11 @@ def test_results_are_saved_while_a_long_measurement_runs(programs):
 
 def test_sigkill_at_any_moment_leaves_earlier_runs_whole(programs):
     started = time.monotonic()
-    earlier = programs.json("gemmbench", *ONE_PRODUCT)["results"]
+    earlier = programs.json("gemmbench", *ONE_GEMM)["results"]
     lifetime = time.monotonic() - started
     moments = random.Random(1)
     for _ in range(20):
-        with programs.start("gemmbench", *ONE_PRODUCT) as process:
+        with programs.start("gemmbench", *ONE_GEMM) as process:
             time.sleep(moments.uniform(0, 1.1 * lifetime))
             process.kill()
         assert programs.json("planner", "show", "run.h5")["results"][:1] == earlier
@@ -120,12 +120,12 @@ def test_jobs_that_append_at_once_all_keep_their_results(programs):
 
 
 def test_a_full_disk_prints_the_results_and_leaves_the_profile(programs):
-    programs.run("gemmbench", *ONE_PRODUCT)
+    programs.run("gemmbench", *ONE_GEMM)
     before = (programs.folder / "run.h5").read_bytes()
     limit = (len(before) + 100,) * 2
     result = programs.run(
         "gemmbench",
-        *ONE_PRODUCT,
+        *ONE_GEMM,
         status=3,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
     )
@@ -145,8 +145,8 @@ def test_a_bad_destination_is_refused_before_measuring(programs, ranks):
 
 
 def test_a_newer_format_is_refused_by_name(programs):
-    programs.run("gemmbench", *ONE_PRODUCT)
+    programs.run("gemmbench", *ONE_GEMM)
     with h5py.File(programs.folder / "run.h5", "r+") as file:
         file.attrs["format_version"] = 7
     assert "version 7" in programs.refusal("planner", "--profiles", "run.h5")
-    assert "version 7" in programs.refusal("gemmbench", *ONE_PRODUCT)
+    assert "version 7" in programs.refusal("gemmbench", *ONE_GEMM)

@@ -75,7 +75,7 @@ def test_an_unsupported_type_is_reported_and_the_sweep_goes_on(programs):
     assert "tf32" in programs.refusal("gemmbench", *words, "--dtype", "tf32", status=3)
 
 
-def test_product_text_has_the_lines_that_their_converter_reads(programs):
+def test_gemm_text_has_the_lines_that_their_converter_reads(programs):
     outputs = ["--output_file", "results/bmm.out", "--output", "rows.csv", "--no-verbose", "--notes", "=1+1"]
     assert programs.run("gemmbench", "-b", 2, "-m", 3, "-n", 4, "-k", 5, *QUICK, *outputs).stdout == ""
     text = (programs.folder / "results" / "bmm.out").read_text()
@@ -218,7 +218,7 @@ def test_resume_measures_only_what_is_new_and_totals_count_the_rest(programs):
         ("transformerbench", ["--hidden_size", 100, "--num_attention_heads", 3], "3 heads do not divide"),
         ("transformerbench", ["--tensor_mp_size", 5], "TP 5 does not divide"),
         ("transformerbench", ["--blocks", "softmx"], "did you mean softmax?"),
-        ("transformerbench", ["--blocks", "moe_experts"], "runs no moe_experts"),
+        ("transformerbench", ["--blocks", "moe_experts"], "has no moe_experts block"),
         ("transformerbench", ["--hidden_size", 12 * 2**16], "this layer needs"),
     ],
 )

@@ -41,10 +41,11 @@ TEST(CutToFit, HeedsMemoryThatOthersHaveTaken) {
   const int64_t layers = layers_on(1, 45 * gibibyte, {.micro_batch = 1, .recompute = Recompute::none});
   EXPECT_LT(18e6 * static_cast<double>(1051 + 218 * layers), 45.0 * gibibyte);
   EXPECT_GE(layers, 4);
-  EXPECT_THAT(error_message<Error>([] { layers_on(1, 16 * gibibyte); }), testing::HasSubstr("no cut of"));
+  EXPECT_THAT(error_message<Error>([] { layers_on(1, 16 * gibibyte); }),
+              testing::HasSubstr("not even one layer of"));
 }
 
-TEST(CutToFit, PassesOverLayerCountsThatTheGivenLayoutCannotHave) {
+TEST(CutToFit, SkipsLayerCountsThatTheGivenLayoutCannotHave) {
   EXPECT_GT(layers_on(2, h100_free_bytes, {.pp = 2, .vpp = 2}), layers_on(1, h100_free_bytes));
 }
 

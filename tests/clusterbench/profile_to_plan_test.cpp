@@ -17,7 +17,7 @@ using testing::HasSubstr;
 
 constexpr double flops_per_second = 1e11;
 
-/// The run that `clusterbench profile` would record on a machine whose products take their FLOPs' time, and
+/// The run that `clusterbench profile` would record on a machine whose GEMMs take their FLOPs' time, and
 /// on which all else is next to free.
 Run ideal_run(const Job& job, int hosts, int ranks_per_host) {
   Run run{.id = "ideal", .program = "clusterbench", .state = "complete"};
@@ -65,7 +65,7 @@ TEST(ProfileToPlan, EveryLayoutRestsOnWhatWasProfiled) {
 
 TEST(ProfileToPlan, AnIdealMachineTakesTheTimeOfItsFlops) {
   const Job job = gpt2_job();
-  // The attention's backward pass runs five products where the model's FLOPs count four.
+  // The attention's backward pass runs five GEMMs where the model's FLOPs count four.
   const double extra_flops = 8.0 * 12 * 256 * 256 * 768;
   EXPECT_NEAR(step_seconds(ideal_run(job, 1, 2), {.tp = 1, .pp = 1}),
               (model_flops(job) + extra_flops) / 2 / flops_per_second, 1e-6);

@@ -143,7 +143,7 @@ class FaultyCommunicator : public Communicator {
   Communicator& real_;
 };
 
-/// The case passes on a sound communicator. With one block misrouted, it fails on that rank and no other.
+/// The case passes on a working communicator. With one block misrouted, it fails on that rank and no other.
 void expect_caught(const TestRank& own, const Case& planned, int misrouting_rank) {
   for (const int rank : {-1, misrouting_rank}) {
     FaultyCommunicator faulty(*own.communicator);

@@ -56,8 +56,8 @@ TEST(KernelCase, TheCheckFailsUntilTheKernelHasRun) {
                                    SplitColumns{pass, type, 3, 4, 5}, Route{pass, type, 9, 5, 2},
                                    Permute{pass, type, 9, 7, 2}, Combine{pass, type, 9, 7, 2}});
   }
-  for (const GemmRole product : {GemmRole::output, GemmRole::input_gradient, GemmRole::weight_gradient}) {
-    kernels.emplace_back(GroupedGemm{product, DataType::fp32, 9, 14, 33, 21, 5});
+  for (const GemmRole role : {GemmRole::output, GemmRole::input_gradient, GemmRole::weight_gradient}) {
+    kernels.emplace_back(GroupedGemm{role, DataType::fp32, 9, 14, 33, 21, 5});
   }
   for (const Kernel& kernel : kernels) {
     const Case planned = kernel_case(kernel, rank.device->info());
@@ -92,7 +92,7 @@ TEST(KernelCase, AGemmThatIsOffByATenthOfAPercentIsCaught) {
   }
   rank.device->prepare(gemm)->run(*rank.stream, addresses, {});
   EXPECT_THAT(find_gemm_error(gemm, addresses.back(), {*rank.device, *rank.stream}).value_or(""),
-              HasSubstr("of the product is"));
+              HasSubstr("of the GEMM's output is"));
 }
 
 TEST(KernelCase, ALongGemmMayCutItsSumsAsATensorCoreDoesAndMayNotLoseATile) {

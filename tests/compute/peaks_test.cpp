@@ -45,9 +45,9 @@ TEST(Roofline, ARowIsHeldAgainstTheSlowerOfItsTwoLimits) {
   const Roofline roofline({.measurements = {row_of(family::probe, "gemm", 100, 10, 1),
                                             row_of(family::probe, copy_probe_name, 0, 50, 1),
                                             row_of(family::probe, copy_probe_name, 0, 1000, 100)}});
-  const Bound product = roofline.bound_of(row_of(family::kernel, "gemm", 200, 60, 4)).value();
-  EXPECT_TRUE(product.is_compute);
-  EXPECT_DOUBLE_EQ(product.share, 0.5);
+  const Bound gemm = roofline.bound_of(row_of(family::kernel, "gemm", 200, 60, 4)).value();
+  EXPECT_TRUE(gemm.is_compute);
+  EXPECT_DOUBLE_EQ(gemm.share, 0.5);
   const Bound skinny = roofline.bound_of(row_of(family::kernel, "gemm", 200, 2000, 250)).value();
   EXPECT_FALSE(skinny.is_compute);
   EXPECT_DOUBLE_EQ(skinny.share, 0.8);

@@ -216,8 +216,9 @@ TEST(NcclLogs, WrongDataStaysOnRecord) {
   };
   const LogRun log =
       read_first(replaced(program.log(), program.row(1), replaced(program.row(1), " 0\n", " 1.5e+06\n")));
-  EXPECT_THAT(details(log), testing::ElementsAre("", "line 8: the row's other half is wrong", "", "",
-                                                 "line 8: 1.5e+06 wrong elements", ""));
+  EXPECT_THAT(details(log),
+              testing::ElementsAre("", "line 8: the row's other buffer placement has wrong data", "", "",
+                                   "line 8: 1.5e+06 wrong elements", ""));
   EXPECT_EQ(log.left_out.at(0).line, 8);
   EXPECT_THAT(details(read_first(replaced(program.log(), "0 OK", "2 FAILED"))),
               testing::AllOf(testing::SizeIs(6), testing::Each(HasSubstr("FAILED"))));

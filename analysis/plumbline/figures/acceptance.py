@@ -12,7 +12,7 @@ from plumbline.profile import Profile
 from plumbline.verdict import newest_verdict, place, quantity
 
 MOST_ROWS = 24
-# A floor can be far below a sound rate.
+# A floor can be far below a healthy rate.
 LONGEST_BAR_SHARE = 1.5
 MARKS = {"pass": "✓", "fail": "✗"}
 
@@ -46,8 +46,8 @@ def draw(profile: Profile) -> Chart | None:
     checks = verdict.checks
     is_plain_pass = (checks["outcome"] == "pass") & (checks["unit"] == "")
     listed = checks[~is_plain_pass]
-    gravity = listed["outcome"].map({"fail": 0, "pass": 2}).fillna(1)
-    shown = selection.records(listed.loc[gravity.sort_values(kind="stable").index[:MOST_ROWS]])
+    severity = listed["outcome"].map({"fail": 0, "pass": 2}).fillna(1)
+    shown = selection.records(listed.loc[severity.sort_values(kind="stable").index[:MOST_ROWS]])
     omission = f"{MOST_ROWS} of {len(listed):,} findings" if len(listed) > MOST_ROWS else ""
     sheet = Sheet(f"Acceptance: {verdict.headline}", verdict.extent, omission)
     (axes,) = sheet.panels(1, 1, 1.0 + 0.32 * len(shown))
@@ -71,5 +71,5 @@ def draw(profile: Profile) -> Chart | None:
         "A diamond marks the threshold. A check that passed shows its slowest device, node or link.",
         f"Passed too, with no rate: {units.counted(int(is_plain_pass.sum()), 'check')}."
         * bool(is_plain_pass.any()),
-        "There were no floors, so a cluster that is slow throughout would pass too." * verdict.lacks_floors,
+        "There were no floors, so a uniformly slow cluster would pass too." * verdict.lacks_floors,
     )

@@ -60,7 +60,7 @@ STYLE: dict[Any, Any] = {
 
 @contextlib.contextmanager
 def _any_script() -> Iterator[None]:
-    """A name in letters that the font lacks is no fault, and in SVG the viewer's own fonts show it."""
+    """Silences warnings about missing glyphs. In SVG, the viewer's own fonts show such names."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -71,10 +71,10 @@ class Chart:
     figure: Figure
     title: str
     caption: str
-    """How to read it."""
+    """Explains how to read the figure."""
 
     def image(self, file_format: str) -> bytes:
-        """As png, svg or pdf."""
+        """Renders the figure as png, svg or pdf."""
         stream = io.BytesIO()
         with matplotlib.rc_context(STYLE), _any_script():
             self.figure.savefig(stream, format=file_format, dpi=130, facecolor="white")
@@ -82,7 +82,7 @@ class Chart:
 
 
 def pdf(charts: Iterable[Chart]) -> bytes:
-    """A page for each."""
+    """Renders one page for each chart."""
     from matplotlib.backends.backend_pdf import PdfPages  # Slow to load.
 
     stream = io.BytesIO()
@@ -93,7 +93,7 @@ def pdf(charts: Iterable[Chart]) -> bytes:
 
 
 def literal(text: str, width: int = 60, lines: int = 1) -> str:
-    """A profile's text, cut to size, and not read as mathematics."""
+    """Wraps and shortens a profile's text, and escapes it so that matplotlib does not read it as math."""
     wrapped = textwrap.wrap(units.printable(text), width, break_on_hyphens=False)
     if len(wrapped) > lines:
         wrapped[lines - 1 :] = [" ".join(wrapped[lines - 1 :])[: width - 1] + "…"]
@@ -101,10 +101,9 @@ def literal(text: str, width: int = 60, lines: int = 1) -> str:
 
 
 def newest_panels(panels: Sequence[Item], most: int = MOST_PANELS) -> tuple[Sequence[Item], str]:
-    """The last few, and words for the title if some were left out."""
-    return panels[-most:], f"the last {most} of {len(panels)} panels; choose with --run" if len(
-        panels
-    ) > most else ""
+    """Returns the last few panels, and a note for the title if some were left out."""
+    omission = f"the last {most} of {len(panels)} panels; choose with --run" if len(panels) > most else ""
+    return panels[-most:], omission
 
 
 def _heading(title: str, details: Iterable[str], width: int = 105) -> str:
@@ -133,7 +132,7 @@ class Sheet:
         return self._add(count, [row_inches] * math.ceil(count / self.columns))
 
     def strips(self, row_inches: Sequence[float]) -> list[Axes]:
-        """One above another."""
+        """Stacks the panels vertically."""
         return self._add(len(row_inches), row_inches)
 
     def _add(self, count: int, row_inches: Sequence[float]) -> list[Axes]:
@@ -145,7 +144,7 @@ class Sheet:
         axes.set_title(literal(text, width // self.columns, lines=3))
 
     def legend(self, entries: dict[str, Artist]) -> None:
-        """Under all the panels."""
+        """Puts a legend under all the panels."""
         if entries:
             labels = [literal(label, 110) for label in entries]
             lines = math.ceil(len(labels) / max(1, 135 // (max(map(len, labels)) + 8)))
@@ -251,7 +250,7 @@ def scaled_axis(axis: Axis, label: str, unit: tuple[float, str]) -> None:
 
 
 def name_rows(axes: Axes, labels: Sequence[str], width: int = 60) -> None:
-    """For horizontal bars, the first on top."""
+    """Labels horizontal bars, with the first on top."""
     axes.set_yticks(range(len(labels)), [literal(label, width, lines=2) for label in labels])
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(False, axis="y")

@@ -41,7 +41,7 @@ def _rows(profile: Profile, with_bus: bool) -> pd.DataFrame:
 
 
 def _panels(rows: pd.DataFrame) -> list[tuple[str, list[Series]]]:
-    """One for each operation, or more if it has more series than there are colours."""
+    """Gives each operation a panel, or several if it has more series than there are colours."""
     by_operation: dict[str, list[Series]] = {}
     for label, own in selection.labelled_series(rows, SERIES):
         for first, line in selection.groups(own, ["operation"]):
@@ -72,7 +72,7 @@ def _draw_series(axes: Axes, rows: pd.DataFrame, style_index: int) -> Artist:
 
 
 def _set_scales(axes: Axes, rows: pd.DataFrame, with_bus: bool, columns: int) -> None:
-    """Alike in every panel, so that they can be compared by eye."""
+    """Uses the same scales in every panel, so that they can be compared by eye."""
     values = rows[["middle", "p5", "p95"]].to_numpy(float)
     canvas.powers_of_two_axis(axes, rows["bytes"].min(), rows["bytes"].max(), units.size, 12 // columns)
     axes.set_xlabel("size")
@@ -96,7 +96,7 @@ def _caption(rows: pd.DataFrame, drawn: pd.DataFrame) -> Sequence[str]:
 
 
 def _draw_bars(rows: pd.DataFrame, subject: str, with_bus: bool) -> Chart:
-    """For operations that were each measured at one size."""
+    """Draws bars, for operations that were each measured at only one size."""
     omission = f"the first {MOST_BARS} of {len(rows):,}" * (len(rows) > MOST_BARS)
     rows = rows.head(MOST_BARS)
     sheet = Sheet(subject, selection.shared_words(rows, SERIES), selection.caution(rows), omission)

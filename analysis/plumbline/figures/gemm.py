@@ -1,4 +1,4 @@
-"""The rate of matrix products against their shape."""
+"""GEMM throughput against shape."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ class Panel:
     """What the rows' column `x` is. Empty for shapes that form no sweep."""
 
 
-def products(profile: Profile) -> pd.DataFrame:
+def gemms(profile: Profile) -> pd.DataFrame:
     rows = selection.without_links(profile)
     rows = rows[(rows["operation"] == "gemm") & (rows["family"] == "kernel") & (rows["flops"] > 0)]
     return repeats.preferred(profile, rows, [*KEY, "name", "sweep_point"])
@@ -123,16 +123,16 @@ def _draw_bars(sheet: Sheet, axes: Axes, panel: Panel) -> None:
 
 
 def draw(profile: Profile) -> Chart | None:
-    rows = products(profile)
+    rows = gemms(profile)
     panels, omission = canvas.newest_panels(_panels(rows), 6)
     if not panels:
         return None
     key = "shapes are rows×inner×columns" * any(not panel.axis for panel in panels)
-    sheet = Sheet("Matrix products: rate against shape", key, selection.caution(rows), omission)
+    sheet = Sheet("GEMM throughput against shape", key, selection.caution(rows), omission)
     heights = [3.7 if panel.axis else 1.1 + 0.24 * min(len(panel.rows), MOST_BARS) for panel in panels]
     # Each panel has margins of its own, since bars have long labels and sweeps have legends.
     for axes, panel in zip(sheet.strips(heights), panels, strict=True):
         (_draw_sweep if panel.axis else _draw_bars)(sheet, axes, panel)
     return sheet.chart(
-        "Inner is the size that is summed over. The letters n and t say whether each operand is transposed."
+        "Inner is the contracted dimension. The letters n and t say whether each operand is transposed."
     )

@@ -30,7 +30,7 @@ def blocks(profile: Profile) -> pd.DataFrame:
     totals = rows.loc[rows["name"] == "layer_total", [*case, "median_seconds"]].drop_duplicates(case)
     rows = rows[~rows["name"].isin(NO_BLOCKS)].merge(totals, "left", on=case, suffixes=("", "_of_layer"))
     rows = rows.assign(block=[name.partition(".")[0] for name in rows["name"]])
-    # A run with every block is worth more than one that never shared its CPUs.
+    # A run that has every block is preferred even to one that never shared its CPUs.
     runs = rows.groupby(LAYER, sort=False)["median_seconds"].mean().reset_index().assign(oversubscribed=False)
     rows = rows.merge(repeats.preferred(profile, runs, LAYER[1:])[LAYER])
     whole = rows.groupby(LAYER)["layer_share"].transform("count") > 0
@@ -67,7 +67,7 @@ def _draw_layer(axes: Axes, rows: pd.DataFrame) -> dict[str, Artist]:
 
 
 def _draw_sweep(axes: Axes, rows: pd.DataFrame) -> str:
-    """Shares, layer by layer. Returns the sizes that all the layers have."""
+    """Draws each block's share for every layer of a sweep. Returns the sizes that all the layers share."""
     seconds = _seconds_by(rows, "sweep_point", "block")
     shares = seconds.div(seconds.sum(axis=1), axis=0)
     if len(shares.columns) > len(COLOURS):

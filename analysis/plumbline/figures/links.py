@@ -28,10 +28,10 @@ HALO = [patheffects.withStroke(linewidth=3.4, foreground="white")]
 
 
 def _draw_cells(axes: Axes, matrix: LinkMatrix) -> None:
-    cells, sound = matrix.bytes_per_second, matrix.sound_rates
-    if len(sound) == 0:
-        sound = np.ones(1)
-    low, high = min(sound.min(), (1 - LEAST_SPAN_SHARE) * np.median(sound)), sound.max()
+    cells, measured = matrix.bytes_per_second, matrix.measured_rates
+    if len(measured) == 0:
+        measured = np.ones(1)
+    low, high = min(measured.min(), (1 - LEAST_SPAN_SHARE) * np.median(measured)), measured.max()
     # The palest part is left unused, as it could not be told from a cell that was not measured.
     colours = ListedColormap(matplotlib.colormaps["YlGnBu_r"](np.linspace(0, 0.72, 256))).with_extremes(
         bad="white"
@@ -54,17 +54,17 @@ def _draw_cells(axes: Axes, matrix: LinkMatrix) -> None:
 def _draw_lone_slow_cells(axes: Axes, matrix: LinkMatrix) -> None:
     """In a large matrix a cell is less than a pixel, and a slow one could vanish."""
     cells = matrix.bytes_per_second
-    if len(cells) > 200 and len(matrix.sound_rates):
-        rows, columns = np.nonzero((cells > FAILED) & (cells < 0.9 * np.median(matrix.sound_rates)))
+    if len(cells) > 200 and len(matrix.measured_rates):
+        rows, columns = np.nonzero((cells > FAILED) & (cells < 0.9 * np.median(matrix.measured_rates)))
         slowest = np.argsort(cells[rows, columns])[:5000][::-1]
         image, rates = axes.images[0], cells[rows, columns][slowest]
         axes.scatter(columns[slowest], rows[slowest], 5, image.to_rgba(rates), marker="s", linewidths=0)
 
 
 def _outline(axes: Axes, first: int, count: int, size: int) -> Artist:
-    """Around the rows and the columns of adjacent hosts."""
+    """Outlines the rows and the columns of adjacent hosts."""
     style: dict[str, Any] = {"fill": False, "edgecolor": VERMILION, "clip_on": False, "zorder": 3}
-    # Among many hosts it stands off, so as not to cover what it marks.
+    # With many hosts the outline leaves a gap, so that it does not cover what it marks.
     gap = size / 160 if size > MOST_NAMES else 0
     start, width = first - 0.5 - gap, count + 2 * gap
     style |= {"linewidth": 1.1} if gap else {"linewidth": 2, "path_effects": HALO}
@@ -102,7 +102,7 @@ def _mark_suspects(
 
 
 def _name_ends(axes: Axes, matrix: LinkMatrix, suspects: list[int]) -> None:
-    """As many as fit, and the suspects first."""
+    """Labels as many hosts as fit, starting with the suspects."""
     step = math.ceil(len(matrix.ends) / MOST_NAMES)
     named: list[int] = []
     for position in [*suspects, *range(0, len(matrix.ends), step)]:

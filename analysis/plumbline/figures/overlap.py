@@ -15,7 +15,7 @@ SIDES = {"communication alone": "communication", "compute alone": "compute", "bo
 
 
 def overlaps(profile: Profile) -> pd.DataFrame:
-    """One of each, with the key of its joint row."""
+    """The preferred run of each overlap, with the key of its combined row."""
     figures = profile.overlaps.dropna(subset=["hidden_share"])
     figures = figures.drop(columns=["name", "variant", "data_type", "group_ranks", "bytes"])
     figures = figures.rename(columns={"together_measurement": "measurement"})

@@ -17,7 +17,7 @@ SETTING = ["device", "threads", "data_type", "timing_mode"]
 
 
 def _roofs(rows: pd.DataFrame, movers: pd.DataFrame, peak: float) -> dict[str, tuple[float, str]]:
-    """By label, a bandwidth and its dashes. `movers` have no products, and stand in for absent probes."""
+    """Each roof's bandwidth and line style, by label. `movers` have no GEMM, and replace absent probes."""
     probed = selection.records(
         rows.dropna(subset=["peak_bytes_per_second"]).sort_values("peak_bytes_per_second")
     )
@@ -83,7 +83,7 @@ def draw(profile: Profile) -> Chart | None:
         sheet.name_panel(axes, selection.shared_words(own, SETTING), 65)
     return sheet.chart(
         "The roofs are the best rates that the runs measured on the device, not its data sheet's. Intensity",
-        "counts each input and output once. Kernels without products have no FLOPs, and are not drawn.",
+        "counts each input and output once. Kernels without GEMMs have no FLOPs, and are not drawn.",
         "A dotted roof is only the best of these kernels: logs and profiles of a model measure no peaks."
         * bool(rows["peak_share"].isna().any()),
     )

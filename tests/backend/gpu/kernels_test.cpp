@@ -104,8 +104,8 @@ TEST_P(GpuTest, GemmsMatchInEveryTypeAndLayout) {
 
 TEST_P(GpuTest, GroupedGemmsMatchInOneCallAndInTurn) {
   for (const DataType type : {DataType::fp32, DataType::bf16, DataType::fp16}) {
-    for (const GemmRole product : {GemmRole::output, GemmRole::input_gradient, GemmRole::weight_gradient}) {
-      const GroupedGemm gemm{product, type, 5, 41, 64, 40};
+    for (const GemmRole role : {GemmRole::output, GemmRole::input_gradient, GemmRole::weight_gradient}) {
+      const GroupedGemm gemm{role, type, 5, 41, 64, 40};
       Tensors inputs = reference::random_operands(gemm, 1);
       inputs["offsets"] = {0, 0, 1, 24, 24, 41};
       EXPECT_EQ(fault(gemm, inputs), "") << to_string(type);
@@ -189,7 +189,7 @@ TEST_P(GpuTest, WhatItCannotRunIsRefusedWithTheReason) {
   EXPECT_THAT(refusal(Attention{Pass::backward, DataType::bf16, {1, 8, 1, 1, 264, 264}}),
               HasSubstr("larger than"));
   EXPECT_THAT(refusal(Norm{.type = DataType::fp8}), HasSubstr("not in fp8"));
-  EXPECT_THAT(refusal(Gemm{DataType::fp8, DataType::bf16, 1, 16, 16, 17}), HasSubstr("fp8 products need"));
+  EXPECT_THAT(refusal(Gemm{DataType::fp8, DataType::bf16, 1, 16, 16, 17}), HasSubstr("fp8 GEMMs need"));
   EXPECT_THAT(refusal(Gemm{DataType::int32}), HasSubstr("int32"));
 }
 

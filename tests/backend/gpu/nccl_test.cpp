@@ -155,7 +155,7 @@ TEST(Nccl, TwoCommunicatorsTakeTurnsUnlessNcclOrdersThem) {
   const Case pair = pair_case({{Kind::all_reduce, DataType::fp32, 999}},
                               {{Kind::all_to_all, DataType::fp32, 64 * own.ranks}}, true, own.group, "");
   const bool is_ordered = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT") != nullptr;
-  EXPECT_EQ(own.sampled(pair, {}, second.get()).remark.starts_with("the two ran in turn"), !is_ordered);
+  EXPECT_EQ(own.sampled(pair, {}, second.get()).remark.starts_with("the two ran one after"), !is_ordered);
 }
 
 /// NCCL itself may hang on the host in these, where only the harness's watchdog ends it.

@@ -117,8 +117,8 @@ TEST(CpuDevice, RefusesTypesThatItWouldHaveToEmulate) {
   const auto refusal = [&](const Kernel& kernel) {
     return error_message<Unsupported>([&] { device->prepare(kernel); });
   };
-  EXPECT_THAT(refusal(Gemm{.type = DataType::tf32}), HasSubstr("no tf32 products"));
-  EXPECT_THAT(refusal(Gemm{.type = DataType::fp8}), HasSubstr("no fp8 products"));
+  EXPECT_THAT(refusal(Gemm{.type = DataType::tf32}), HasSubstr("no tf32 GEMMs"));
+  EXPECT_THAT(refusal(Gemm{.type = DataType::fp8}), HasSubstr("no fp8 GEMMs"));
   EXPECT_THAT(refusal(Norm{.type = DataType::bf16}), HasSubstr("layer_norm in fp32 only"));
 }
 
@@ -128,7 +128,7 @@ TEST(CpuDevice, HasBf16GemmsOnlyWithTheInstructionsForThem) {
   const std::string refusal = error_message<Unsupported>(
       [&] { device->prepare(Gemm{.type = DataType::bf16, .m = 32, .n = 32, .k = 32}); });
   const bool native = testing::Value(set, testing::ContainsRegex("bf16|fp16|amx|avx10"));
-  EXPECT_THAT(refusal, HasSubstr(native ? "no error" : "no native product of bf16"));
+  EXPECT_THAT(refusal, HasSubstr(native ? "no error" : "no native GEMM of bf16"));
 }
 
 TEST(CpuDevice, NeedsAThread) {

@@ -38,7 +38,7 @@ TEST_P(BackEndTest, TheSortIsStableWhenThreadsShareIt) {
   EXPECT_TRUE(results(sort, inputs) == expected);
 }
 
-TEST_P(BackEndTest, GroupedGemmsPassOverEmptyGroups) {
+TEST_P(BackEndTest, GroupedGemmsSkipEmptyGroups) {
   for (const GemmRole product : {GemmRole::output, GemmRole::input_gradient, GemmRole::weight_gradient}) {
     const GroupedGemm gemm{.product = product, .groups = 7, .rows = 41, .inputs = 83, .outputs = 67};
     for (const Tensor& offsets : {Tensor{0, 0, 1, 1, 38, 41, 41, 41}, Tensor{0, 0, 0, 0, 0, 0, 0, 41}}) {

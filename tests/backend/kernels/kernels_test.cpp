@@ -207,7 +207,7 @@ TEST_P(BackEndTest, LossStepsMatchOnWholePartAndAllPaddingShardsWithLargeLogits)
   }
 }
 
-TEST_P(BackEndTest, EmbeddingsPassOverOtherShardsIds) {
+TEST_P(BackEndTest, EmbeddingsSkipOtherShardsIds) {
   for (const Pass pass : passes) {
     const Embedding embedding{.pass = pass, .rows = 8, .columns = 19, .entries = 10};
     Tensors inputs = random_operands(embedding, 1);

@@ -1,4 +1,4 @@
-// Products by a plain column-major loop. cuBLASLt's descriptors need no GPU, so they are the library's own.
+// GEMMs by a plain column-major loop. cuBLASLt's descriptors need no GPU, so they are the library's own.
 
 #include <cublasLt.h>
 #include <cublas_v2.h>
@@ -48,7 +48,7 @@ struct Matrix {
   }
 };
 
-struct LinearGemm {
+struct PlainGemm {
   int64_t m, n, k;
   float alpha, beta;
   Matrix a, b, c;
@@ -71,7 +71,7 @@ struct LinearGemm {
   }
 
   void operator()() const {
-    require(m > 0 && n > 0 && k > 0, "a product is not empty");
+    require(m > 0 && n > 0 && k > 0, "a GEMM is not empty");
     spend_on_gemm(2 * m * n * k);
     log_operands();
     const std::vector<double> left = a.values(m, k);
@@ -190,7 +190,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
   const uint64_t* promised = algorithm->data;
   require(c == d && left.rows == result.rows && left.columns == right.rows &&
               right.columns == result.columns && left.batch == result.batch && right.batch == result.batch,
-          "the layouts of a product agree");
+          "the layouts of a GEMM agree");
   require(workspace_bytes >= promised[0] && is_on_device(workspace, workspace_bytes) &&
               is_aligned(a, promised[1]) && is_aligned(b, promised[2]) && is_aligned(c, promised[3]) &&
               is_aligned(d, promised[4]),
@@ -198,15 +198,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
   require(left.matrix.library_type != CUDA_R_8F_E4M3 ||
               (left.matrix.operation == CUBLAS_OP_T && right.matrix.operation == CUBLAS_OP_N &&
                left.columns % 16 == 0),
-          "an fp8 product transposes A alone, in columns of whole 16 bytes");
+          "an fp8 GEMM transposes A alone, in columns of whole 16 bytes");
   const bool has_bias =
       get<uint32_t>(getter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE) == CUBLASLT_EPILOGUE_BIAS;
   for (int64_t place = 0; place < result.batch; ++place) {
     queue_work(stream,
-               LinearGemm{result.rows, result.columns, left.columns, *static_cast<const float*>(alpha),
-                          *static_cast<const float*>(beta), left.at(place), right.at(place), result.at(place),
-                          has_bias ? get<const void*>(getter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER)
-                                   : nullptr});
+               PlainGemm{result.rows, result.columns, left.columns, *static_cast<const float*>(alpha),
+                         *static_cast<const float*>(beta), left.at(place), right.at(place), result.at(place),
+                         has_bias ? get<const void*>(getter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+                                  : nullptr});
   }
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -216,14 +216,14 @@ cublasStatus_t cublasGemmEx(cublasHandle_t, cublasOperation_t a_operation, cubla
                             int a_leading, const void* b, cudaDataType b_type, int b_leading,
                             const void* beta, void* c, cudaDataType c_type, int c_leading,
                             cublasComputeType_t, cublasGemmAlgo_t) {
-  queue_work(blas_stream, LinearGemm{m,
-                                     n,
-                                     k,
-                                     *static_cast<const float*>(alpha),
-                                     *static_cast<const float*>(beta),
-                                     {a, a_type, a_leading, a_operation},
-                                     {b, b_type, b_leading, b_operation},
-                                     {c, c_type, c_leading}});
+  queue_work(blas_stream, PlainGemm{m,
+                                    n,
+                                    k,
+                                    *static_cast<const float*>(alpha),
+                                    *static_cast<const float*>(beta),
+                                    {a, a_type, a_leading, a_operation},
+                                    {b, b_type, b_leading, b_operation},
+                                    {c, c_type, c_leading}});
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -235,24 +235,24 @@ cublasStatus_t cublasGemmGroupedBatchedEx(cublasHandle_t, const cublasOperation_
                                           void* const* c, cudaDataType_t c_type, const int* c_leading,
                                           int groups, const int* sizes, cublasComputeType_t) {
   require(a_type == c_type && is_on_device(static_cast<const void*>(a), groups * sizeof(void*)),
-          "a grouped product has one type, and its addresses on the device");
+          "a grouped GEMM has one type, and its addresses on the device");
   for (int i = 0; i < groups; ++i) {
-    require(sizes[i] == 1, "a group is one product");
-    LinearGemm product{m[i],
-                       n[i],
-                       k[i],
-                       static_cast<const float*>(alphas)[i],
-                       static_cast<const float*>(betas)[i],
-                       {nullptr, a_type, a_leading[i], a_operations[i]},
-                       {nullptr, b_type, b_leading[i], b_operations[i]},
-                       {nullptr, c_type, c_leading[i]}};
+    require(sizes[i] == 1, "a group is one GEMM");
+    PlainGemm gemm{m[i],
+                   n[i],
+                   k[i],
+                   static_cast<const float*>(alphas)[i],
+                   static_cast<const float*>(betas)[i],
+                   {nullptr, a_type, a_leading[i], a_operations[i]},
+                   {nullptr, b_type, b_leading[i], b_operations[i]},
+                   {nullptr, c_type, c_leading[i]}};
     queue_work(blas_stream, [=]() mutable {
       require(is_aligned(a[i], 16) && is_aligned(b[i], 16) && is_aligned(c[i], 16),
               "grouped matrices are aligned");
-      product.a.data = a[i];
-      product.b.data = b[i];
-      product.c.data = c[i];
-      product();
+      gemm.a.data = a[i];
+      gemm.b.data = b[i];
+      gemm.c.data = c[i];
+      gemm();
     });
   }
   return CUBLAS_STATUS_SUCCESS;

@@ -165,7 +165,7 @@ class Execution {
   void multiply() {
     const Tensor& a = input(CUDNN_ATTR_OPERATION_MATMUL_ADESC);
     const Tensor& b = input(CUDNN_ATTR_OPERATION_MATMUL_BDESC);
-    require(a.sizes[3] == b.sizes[2], "a product's sizes agree");
+    require(a.sizes[3] == b.sizes[2], "a matmul's sizes agree");
     produce(CUDNN_ATTR_OPERATION_MATMUL_CDESC, [&](const Tensor&, const Index& at) {
       const int64_t shared_head = at[1] / (a.sizes[1] / b.sizes[1]);
       double sum = 0;

@@ -149,7 +149,8 @@ void require_placed(const Member& member, const void* send, size_t sent, void* r
 ncclResult_t queue_collective(const std::shared_ptr<Member>& member, cudaStream_t stream,
                               const std::string& terms, const std::function<std::string()>& input,
                               const std::function<void(const std::vector<std::string>&)>& finish) {
-  require(group_depth == 0 && member->state == ncclSuccess, "a collective is alone, on a sound communicator");
+  require(group_depth == 0 && member->state == ncclSuccess,
+          "a collective is alone, on a healthy communicator");
   Launch launch{member, 'c'};
   const auto inputs = std::make_shared<std::vector<std::string>>(member->size);
   for (int peer = 0; peer < member->size; ++peer) {
