@@ -25,9 +25,8 @@ struct Rate {
 
 enum class RateScope { device, node, job };
 
-/// Evaluates one check over several passes. Each pass measures everything again, so a slow subject is
-/// retested under the same conditions as its peers, and fails only if it is slower every time. Wrong data
-/// fails at once.
+/// Evaluates one check. Each pass measures everything again, so a slow subject is retested under the same
+/// conditions as its peers, and fails only if it is slower every time. Wrong data fails at once.
 class RateCheck {
  public:
   static constexpr int most_passes = 4;
@@ -41,8 +40,7 @@ class RateCheck {
   std::vector<Finding> findings() const;
   /// The median over the subjects' best passes.
   double typical_rate() const;
-  /// The readings of the first pass. Later passes run only when something was slow, so they are a biased
-  /// sample.
+  /// The first pass's readings. Later passes run only when something was slow, so they are biased.
   std::vector<Steadiness::Reading> first_readings() const;
 
  private:

@@ -181,8 +181,7 @@ struct Exclusion {
   const SuspectRecord* suspect;
 };
 
-/// A small set of nodes that covers every suspect. Of a link it takes the end that has more suspect links, or
-/// else the first.
+/// A small set of nodes that covers every suspect. For a link it prefers the end with more suspect links.
 std::vector<Exclusion> exclusions(const Run& run) {
   const std::map<std::string, std::string> names = slurm_names(run);
   std::set<std::string> excluded;

@@ -32,8 +32,7 @@ class HostGroup {
   virtual std::vector<std::string> all_gather(const std::string& bytes) = 0;
 
   virtual void send(int to_rank, const std::string& bytes) = 0;
-  /// Sends without blocking, even over a dead link. The bytes are never freed, so use it for a few short
-  /// ones.
+  /// Sends without blocking, even over a dead link. The bytes are never freed, so keep them few and short.
   virtual void post(int to_rank, const std::string& bytes) = 0;
   /// Returns nothing if no message arrives in time.
   virtual std::optional<std::string> receive(int from_rank, double timeout_seconds) = 0;

@@ -8,17 +8,7 @@
 
 namespace plumbline {
 
-Buffer::~Buffer() {
-  if (pool_ != nullptr) {
-    pool_->take_back(address_, bytes_);
-  }
-}
-
-void Buffer::swap(Buffer& other) noexcept {
-  std::swap(pool_, other.pool_);
-  std::swap(address_, other.address_);
-  std::swap(bytes_, other.bytes_);
-}
+void Buffer::ReturnToPool::operator()(void* address) const { pool->take_back(address, bytes); }
 
 Buffer MemoryPool::allocate(int64_t bytes) {
   if (bytes == 0) {

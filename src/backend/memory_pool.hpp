@@ -22,25 +22,21 @@ class MemoryPool;
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(Buffer&& other) noexcept { swap(other); }
-  Buffer& operator=(Buffer other) noexcept {
-    swap(other);
-    return *this;
-  }
-  ~Buffer();
 
-  void* data() const { return address_; }
-  void* at(int64_t offset_bytes) const { return static_cast<std::byte*>(address_) + offset_bytes; }
-  int64_t bytes() const { return bytes_; }
+  void* data() const { return memory_.get(); }
+  void* at(int64_t offset_bytes) const { return static_cast<std::byte*>(data()) + offset_bytes; }
+  int64_t bytes() const { return memory_ ? memory_.get_deleter().bytes : 0; }
 
  private:
   friend class MemoryPool;
-  Buffer(MemoryPool* pool, void* address, int64_t bytes) : pool_(pool), address_(address), bytes_(bytes) {}
-  void swap(Buffer& other) noexcept;
+  struct ReturnToPool {
+    MemoryPool* pool;
+    int64_t bytes;
+    void operator()(void* address) const;
+  };
+  Buffer(MemoryPool* pool, void* address, int64_t bytes) : memory_(address, {pool, bytes}) {}
 
-  MemoryPool* pool_ = nullptr;
-  void* address_ = nullptr;
-  int64_t bytes_ = 0;
+  std::unique_ptr<void, ReturnToPool> memory_;
 };
 
 /// Counts live bytes, and keeps released buffers for the next request of the same size, so that a repeated

@@ -33,9 +33,9 @@ class InStepWork : public WrappedWork {
   void set_up() override {
     if (half_bytes_ > 0) {
       context_.device.copy(context_.stream, scratch_.data(), scratch_.at(half_bytes_), half_bytes_);
-      inner->refill(0);
+      work_->refill(0);
     }
-    const std::vector<const Buffer*> buffers = inner->buffers();
+    const std::vector<const Buffer*> buffers = work_->buffers();
     for (size_t index = 0; index < buffers.size(); ++index) {
       if (cold_[index]) {
         cpu::evict_from_caches(buffers[index]->data(), buffers[index]->bytes());

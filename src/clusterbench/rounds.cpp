@@ -14,7 +14,7 @@ namespace {
 
 constexpr int most_rounds = 7;
 /// In a longer profile, single calls already span much of the drift.
-constexpr double most_seconds = 60;
+constexpr double longest_profile_seconds = 60;
 /// Shorter calls hardly count in a step that is long enough to plan.
 constexpr double shortest_repeated_seconds = 5e-6;
 
@@ -81,7 +81,7 @@ void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
     }
   }
   const Session::Services& services = session.services();
-  const double limit_seconds = std::min(plan.options.limit_seconds, most_seconds);
+  const double limit_seconds = std::min(plan.options.limit_seconds, longest_profile_seconds);
   Progress progress(services.progress_style, most_rounds);
   for (int done = 1; done < most_rounds && !repeats.empty(); ++done) {
     if (services.world.on_any_rank(elapsed.seconds() + round_seconds > limit_seconds)) {

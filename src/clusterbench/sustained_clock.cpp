@@ -1,14 +1,21 @@
 #include "clusterbench/sustained_clock.hpp"
 
-#include <algorithm>
-#include <map>
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "clusterbench/steady_load.hpp"
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "compute/kernel_case.hpp"
 #include "core/counts.hpp"
+#include "core/statistics.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "harness/case.hpp"
 #include "harness/launch/agreement.hpp"
+#include "harness/sampling.hpp"
 #include "profile/keys.hpp"
 
 namespace plumbline {
@@ -18,6 +25,154 @@ constexpr const char* sustained_rate_metric = "sustained_flops_per_second";
 constexpr const char* brief_rate_metric = "brief_flops_per_second";
 constexpr const char* settling_metric = "settling_seconds";
 constexpr const char* settled_metric = "settled";
+
+/// The shortest burst is several times a sample of short kernels, so that GEMMs fill as much of the time as
+/// in training. The longest is far from filling the driver's launch queue.
+constexpr double shortest_burst_seconds = 3e-3;
+constexpr double longest_burst_seconds = 50e-3;
+
+/// The metric that holds the background load's FLOP/s just before a row's samples.
+constexpr const char* load_rate_metric = "load_flops_per_second";
+
+/// A square GEMM whose operands are large enough to flush the device's cache.
+Case load_case(DataType type, const DeviceInfo& device) {
+  int64_t side = 64;
+  while (3 * side * side * element_bytes(type) < cache_flush_multiple * device.cache_bytes) {
+    side *= 2;
+  }
+  return kernel_case(Gemm{type, gemm_type(type), 1, side, side, side, false, true}, device);
+}
+
+struct SteadyState {
+  double flops_per_second = 0;
+  /// The highest rate of any burst, which is what a short benchmark may report.
+  double brief_flops_per_second = 0;
+  double seconds = 0;
+  bool has_settled = false;
+};
+
+/// A GPU boosts its clock while it has power to spare, which in training it does not. This runs a GEMM on its
+/// own stream for most of the time between samples, and infers the clock from that GEMM's rate.
+class SteadyLoad : public BackgroundLoad {
+ public:
+  /// After `limit_seconds`, it no longer compensates for idle gaps.
+  SteadyLoad(const Case& gemm, Device& device, double limit_seconds)
+      : stream_(device.create_stream()),
+        timer_(device.create_timer()),
+        gemm_(gemm.prepare({device, *stream_})),
+        call_flops_(static_cast<double>(gemm.record.flops)),
+        deadline_seconds_(steady_seconds() + limit_seconds) {}
+
+  /// Runs until the rate has settled on all ranks, which call this together, or for `most_seconds`.
+  SteadyState settle(HostGroup& group, double most_seconds, const std::function<void()>& on_progress) {
+    // Two windows in a row must agree. Each is longer than the second over which a GPU averages its power.
+    constexpr double window_seconds = 1.5;
+    constexpr double tolerance = 0.01;
+    const Stopwatch wall;
+    SteadyState state;
+    Burst window;
+    do {
+      const Burst burst = run_burst(longest_burst_seconds);
+      on_progress();
+      state.seconds += burst.seconds;
+      state.brief_flops_per_second = std::max(state.brief_flops_per_second, rate_of(burst));
+      window = {window.calls + burst.calls, window.seconds + burst.seconds};
+      if (window.seconds >= window_seconds) {
+        const double rate = rate_of(std::exchange(window, {}));
+        state.has_settled = std::abs(rate - state.flops_per_second) <= tolerance * rate;
+        state.flops_per_second = rate;
+      }
+    } while (group.on_any_rank(!state.has_settled && std::max(state.seconds, wall.seconds()) < most_seconds));
+    steady_rate_ = state.flops_per_second =
+        state.flops_per_second > 0 ? state.flops_per_second : rate_of(window);
+    return state;
+  }
+
+  /// Waits for what is still queued.
+  void finish() { stream_->synchronize(); }
+
+  void cover_gap() override {
+    // The next sample waits for all of it, so it is only as long as a usual gap.
+    constexpr double cover_seconds = 20e-3;
+    const double now_seconds = steady_seconds();
+    const double from_seconds = std::max(busy_until_seconds_, now_seconds);
+    if (const double missing_seconds = now_seconds + cover_seconds - from_seconds;
+        missing_seconds > 0 && now_seconds < deadline_seconds_) {
+      busy_until_seconds_ = from_seconds + static_cast<double>(queue_calls(missing_seconds)) * call_seconds_;
+    }
+  }
+
+  void restore(HostGroup& group) override {
+    constexpr double tolerance = 0.02;
+    const double now_seconds = steady_seconds();
+    // The load runs for twice the gap, and then for as long as the clock is still boosted. A short gap cannot
+    // have raised the clock much, so the upper limit keeps a noisy rate from using up the time.
+    const double most_seconds =
+        std::min({20 * (now_seconds - last_burst_seconds_), 2.0, deadline_seconds_ - now_seconds});
+    const double least_seconds = std::min({2 * (now_seconds - busy_until_seconds_), 0.25, most_seconds});
+    double spent_seconds = 0;
+    double rate = 0;
+    do {
+      const Burst burst = run_burst(least_seconds - spent_seconds);
+      spent_seconds += burst.seconds;
+      rate = rate_of(burst);
+    } while (group.on_any_rank(spent_seconds <
+                               (rate > (1 + tolerance) * steady_rate_ ? most_seconds : least_seconds)));
+    rates_.push_back(rate);
+  }
+
+  void describe(RankSamples& samples) override {
+    constexpr double significant_share = 0.05;
+    const double rate = summarize(std::exchange(rates_, {})).median_seconds;
+    samples.readings.push_back({load_rate_metric, rate});
+    if (const double excess = rate / steady_rate_ - 1; excess > significant_share) {
+      samples.add_remark(fmt::format("the GPU ran {:.0f}% above its sustained rate", 100 * excess));
+    }
+  }
+
+ private:
+  struct Burst {
+    int64_t calls = 0;
+    double seconds = 0;
+  };
+
+  /// Returns the number of calls.
+  int64_t queue_calls(double seconds) {
+    const int64_t calls = std::max<int64_t>(static_cast<int64_t>(std::ceil(seconds / call_seconds_)), 1);
+    for (int64_t call = 0; call < calls; ++call) {
+      gemm_->run();
+    }
+    return calls;
+  }
+
+  Burst run_burst(double seconds) {
+    timer_->start(*stream_);
+    const int64_t calls = queue_calls(std::clamp(seconds, shortest_burst_seconds, longest_burst_seconds));
+    timer_->stop(*stream_);
+    const Burst burst{calls, timer_->elapsed_seconds()};
+    call_seconds_ = burst.seconds / static_cast<double>(calls);
+    busy_until_seconds_ = last_burst_seconds_ = steady_seconds();
+    return burst;
+  }
+
+  double rate_of(const Burst& burst) const {
+    return call_flops_ * static_cast<double>(burst.calls) / burst.seconds;
+  }
+
+  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<Timer> timer_;
+  std::unique_ptr<TimedWork> gemm_;
+  double call_flops_;
+  /// The time of one call in the latest burst.
+  double call_seconds_ = forever_seconds;
+  double steady_rate_ = 0;
+  /// These three are time points on the host's clock.
+  double deadline_seconds_;
+  double last_burst_seconds_ = 0;
+  double busy_until_seconds_ = 0;
+  /// The load's rate before each sample of the current case.
+  std::vector<double> rates_;
+};
 
 void record_steady_state(const SteadyState& state, Session& session) {
   const Session::Services& services = session.services();

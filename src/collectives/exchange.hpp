@@ -13,8 +13,7 @@ namespace plumbline {
 /// One rank's part in one collective. Its buffers are filled and checked with a `Pattern`.
 class Exchange final : public TimedWork {
  public:
-  /// Exchanges that run at the same time take different `salt`s, so that neither passes with the other's
-  /// data.
+  /// Concurrent exchanges take different `salt`s, so that neither passes with the other's data.
   Exchange(const Traffic& traffic, const CaseContext& context, int salt = 0);
 
   void run() override;

@@ -79,7 +79,9 @@ int64_t RankGroups::common_parts() const {
   return parts;
 }
 
-void RankGroups::run_on(Case& planned, const std::function<Measurement(GroupPlacement)>& record_for) const {
+Case RankGroups::case_on_all(const std::function<Case(GroupPlacement)>& case_for) const {
+  Case planned = case_for(largest());
+  planned.memory_bytes = std::max(planned.memory_bytes, case_for(smallest()).memory_bytes);
   planned.group_of = group_of_;
   if (largest() != smallest()) {
     // The groups differ in size, so the planner must not use this time for either size.
@@ -88,7 +90,7 @@ void RankGroups::run_on(Case& planned, const std::function<Measurement(GroupPlac
   std::map<GroupPlacement, Measurement> records;
   for (const GroupPlacement group : placements_) {
     if (!records.contains(group)) {
-      records[group] = record_for ? record_for(group) : planned.record;
+      records[group] = case_for(group).record;
     }
   }
   planned.summarize = [groups = *this, records](const Measurement& record, const SamplesByRank& samples,
@@ -108,6 +110,7 @@ void RankGroups::run_on(Case& planned, const std::function<Measurement(GroupPlac
     }
     return rows;
   };
+  return planned;
 }
 
 std::vector<int> split_colours(const std::string& rule, const std::string& source,

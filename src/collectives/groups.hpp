@@ -23,9 +23,9 @@ class RankGroups {
   /// The least common multiple of the groups' sizes. Throws InputError if it overflows.
   int64_t common_parts() const;
 
-  /// Makes the case run on these groups. Its first row is over all ranks, and with several groups a row for
-  /// each follows. `record_for` gives a group's record, if its size or bus factor depends on the group.
-  void run_on(Case& planned, const std::function<Measurement(GroupPlacement)>& record_for = {}) const;
+  /// The case that `case_for` gives, run on all these groups at once. Its first row is over all ranks, and
+  /// with several groups a row for each follows.
+  Case case_on_all(const std::function<Case(GroupPlacement)>& case_for) const;
 
  private:
   std::vector<int> group_of_;

@@ -41,8 +41,7 @@ class Pattern {
   std::optional<int> rank_;
   int ranks_;
   uint64_t seed_;
-  /// One rank in every `turns_` contributes a value from 1 to `largest_`, and the rest contribute the
-  /// identity.
+  /// One rank in every `turns_` contributes a value from 1 to `largest_`, and the rest the identity.
   int64_t turns_ = 1;
   int64_t largest_;
 };

@@ -185,14 +185,14 @@ Case pairs_case(const LinkTraffic& traffic, const std::vector<RankPair>& pairs,
     group_of[pairs[pair].source] = pair;
     group_of[pairs[pair].destination] = pair;
   }
-  const RankGroups groups(group_of, ranks);
-  Case planned = link_case(traffic, groups.largest(), ranks.front().device);
+  Case planned = RankGroups(group_of, ranks).case_on_all([&](GroupPlacement group) {
+    return link_case(traffic, group, ranks.front().device);
+  });
   planned.prepare = [traffic, pairs](const CaseContext& context) {
     End end = end_of(context.world_rank, pairs).value();
     end.peer = 1 - context.communicator->rank();
     return std::make_unique<LinkWork>(traffic, end, context);
   };
-  groups.run_on(planned);
   return planned;
 }
 

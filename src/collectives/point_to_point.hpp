@@ -35,8 +35,7 @@ Case pairs_case(const LinkTraffic& traffic, const std::vector<RankPair>& pairs,
 Case round_case(const LinkTraffic& traffic, const std::vector<RankPair>& pairs, int64_t round,
                 const std::vector<RankRecord>& ranks);
 
-/// Times the one-way bandwidth of every directed pair. A round's pairs run at once, in each direction in
-/// turn.
+/// Times the one-way bandwidth of every directed pair, in rounds of concurrent pairs.
 std::vector<Case> matrix_cases(const Collective& message, int64_t window,
                                const std::vector<RankRecord>& ranks);
 

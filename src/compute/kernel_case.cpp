@@ -18,8 +18,7 @@ class KernelWork : public TimedWork {
         operands_(describe(kernel).operands),
         addresses_(rotation.copies) {
     prepared_.push_back(context.device.prepare(kernel));
-    // A kernel that cannot be captured in a graph must synchronise to change addresses, so each copy gets
-    // one.
+    // A kernel that cannot be captured synchronises when its addresses change, so each copy gets its own.
     while (!prepared_.front()->may_be_recorded() && std::ssize(prepared_) < rotation.copies) {
       prepared_.push_back(context.device.prepare(kernel));
     }

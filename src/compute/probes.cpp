@@ -64,7 +64,7 @@ class ColdWork : public WrappedWork {
 
   bool needs_set_up() const override { return true; }
   void set_up() override {
-    inner->set_up();
+    work_->set_up();
     sweep_->run();
   }
 

@@ -177,12 +177,8 @@ class Launch {
 
   /// Keeps the finished measurements of a run that failed.
   void save_failed_run() {
-    try {
-      if (recorder_) {
-        recorder_->finish("failed");
-      }
-    } catch (const Error& error) {
-      report_error(program_, error);
+    if (recorder_) {
+      recorder_->finish_or_report("failed", program_);
     }
   }
 

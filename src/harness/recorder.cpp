@@ -111,4 +111,12 @@ void Recorder::finish(const std::string& state) {
   }
 }
 
+void Recorder::finish_or_report(const std::string& state, const std::string& program) {
+  try {
+    finish(state);
+  } catch (const std::exception&) {
+    report_error(program, current_error());
+  }
+}
+
 }  // namespace plumbline

@@ -12,8 +12,7 @@
 
 namespace plumbline {
 
-/// Holds rank 0's run, and keeps the profiles up to date with it. The measuring thread and the supervisor
-/// may both call it.
+/// Holds rank 0's run and saves it to the profiles. The measuring and watchdog threads may both call it.
 class Recorder {
  public:
   /// Throws InputError, having changed nothing, if a profile cannot be appended to.
@@ -34,6 +33,8 @@ class Recorder {
   /// Merges the run into the profiles with its final state. Later calls do nothing.
   /// Throws RunError after trying every profile.
   void finish(const std::string& state);
+  /// For a run that is already failing: prints any error under the name of `program`, instead of throwing.
+  void finish_or_report(const std::string& state, const std::string& program);
 
   /// Only the measuring thread may call this, since it takes no lock.
   const Run& run() const { return run_; }

@@ -201,8 +201,7 @@ std::string Session::receive(int rank, double timeout_seconds) const {
     auto bytes = services_.world.receive(rank, timeout_seconds > 0 ? timeout_seconds : forever_seconds);
     if (!bytes) {
       throw RunError(
-          "rank {} on {} sent no result; it or its link may be dead. Raise --timeout if the work is only "
-          "slow",
+          "rank {} on {} sent no result; it or its link may be dead. Raise --timeout if it is only slow",
           rank, services_.machine.ranks[rank].host);
     }
     if (!bytes->empty()) {

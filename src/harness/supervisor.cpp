@@ -146,14 +146,6 @@ void Supervisor::watch() {
   }
 }
 
-void Supervisor::save(const char* state) {
-  try {
-    recorder_->finish(state);
-  } catch (const std::exception&) {
-    report_error(program_, current_error());
-  }
-}
-
 void Supervisor::end_on_signal(int signal_number) {
   // A launcher ends the job with a signal when a rank has died.
   if (peers_.has_peers() && leads()) {
@@ -163,7 +155,7 @@ void Supervisor::end_on_signal(int signal_number) {
                            halted));
   }
   if (recorder_ != nullptr) {
-    save("interrupted");
+    recorder_->finish_or_report("interrupted", program_);
   } else if (peers_.has_peers()) {
     // Give rank 0 time to save: mpirun allows a second, but kills all ranks as soon as one has exited.
     sleep_seconds(0.8);
@@ -175,7 +167,7 @@ void Supervisor::end_on_signal(int signal_number) {
 
 void Supervisor::end_on_timeout() {
   if (recorder_ != nullptr) {
-    save("failed");
+    recorder_->finish_or_report("failed", program_);
   }
   const std::string known = suspects();
   const std::lock_guard lock(mutex_);

@@ -57,7 +57,6 @@ class Supervisor {
   std::string suspects() const;
   void act_on_stall(double stalled_seconds);
   void tell_observer(double stalled_seconds);
-  void save(const char* state);
   [[noreturn]] void end_on_signal(int signal_number);
   [[noreturn]] void end_on_timeout();
 

@@ -62,17 +62,17 @@ class TimedWork {
 /// A base for work that runs and checks other work, and changes only the conditions under which it is timed.
 class WrappedWork : public TimedWork {
  public:
-  explicit WrappedWork(std::unique_ptr<TimedWork> work) : inner(std::move(work)) {}
+  explicit WrappedWork(std::unique_ptr<TimedWork> work) : work_(std::move(work)) {}
 
-  void run() override { inner->run(); }
-  std::optional<std::string> find_error() override { return inner->find_error(); }
-  void refill(int64_t round) override { inner->refill(round); }
-  std::optional<int> peer() const override { return inner->peer(); }
-  int operations_per_call() const override { return inner->operations_per_call(); }
-  std::string caveat() const override { return inner->caveat(); }
+  void run() override { work_->run(); }
+  std::optional<std::string> find_error() override { return work_->find_error(); }
+  void refill(int64_t round) override { work_->refill(round); }
+  std::optional<int> peer() const override { return work_->peer(); }
+  int operations_per_call() const override { return work_->operations_per_call(); }
+  std::string caveat() const override { return work_->caveat(); }
 
  protected:
-  std::unique_ptr<TimedWork> inner;
+  std::unique_ptr<TimedWork> work_;
 };
 
 }  // namespace plumbline

@@ -153,8 +153,7 @@ LayerSweep read_layer_sweep(const Arguments& arguments, const DeviceInfo& device
     LayerPoint point{.shape = {.micro_batch = sizes[4],
                                .sequence = sequence,
                                .tp = tp,
-                               // The sizing scripts run the norms on every token, whereas Megatron-LM uses
-                               // sequence parallelism.
+                               // Megatron-LM uses sequence parallelism, and the sizing scripts do not.
                                .sequence_parallel = from_config && tp > 1 && sequence % tp == 0,
                                .fused_attention = fused,
                                .expert_imbalance = imbalance}};

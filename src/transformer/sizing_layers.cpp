@@ -76,8 +76,8 @@ std::string point_text(const LayerPoint& point, const Rows& rows, bool by_block)
   const int64_t global_batch = std::max(point.recorded.job.global_batch, point.shape.micro_batch);
   std::string text = fmt::format(
       "num_attention_heads: {}, hidden_size: {}, train_micro_batch_size_per_gpu: {}, seq_length: {}, "
-      "vocab_size: {}, "
-      "train_batch_size: {}, tensor_mp_size: {}, pipeline_mp_size: 1, dp_size: 1\nCase: {}, on {}\n\n{}",
+      "vocab_size: {}, train_batch_size: {}, tensor_mp_size: {}, pipeline_mp_size: 1, dp_size: 1\n"
+      "Case: {}, on {}\n\n{}",
       model.heads, model.hidden, point.shape.micro_batch, point.shape.sequence, model.vocabulary,
       global_batch, point.shape.tp, point.name(), device_text(*rows.front()),
       by_block ? "Estimate\n--------\n" : "Actual\n------\n");

@@ -107,8 +107,7 @@ class LinkJudge {
            (link.is_cut_short && link.best.bytes_per_second < least && !link.is_proven_below(least));
   }
 
-  /// Missing a floor fails the check without a suspect. Only a link that differs from its peers locates a
-  /// fault.
+  /// Missing a floor fails the check without a suspect, since only an outlier locates a fault.
   void judge_floor() {
     const Expectation& floor = standard_.floor;
     if (typical_ < floor.least) {
@@ -164,8 +163,7 @@ class LinkJudge {
     findings_.push_back(std::move(finding));
   }
 
-  /// Lists the switches at this depth of Slurm's topology, and fills `switch_of` with each host's switch or
-  /// -1.
+  /// Lists the switches at this depth of Slurm's topology. `switch_of` gets each host's switch, or -1.
   std::vector<Switch> switches_at(size_t depth, std::vector<int>& switch_of) const {
     std::vector<Switch> switches;
     std::map<std::string, int> numbers;
@@ -253,8 +251,7 @@ class LinkJudge {
     }
   }
 
-  /// Returns the slow links of each faulty side. A link counts as evidence if its other end is healthy
-  /// elsewhere.
+  /// The slow links of each faulty side. A link is evidence only if its other end is healthy elsewhere.
   std::map<size_t, Links> faulty_sides() {
     constexpr size_t least_links = 4;
     std::vector<size_t> order;
@@ -329,8 +326,7 @@ class LinkJudge {
       ports.erase("");
       const std::string& from = host_name(*senders.begin());
       const std::string& to = host_name(*senders.begin() == ends.first ? ends.second : ends.first);
-      // If the test was cut short, this may be the only measured link of a bad node, with a healthy other
-      // end.
+      // In a test that was cut short, this may be a bad node's only link, and the other end healthy.
       const bool is_undecided =
           unresolved_links_ > 0 && hosts_.ranks.size() > 2 &&
           std::ranges::none_of(links, [&](const Link* link) {

@@ -41,8 +41,7 @@ void PairTest::sweep(const RoundMeter& meter, int cycle) {
   for (int round = 0; round < sweep_rounds(); ++round) {
     std::vector<RankPair> pairs;
     for (auto [from, to] : pairing_round(nodes, (round / 2 * all_rounds / partners_ + cycle) % all_rounds)) {
-      // The direction that goes first absorbs most transient slowdowns of the fabric, so the order
-      // alternates.
+      // The first direction absorbs most transient slowdowns of the fabric, so the order alternates.
       if ((round + cycle) % 2 == 1) {
         std::swap(from, to);
       }
@@ -154,8 +153,7 @@ void PairTest::retest_alone(std::vector<NodePair> node_pairs, double least, cons
     is_retested[index] = true;
     recovered += is_of_spread && slowest_of(node_pairs[index]) >= least ? 1 : 0;
   }
-  // If some links recover alone, the concurrent readings were congested, so the rest get a second lone
-  // retest.
+  // If some links recover alone, the fabric was congested, so the rest get a second retest alone.
   const auto is_slow = [&](const NodePair& node_pair) { return slowest_of(node_pair) < least; };
   const bool has_recoveries = !std::ranges::all_of(node_pairs, is_slow);
   for (size_t index = 0; has_recoveries && index < node_pairs.size(); ++index) {

@@ -63,8 +63,7 @@ class PairTest {
   /// The number of rounds if every possible retest is needed.
   int most_rounds() const;
 
-  /// Pairs each node with its partners, in one direction and then the other. Later cycles choose other
-  /// partners.
+  /// Pairs each node with its partners, in each direction in turn. Later cycles choose other partners.
   void sweep(const RoundMeter& meter, int cycle = 0);
   /// Retests the slow links, first concurrently as before, and then one pair of nodes at a time.
   void retest(const Standard& standard, const RoundMeter& meter);

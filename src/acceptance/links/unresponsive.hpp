@@ -45,8 +45,7 @@ struct StallNote {
   std::string error;
 };
 
-/// `notes` has no value for a rank that wrote nothing, and an empty note for one that cannot share the
-/// folder.
+/// A rank that wrote nothing has no note, and one that does not share the folder has an empty note.
 std::vector<Finding> judge_stall(const std::vector<std::optional<StallNote>>& notes,
                                  const std::string& activity, const std::vector<RankRecord>& ranks);
 

@@ -52,8 +52,7 @@ struct AttentionScratch {
   int64_t key_width;
   int64_t value_width;
 
-  /// A copy of the group's keys and values. In qkv their rows lie far apart and evict each other from the
-  /// cache.
+  /// A copy of the group's keys and values, whose rows in qkv would evict each other from the cache.
   KeysAndValues group;
   /// Both are already scaled by 1/sqrt(head_size).
   float* query;

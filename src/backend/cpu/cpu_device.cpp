@@ -108,8 +108,7 @@ class CpuDevice : public Device {
  public:
   explicit CpuDevice(const CpuShare& share)
       : team_(share.threads), memory_(std::make_unique<HostAllocator>(), share.free_memory_bytes) {
-    // ONEDNN_MAX_CPU_ISA turns AVX-512 off for Highway's kernels too. Highway's newer targets have lower
-    // bits.
+    // ONEDNN_MAX_CPU_ISA also turns AVX-512 off in Highway, whose newer targets have lower bits.
     if (!onednn_has_avx512()) {
       hwy::DisableTargets(HWY_AVX2 - 1);
     }

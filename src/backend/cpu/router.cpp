@@ -153,8 +153,7 @@ namespace plumbline::cpu {
 
 PLUMBLINE_PREPARE_WITH_HIGHWAY(Route, prepare_route)
 
-/// A counting sort. Each thread counts its own run of choices, so it knows where its share of an expert
-/// starts.
+/// A counting sort. Each thread counts its own choices, so it knows where its share of an expert starts.
 Routine prepare(const SortByExpert& sort, Team team) {
   const int64_t count = sort.rows * sort.top_k;
   const int64_t parts = team.parts(count, 1);

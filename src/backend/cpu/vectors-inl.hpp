@@ -115,8 +115,7 @@ HWY_API void for_each_vector(int64_t count, const Body& body) {
   }
 }
 
-/// e^x to about 3e-7. Unlike Highway's own, it holds everywhere: 0 below -87, infinity from 88.4, NaN for
-/// NaN.
+/// e^x to about 3e-7. Unlike Highway's, it holds everywhere: 0 below -87, infinity from 88.4, NaN for NaN.
 HWY_API Floats exponential(Floats x) {
   // x = n ln 2 + r. Adding 1.5 * 2^23 rounds, and leaves n + 127, the exponent of 2^n, in the low bits.
   const Floats shifter = all(0x1.8p23F + 127);

@@ -9,14 +9,13 @@ add_library(plumbline_cuda_host OBJECT
   grouped_gemms.cpp
   head_routines.cpp
   jobs.cpp
-  module.cpp
   norm_routines.cpp
   gemms.cpp
   row_routines.cpp
   sensors.cpp
   streams.cpp
   ../nccl/nccl_communicator.cpp)
-set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS PLUMBLINE_BUILD_ID="${PLUMBLINE_BUILD_ID}")
+set_source_files_properties(cuda_device.cpp PROPERTIES COMPILE_DEFINITIONS PLUMBLINE_BUILD_ID="${PLUMBLINE_BUILD_ID}")
 # cudnn_engines_test links just these two.
 set_source_files_properties(attention_graph.cpp cudnn_graph.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(plumbline_cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -1,11 +1,10 @@
-#include "backend/cuda/cuda_device.hpp"
-
 #include <algorithm>
 #include <array>
 
 #include "backend/check_kernel.hpp"
 #include "backend/cuda/jobs.hpp"
 #include "backend/cuda/sensors.hpp"
+#include "backend/gpu/gpu_module.hpp"
 #include "backend/nccl/nccl_communicator.hpp"
 #include "core/clock.hpp"
 #include "core/counts.hpp"
@@ -221,9 +220,9 @@ class CudaDevice : public Device {
 };
 
 }  // namespace
-
-std::unique_ptr<Device> open_device(const GpuRequest& request) {
-  return std::make_unique<CudaDevice>(request);
-}
-
 }  // namespace plumbline::cuda
+
+extern "C" [[gnu::visibility("default")]] plumbline::Device* plumbline::plumbline_open_gpu(
+    const char* build_id, const GpuRequest& request) {
+  return std::string_view(build_id) == PLUMBLINE_BUILD_ID ? new cuda::CudaDevice(request) : nullptr;
+}

@@ -41,8 +41,7 @@ struct Regrouping {
 
 void queue_regrouping(const Call& call, DataType type, const Regrouping& move);
 
-/// A view of qkv by sample, position, KV head and query head. Rows start `first` elements into a KV head's
-/// part.
+/// A view of qkv by sample, position, KV head and query head, from element `first` of each KV head's part.
 RowView packed_view(void* qkv, const Heads& heads, int64_t first);
 /// The same view of a [tokens, query_heads, size] tensor.
 RowView token_view(void* tensor, const Heads& heads, int64_t size);

@@ -96,8 +96,7 @@ class NcclCommunicator : public Communicator {
     });
   }
 
-  /// ncclCommAbort waits for graphs that captured NCCL calls, so it is called here, after those are
-  /// destroyed.
+  /// ncclCommAbort waits for graphs that captured NCCL calls, so it runs here, after they are destroyed.
   ~NcclCommunicator() override {
     gpu_.watch(this, nullptr);
     if (gpu_.has_failed() || std::uncaught_exceptions() > 0) {
@@ -144,8 +143,7 @@ class NcclCommunicator : public Communicator {
 
  private:
   /// Two communicators' kernels can deadlock unless every GPU runs them in the same order. An asynchronous
-  /// call already follows the caller's stream, so it is enough that every call waits for the latest such
-  /// call.
+  /// call already follows the caller's stream, so every call only has to wait for the latest such call.
   cudaStream_t in_turn(cudaStream_t stream) {
     if (const auto end = last_started_.end.lock(); end && !orders_launches_) {
       cuda::check(cudaStreamWaitEvent(stream, end->get(), 0), "join two streams");

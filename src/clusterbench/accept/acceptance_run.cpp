@@ -254,15 +254,11 @@ class AcceptanceRun {
   /// Runs on concurrent groups. The rows are composite, so the planner never uses a faulty cluster's times.
   Case case_on(const std::vector<int>& colours, const Collective& collective,
                const std::string& check) const {
-    const RankGroups groups(colours, ranks_);
-    const auto case_for = [&](GroupPlacement group) {
+    return RankGroups(colours, ranks_).case_on_all([&](GroupPlacement group) {
       Case planned = collective_case(collective, group, ranks_.front().device);
       mark_as_composite(planned.record, check);
       return planned;
-    };
-    Case planned = case_for(groups.largest());
-    groups.run_on(planned, [&](GroupPlacement group) { return case_for(group).record; });
-    return planned;
+    });
   }
 
   void check_nodes() {

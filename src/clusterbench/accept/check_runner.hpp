@@ -11,8 +11,7 @@
 
 namespace plumbline {
 
-/// Runs measurements on all ranks and evaluates them on rank 0. Every rank makes the same calls, and only
-/// rank 0 gets results.
+/// Measures on all ranks and evaluates on rank 0. Every rank makes the same calls, and rank 0 gets results.
 class CheckRunner {
  public:
   CheckRunner(const AcceptRequest& request, Session& session, const std::vector<std::string>& planned_checks);

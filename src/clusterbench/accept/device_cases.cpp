@@ -22,8 +22,8 @@ class GemmWork : public WrappedWork {
       : WrappedWork(kernel_case(shape, place.device.info()).prepare(place)),
         gemm(shape),
         context(place),
-        addresses(transformed(inner->buffers(), &Buffer::data)),
-        expected(place.device.memory().allocate(inner->buffers().back()->bytes())) {}
+        addresses(transformed(work_->buffers(), &Buffer::data)),
+        expected(place.device.memory().allocate(work_->buffers().back()->bytes())) {}
 
   void refill(int64_t /*round*/) override {
     context.device.fill_bytes(context.stream, addresses.back(), poison_byte, expected.bytes());

@@ -210,8 +210,7 @@ Case LinkChecks::probe_case(const std::vector<RankPair>& pairs) const {
 }
 
 std::vector<LinkReading> LinkChecks::measure_round(Order order, const std::vector<RankPair>& pairs) {
-  // The median of three samples hides one stall. Samples that reach the deadline are too long for it to
-  // matter.
+  // The median of three samples hides one stall, which hardly matters in samples that reach the deadline.
   const SamplingRule probe_rule{.fixed_samples = 3, .fixed_warm_up_calls = 1, .deadline_seconds = 0.4};
   const auto [rows, position] =
       order == Order::probe

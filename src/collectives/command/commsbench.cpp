@@ -79,10 +79,8 @@ class CaseList {
     cases_.push_back(std::move(planned));
   }
 
-  void add_on_groups(const RankGroups& groups, const std::function<Case(GroupPlacement)>& case_for) {
-    Case& planned = cases_.emplace_back(case_for(groups.largest()));
-    planned.memory_bytes = std::max(planned.memory_bytes, case_for(groups.smallest()).memory_bytes);
-    groups.run_on(planned, [&](GroupPlacement group) { return case_for(group).record; });
+  void add_on_groups(const RankGroups& groups, const Traffic& traffic) {
+    cases_.push_back(groups.case_on_all([&](auto group) { return traffic_case(traffic, group, device_); }));
   }
 
   void add_sweep(Kind kind) {
@@ -106,13 +104,13 @@ class CaseList {
       }
     } else if (request_.mode == CommsMode::pair) {
       const Traffic second = traffic_of(partner_of(traffic.collective));
-      add_on_groups(groups_, [&](GroupPlacement group) {
+      cases_.push_back(groups_.case_on_all([&](GroupPlacement group) {
         return pair_case(traffic, second, request_.on_two_communicators, group, device_);
-      });
+      }));
     } else if ((kind == Kind::incast || kind == Kind::multicast) && !listed.empty()) {
       add_with_root(traffic.collective, listed);
     } else {
-      add_on_groups(groups_, [&](GroupPlacement group) { return traffic_case(traffic, group, device_); });
+      add_on_groups(groups_, traffic);
     }
   }
 
@@ -127,8 +125,7 @@ class CaseList {
     colours[collective.root] = 0;
     Collective in_group = collective;
     in_group.root = static_cast<int>(std::count(colours.begin(), colours.begin() + collective.root, 0));
-    add_on_groups({colours, machine_.ranks},
-                  [&](GroupPlacement group) { return traffic_case({in_group}, group, device_); });
+    add_on_groups({colours, machine_.ranks}, {in_group});
     cases_.back().record.key.variant = variant_of(collective);
   }
 
@@ -180,8 +177,7 @@ void check_a_size_fits(const std::vector<Case>& cases, const Machine& machine) {
   }
 }
 
-/// Adds the statistic of -a to the case's rows, and marks MPI's times on GPUs so that the planner does not
-/// take them for NCCL's.
+/// Adds the statistic of -a to the rows, and marks MPI's times on GPUs to tell them from NCCL's.
 void annotate_rows(Case& planned, std::optional<RankStatistic> statistic, bool is_mpi_on_gpus) {
   planned.annotate = [=, earlier = planned.annotate](Run& run, size_t first_row) {
     if (earlier) {
@@ -228,8 +224,7 @@ BenchmarkPlan plan_collectives(const Arguments& arguments, const Machine& machin
   if (RankGroups(request.colours, machine.ranks).largest().ranks == 1 && request.mode != CommsMode::compute) {
     plan.warnings.emplace_back(
         machine.ranks.size() == 1
-            ? "a single rank measures only a local copy and no network; launch with `mpirun -n 2` or `srun "
-              "-n 2`"
+            ? "a single rank measures only a local copy and no network; use `mpirun -n 2` or `srun -n 2`"
             : "every group has one rank, so this measures only a local copy and no network");
   }
   const NcclLog log{request, machine.process_ids};

@@ -80,8 +80,7 @@ std::vector<Option> sweep_options() {
       {"c",
        value,
        "N",
-       "Check the data of the first call, and of N more after the timed ones; 0 turns checks off (default: "
-       "1)",
+       "Check the first call's data, and N more after the timed ones; 0 checks none (default: 1)",
        {"check"}}};
 }
 

@@ -65,9 +65,8 @@ int64_t Blanks::nodes(std::optional<int64_t> logged, int64_t ranks, const std::s
     if (!filled_in_earlier_files_.empty() && !filled_in_earlier_files_.contains(ranks)) {
       const auto& [other_ranks, other] = *filled_in_earlier_files_.begin();
       throw InputError(
-          "{} is of {} ranks and {} of {}, and neither shows its nodes; import them one by one, each with "
-          "its "
-          "own --nodes",
+          "{} is of {} ranks and {} of {}, and neither shows its nodes; import them one by one, each "
+          "with its own --nodes",
           other, other_ranks, where, ranks);
     }
     filled_in_this_file_.emplace(ranks, where);

@@ -15,8 +15,7 @@ struct LogLine {
   std::vector<std::string> words;
   /// The words, separated by single spaces.
   std::string text;
-  /// Whether an NCCL debug message began in this line. It is cut off, but the last word ends in its host
-  /// name.
+  /// Whether an NCCL debug message was cut from this line. The last word then ends in its host name.
   bool interrupted = false;
 
   bool contains(std::string_view phrase) const { return text.find(phrase) != std::string::npos; }

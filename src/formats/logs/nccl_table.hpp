@@ -100,8 +100,7 @@ struct NcclGroup {
   GroupPlacement placement;
 };
 
-/// Infers the collective and its ranks and nodes. The table must have rows, none of size 0. Throws
-/// InputError.
+/// Infers the collective and its placement. The table must have rows, none of size 0. Throws InputError.
 NcclGroup identify_nccl_group(const NcclTable& table, const std::string& where, Blanks& blanks);
 
 LogRun to_log_run(NcclTable table, const std::string& file, Blanks& blanks);

@@ -21,8 +21,7 @@ bool is_cell(const std::string& word) {
   return word == "N/A" || word.ends_with("nan") || word == "inf" || to_number(word).has_value();
 }
 
-/// Returns the words from the size on, if the line has a size, a count and a type. The type may run into a
-/// host name.
+/// The words from the size on, if there are a size, a count and a type. The type may run into a host name.
 Words row_words(const LogLine& line) {
   for (auto size = line.words.begin(); line.words.end() - size >= 3; ++size) {
     const bool is_cut_at_type =

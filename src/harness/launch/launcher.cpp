@@ -104,8 +104,7 @@ void check_world(const Launcher& launcher, const HostGroup& world) {
   }
   if (world.size() < launcher.size) {
     throw InputError(
-        "the launcher started {} ranks, and only {} joined this job; use srun --mpi=pmix, or the mpirun of "
-        "{}",
+        "the launcher started {} ranks, and only {} joined; use srun --mpi=pmix, or the mpirun of {}",
         launcher.size, world.size(), mpi_library_version());
   }
 }

@@ -10,6 +10,23 @@
 
 namespace plumbline {
 
+enum class DeviceChoice { automatic, cpu, gpu };
+
+struct DeviceOptions {
+  DeviceChoice choice = DeviceChoice::automatic;
+  /// The number of CPU threads. By default it follows the rank's CPU binding.
+  std::optional<int64_t> threads;
+  std::optional<int> gpu_index;
+  bool uses_nccl = true;
+  /// 0 disables the timeout.
+  double timeout_seconds = 0;
+};
+
+Option device_option();
+
+/// Also reads --backend and --cuda_device, where the command has them.
+DeviceOptions read_device_options(const Arguments& arguments, double timeout_seconds);
+
 /// The name of the metric that holds each GPU's `DeviceInfo::launch_seconds`.
 constexpr const char* launch_metric = "launch_seconds";
 
@@ -32,22 +49,5 @@ struct Machine {
 
 /// Every rank must call it. Either all ranks get a GPU or none does.
 Machine open_machine(HostGroup& world, const DeviceOptions& options);
-
-enum class DeviceChoice { automatic, cpu, gpu };
-
-struct DeviceOptions {
-  DeviceChoice choice = DeviceChoice::automatic;
-  /// The number of CPU threads. By default it follows the rank's CPU binding.
-  std::optional<int64_t> threads;
-  std::optional<int> gpu_index;
-  bool uses_nccl = true;
-  /// 0 disables the timeout.
-  double timeout_seconds = 0;
-};
-
-Option device_option();
-
-/// Also reads --backend and --cuda_device, where the command has them.
-DeviceOptions read_device_options(const Arguments& arguments, double timeout_seconds);
 
 }  // namespace plumbline

@@ -83,8 +83,7 @@ Sweeps sweeps_of(const Run& run) {
   return sweeps;
 }
 
-/// Takes the largest size, since a smaller one can beat the link by fitting in a cache, buffer or token
-/// bucket.
+/// Takes the largest size, since a smaller one can beat the link by fitting in a cache or a buffer.
 Row plateau_of(const Rows& sweep) { return *sweep.back(); }
 
 Row half_plateau_of(const Rows& sweep) {

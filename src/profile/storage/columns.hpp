@@ -23,10 +23,7 @@ struct MeasurementSlices {
 };
 
 /// A row of a table that holds a map.
-struct NamedText {
-  std::string name;
-  std::string value;
-};
+using NamedText = std::pair<std::string, std::string>;
 
 void for_each_attribute(Is<Run> auto& run, auto&& attribute) {
   attribute("program", run.program);
@@ -95,8 +92,8 @@ void for_each_column(Is<MeasurementSlices> auto& row, auto&& column) {
 }
 
 void for_each_column(Is<NamedText> auto& row, auto&& column) {
-  column("name", row.name);
-  column("value", row.value);
+  column("name", row.first);
+  column("value", row.second);
 }
 
 void for_each_column(Is<RankRecord> auto& row, auto&& column) {

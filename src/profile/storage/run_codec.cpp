@@ -73,11 +73,7 @@ void write_table(hdf5::Group& run, const char* name, const std::vector<Row>& row
 }
 
 void write_table(hdf5::Group& run, const char* name, const TextMap& texts) {
-  std::vector<NamedText> rows;
-  for (const auto& [key, value] : texts) {
-    rows.push_back({key, value});
-  }
-  write_table(run, name, rows);
+  write_table(run, name, std::vector<NamedText>(texts.begin(), texts.end()));
 }
 
 template <typename Row>
@@ -90,9 +86,7 @@ void read_table(const hdf5::Group& run, const char* name, std::vector<Row>& rows
 void read_table(const hdf5::Group& run, const char* name, TextMap& texts) {
   std::vector<NamedText> rows;
   read_table(run, name, rows);
-  for (NamedText& row : rows) {
-    texts[row.name] = std::move(row.value);
-  }
+  texts.insert(rows.rbegin(), rows.rend());
 }
 
 void check_sample_count(const Measurement& measurement, int64_t count, size_t row) {
