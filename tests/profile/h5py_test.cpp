@@ -67,8 +67,8 @@ b = f['runs/b']
 print(f.attrs['format'].decode(), f.attrs['format_version'], list(f['runs']), b.attrs['notes'].decode())
 print(list(b['measurements/detail'].asstr()), list(b['ranks/host'].asstr()))
 print(b['measurements/sample_offset'][:].tolist(), b['samples'][4:].tolist(), b['measurements/p99_seconds'][0]))"),
-            R"(plumbline-profile 1 ['a', 'b'] caf\xe9 µs
-['', '測\\xff'] ['n1', 'n2']
+            R"(plumbline-profile 1 ['a', 'b'] caf\xE9 µs
+['', '測\\xFF'] ['n1', 'n2']
 [0, 4] [1.0, 2.0, 3.0, 4.5] nan)");
 }
 
