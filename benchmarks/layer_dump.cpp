@@ -77,7 +77,7 @@ void run(const std::vector<std::string>& words) {
   const BlockShape shape{.micro_batch = count_from(words[1]),
                          .sequence = count_from(words[2]),
                          .fused_attention = words[4] == "fused",
-                         .layer = layer_kind(model, 0)};
+                         .layer = layer_spec(model, 0)};
   dump_layer(with_varied_parameters(layer_block(model, shape)), count_from(words[3]), words[5]);
 }
 

@@ -50,11 +50,11 @@ MeasurementKey key_of(const Json& row) {
 
 Json estimate_trial(const Json& trial) {
   const auto gpu = find_catalogue_device(trial.at("device"));
-  Cluster cluster = gpu ? catalogue_cluster(*gpu) : Cluster{.device = trial.at("device")};
+  Cluster cluster = gpu ? catalogue_cluster(*gpu) : Cluster{{.device = trial.at("device")}};
   cluster.devices = int64_t{1} << 20;
   cluster.devices_per_node = trial.value("devices_per_node", cluster.devices_per_node);
   if (trial.contains("node_gbps")) {
-    cluster.catalogue.value().node_network_bytes_per_second = trial.at("node_gbps").get<double>() * 1e9 / 8;
+    cluster.set_network_rate(trial.at("node_gbps").get<double>() * 1e9 / 8);
   }
   MeasuredRows rows;
   for (const Json& row : trial.at("known")) {

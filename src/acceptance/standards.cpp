@@ -10,6 +10,7 @@
 #include "core/json/json_settings.hpp"
 #include "core/ranges.hpp"
 #include "core/text.hpp"
+#include "model/cluster.hpp"
 #include "model/timing/operations/link_model.hpp"
 
 namespace plumbline {
@@ -137,7 +138,7 @@ Expectation all_reduce_floor(const std::string& device, GroupPlacement group, in
   }
   Cluster cluster = catalogue_cluster(*known);
   cluster.devices = group.ranks;
-  const Call call{CollectiveKind::all_reduce, group};
+  const Call call{CollectiveKind::all_reduce, cluster.place(group)};
   const auto size = static_cast<double>(bytes);
   return floor_at(
       0.5 * bus_factor(call.kind, group.ranks) * size / LinkModel(cluster, {}).seconds(call, size),

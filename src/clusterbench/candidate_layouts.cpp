@@ -49,13 +49,15 @@ std::vector<UniformLayout> variations_of(const UniformLayout& best, const Job& j
 
 /// Nothing is measured yet, so a device that the catalogue lacks is ranked as if it were a common one.
 Estimator catalogue_estimator(Cluster target) {
-  target.catalogue = target.catalogue ? target.catalogue : find_catalogue_device("A100-80GB");
+  if (!target.gpu) {
+    target.use_gpu(required_device(device_catalogue(), "A100-80GB", "the GPU"));
+  }
   return {target, {}};
 }
 
 /// Whether the job has a plan, and a rank has the memory to train the best one.
 bool can_be_trained(const Job& job, const LayoutSpace& space, Estimator& estimator, int64_t free_bytes) {
-  StepModel model(job, estimator, default_framework(job.runtime));
+  StepModel model(job, estimator, default_framework(estimator.cluster().is_gpu));
   const std::vector<Plan> plans = search_plans(model, space, {1, forever_seconds}).plans;
   if (plans.empty()) {
     return false;
@@ -103,7 +105,7 @@ Job cut_to_fit(const Job& job, const LayoutSpace& space, const Cluster& target, 
 std::vector<UniformLayout> layouts_to_measure(const Job& job, const LayoutSpace& space,
                                               const Cluster& target) {
   Estimator estimator = catalogue_estimator(target);
-  StepModel model(job, estimator, default_framework(job.runtime));
+  StepModel model(job, estimator, default_framework(estimator.cluster().is_gpu));
   const Choices choices(job, space, model.framework());
   // There is no time limit, because every rank must arrive at the same list.
   auto layouts = transformed(search_plans(model, space, {most_plans, forever_seconds}).plans, &Plan::layout);

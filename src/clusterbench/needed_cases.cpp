@@ -33,7 +33,7 @@ class NeededCaseList {
 
   void add_stage(const Step& step, int64_t stage) {
     const StageWork& work = step.stages[stage];
-    const Placements placements = placements_of(step.layout, stage, target_.devices_per_node);
+    const Placements placements = placements_of(step.layout, stage, target_);
     const bool outgrown = working_bytes(work) > device_.cache_bytes;
     // An operation outside a block passes once over all parameters, and finds none of them in the cache.
     const auto add_all = [&](const std::vector<Operation>& operations, const char* pass,
@@ -97,7 +97,7 @@ class NeededCaseList {
 
   void add_collective(const GroupCollective& work, const Layout& layout, int64_t stage,
                       const StepCaches& caches) {
-    const GroupPlacement wanted = placement_of(work.group, layout, stage, target_.devices_per_node);
+    const GroupPlacement wanted = groups_of(work.group, layout, stage).on_nodes_of(target_.devices_per_node);
     const auto [entry, is_new] = nearest_.try_emplace(wanted);
     const GroupPlacement group = is_new ? entry->second = nearest_placement(ranks_, wanted) : entry->second;
     Collective collective = work.collective;

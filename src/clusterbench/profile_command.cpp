@@ -10,7 +10,7 @@
 #include "clusterbench/sustained_clock.hpp"
 #include "core/cli/table.hpp"
 #include "core/text.hpp"
-#include "model/cluster_job.hpp"
+#include "model/cluster.hpp"
 #include "profile/keys.hpp"
 #include "profile/results/results.hpp"
 #include "workload/job_document.hpp"

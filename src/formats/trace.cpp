@@ -19,9 +19,9 @@ double rounded_nanoseconds(double seconds) { return std::round(seconds * 1e9); }
 
 }  // namespace
 
-std::string task_name(const Task& task, bool is_interleaved) {
-  return fmt::format("{} {}{}", to_string(task.pass), task.micro_batch,
-                     is_interleaved ? fmt::format(", chunk {}", task.chunk) : "");
+std::string action_name(const Action& action, bool is_interleaved) {
+  return fmt::format("{} {}{}", to_string(action.pass), action.micro_batch,
+                     is_interleaved ? fmt::format(", chunk {}", action.chunk) : "");
 }
 
 std::string to_trace_events(const Trace& trace) {

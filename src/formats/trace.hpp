@@ -24,7 +24,7 @@ struct Trace {
 };
 
 /// "forward 3", or under interleaving "forward 3, chunk 1".
-std::string task_name(const Task& task, bool is_interleaved);
+std::string action_name(const Action& action, bool is_interleaved);
 
 /// In Chrome's trace event format, which Perfetto opens.
 std::string to_trace_events(const Trace& trace);

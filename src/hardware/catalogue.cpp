@@ -40,7 +40,7 @@ Catalogue& process_catalogue() {
 
 }  // namespace
 
-double CatalogueDevice::peak_flops_per_second(DataType type) const {
+double GpuSpec::peak_flops_per_second(DataType type) const {
   if (type == DataType::tf32 && tf32_flops_per_second > 0) {
     return tf32_flops_per_second;
   }
@@ -65,11 +65,11 @@ std::string folded_device_name(const std::string& name) {
   return folded;
 }
 
-const CatalogueDevice* find_device(const Catalogue& catalogue, const std::string& name) {
+const GpuSpec* find_device(const Catalogue& catalogue, const std::string& name) {
   const auto matches = [wanted = folded_device_name(name)](const std::string& spelling) {
     return folded_device_name(spelling) == wanted;
   };
-  for (const CatalogueDevice& device : catalogue) {
+  for (const GpuSpec& device : catalogue) {
     if (matches(device.name) || std::any_of(device.aliases.begin(), device.aliases.end(), matches)) {
       return &device;
     }
@@ -77,13 +77,12 @@ const CatalogueDevice* find_device(const Catalogue& catalogue, const std::string
   return nullptr;
 }
 
-const CatalogueDevice& required_device(const Catalogue& catalogue, const std::string& name,
-                                       const std::string& role) {
-  if (const CatalogueDevice* device = find_device(catalogue, name)) {
+const GpuSpec& required_device(const Catalogue& catalogue, const std::string& name, const std::string& role) {
+  if (const GpuSpec* device = find_device(catalogue, name)) {
     return *device;
   }
   std::vector<std::string> names;
-  for (const CatalogueDevice& device : catalogue) {
+  for (const GpuSpec& device : catalogue) {
     names.push_back(device.name);
   }
   const auto nearest = nearest_name(name, names);
@@ -93,31 +92,14 @@ const CatalogueDevice& required_device(const Catalogue& catalogue, const std::st
       .about({"gpu", "catalogue"});
 }
 
-std::optional<CatalogueDevice> find_catalogue_device(const std::string& name) {
-  const CatalogueDevice* device = find_device(device_catalogue(), name);
+std::optional<GpuSpec> find_catalogue_device(const std::string& name) {
+  const GpuSpec* device = find_device(device_catalogue(), name);
   return device != nullptr ? std::optional(*device) : std::nullopt;
 }
 
 std::string device_identity(const std::string& name) {
-  const CatalogueDevice* device = find_device(device_catalogue(), name);
+  const GpuSpec* device = find_device(device_catalogue(), name);
   return device != nullptr ? device->name : name;
-}
-
-CatalogueDevice in_smaller_node(CatalogueDevice device, int64_t devices_per_node) {
-  if (devices_per_node >= device.devices_per_node) {
-    return device;
-  }
-  const int64_t nics =
-      std::max<int64_t>(1, device.nics_per_node * devices_per_node / device.devices_per_node);
-  device.node_network_bytes_per_second *=
-      static_cast<double>(nics) / static_cast<double>(device.nics_per_node);
-  if (device.link_mesh) {
-    device.link_bytes_per_second *= static_cast<double>(std::max<int64_t>(1, devices_per_node - 1)) /
-                                    static_cast<double>(device.devices_per_node - 1);
-  }
-  device.nics_per_node = nics;
-  device.devices_per_node = devices_per_node;
-  return device;
 }
 
 }  // namespace plumbline

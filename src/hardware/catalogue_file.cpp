@@ -20,7 +20,7 @@ namespace {
 /// A rate in the file. Its limits catch a figure in the wrong unit.
 struct RateKey {
   const char* key;
-  double CatalogueDevice::* member;
+  double GpuSpec::* member;
   double unit;
   double least;
   double most;
@@ -28,30 +28,29 @@ struct RateKey {
 };
 
 constexpr std::array<RateKey, 9> rate_keys{{
-    {"fp32_tflops", &CatalogueDevice::fp32_flops_per_second, 1e12, 0.01, 1e5, true},
-    {"tf32_tflops", &CatalogueDevice::tf32_flops_per_second, 1e12, 0, 1e5, false},
-    {"half_tflops", &CatalogueDevice::half_flops_per_second, 1e12, 0.01, 1e5, true},
-    {"fp8_tflops", &CatalogueDevice::fp8_flops_per_second, 1e12, 0, 1e5, false},
-    {"compute_capability", &CatalogueDevice::compute_capability, 1, 0, 100, false},
-    {"memory_gb_per_second", &CatalogueDevice::memory_bytes_per_second, 1e9, 30, 1e6, true},
-    {"link_gb_per_second", &CatalogueDevice::link_bytes_per_second, 1e9, 0.1, 1e5, true},
-    {"switch_reduction_gain", &CatalogueDevice::switch_reduction_gain, 1, 1, 2, false},
-    {"node_network_gbit_per_second", &CatalogueDevice::node_network_bytes_per_second, 1e9 / 8, 0.001, 1e6,
-     true},
+    {"fp32_tflops", &GpuSpec::fp32_flops_per_second, 1e12, 0.01, 1e5, true},
+    {"tf32_tflops", &GpuSpec::tf32_flops_per_second, 1e12, 0, 1e5, false},
+    {"half_tflops", &GpuSpec::half_flops_per_second, 1e12, 0.01, 1e5, true},
+    {"fp8_tflops", &GpuSpec::fp8_flops_per_second, 1e12, 0, 1e5, false},
+    {"compute_capability", &GpuSpec::compute_capability, 1, 0, 100, false},
+    {"memory_gb_per_second", &GpuSpec::memory_bytes_per_second, 1e9, 30, 1e6, true},
+    {"link_gb_per_second", &GpuSpec::link_bytes_per_second, 1e9, 0.1, 1e5, true},
+    {"switch_reduction_gain", &GpuSpec::switch_reduction_gain, 1, 1, 2, false},
+    {"node_network_gbit_per_second", &GpuSpec::node_network_bytes_per_second, 1e9 / 8, 0.001, 1e6, true},
 }};
 
 struct CountKey {
   const char* key;
-  int64_t CatalogueDevice::* member;
+  int64_t GpuSpec::* member;
   double least;
   bool required;
 };
 
 constexpr std::array<CountKey, 4> count_keys{{
-    {"sm_count", &CatalogueDevice::sm_count, 1, true},
-    {"devices_per_node", &CatalogueDevice::devices_per_node, 1, true},
-    {"nics_per_node", &CatalogueDevice::nics_per_node, 1, false},
-    {"link_domain_devices", &CatalogueDevice::link_domain_devices, 0, false},
+    {"sm_count", &GpuSpec::sm_count, 1, true},
+    {"devices_per_node", &GpuSpec::devices_per_node, 1, true},
+    {"nics_per_node", &GpuSpec::nics_per_node, 1, false},
+    {"link_domain_devices", &GpuSpec::link_domain_devices, 0, false},
 }};
 
 std::vector<std::string> device_keys() {
@@ -100,7 +99,7 @@ void read_share(const JsonFields& fields, const char* key, double limit_flops_pe
   }
 }
 
-void read_figures(const JsonFields& fields, bool is_new, CatalogueDevice& device) {
+void read_figures(const JsonFields& fields, bool is_new, GpuSpec& device) {
   for (const RateKey& rate : rate_keys) {
     if (const auto value = bounded(fields, rate.key, rate.least, rate.most, is_new && rate.required)) {
       device.*rate.member = *value * rate.unit;
@@ -141,11 +140,11 @@ void check_name(const std::string& name, const std::string& where) {
 }
 
 /// An alias moves from any device that had it, so that a site can claim its driver's name.
-void add_aliases(const JsonFields& fields, Catalogue& catalogue, CatalogueDevice& device) {
+void add_aliases(const JsonFields& fields, Catalogue& catalogue, GpuSpec& device) {
   for (const std::string& alias : fields.list("aliases").value_or(std::vector<std::string>{})) {
     check_name(alias, fields.source());
     const std::string folded = folded_device_name(alias);
-    for (CatalogueDevice& other : catalogue) {
+    for (GpuSpec& other : catalogue) {
       if (&other != &device && folded_device_name(other.name) == folded) {
         throw InputError("{}: the alias '{}' is the name of {}; drop it, or change that GPU instead",
                          fields.source(), alias, other.name);
@@ -181,11 +180,10 @@ std::string apply_entry(const Json& entry, const std::string& file, size_t posit
   const JsonFields fields(entry, fmt::format("{} ({})", place, *name));
   refuse_unknown_keys(entry, device_keys(), fields.source());
 
-  const CatalogueDevice* known = find_device(catalogue, *name);
+  const GpuSpec* known = find_device(catalogue, *name);
   const auto like = fields.text("like");
-  const CatalogueDevice* pattern =
-      like ? &required_device(catalogue, *like, fields.source() + R"(: "like")") : known;
-  CatalogueDevice device = pattern != nullptr ? *pattern : CatalogueDevice{};
+  const GpuSpec* pattern = like ? &required_device(catalogue, *like, fields.source() + R"(: "like")") : known;
+  GpuSpec device = pattern != nullptr ? *pattern : GpuSpec{};
   device.name = known != nullptr ? known->name : *name;
   device.aliases = known != nullptr ? known->aliases : std::vector<std::string>{};
   device.source = printable(fields.text("source").value_or(file)) + (pattern == nullptr ? ""
@@ -194,7 +192,7 @@ std::string apply_entry(const Json& entry, const std::string& file, size_t posit
                                                                          : "; the rest as " + pattern->name);
   read_figures(fields, pattern == nullptr, device);
 
-  CatalogueDevice& stored =
+  GpuSpec& stored =
       known != nullptr ? catalogue[static_cast<size_t>(known - catalogue.data())] : catalogue.emplace_back();
   stored = std::move(device);
   add_aliases(fields, catalogue, stored);

@@ -1,1 +1,1 @@
-plumbline_layer(model USES formats frameworks)
+plumbline_layer(model USES formats)

@@ -7,6 +7,9 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "frameworks/framework.hpp"
+#include "workload/architecture/model_config.hpp"
+#include "workload/job_defaults.hpp"
 
 namespace plumbline {
 namespace {
@@ -32,24 +35,25 @@ bool shares_cpus(const std::vector<RankRecord>& ranks) {
 
 }  // namespace
 
-Cluster catalogue_cluster(const CatalogueDevice& device) {
-  return {.device = device.name,
-          .is_gpu = true,
-          .devices = device.devices_per_node,
-          .devices_per_node = device.devices_per_node,
-          .memory_bytes = device.memory_bytes,
-          .catalogue = device};
+Cluster catalogue_cluster(const GpuSpec& device) {
+  Cluster cluster{{.device = device.name,
+                   .is_gpu = true,
+                   .devices = device.devices_per_node,
+                   .devices_per_node = device.devices_per_node,
+                   .memory_bytes = device.memory_bytes}};
+  cluster.use_gpu(device);
+  return cluster;
 }
 
 Cluster measured_cluster(const std::vector<RankRecord>& ranks) {
   const RankRecord& first = ranks.at(0);
-  Cluster cluster{.device = first.device,
-                  .is_gpu = first.device_kind == "gpu",
-                  .threads = first.threads,
-                  .oversubscribed = shares_cpus(ranks),
-                  .devices = std::ssize(ranks),
-                  .devices_per_node = std::ssize(ranks),
-                  .memory_bytes = first.memory_bytes};
+  Cluster cluster{{.device = first.device,
+                   .is_gpu = first.device_kind == "gpu",
+                   .threads = first.threads,
+                   .devices = std::ssize(ranks),
+                   .devices_per_node = std::ssize(ranks),
+                   .memory_bytes = first.memory_bytes},
+                  shares_cpus(ranks)};
   std::map<std::string, int64_t> ranks_on_host;
   for (const RankRecord& rank : ranks) {
     if (rank.device != first.device) {
@@ -66,8 +70,8 @@ Cluster measured_cluster(const std::vector<RankRecord>& ranks) {
     cluster.devices_per_node = std::min(cluster.devices_per_node, count);
     cluster.hosts.insert(host);
   }
-  if (cluster.is_gpu) {
-    cluster.catalogue = find_catalogue_device(cluster.device);
+  if (auto spec = cluster.is_gpu ? find_catalogue_device(cluster.device) : std::nullopt) {
+    cluster.use_gpu(std::move(*spec));
   }
   return cluster;
 }
@@ -87,7 +91,7 @@ Cluster imported_cluster(const std::vector<const Run*>& runs) {
     fullest_node = std::max(fullest_node, seen.devices_per_node);
     spans_nodes = spans_nodes || (seen.devices_per_node > 1 && seen.devices_per_node < seen.devices);
   }
-  if (cluster.memory_bytes == 0 && !cluster.catalogue) {
+  if (cluster.memory_bytes == 0 && !cluster.gpu) {
     throw InputError(
         "the logs are of {}, which is not in the catalogue, and they do not give its memory; add a run of "
         "`clusterbench profile` on it, or import them again with --gpu NAME if the catalogue has it under "
@@ -95,11 +99,11 @@ Cluster imported_cluster(const std::vector<const Run*>& runs) {
         cluster.device);
   }
   cluster.devices_per_node = fullest_node;
-  if (cluster.catalogue) {
-    cluster.memory_bytes = cluster.memory_bytes > 0 ? cluster.memory_bytes : cluster.catalogue->memory_bytes;
+  if (cluster.gpu) {
+    cluster.memory_bytes = cluster.memory_bytes > 0 ? cluster.memory_bytes : cluster.gpu->memory_bytes;
     // A test on one node, or with one rank on each, often leaves devices idle. Others seldom do.
     cluster.devices_per_node =
-        spans_nodes ? fullest_node : std::max(fullest_node, cluster.catalogue->devices_per_node);
+        spans_nodes ? fullest_node : std::max(fullest_node, cluster.gpu->devices_per_node);
   }
   cluster.devices = std::max(cluster.devices, cluster.devices_per_node);
   return cluster;
@@ -118,30 +122,28 @@ Cluster resized(const Cluster& measured, std::optional<int64_t> devices,
         .about({"gpus-per-node"});
   }
   // A run on one node may have used only part of it.
-  if (!devices_per_node && cluster.catalogue && cluster.devices > measured.devices &&
+  if (!devices_per_node && cluster.gpu && cluster.devices > measured.devices &&
       measured.devices == measured.devices_per_node &&
-      cluster.catalogue->devices_per_node > measured.devices_per_node) {
-    cluster.devices_per_node = cluster.catalogue->devices_per_node;
+      cluster.gpu->devices_per_node > measured.devices_per_node) {
+    cluster.devices_per_node = cluster.gpu->devices_per_node;
     notes.push_back(fmt::format(
         "The run was on {} of one node, and nodes of {} are assumed; set yours with --gpus-per-node.",
         counted(measured.devices, "GPU"), cluster.devices_per_node));
   }
-  if (cluster.catalogue && cluster.devices > cluster.devices_per_node) {
-    cluster.catalogue = in_smaller_node(*cluster.catalogue, cluster.devices_per_node);
+  if (cluster.gpu && cluster.devices > cluster.devices_per_node) {
+    cluster.use_gpu(*cluster.gpu, cluster.devices_per_node);
   }
   return cluster;
 }
 
-bool has_fused_attention(const Cluster& cluster, DataType precision) {
-  return !cluster.is_gpu ||
-         (element_bytes(precision) <= 2 && (!cluster.catalogue || cluster.catalogue->has_bf16));
-}
-
-DataType default_precision(const Cluster& cluster) {
-  if (!cluster.is_gpu) {
-    return DataType::fp32;
+Job job_on(const Cluster& cluster, JobRequest request) {
+  if (!request.model) {
+    request.model = load_model("gpt2");
   }
-  return cluster.catalogue && !cluster.catalogue->has_bf16 ? DataType::fp16 : DataType::bf16;
+  std::vector<std::string> assumptions;
+  Job job = resolve_job(request, cluster, *default_framework(cluster.is_gpu).library, assumptions);
+  check_job(job);
+  return job;
 }
 
 std::string summary(const Cluster& cluster) {

@@ -7,24 +7,17 @@
 #include <vector>
 
 #include "hardware/catalogue.hpp"
+#include "hardware/topology.hpp"
 #include "model/memory/margin.hpp"
 #include "profile/records.hpp"
+#include "workload/job_options.hpp"
 
 namespace plumbline {
 
-/// Identical devices, which ranks fill node by node.
-struct Cluster {
-  /// As measurements name it.
-  std::string device;
-  bool is_gpu = false;
-  /// Of each CPU rank.
-  int64_t threads = 0;
+/// A topology as a job finds it, with the memory that is set aside on each device.
+struct Cluster : Topology {
   /// Whether ranks share CPUs.
-  bool oversubscribed = false;
-  int64_t devices = 1;
-  int64_t devices_per_node = 1;
-  int64_t memory_bytes = 0;
-  std::optional<CatalogueDevice> catalogue;
+  bool shares_cpus = false;
   /// What a device holds beside state and activations, if the user knows it.
   std::optional<int64_t> overhead_bytes;
   /// What a layout must leave free to be said to fit.
@@ -34,7 +27,7 @@ struct Cluster {
 };
 
 /// One node of a catalogue device.
-Cluster catalogue_cluster(const CatalogueDevice& device);
+Cluster catalogue_cluster(const GpuSpec& device);
 
 /// The machine that these ranks ran on, taking the least memory, threads and ranks per node among them.
 /// Throws InputError if their devices differ.
@@ -51,11 +44,9 @@ Cluster imported_cluster(const std::vector<const Run*>& runs);
 Cluster resized(const Cluster& measured, std::optional<int64_t> devices,
                 std::optional<int64_t> devices_per_node, std::vector<std::string>& notes);
 
-/// Transformer Engine has no fused attention in fp32, nor on the GPUs from before bf16.
-bool has_fused_attention(const Cluster& cluster, DataType precision);
-
-/// bf16 on the GPUs that have it, fp16 on the others, and fp32 on CPUs.
-DataType default_precision(const Cluster& cluster);
+/// The job that a benchmark is asked for, under the cluster's default framework, and GPT-2 if it names no
+/// model. Throws InputError.
+Job job_on(const Cluster& cluster, JobRequest request);
 
 /// "64 x H100-80GB, 8 per node, 79.6 GiB each".
 std::string summary(const Cluster& cluster);

@@ -46,7 +46,7 @@ Table table_of(const Catalogue& devices) {
                {"", "NICs, Gbit/s"},
                {"aliases", ""},
                {"source", ""}}};
-  for (const CatalogueDevice& device : devices) {
+  for (const GpuSpec& device : devices) {
     const double best = device.half_flops_per_second * device.best_gemm_share;
     const double nic_gigabits =
         device.node_network_bytes_per_second * 8e-9 / static_cast<double>(device.nics_per_node);
@@ -77,7 +77,7 @@ Table table_of(const Catalogue& devices) {
   return table;
 }
 
-std::string details_of(const CatalogueDevice& device) {
+std::string details_of(const GpuSpec& device) {
   const double best = device.half_flops_per_second * device.best_gemm_share;
   const auto line = [](const std::string& text) { return "  " + wrapped(text, 2) + "\n"; };
   return "\n" + device.name + "\n" +

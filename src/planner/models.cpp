@@ -23,7 +23,7 @@ Report list_models() {
                           {"max_positions", "context"}}};
   for (const auto& [name, config] : builtin_models()) {
     const Architecture model = parse_model_config(config, name);
-    const auto if_sparse = [&](int64_t count) { return model.experts.layers.empty() ? Cell() : Cell(count); };
+    const auto if_sparse = [&](int64_t count) { return !model.has_experts() ? Cell() : Cell(count); };
     table.rows.push_back({name, parameter_count(model), model.layers, model.hidden, model.heads,
                           model.kv_heads, model.head_size, if_sparse(model.experts.count),
                           if_sparse(model.experts.top_k), model.vocabulary, model.max_positions});

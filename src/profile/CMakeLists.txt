@@ -2,4 +2,4 @@
 set(HDF5_PREFER_PARALLEL OFF)
 find_package(HDF5 1.10.2 REQUIRED COMPONENTS C)
 
-plumbline_layer(profile USES workload LINKS HDF5::HDF5 Threads::Threads)
+plumbline_layer(profile USES frameworks LINKS HDF5::HDF5 Threads::Threads)

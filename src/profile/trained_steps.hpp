@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/json/json.hpp"
+#include "profile/plan_file.hpp"
 #include "profile/records.hpp"
-#include "workload/plan_file.hpp"
 
 // Whole training steps beside their prediction, as `transformerbench --plan` stores and prints them.
 

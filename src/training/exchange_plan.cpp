@@ -11,13 +11,12 @@ namespace {
 
 /// The step with FLOPs for times, and no pass much shorter than the others.
 Pipeline rough_pipeline(const Step& step) {
-  const Layout& layout = step.layout;
-  Pipeline pipeline{{}, layout.pp(), step.micro_batches, layout.interleave_group};
+  Pipeline pipeline{step.pipeline()};
   double longest = 1;
-  for (int64_t position = 0; position < layout.pp() * layout.vpp(); ++position) {
+  for (int64_t number = 0; number < pipeline.shape.model_chunks(); ++number) {
     PassTimes& times = pipeline.chunks.emplace_back();
-    for (const RepeatedBlock& repeated :
-         step.stages[position % layout.pp()].chunks[position / layout.pp()].blocks) {
+    const ChunkPlace place = pipeline.shape.place_of(number);
+    for (const RepeatedBlock& repeated : step.stages[place.stage].chunks[place.chunk].blocks) {
       for (const auto& [operations, flops] : {std::pair(&repeated.block->forward, &times.forward_seconds),
                                               {&repeated.block->backward, &times.backward_seconds}}) {
         for (const Operation& operation : *operations) {
@@ -39,49 +38,48 @@ Pipeline rough_pipeline(const Step& step) {
 
 }  // namespace
 
-int64_t message_count(const Step& step) {
-  return step.layout.pp() > 1 ? 2 * step.layout.pp() * step.layout.vpp() * step.micro_batches : 0;
-}
+int64_t message_count(const Step& step) { return step.layout.pp() > 1 ? step.pipeline().action_count() : 0; }
 
-// Plain 1F1B receives just before use, as Megatron-LM does. That would deadlock an interleaved schedule,
-// where a message is received in the first exchange that ends after it is sent, in a timeline without waiting
-// senders. A stage then only ever waits for one whose exchange ends earlier there.
+// A stage of one chunk receives just before use, as Megatron-LM does. That would deadlock an interleaved
+// schedule, where a message is received in the first exchange that ends after it is sent, in a timeline
+// without waiting senders. A stage then only ever waits for one whose exchange ends earlier there.
 std::vector<StageExchange> plan_exchanges(const Step& step, int64_t stage) {
-  const int64_t stages = step.layout.pp();
-  const int64_t chunks = stages * step.layout.vpp();
-  std::vector<StageExchange> exchanges(step.schedule(stage).size() + 1);
-  if (stages == 1) {
+  const PipelineShape shape = step.pipeline();
+  const int64_t chunks = shape.model_chunks();
+  std::vector<StageExchange> exchanges(shape.action_count() / shape.stages + 1);
+  if (shape.stages == 1) {
     return exchanges;
   }
-  const auto number_of = [&](const Task& task, int64_t making_chunk) {
-    return ((task.pass == Pass::forward ? 0 : chunks) + making_chunk) * step.micro_batches + task.micro_batch;
+  const auto number_of = [&](const Action& action, int64_t making_chunk) {
+    return ((action.pass == Pass::forward ? 0 : chunks) + making_chunk) * step.micro_batches +
+           action.micro_batch;
   };
-  const auto direction_of = [](const Task& task) { return task.pass == Pass::forward ? 1 : -1; };
+  const auto direction_of = [](const Action& action) { return action.pass == Pass::forward ? 1 : -1; };
   const auto exists = [&](int64_t chunk) { return chunk >= 0 && chunk < chunks; };
-  const std::vector<TimedTask> timeline = pipeline_timeline(rough_pipeline(step));
+  const std::vector<TimedAction> timeline = pipeline_timeline(rough_pipeline(step));
 
   std::vector<double> start_times;
   std::map<int64_t, size_t> needed_at;
-  for (const auto& [own_stage, task, start_time, end_time] : timeline) {
+  for (const auto& [own_stage, action, start_time, end_time] : timeline) {
     if (own_stage != stage) {
       continue;
     }
-    const int64_t chunk = task.chunk * stages + stage;
-    if (const int64_t source = chunk - direction_of(task); exists(source)) {
-      exchanges[start_times.size()].needed = number_of(task, source);
-      needed_at[number_of(task, source)] = start_times.size();
+    const int64_t chunk = shape.number_of({stage, action.chunk});
+    if (const int64_t source = chunk - direction_of(action); exists(source)) {
+      exchanges[start_times.size()].needed = number_of(action, source);
+      needed_at[number_of(action, source)] = start_times.size();
     }
     start_times.push_back(start_time);
-    if (const int64_t target = chunk + direction_of(task); exists(target)) {
-      exchanges[start_times.size()].send = {number_of(task, chunk), target % stages};
+    if (const int64_t target = chunk + direction_of(action); exists(target)) {
+      exchanges[start_times.size()].send = {number_of(action, chunk), shape.place_of(target).stage};
     }
   }
   // Each sender's tasks come in order, and messages between two ranks match in order.
-  for (const auto& [sender, task, start_time, end_time] : timeline) {
-    const int64_t number = number_of(task, task.chunk * stages + sender);
+  for (const auto& [sender, action, start_time, end_time] : timeline) {
+    const int64_t number = number_of(action, shape.number_of({sender, action.chunk}));
     if (const auto need = needed_at.find(number); need != needed_at.end()) {
       const size_t earliest = std::ranges::lower_bound(start_times, end_time) - start_times.begin();
-      exchanges[chunks > stages ? earliest : need->second].receives.push_back({number, sender});
+      exchanges[shape.chunks > 1 ? earliest : need->second].receives.push_back({number, sender});
     }
   }
   return exchanges;

@@ -10,15 +10,16 @@ namespace {
 /// For each rank, the lowest rank of its group, or -1 if it is alone.
 std::vector<int> colours_of(Group group, const Layout& layout, bool share_embedding) {
   const int64_t stage_devices = layout.stages.front().devices();
+  const int64_t head_stage = layout.pipeline().place_of(layout.pp() * layout.vpp() - 1).stage;
   std::vector<int> colours(stage_devices * layout.pp());
   std::vector<int> sizes(colours.size());
   for (int64_t rank = 0; rank < std::ssize(colours); ++rank) {
     const int64_t stage = rank / stage_devices;
     int64_t lowest = rank % stage_devices;
     if (group == Group::embedding) {
-      lowest = share_embedding && stage == layout.pp() - 1 ? lowest : rank;
+      lowest = share_embedding && stage == head_stage ? lowest : rank;
     } else if (group != Group::pipeline) {
-      lowest = lowest_rank_of(group, layout, stage, rank);
+      lowest = groups_of(group, layout, stage).lowest_rank_of(rank);
     }
     colours[rank] = static_cast<int>(lowest);
     ++sizes[lowest];

@@ -41,10 +41,10 @@ StageBlocks::StageBlocks(const StageWork& work, const std::vector<BlockUse>& use
   }
 }
 
-Buffer StageBlocks::forward(const Task& task, const MicroBatch& batch, Buffer input,
+Buffer StageBlocks::forward(const Action& action, const MicroBatch& batch, Buffer input,
                             const Hook& before_block) {
-  std::vector<Executor::Activations>& kept = kept_[{task.chunk, task.micro_batch}];
-  for (const Span& span : chunks_[task.chunk]) {
+  std::vector<Executor::Activations>& kept = kept_[{action.chunk, action.micro_batch}];
+  for (const Span& span : chunks_[action.chunk]) {
     for (size_t index = 0; index < span.blocks.size(); ++index) {
       before_block(span.first_use + index);
       Executor::Activations own;
@@ -78,11 +78,12 @@ Buffer StageBlocks::rebuild_and_go_back(const Span& span, const MicroBatch& batc
   return gradient;
 }
 
-Buffer StageBlocks::backward(const Task& task, const MicroBatch& batch, Buffer gradient,
+Buffer StageBlocks::backward(const Action& action, const MicroBatch& batch, Buffer gradient,
                              const Hook& after_block) {
-  std::vector<Executor::Activations> kept = std::move(kept_.extract({task.chunk, task.micro_batch}).mapped());
+  std::vector<Executor::Activations> kept =
+      std::move(kept_.extract({action.chunk, action.micro_batch}).mapped());
   for (size_t index = kept.size(); index-- > 0;) {
-    const Span& span = chunks_[task.chunk][index];
+    const Span& span = chunks_[action.chunk][index];
     if (span.rebuilt.empty()) {
       gradient =
           span.blocks[0].executor->backward(span.blocks[0].instance, batch, std::move(gradient), kept[index]);

@@ -20,8 +20,8 @@ class StageBlocks {
               BlockCache& cache, Device& device, Stream& stream, const BlockPeers& peers,
               const Executor::Observer& observer);
 
-  Buffer forward(const Task& task, const MicroBatch& batch, Buffer input, const Hook& before_block);
-  Buffer backward(const Task& task, const MicroBatch& batch, Buffer gradient, const Hook& after_block);
+  Buffer forward(const Action& action, const MicroBatch& batch, Buffer input, const Hook& before_block);
+  Buffer backward(const Action& action, const MicroBatch& batch, Buffer gradient, const Hook& after_block);
 
   /// Whether the forward operations that run now are repeats.
   bool is_rebuilding() const { return is_rebuilding_; }

@@ -7,7 +7,7 @@ namespace plumbline {
 namespace {
 
 /// The tasks that a stage may go on for while one of its results is still held for sending.
-constexpr int64_t most_tasks_ahead = 2;
+constexpr int64_t most_actions_ahead = 2;
 
 }  // namespace
 
@@ -66,7 +66,7 @@ Buffer StageLink::exchange(int64_t position, Buffer result) {
   const bool is_last = position + 1 == std::ssize(exchanges_);
   started_.remove_if([&](Started& started) {
     const bool is_due = is_last || (needed && std::ranges::count(started.messages, *needed) > 0) ||
-                        (started.sent.bytes() > 0 && started.position + most_tasks_ahead <= position);
+                        (started.sent.bytes() > 0 && started.position + most_actions_ahead <= position);
     if (is_due) {
       clock_.await(started.messages);
       started.request->join(stream_);

@@ -56,41 +56,41 @@ void Trainer::observe(const Operation& operation, bool only_waits) {
   }
 }
 
-Buffer Trainer::run_task(const Task& task, Buffer input) {
-  const MicroBatch batch = batches_.micro_batch(task.micro_batch);
-  if (task.pass == Pass::backward) {
-    return blocks_.backward(task, batch, std::move(input), [&](size_t use) {
-      if (task.micro_batch == step_.micro_batches - 1) {
+Buffer Trainer::run_action(const Action& action, Buffer input) {
+  const MicroBatch batch = batches_.micro_batch(action.micro_batch);
+  if (action.pass == Pass::backward) {
+    return blocks_.backward(action, batch, std::move(input), [&](size_t use) {
+      if (action.micro_batch == step_.micro_batches - 1) {
         data_parallel_.release_gradients(use);
       }
     });
   }
-  Buffer output = blocks_.forward(task, batch, std::move(input), [&](size_t use) {
-    if (task.micro_batch == 0) {
+  Buffer output = blocks_.forward(action, batch, std::move(input), [&](size_t use) {
+    if (action.micro_batch == 0) {
       data_parallel_.need_weights(use);
     }
   });
-  if (step_.stages[groups_.stage()].chunks[task.chunk].transfer) {
+  if (step_.stages[groups_.stage()].chunks[action.chunk].transfer) {
     return output;
   }
-  batches_.keep_losses(task.micro_batch, output);
+  batches_.keep_losses(action.micro_batch, output);
   return {};
 }
 
 void Trainer::compute_gradients() {
-  const StageSchedule schedule = step_.schedule(groups_.stage());
+  const std::vector<Action> actions = step_.pipeline().actions(groups_.stage()).expanded();
   Buffer handed;
-  for (int64_t position = 0; position < schedule.size(); ++position) {
-    const Task task = schedule[position];
+  for (int64_t position = 0; position < std::ssize(actions); ++position) {
+    const Action action = actions[position];
     handed = link_.exchange(position, std::move(handed));
-    clock_.begin_pass(clock_.is_on() ? task_name(task, step_.layout.vpp() > 1) : "", task.pass);
-    handed = run_task(task, std::move(handed));
+    clock_.begin_pass(clock_.is_on() ? action_name(action, step_.layout.vpp() > 1) : "", action.pass);
+    handed = run_action(action, std::move(handed));
     clock_.end_pass();
     if (on_progress_) {
       on_progress_();
     }
   }
-  link_.exchange(schedule.size(), std::move(handed));
+  link_.exchange(std::ssize(actions), std::move(handed));
   data_parallel_.finish_reduction();
 }
 

@@ -47,7 +47,7 @@ class Trainer {
 
  private:
   void observe(const Operation& operation, bool only_waits);
-  Buffer run_task(const Task& task, Buffer input);
+  Buffer run_action(const Action& action, Buffer input);
 
   TrainingSettings settings_;
   const LayoutGroups& groups_;

@@ -7,7 +7,7 @@
 #include "compute/sweep.hpp"
 #include "core/counts.hpp"
 #include "workload/architecture/model_config.hpp"
-#include "workload/job_options.hpp"
+#include "workload/job_defaults.hpp"
 
 namespace plumbline {
 namespace {
@@ -84,10 +84,10 @@ float read_imbalance(const Arguments& arguments, const Experts& experts) {
           : std::min(imbalance, static_cast<double>(experts.count) / static_cast<double>(experts.top_k)));
 }
 
-std::set<LayerKind> layer_kinds(const Architecture& model) {
-  std::set<LayerKind> kinds;
+std::set<LayerSpec> layer_kinds(const Architecture& model) {
+  std::set<LayerSpec> kinds;
   for (int64_t layer = 0; layer < model.layers; ++layer) {
-    kinds.insert(layer_kind(model, layer));
+    kinds.insert(layer_spec(model, layer));
   }
   return kinds;
 }
@@ -98,7 +98,7 @@ std::string LayerPoint::name() const {
   return fmt::format("hidden={} heads={} vocabulary={} sequence={} micro_batch={} tp={}{}{} {}",
                      model().hidden, model().heads, model().vocabulary, shape.sequence, shape.micro_batch,
                      shape.tp, shape.layer.window > 0 ? fmt::format(" window={}", shape.layer.window) : "",
-                     shape.layer.has_experts ? fmt::format(" experts={}", model().experts.count) : "",
+                     shape.layer.has_experts() ? fmt::format(" experts={}", model().experts.count) : "",
                      to_string(gemm_precision));
 }
 
@@ -140,7 +140,7 @@ LayerSweep read_layer_sweep(const Arguments& arguments, const DeviceInfo& device
        read_axis(arguments, "num_attention_heads", {base.heads}),
        read_axis(arguments, "hidden_size", {base.hidden}), read_axis(arguments, "microbatch_size", {1}),
        read_axis(arguments, "vocab_size", {base.vocabulary})});
-  const std::set<LayerKind> kinds = layer_kinds(base);
+  const std::set<LayerSpec> kinds = layer_kinds(base);
   check_sweep_size(static_cast<double>(sweep_sizes.size() * types.size() * kinds.size()));
 
   LayerSweep sweep;
@@ -170,7 +170,7 @@ LayerSweep read_layer_sweep(const Arguments& arguments, const DeviceInfo& device
     for (const DataType type : types) {
       point.gemm_precision = type;
       point.shape.precision = gemm_type(type);
-      for (const LayerKind& kind : kinds) {
+      for (const LayerSpec& kind : kinds) {
         point.shape.layer = kind;
         point.is_first_kind = kind == *kinds.begin();
         sweep.points.push_back(point);

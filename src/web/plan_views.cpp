@@ -35,7 +35,7 @@ Json timeline_json(const std::vector<TraceSpan>& spans) {
 
 /// Of the first plan.
 Json replayed_timeline(const PlanResult& result) {
-  if (result.estimated.pipeline.tasks() > most_traced_passes) {
+  if (result.estimated.pipeline.shape.action_count() > most_traced_passes) {
     return nullptr;
   }
   Trace trace = trace_of(result);
@@ -137,6 +137,7 @@ Json layout_options(const Job& job, const UniformLayout& layout) {
   add_if(layout.expert_tp() != layout.tp, "etp", layout.expert_tp());
   add_if(split == LayerSplit() && layout.vpp > 1, "vpp", layout.vpp);
   add_if(split != LayerSplit(), "pipeline-model-parallel-layout", to_string(pattern_of(job, layout)));
+  add_if(!layout.has_default_schedule(), "schedule", layout.schedule_name());
   add_if(layout.sharding != Sharding::optimizer, "zero-stage", static_cast<int>(layout.sharding));
   add_if(recompute != Recompute::none, "recompute-granularity", to_string(recompute.granularity));
   add_if(is_full, "recompute-method", to_string(recompute.method));

@@ -160,10 +160,6 @@ HttpResponse PlannerSite::description() const {
                     {"state", run.state},
                     {"notes", run.notes}});
   }
-  Json framework_names = Json::array();
-  for (const Framework& framework : frameworks()) {
-    framework_names.push_back(framework.name);
-  }
   Json module_names = Json::array();
   for (const RecomputeModuleName& module : recompute_module_names()) {
     module_names.push_back(module.name);
@@ -171,7 +167,7 @@ HttpResponse PlannerSite::description() const {
   return json_response({{"version", plumbline_version()},
                         {"profiles", settings_.profiles.files},
                         {"runs", runs},
-                        {"frameworks", framework_names},
+                        {"frameworks", framework_names()},
                         {"recompute_modules", module_names},
                         {"time_limit_seconds", settings_.search_seconds},
                         {"most_request_bytes", most_json_bytes},

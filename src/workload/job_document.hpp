@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "workload/architecture/architecture.hpp"
+#include "workload/job.hpp"
 
 namespace plumbline {
 

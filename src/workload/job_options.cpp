@@ -79,13 +79,6 @@ std::optional<Fp8Recipe> read_fp8_recipe(const Arguments& arguments) {
               : std::nullopt;
 }
 
-/// Megatron-LM's own default, unless that would rule out the selective recompute that such a job relies on.
-Fp8Recipe default_fp8_recipe(const Architecture& model, const std::optional<Recompute>& recompute) {
-  const bool drops_outputs = !model.experts.layers.empty() || model.latent.kv_rank > 0 ||
-                             (recompute && (recompute->modules.moe_act || recompute->modules.layernorm));
-  return drops_outputs ? Fp8Recipe::tensorwise : Fp8Recipe::delayed;
-}
-
 void read_state_types(const Arguments& arguments, JobRequest& request) {
   const std::vector<std::string> moment_types{"fp32", "bf16", "fp16", "fp8"};
   request.optimizer = {arguments.has("use-precision-aware-optimizer"),
@@ -169,28 +162,6 @@ JobRequest read_job_request(const Arguments& arguments, const ModelLoader& load)
     request.loss = is_engines ? LossKernel::transformer_engine : LossKernel::native_fusion;
   }
   return request;
-}
-
-void apply_settings(const JobRequest& request, Job& job) {
-  job.half_gradients = job.runtime == Runtime::megatron && job.tensor_type() != DataType::fp32 &&
-                       request.half_gradients.value_or(job.precision == DataType::fp16);
-  job.fp8_weights = request.fp8_weights;
-  job.optimizer = request.optimizer;
-  job.loss = request.loss;
-  job.mtp_layers = request.mtp_layers;
-  job.routing_imbalance = request.routing_imbalance;
-  if (job.precision == DataType::fp8) {
-    job.fp8_recipe = request.fp8_recipe.value_or(default_fp8_recipe(job.model, request.layouts.recompute));
-  } else if (request.fp8_recipe) {
-    throw InputError("--fp8-recipe needs fp8; add --dtype fp8, or leave it out")
-        .about({"fp8-recipe", "dtype"});
-  }
-}
-
-int64_t default_sequence(const Architecture& model) { return std::min<int64_t>(model.max_positions, 4096); }
-
-int64_t default_global_batch(int64_t devices, bool on_gpus, const LayoutSpace& layouts) {
-  return devices * round_up(on_gpus ? 8 : 2, layouts.micro_batch.value_or(1));
 }
 
 }  // namespace plumbline

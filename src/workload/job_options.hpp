@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/cli/options.hpp"
-#include "workload/architecture/architecture.hpp"
+#include "workload/job.hpp"
 #include "workload/layout/layout_space.hpp"
 
 // The options that the planner's commands and `clusterbench profile` share, so that all mean the same job.
@@ -41,14 +41,5 @@ struct JobRequest {
 
 std::vector<Option> job_options();
 JobRequest read_job_request(const Arguments& arguments);
-
-/// Copies the request's settings from `half_gradients` on, to a job whose model and precision are settled.
-/// Throws InputError.
-void apply_settings(const JobRequest& request, Job& job);
-
-/// The model's own context, up to 4096.
-int64_t default_sequence(const Architecture& model);
-/// Enough micro-batches to fill a pipeline on GPUs; on CPUs, few enough to measure in a minute or two.
-int64_t default_global_batch(int64_t devices, bool on_gpus, const LayoutSpace& layouts);
 
 }  // namespace plumbline

@@ -14,33 +14,33 @@ class ChunkWriter {
   ChunkWriter(const Job& job, const Layout& layout, BlockCache& cache)
       : job_(job), layout_(layout), cache_(cache) {}
 
-  void write(Chunk& chunk, int64_t stage_index, int64_t chunk_index) {
-    const Stage& stage = layout_.stages[stage_index];
+  void write(Chunk& chunk, int64_t number, ChunkPlace place) {
+    const Stage& stage = layout_.stages[place.stage];
     const Recompute& recompute = stage.recompute;
     const bool is_uniform =
         recompute.granularity == RecomputeGranularity::full && recompute.method != RecomputeMethod::block;
-    if (stage_index == 0 && chunk_index == 0) {
+    if (number == 0) {
       add(chunk, block_key(BlockKind::embedding, job_, layout_, stage), 1);
     }
-    const int64_t end = next_layer_ + stage.chunk_layers[chunk_index];
+    const int64_t end = next_layer_ + stage.chunk_layers[place.chunk];
     const int64_t recomputed_end = is_uniform ? end : std::min(end, next_layer_ + recompute.layers);
     while (next_layer_ < end) {
-      const auto& [kind, kind_end] = cache_.run_at(next_layer_);
       const bool is_recomputed = next_layer_ < recomputed_end;
-      const int64_t run_end = std::min(kind_end, is_recomputed ? recomputed_end : end);
-      add(chunk, block_key(BlockKind::layer, job_, layout_, stage, kind, is_recomputed),
+      const int64_t run_end =
+          std::min(cache_.layers().run_end(next_layer_), is_recomputed ? recomputed_end : end);
+      add(chunk,
+          block_key(BlockKind::layer, job_, layout_, stage, cache_.layers()[next_layer_], is_recomputed),
           run_end - next_layer_);
       next_layer_ = run_end;
     }
     chunk.checkpoint_span = is_uniform ? std::max<int64_t>(recompute.layers, 1) : 1;
 
-    const bool is_last_chunk = chunk_index == layout_.vpp() - 1;
-    if (is_last_chunk && stage.mtp_layers > 0) {
-      const LayerKind& kind = cache_.run_at(job_.model.layers - 1).kind;
+    if (place.chunk == layout_.vpp() - 1 && stage.mtp_layers > 0) {
+      const LayerSpec& kind = cache_.layers()[job_.model.layers - 1];
       add(chunk, block_key(BlockKind::mtp, job_, layout_, stage, kind, is_uniform), stage.mtp_layers);
       outputs_ += stage.mtp_layers;
     }
-    if (is_last_chunk && stage_index == layout_.pp() - 1) {
+    if (number == layout_.pp() * layout_.vpp() - 1) {
       add(chunk, block_key(BlockKind::head, job_, layout_, stage), 1);
       return;
     }
@@ -77,17 +77,30 @@ StageWork whole_model(const Architecture& model, int64_t sequence, int64_t mtp_l
 
 }  // namespace
 
+std::vector<std::pair<const CountedBlock*, int64_t>> StageWork::distinct_blocks() const {
+  std::vector<std::pair<const CountedBlock*, int64_t>> blocks;
+  for (const Chunk& chunk : chunks) {
+    for (const RepeatedBlock& repeated : chunk.blocks) {
+      const auto known = std::find_if(blocks.begin(), blocks.end(),
+                                      [&](const auto& entry) { return entry.first == repeated.block.get(); });
+      (known != blocks.end() ? *known : blocks.emplace_back(repeated.block.get(), 0)).second +=
+          repeated.repeats;
+    }
+  }
+  return blocks;
+}
+
 Step outline_step(const Job& job, Layout layout, BlockCache& cache) {
   Step step{.micro_batches = job.global_batch / layout.micro_batch / layout.stages.front().dp};
   step.stages.resize(layout.stages.size(), {std::vector<Chunk>(layout.vpp())});
   ChunkWriter writer(job, layout, cache);
-  for (int64_t chunk = 0; chunk < layout.vpp(); ++chunk) {
-    for (int64_t stage = 0; stage < layout.pp(); ++stage) {
-      StageWork& work = step.stages[stage];
-      writer.write(work.chunks[chunk], stage, chunk);
-      for (const RepeatedBlock& repeated : work.chunks[chunk].blocks) {
-        work.parameters.add(repeated.block->parameters, repeated.repeats);
-      }
+  const PipelineShape pipeline = layout.pipeline();
+  for (int64_t number = 0; number < pipeline.model_chunks(); ++number) {
+    const ChunkPlace place = pipeline.place_of(number);
+    StageWork& work = step.stages[place.stage];
+    writer.write(work.chunks[place.chunk], number, place);
+    for (const RepeatedBlock& repeated : work.chunks[place.chunk].blocks) {
+      work.parameters.add(repeated.block->parameters, repeated.repeats);
     }
   }
   step.layout = std::move(layout);

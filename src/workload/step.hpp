@@ -35,6 +35,9 @@ struct StageWork {
   std::vector<Chunk> chunks;
   ParameterCounts parameters;
   Update update;
+
+  /// Each of its blocks once, with the number of times that the stage has it.
+  std::vector<std::pair<const CountedBlock*, int64_t>> distinct_blocks() const;
 };
 
 /// One training step, described once for the executor, the memory estimate and the step-time model.
@@ -44,9 +47,7 @@ struct Step {
   int64_t micro_batches = 1;
   std::vector<StageWork> stages;
 
-  StageSchedule schedule(int64_t stage) const {
-    return {stage, layout.pp(), micro_batches, layout.vpp(), layout.interleave_group};
-  }
+  PipelineShape pipeline() const { return layout.pipeline(micro_batches); }
 };
 
 /// `cache` is of the job's model.

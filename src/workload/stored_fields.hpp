@@ -8,7 +8,7 @@
 #include "workload/architecture/architecture.hpp"
 
 // What a run's job and a plan file share. Each lists its fields once, for writing and for reading, and the
-// names are part of their formats. Private to this folder.
+// names are part of their formats.
 
 namespace plumbline {
 

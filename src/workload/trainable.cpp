@@ -3,11 +3,12 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <numeric>
 
 namespace plumbline {
 
 Job as_trained(Job job) {
-  job.runtime = Runtime::executor;
+  job.library = &native_layers;
   job.half_gradients = false;
   return job;
 }
@@ -39,11 +40,9 @@ std::optional<std::string> find_untrainable(const Job& job, const UniformLayout&
 }
 
 Architecture cut_to_layers(Architecture model, int64_t layers) {
-  model.layers = layers;
-  for (std::vector<int64_t>* list : {&model.window_layers, &model.experts.layers}) {
-    std::erase_if(*list, [&](int64_t layer) { return layer >= layers; });
-  }
-  return model;
+  std::vector<int64_t> first(layers);
+  std::iota(first.begin(), first.end(), 0);
+  return with_layers(std::move(model), first);
 }
 
 }  // namespace plumbline

@@ -2,7 +2,7 @@
 
 #include "clusterbench/candidate_layouts.hpp"
 #include "core/units.hpp"
-#include "model/cluster_job.hpp"
+#include "model/cluster.hpp"
 #include "planner/plan/plan.hpp"
 #include "support/errors.hpp"
 #include "workload/architecture/model_config.hpp"

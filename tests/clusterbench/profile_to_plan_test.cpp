@@ -40,7 +40,7 @@ void set_seconds(Run& run, const std::string& operation, double seconds) {
   }
 }
 
-Job gpt2_job() { return {load_model("gpt2"), 256, 8, DataType::fp32, true, Runtime::executor}; }
+Job gpt2_job() { return {load_model("gpt2"), 256, 8, DataType::fp32, true}; }
 
 double step_seconds(const Run& run, const LayoutSpace& fixed) {
   return plan({.job = {.layouts = fixed}, .runs = {run}}).search.plans.at(0).time.seconds;

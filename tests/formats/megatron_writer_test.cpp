@@ -10,9 +10,11 @@
 #include "frameworks/megatron/read_job.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/megatron_job.hpp"
 #include "support/random_plans.hpp"
 #include "workload/architecture/builtin_models.hpp"
 #include "workload/architecture/model_config.hpp"
+#include "workload/job_defaults.hpp"
 
 namespace plumbline {
 namespace {
@@ -21,9 +23,10 @@ using testing::HasSubstr;
 using testing::Not;
 
 TEST(MegatronArguments, LlamaStatesEveryDepartureFromGpt2) {
-  const std::string line = join(megatron_arguments({load_model("llama-3.1-8b"), 8192, 512, DataType::bf16},
-                                                   {64, 2, 4, 1, Recompute::full}),
-                                " ");
+  const std::string line =
+      join(megatron_arguments(under_megatron({load_model("llama-3.1-8b"), 8192, 512, DataType::bf16}),
+                              {64, 2, 4, 1, Recompute::full}),
+           " ");
   for (const char* expected :
        {"--tensor-model-parallel-size 2 --sequence-parallel --pipeline-model-parallel-size 4",
         "--num-query-groups 8", "--swiglu", "--normalization RMSNorm", "--rotary-base 500000",
@@ -35,7 +38,7 @@ TEST(MegatronArguments, LlamaStatesEveryDepartureFromGpt2) {
 }
 
 TEST(MegatronArguments, Gpt2KeepsTheDefaults) {
-  const std::string line = join(megatron_arguments({load_model("gpt2"), 1024, 8}, {8}), " ");
+  const std::string line = join(megatron_arguments(under_megatron({load_model("gpt2"), 1024, 8}), {8}), " ");
   for (const char* unexpected :
        {"sequence-parallel", "rope", "untie", "bias", "swiglu", "recompute", "f16"}) {
     EXPECT_THAT(line, Not(HasSubstr(unexpected)));
@@ -50,7 +53,8 @@ TEST(MegatronArguments, WhatTheyCannotSayIsNamed) {
 }
 
 std::string line_for(const std::string& model) {
-  return join(megatron_arguments({load_model(model), 4096, 64, DataType::bf16}, {8}), " ") + " ";
+  return join(megatron_arguments(under_megatron({load_model(model), 4096, 64, DataType::bf16}), {8}), " ") +
+         " ";
 }
 
 TEST(MegatronArguments, RoutersAndAttentionAreThoseOfThePublishedConfigs) {
@@ -86,9 +90,8 @@ Architecture carried_part(Architecture model) {
 }
 
 void expect_same_plan(const JobRequest& read, Job job, const UniformLayout& layout) {
-  Job again{read.model.value(), read.sequence.value(), read.global_batch.value(), read.precision.value(),
-            read.fused_attention.value_or(true)};
-  apply_settings(read, again);
+  std::vector<std::string> notes;
+  Job again = resolve_job(read, {.is_gpu = true}, megatron_layers(), notes);
   job.model = carried_part(job.model);
   again.model.name = job.model.name;
   EXPECT_TRUE(again.model == job.model);
@@ -137,7 +140,7 @@ class JobScript : public testing::Test {
   std::string file(const char* name) const { return file_bytes(folder.path() / name); }
 
   ScratchFolder folder;
-  Job job{load_model("deepseek-v3"), 4096, 512, DataType::bf16};
+  Job job = under_megatron({load_model("deepseek-v3"), 4096, 512, DataType::bf16});
   UniformLayout layout{.devices = 256,
                        .tp = 2,
                        .pp = 16,
@@ -168,7 +171,8 @@ TEST_F(JobScript, SatisfiesShellcheck) {
   if (!succeeds("shellcheck --version")) {
     GTEST_SKIP() << "no shellcheck";
   }
-  folder.write("window.sh", sbatch_script({load_model("gpt-oss-20b"), 4096, 8, DataType::bf16}, {4}, 8));
+  folder.write("window.sh",
+               sbatch_script(under_megatron({load_model("gpt-oss-20b"), 4096, 8, DataType::bf16}), {4}, 8));
   EXPECT_TRUE(succeeds("shellcheck job.sh window.sh")) << file("said");
 }
 

@@ -18,8 +18,8 @@
 #include "frameworks/megatron/logged_run.hpp"
 #include "frameworks/megatron/read_job.hpp"
 #include "hardware/catalogue.hpp"
+#include "profile/plan_file.hpp"
 #include "workload/architecture/model_config.hpp"
-#include "workload/plan_file.hpp"
 
 namespace plumbline {
 namespace {
@@ -93,7 +93,7 @@ constexpr const char* catalogue = R"({
 
 std::string read_catalogue(const Path& file) {
   std::string meaning;
-  for (const CatalogueDevice& device : extended_catalogue({}, text_of(file), file)) {
+  for (const GpuSpec& device : extended_catalogue({}, text_of(file), file)) {
     meaning += listed(device.name, device.fp32_flops_per_second, device.has_bf16, device.link_pcie);
   }
   return meaning;

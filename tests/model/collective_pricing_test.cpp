@@ -37,7 +37,7 @@ TEST(CollectiveEstimates, BelowACurveTheEstimateIsPositiveNoSlowerAndExtrapolate
   const auto rows = curve(all_reduce, {8, 1}, 1.75 / 400e9);
   for (const bool in_catalogue : {true, false}) {
     Cluster cluster = h100_cluster();
-    cluster.catalogue = in_catalogue ? cluster.catalogue : std::nullopt;
+    cluster.gpu = in_catalogue ? cluster.gpu : std::nullopt;
     const Estimate estimate = estimate_of(rows, all_reduce, {8, 1}, 64 * kibibyte, cluster);
     EXPECT_GT(estimate.low_seconds, 0);
     EXPECT_LE(estimate.seconds, rows.front().time.median_seconds);
@@ -49,7 +49,7 @@ TEST(CollectiveEstimates, BelowACurveTheEstimateIsPositiveNoSlowerAndExtrapolate
 
 TEST(CollectiveEstimates, HalvingTheNicsDoublesAReductionOverTwoNodes) {
   Cluster slow = h100_cluster();
-  slow.catalogue->node_network_bytes_per_second /= 2;
+  slow.set_network_rate(slow.network().bytes_per_second / 2);
   for (const CollectiveKind kind : {all_reduce, reduce_scatter, all_gather}) {
     EXPECT_NEAR(estimate_of({}, kind, {2, 2}, gibibyte, slow).seconds /
                     estimate_of({}, kind, {2, 2}, gibibyte).seconds,

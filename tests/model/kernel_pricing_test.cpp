@@ -120,7 +120,7 @@ TEST(KernelEstimates, ACpuRunNeverEstimatesAGpuEvenUnderItsName) {
                                           .measurements = {kernel_row(square(64), 1, 0, "H100")}}};
   EXPECT_EQ(Estimator(gpu("H100"), runs).estimate(square(64)).second.source, Source::catalogue);
   EXPECT_THAT(
-      error_message([&] { Estimator({.device = "H100", .is_gpu = true}, runs).estimate(square(64)); }),
+      error_message([&] { Estimator({{.device = "H100", .is_gpu = true}}, runs).estimate(square(64)); }),
       testing::HasSubstr("has no fp32 product"));
 }
 
@@ -155,7 +155,7 @@ TEST(CatalogueKernels, EachTypeRunsAtItsOwnRateOrTheNextWiderOnes) {
 TEST(CatalogueKernels, NoShapeBeatsThePeakOrTheMemory) {
   std::mt19937 random(5);
   const auto size = [&](int bits) { return 1 + static_cast<int64_t>(random() % (2U << random() % bits)); };
-  for (const CatalogueDevice& device : device_catalogue()) {
+  for (const GpuSpec& device : device_catalogue()) {
     Estimator estimator(catalogue_cluster(device), {});
     for (int trial = 0; trial < 20; ++trial) {
       const int64_t head = size(8);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "model/memory/breakdown.hpp"
+#include "support/megatron_job.hpp"
 #include "support/plain_schedule.hpp"
 #include "support/random_runs.hpp"
 #include "workload/architecture/model_config.hpp"
@@ -35,7 +36,7 @@ TEST(Memory, AGpt2LayerKeepsThePublishedBytes) {
 TEST(Memory, StateBytesFollowTheOptimizersSharding) {
   for (const auto& [precision, whole, sharded] :
        {std::tuple{DataType::bf16, 18, 6 + 12 / 4}, {DataType::fp32, 16, 8 + 8 / 4}}) {
-    const Job job{load_model("llama-3.1-8b"), 1024, 4, precision};
+    const Job job = under_megatron({load_model("llama-3.1-8b"), 1024, 4, precision});
     const auto state_bytes = [&](bool distributed) {
       return step_memory(job,
                          describe_step(job, to_stages(job, {.devices = 4,
@@ -49,7 +50,7 @@ TEST(Memory, StateBytesFollowTheOptimizersSharding) {
 }
 
 TEST(Memory, EarlierStagesHoldMoreMicroBatches) {
-  const Job job{load_model("llama-3.1-8b"), 1024, 2, DataType::bf16};
+  const Job job = under_megatron({load_model("llama-3.1-8b"), 1024, 2, DataType::bf16});
   const auto stages = step_memory(job, describe_step(job, to_stages(job, {8, 1, 8})));
   const int64_t one_pass = 4 * block_memory(layer_block(job.model, {DataType::bf16, 1, 1024})).kept_bytes;
   EXPECT_EQ(stages[1].activation_bytes, 2 * one_pass);
@@ -72,7 +73,7 @@ TEST(Memory, EachPrecisionAndShardingHasItsBytesPerParameter) {
     return static_cast<double>(first_stage(job, {.devices = 4, .sharding = sharding}).state_bytes()) * 4 /
            parameters;
   };
-  Job job{load_model("llama-3.1-8b"), 1024, 4, DataType::bf16};
+  Job job = under_megatron({load_model("llama-3.1-8b"), 1024, 4, DataType::bf16});
   EXPECT_EQ(quarter_bytes(job, Sharding::gradients), 4 * 2 + 16);
   EXPECT_EQ(quarter_bytes(job, Sharding::weights), 18);
   job.optimizer = {.precision_aware = true};
@@ -87,7 +88,7 @@ TEST(Memory, EachPrecisionAndShardingHasItsBytesPerParameter) {
 }
 
 TEST(Memory, Fp8NarrowsTheInputsOfGemmsAndAddsCopiesOfTheirWeights) {
-  Job job{load_model("llama-3.1-8b"), 1024, 1, DataType::bf16};
+  Job job = under_megatron({load_model("llama-3.1-8b"), 1024, 1, DataType::bf16});
   const StageMemory wide = first_stage(job, {});
   job.precision = DataType::fp8;
   const StageMemory narrow = first_stage(job, {});
@@ -100,7 +101,7 @@ TEST(Memory, Fp8NarrowsTheInputsOfGemmsAndAddsCopiesOfTheirWeights) {
 }
 
 TEST(Memory, ShardedWeightsAreWholeForTwoLayersAndTheEnds) {
-  const Job job{load_model("llama-3.1-70b"), 1024, 8, DataType::bf16};
+  const Job job = under_megatron({load_model("llama-3.1-70b"), 1024, 8, DataType::bf16});
   constexpr int64_t layer = int64_t{8192} * (10240 + 8192 + 3 * 28672 + 2);
   constexpr int64_t ends = int64_t{8192} * (2 * 128256 + 1);
   const auto workspace = [&](Sharding sharding) {
@@ -111,7 +112,7 @@ TEST(Memory, ShardedWeightsAreWholeForTwoLayersAndTheEnds) {
 }
 
 TEST(Memory, OverlappingTensorParallelismRegistersTwelveBuffers) {
-  const Job job{load_model("llama-3.1-8b"), 8192, 2, DataType::bf16};
+  const Job job = under_megatron({load_model("llama-3.1-8b"), 8192, 2, DataType::bf16});
   UniformLayout layout{.devices = 4, .tp = 2, .micro_batch = 2, .cp = 2};
   const int64_t without = first_stage(job, layout).peak_bytes();
   layout.overlaps.tensor_parallel = true;
@@ -130,7 +131,7 @@ TEST(Memory, TheLossPeaksAtItsKernelsBytesPerLogit) {
 }
 
 TEST(Memory, ImbalanceScalesTheRoutedRowsUpToWhatRoutingCanGive) {
-  Job job{load_model("mixtral-8x7b"), 1024, 8, DataType::bf16};
+  Job job = under_megatron({load_model("mixtral-8x7b"), 1024, 8, DataType::bf16});
   const auto kept = [&](float imbalance, int64_t ep) {
     job.routing_imbalance = imbalance;
     return first_stage(job, {.devices = 8, .ep = ep}).activation_bytes;
@@ -143,12 +144,12 @@ TEST(Memory, ImbalanceScalesTheRoutedRowsUpToWhatRoutingCanGive) {
 }
 
 TEST(Memory, TheDispatcherHoldsFourMoreCopiesOfTheRoutedRows) {
-  const BlockMemory layer =
-      block_memory(layer_block(load_model("deepseek-v3"), {.precision = DataType::bf16,
-                                                           .sequence = 1024,
-                                                           .layer = {.has_experts = true},
-                                                           .runtime = Runtime::megatron,
-                                                           .ep = 8}));
+  const BlockMemory layer = block_memory(
+      layer_block(load_model("deepseek-v3"), {.precision = DataType::bf16,
+                                              .sequence = 1024,
+                                              .layer = {Mixer::latent_attention, FeedForward::experts},
+                                              .library = &megatron_layers(),
+                                              .ep = 8}));
   EXPECT_EQ(
       std::lround(static_cast<double>(layer.forward_peak_bytes - layer.kept_bytes) / (2 * 1024 * 8 * 7168)),
       4);
@@ -202,16 +203,16 @@ TEST(Memory, EveryLayerKeepsWhatTheClosedFormsSay) {
     const Layout stages = to_stages(job, layout);
     BlockCache cache(job.model);
     for (const int64_t layer : {0, 1}) {
-      const LayerKind kind = layer_kind(job.model, layer);
+      const LayerSpec kind = layer_spec(job.model, layer);
       const auto& block = cache.block(block_key(BlockKind::layer, job, stages, stages.stages[0], kind));
-      EXPECT_EQ(block->memory.kept_bytes, plain_kept_bytes(job, layout, kind.has_experts))
+      EXPECT_EQ(block->memory.kept_bytes, plain_kept_bytes(job, layout, kind.has_experts()))
           << trial << " " << job.model.name << " " << layer << " " << to_string(layout.recompute);
     }
   }
 }
 
 TEST(Memory, FullRecomputeKeepsAnInputForEachGroupAndRebuildsOneGroup) {
-  const Job job{load_model("llama-3.1-8b"), 4096, 4, DataType::bf16};
+  const Job job = under_megatron({load_model("llama-3.1-8b"), 4096, 4, DataType::bf16});
   constexpr int64_t input = 2 * 4096 * 4096;
   const int64_t layer = block_memory(layer_block(job.model, {DataType::bf16, 1, 4096})).kept_bytes;
   const auto middle = [&](const Recompute& recompute) {
@@ -225,7 +226,7 @@ TEST(Memory, FullRecomputeKeepsAnInputForEachGroupAndRebuildsOneGroup) {
             (input + 2 * layer) - 7 * input);
 }
 
-TEST(Memory, TheReplayFindsThePeakOfAWalkThroughEveryTask) {
+TEST(Memory, TheReplayFindsThePeakOfAWalkThroughEveryAction) {
   std::mt19937 random(5);
   const auto below = [&](unsigned limit) { return static_cast<int64_t>(random() % limit); };
   for (int trial = 0; trial < 2000; ++trial) {
@@ -238,14 +239,14 @@ TEST(Memory, TheReplayFindsThePeakOfAWalkThroughEveryTask) {
     }
     int64_t live = 0;
     int64_t most = 0;
-    for (const Task& task : plain_schedule(shape, stage)) {
-      const BlockMemory& chunk = chunks[task.chunk];
-      const bool is_forward = task.pass == Pass::forward;
+    for (const Action& action : shape.actions(stage).expanded()) {
+      const BlockMemory& chunk = chunks[action.chunk];
+      const bool is_forward = action.pass == Pass::forward;
       live -= is_forward ? 0 : chunk.kept_bytes;
       most = std::max(most, live + (is_forward ? chunk.forward_peak_bytes : chunk.backward_peak_bytes));
       live += is_forward ? chunk.kept_bytes : 0;
     }
-    ASSERT_EQ(replay_memory(chunks, shape.schedule(stage)).peak_bytes, most) << trial;
+    ASSERT_EQ(replay_memory(chunks, shape, stage).peak_bytes, most) << trial;
   }
 }
 

@@ -9,6 +9,7 @@
 #include "model/mixed/measured_layers.hpp"
 #include "model/mixed/pools.hpp"
 #include "model/search/search.hpp"
+#include "support/megatron_job.hpp"
 #include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
@@ -232,11 +233,11 @@ TEST(MixedSearch, MicroBatchesInFlightCountAgainstMemory) {
 TEST(DeviceCosts, OneTypeCostsWhatTheReplayedStepDoes) {
   Cluster cluster = catalogue_cluster(required_device(device_catalogue(), "H100", "the GPU"));
   cluster.devices = 64;
-  const Job job{.model = load_model("llama-3.1-8b"),
-                .sequence = 4096,
-                .global_batch = 256,
-                .precision = DataType::bf16};
-  const MixedSetting setting{.types = {{job, cluster}}, .framework = default_framework(Runtime::megatron)};
+  const Job job = under_megatron({.model = load_model("llama-3.1-8b"),
+                                  .sequence = 4096,
+                                  .global_batch = 256,
+                                  .precision = DataType::bf16});
+  const MixedSetting setting{.types = {{job, cluster}}, .framework = default_framework(true)};
   const MixedProblem problem = physical_problem(setting);
   Estimator estimator(cluster, {});
   StepModel model(job, estimator, setting.framework);

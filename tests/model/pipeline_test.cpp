@@ -7,53 +7,51 @@
 #include <map>
 #include <random>
 
+#include "support/plain_schedule.hpp"
+
 namespace plumbline {
 namespace {
 
-/// The longest path through the tasks' dependencies to a stage's end, by plain recursion.
-double longest_path(const Pipeline& pipeline, int64_t last_stage) {
-  const auto schedule = [&](int64_t stage) {
-    return StageSchedule(stage, pipeline.stages, pipeline.micro_batches, pipeline.chunks_per_stage(),
-                         pipeline.interleave_group);
-  };
+/// The longest path through the actions' dependencies to each stage's end, by plain recursion.
+std::vector<double> longest_paths(const Pipeline& pipeline) {
+  const PipelineShape& shape = pipeline.shape;
+  std::vector<std::vector<Action>> lists(shape.stages);
+  for (int64_t stage = 0; stage < shape.stages; ++stage) {
+    lists[stage] = shape.actions(stage).expanded();
+  }
   std::map<std::pair<int64_t, int64_t>, double> ends;
   const std::function<double(int64_t, int64_t)> end_of = [&](int64_t stage, int64_t position) -> double {
     if (position < 0 || ends.contains({stage, position})) {
       return position < 0 ? 0 : ends[{stage, position}];
     }
-    const Task task = schedule(stage)[position];
-    const bool forward = task.pass == Pass::forward;
-    const int64_t chunk = task.chunk * pipeline.stages + stage;
+    const Action action = lists[stage][position];
+    const bool forward = action.pass == Pass::forward;
+    const int64_t chunk = shape.number_of({stage, action.chunk});
     double start = end_of(stage, position - 1);
-    if (const int64_t source = chunk + (forward ? -1 : 1);
-        source >= 0 && source < std::ssize(pipeline.chunks)) {
-      const StageSchedule order = schedule(source % pipeline.stages);
-      int64_t other = 0;
-      while (order[other] != Task{task.pass, task.micro_batch, source / pipeline.stages}) {
-        ++other;
-      }
+    if (const int64_t source = chunk + (forward ? -1 : 1); source >= 0 && source < shape.model_chunks()) {
+      const ChunkPlace place = shape.place_of(source);
+      const std::vector<Action>& order = lists[place.stage];
+      const auto other = std::ranges::find(order, Action{action.pass, action.micro_batch, place.chunk});
       const PassTimes& sender = pipeline.chunks[source];
-      start = std::max(start, end_of(source % pipeline.stages, other) +
+      start = std::max(start, end_of(place.stage, other - order.begin()) +
                                   (forward ? sender.forward_delay_seconds : sender.backward_delay_seconds));
     }
     const PassTimes& own = pipeline.chunks[chunk];
     return ends[{stage, position}] = start + (forward ? own.forward_seconds : own.backward_seconds);
   };
-  return end_of(last_stage, schedule(last_stage).size() - 1);
+  std::vector<double> last_ends(shape.stages);
+  for (int64_t stage = 0; stage < shape.stages; ++stage) {
+    last_ends[stage] = end_of(stage, std::ssize(lists[stage]) - 1);
+  }
+  return last_ends;
 }
 
-Pipeline random_pipeline(std::mt19937& random) {
+Pipeline with_random_times(const PipelineShape& shape, std::mt19937& random) {
   std::uniform_real_distribution<double> seconds(0.1, 5);
-  const auto up_to = [&](int64_t most) { return static_cast<int64_t>(1 + random() % most); };
-  Pipeline pipeline{.stages = up_to(5), .micro_batches = up_to(9)};
-  const int64_t vpp = pipeline.stages > 1 ? up_to(3) : 1;
-  if (vpp > 1) {
-    pipeline.interleave_group = pipeline.stages + up_to(2) - 1;
-    pipeline.micro_batches = up_to(3) * pipeline.interleave_group + (up_to(2) - 1) * pipeline.stages;
-  }
-  for (int64_t chunk = 0; chunk < pipeline.stages * vpp; ++chunk) {
-    pipeline.chunks.push_back(
-        {seconds(random), seconds(random), vpp > 1 ? seconds(random) : 0, vpp > 1 ? seconds(random) : 0});
+  Pipeline pipeline{shape};
+  for (int64_t chunk = 0; chunk < shape.model_chunks(); ++chunk) {
+    pipeline.chunks.push_back({seconds(random), seconds(random), shape.chunks > 1 ? seconds(random) : 0,
+                               shape.chunks > 1 ? seconds(random) : 0});
   }
   pipeline.chunks.front().backward_delay_seconds = pipeline.chunks.back().forward_delay_seconds = 0;
   return pipeline;
@@ -63,7 +61,8 @@ TEST(Pipeline, EvenStagesTakeTheTextbookTime) {
   for (int64_t stages = 2; stages <= 6; ++stages) {
     for (int64_t chunks = 1; chunks <= 3; ++chunks) {
       for (const int64_t groups : {1, 3, 100'000}) {
-        const Pipeline pipeline{std::vector(stages * chunks, PassTimes{1, 2}), stages, groups * stages};
+        const Pipeline pipeline{{stages, groups * stages, chunks},
+                                std::vector(stages * chunks, PassTimes{1, 2})};
         EXPECT_DOUBLE_EQ(replay_pipeline(pipeline).front(),
                          3.0 * static_cast<double>(groups * stages * chunks + stages - 1));
       }
@@ -71,13 +70,30 @@ TEST(Pipeline, EvenStagesTakeTheTextbookTime) {
   }
 }
 
+TEST(Pipeline, GPipeIsTwoFlowShopsThatTheSlowestStagePaces) {
+  std::mt19937 random(7);
+  for (int trial = 0; trial < 50; ++trial) {
+    const Pipeline pipeline = with_random_times(random_pipeline(random, {find_schedule("gpipe")}), random);
+    double seconds = 0;
+    for (const auto pass : {&PassTimes::forward_seconds, &PassTimes::backward_seconds}) {
+      seconds += static_cast<double>(pipeline.shape.micro_batches - 1) *
+                 std::ranges::max(pipeline.chunks, {}, pass).*pass;
+      for (const PassTimes& stage : pipeline.chunks) {
+        seconds += stage.*pass;
+      }
+    }
+    EXPECT_NEAR(replay_pipeline(pipeline).front(), seconds, 1e-9) << trial;
+  }
+}
+
 TEST(Pipeline, UnevenChunksMatchTheLongestPathAndNeverBeatTheBound) {
   std::mt19937 random(3);
   for (int trial = 0; trial < 300; ++trial) {
-    const Pipeline pipeline = random_pipeline(random);
+    const Pipeline pipeline = with_random_times(random_pipeline(random), random);
     const std::vector<double> ends = replay_pipeline(pipeline);
-    for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
-      EXPECT_NEAR(ends[stage], longest_path(pipeline, stage), 1e-9) << trial;
+    const std::vector<double> expected = longest_paths(pipeline);
+    for (int64_t stage = 0; stage < pipeline.shape.stages; ++stage) {
+      EXPECT_NEAR(ends[stage], expected[stage], 1e-9) << trial;
     }
     EXPECT_GE(ends.front() + 1e-9, pipeline_lower_bound(pipeline)) << trial;
   }
@@ -85,13 +101,14 @@ TEST(Pipeline, UnevenChunksMatchTheLongestPathAndNeverBeatTheBound) {
 
 TEST(Pipeline, ALongScheduleIsExtendedToWhatItsWholeTimelineGives) {
   std::mt19937 random(5);
-  for (int trial = 0; trial < 4; ++trial) {
-    Pipeline pipeline = random_pipeline(random);
-    pipeline.micro_batches = 30 * (5000 / std::ssize(pipeline.chunks));
-    const std::vector<TimedTask> timeline = pipeline_timeline(pipeline);
-    ASSERT_EQ(std::ssize(timeline), pipeline.tasks());
+  for (int trial = 0; trial < 6; ++trial) {
+    Pipeline pipeline = with_random_times(random_pipeline(random), random);
+    PipelineShape& shape = pipeline.shape;
+    shape.micro_batches = shape.group() * (150'000 / shape.model_chunks() / shape.group());
+    const std::vector<TimedAction> timeline = pipeline_timeline(pipeline);
+    ASSERT_EQ(std::ssize(timeline), shape.action_count());
     EXPECT_NEAR(replay_pipeline(pipeline).front() /
-                    std::ranges::max(timeline, {}, &TimedTask::end_seconds).end_seconds,
+                    std::ranges::max(timeline, {}, &TimedAction::end_seconds).end_seconds,
                 1, 1e-4);
   }
 }

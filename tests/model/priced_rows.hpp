@@ -7,7 +7,9 @@
 
 namespace plumbline {
 
-inline Cluster cpu_cluster() { return {.device = "chip", .threads = 1, .devices = 8, .devices_per_node = 4}; }
+inline Cluster cpu_cluster() {
+  return {{.device = "chip", .threads = 1, .devices = 8, .devices_per_node = 4}};
+}
 
 inline Measurement timed(Measurement record, double seconds) {
   record.time.median_seconds = seconds;

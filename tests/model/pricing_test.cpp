@@ -106,7 +106,7 @@ TEST(Estimates, SharedMemoryNeverEstimatesTheNetwork) {
 }
 
 TEST(Estimates, TheCatalogueNeverBeatsTheDataSheet) {
-  for (const CatalogueDevice& device : device_catalogue()) {
+  for (const GpuSpec& device : device_catalogue()) {
     Estimator estimator(catalogue_cluster(device), {});
     const Estimate product =
         estimator.estimate(Gemm{DataType::fp16, DataType::fp16, 1, 8192, 8192, 8192}).second;

@@ -14,7 +14,9 @@
 #include "model/search/leanest.hpp"
 #include "model/search/splits.hpp"
 #include "priced_rows.hpp"
+#include "random_problems.hpp"
 #include "support/errors.hpp"
+#include "support/megatron_job.hpp"
 #include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
@@ -52,7 +54,7 @@ class BruteForce {
     }
     const int64_t expert_devices = job.model.experts.layers.empty() ? 1 : devices;
     for (const int64_t tp : divisors(devices)) {
-      for (const int64_t cp : divisors(devices / tp)) {
+      for (const int64_t cp : divisors(job.library->has_context_parallelism ? devices / tp : 1)) {
         for (const int64_t pp : divisors(devices / tp / cp)) {
           for (const int64_t ep : divisors(expert_devices)) {
             for (const int64_t etp : divisors(expert_devices / ep)) {
@@ -96,8 +98,11 @@ class BruteForce {
       for (layout.vpp = 1; layout.vpp * layout.pp <= job.model.layers + 2; ++layout.vpp) {
         for (const std::vector<int64_t>& chunks : splits_of(job.model.layers, layout.pp, layout.vpp)) {
           layout.split.pattern = {chunks, job.mtp_layers, job.mtp_layers > 0 ? std::ssize(chunks) - 1 : 0};
-          if (!find_violation(job, layout)) {
-            add_variants(layout);
+          for (const Schedule* schedule : model_.framework().schedules) {
+            layout.schedule = schedule;
+            if (!find_violation(job, layout) && (layout.pp > 1 || layout.has_default_schedule())) {
+              add_variants(layout);
+            }
           }
         }
       }
@@ -105,11 +110,16 @@ class BruteForce {
   }
 
   void add_variants(UniformLayout layout) {
-    for (int zero_stage = 0; zero_stage <= (layout.pp == 1 ? 3 : 1); ++zero_stage) {
+    for (int zero_stage = 0;
+         zero_stage <= (layout.pp == 1 && model_.job().library->has_sharded_gradients ? 3 : 1);
+         ++zero_stage) {
       layout.sharding = static_cast<Sharding>(zero_stage);
-      layout.overlaps = {.gradient_reduction = true, .weight_gather = zero_stage > 0};
+      layout.overlaps = overlaps_of({}, model_.framework(), layout);
       for (const Recompute& recompute : recomputes_) {
         layout.recompute = recompute;
+        if (find_violation(model_.job(), layout)) {
+          continue;
+        }
         layouts.push_back({{shape_of(layout), layout.pp},
                            model_.estimate(model_.outline(layout)).seconds(),
                            size_layout(model_, layout).required_bytes});
@@ -124,34 +134,10 @@ class BruteForce {
 class RandomCase : public testing::TestWithParam<int> {};
 
 TEST_P(RandomCase, PruningFindsWhatBruteForceFinds) {
-  std::mt19937 random(GetParam());
-  const auto one_of = [&](std::initializer_list<int64_t> values) {
-    return values.begin()[random() % values.size()];
-  };
-  const std::array names{"gpt2-large",  "llama-3.1-8b", "qwen3-30b-a3b",
-                         "deepseek-v3", "gpt-oss-20b",  "mixtral-8x7b"};
-  Job job{load_model(names.at(GetParam() % names.size())), one_of({256, 1024}), one_of({4, 6, 8}),
-          DataType::bf16};
-  Architecture& model = job.model;
-  const bool has_experts = !model.experts.layers.empty();
-  model.layers = has_experts ? one_of({4, 5}) : one_of({5, 6, 7});
-  for (std::vector<int64_t>* layers : {&model.experts.layers, &model.window_layers}) {
-    std::erase_if(*layers, [&](int64_t layer) { return layer >= model.layers; });
-  }
-  job.sequence *= model.rotary ? one_of({1, 16}) : 1;
-  job.fused_attention = one_of({0, 1, 1}) == 1;
-  job.mtp_layers = model.latent.kv_rank > 0 ? one_of({0, 1}) : 0;
-  job.routing_imbalance = has_experts && one_of({0, 1}) == 1 ? 1.5F : 1;
-  Cluster cluster = catalogue_cluster(device_catalogue()[random() % device_catalogue().size()]);
-  cluster.devices = has_experts ? one_of({2, 4}) : one_of({4, 6, 8});
-  cluster.devices_per_node = one_of({1, 2, 4});
-  cluster.catalogue->node_network_bytes_per_second /= static_cast<double>(one_of({1, 1, 100}));
-  if (GetParam() % 2 == 1) {
-    cluster.margin = {.bytes = gibibyte, .routing_imbalance = 1.25F};
-    cluster.overhead_bytes = one_of({0, 1}) == 1 ? std::optional(gibibyte) : std::nullopt;
-  }
-  job.precision = GetParam() % 4 < 2 && cluster.catalogue->has_fp8() ? DataType::fp8 : job.precision;
-  const Framework framework = default_framework(Runtime::megatron);
+  RandomProblems random(GetParam());
+  Cluster cluster = random.cluster(random.one_of({4, 4, 6}));
+  const Framework framework = random.framework();
+  const Job job = random.job(random.one_of({4, 5}), random.one_of({6, 12}), cluster, framework);
   Estimator any_memory(cluster, {});
   StepModel plain(job, any_memory, framework);
   BruteForce brute(plain, cluster.devices);
@@ -192,7 +178,7 @@ TEST(Splits, UpToThreeStagesEverySplitWithinTwiceAnEvenShareIsTried) {
 }
 
 TEST(Splits, EachHoldsEveryLayerAndHasAnExpressionThatMegatronTakes) {
-  Job job{load_model("gpt2"), 64, 60};
+  Job job = under_megatron({load_model("gpt2"), 64, 60});
   for (job.model.layers = 3; job.model.layers < 40; job.model.layers += 3) {
     for (int64_t pp = 2; pp <= 6; ++pp) {
       for (int64_t vpp = 1; vpp <= 3 && pp * vpp <= job.model.layers + 2; ++vpp) {
@@ -201,7 +187,7 @@ TEST(Splits, EachHoldsEveryLayerAndHasAnExpressionThatMegatronTakes) {
                     splits.contains(std::vector(pp * vpp, job.model.layers / pp / vpp)));
         for (const std::vector<int64_t>& chunks : splits) {
           const UniformLayout layout{
-              .devices = pp, .pp = pp, .vpp = vpp, .split = plainest_split(job, pp, chunks)};
+              .devices = pp, .pp = pp, .vpp = vpp, .split = plainest_split(job, {.pp = pp}, chunks)};
           ASSERT_EQ(find_violation(job, layout), std::nullopt) << testing::PrintToString(chunks);
           ASSERT_EQ(pattern_of(job, layout).layers, chunks);
           ASSERT_TRUE(pp == 2 || chunks[1] >= least_inner_layers(job.model.layers, pp, vpp));
@@ -212,13 +198,13 @@ TEST(Splits, EachHoldsEveryLayerAndHasAnExpressionThatMegatronTakes) {
 }
 
 struct OnH100 {
-  explicit OnH100(const Job& job) : model(job, estimator, default_framework(Runtime::megatron)) {}
+  explicit OnH100(const Job& job) : model(job, estimator, default_framework(true)) {}
   Estimator estimator{h100_cluster(), {}};
   StepModel model;
 };
 
 TEST(Search, WhatIsGivenIsHeldFixed) {
-  OnH100 on({load_model("llama-3.1-8b"), 4096, 64, DataType::bf16});
+  OnH100 on(under_megatron({load_model("llama-3.1-8b"), 4096, 64, DataType::bf16}));
   const LayoutSpace space{.devices = 16,
                           .pp = 4,
                           .recompute = Recompute::block(2),
@@ -237,14 +223,14 @@ TEST(Search, WhatIsGivenIsHeldFixed) {
 }
 
 TEST(Search, WithNoTimeItStillFindsAPlanAndSaysThatItStopped) {
-  OnH100 on({load_model("llama-3.1-8b"), 4096, 64, DataType::bf16});
+  OnH100 on(under_megatron({load_model("llama-3.1-8b"), 4096, 64, DataType::bf16}));
   const SearchResult result = search_plans(on.model, {.devices = 16}, {.plan_count = 10, .seconds = 0});
   EXPECT_TRUE(result.ran_out_of_time);
   EXPECT_EQ(result.plans.size(), 1);
 }
 
 TEST(Search, ASpaceWithNoValidLayoutNamesTheRule) {
-  OnH100 on({load_model("llama-3.1-8b"), 4096, 32, DataType::bf16});
+  OnH100 on(under_megatron({load_model("llama-3.1-8b"), 4096, 32, DataType::bf16}));
   EXPECT_THAT(error_message([&] { search_plans(on.model, {.devices = 1472, .tp = 8, .pp = 8}, {1}); }),
               testing::HasSubstr("DP 23"));
   EXPECT_THAT(error_message([&] { search_plans(on.model, {.devices = 8, .pp = 3}, {1}); }),
@@ -254,7 +240,7 @@ TEST(Search, ASpaceWithNoValidLayoutNamesTheRule) {
 }
 
 TEST(Search, TheFewestDevicesFitAndNoFewerWholeNodesDo) {
-  OnH100 on({load_model("llama-3.1-70b"), 8192, 240, DataType::bf16});
+  OnH100 on(under_megatron({load_model("llama-3.1-70b"), 8192, 240, DataType::bf16}));
   const int64_t fewest = fewest_devices(on.model, {.devices = 8}).value().layout.devices;
   for (int64_t devices = 8; devices <= fewest; devices += 8) {
     EXPECT_EQ(search_plans(on.model, {.devices = devices}, {1}).plans.empty(), devices < fewest) << devices;

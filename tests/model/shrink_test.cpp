@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "model/memory/fit.hpp"
 #include "support/errors.hpp"
+#include "support/megatron_job.hpp"
 #include "support/random_plans.hpp"
 #include "workload/architecture/model_config.hpp"
 
@@ -20,7 +21,7 @@ int64_t fullest_gpu_bytes(const Job& job, const UniformLayout& layout) {
 }
 
 TEST(Shrink, Llama405BKeepsTwoStagesAndFitsWhereTheJobDoes) {
-  const Job job{load_model("llama-3.1-405b"), 8192, 2048, DataType::bf16};
+  const Job job = under_megatron({load_model("llama-3.1-405b"), 8192, 2048, DataType::bf16});
   const UniformLayout layout{.devices = 16384,
                              .tp = 8,
                              .pp = 16,
@@ -38,7 +39,7 @@ TEST(Shrink, Llama405BKeepsTwoStagesAndFitsWhereTheJobDoes) {
 }
 
 TEST(Shrink, DeepSeekKeepsFourExpertsOnEachGpu) {
-  const Job job{load_model("deepseek-v3"), 4096, 16384, DataType::bf16};
+  const Job job = under_megatron({load_model("deepseek-v3"), 4096, 16384, DataType::bf16});
   const UniformLayout layout{.devices = 2048,
                              .pp = 16,
                              .ep = 64,
@@ -54,7 +55,7 @@ TEST(Shrink, DeepSeekKeepsFourExpertsOnEachGpu) {
 }
 
 TEST(Shrink, AJobThatIsSmallEnoughIsItsOwnTrial) {
-  const Job job{load_model("gpt2"), 1024, 8, DataType::bf16};
+  const Job job = under_megatron({load_model("gpt2"), 1024, 8, DataType::bf16});
   const Trial trial = shrink_job(job, {8}, 8, 16);
   EXPECT_TRUE(trial.job == job);
   EXPECT_THAT(trial.untested, testing::IsEmpty());

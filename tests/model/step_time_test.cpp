@@ -8,18 +8,21 @@
 
 #include "model/timing/calibration.hpp"
 #include "priced_rows.hpp"
+#include "support/megatron_job.hpp"
 #include "workload/architecture/model_config.hpp"
 
 namespace plumbline {
 namespace {
 
-Job llama_job(int64_t batch) { return {load_model("llama-3.1-8b"), 4096, batch, DataType::bf16}; }
+Job llama_job(int64_t batch) {
+  return under_megatron({load_model("llama-3.1-8b"), 4096, batch, DataType::bf16});
+}
 
 StepTime time_of(const Job& job, const UniformLayout& layout, const StepConstants& constants = {},
                  double network_share = 1) {
   Cluster cluster = h100_cluster();
   cluster.devices = layout.devices;
-  cluster.catalogue->node_network_bytes_per_second *= network_share;
+  cluster.set_network_rate(cluster.network().bytes_per_second * network_share);
   Estimator estimator(cluster, {});
   StepModel model(job, estimator, {.constants = constants});
   EXPECT_EQ(find_violation(job, layout), std::nullopt);
@@ -104,7 +107,7 @@ TEST(StepTime, ZeroThreeGathersTwiceAndScattersOnceForEachMicroBatch) {
 }
 
 TEST(StepTime, ATinyModelWaitsForTheHost) {
-  const Job job{load_model("gpt2"), 16, 1, DataType::bf16};
+  const Job job = under_megatron({load_model("gpt2"), 16, 1, DataType::bf16});
   const Step step = describe_step(job, to_stages(job, {}));
   double kernels = 0;
   for (const RepeatedBlock& repeated : step.stages[0].chunks[0].blocks) {
@@ -116,9 +119,8 @@ TEST(StepTime, ATinyModelWaitsForTheHost) {
 }
 
 TEST(StepTime, AStepOfHoursAddsUp) {
-  const Job job{load_model("llama-3.1-405b"), 131072, 1 << 20, DataType::bf16};
-  const StepTime time =
-      time_of(job, {.devices = 14, .pp = 14}, default_framework(Runtime::megatron).constants);
+  const Job job = under_megatron({load_model("llama-3.1-405b"), 131072, 1 << 20, DataType::bf16});
+  const StepTime time = time_of(job, {.devices = 14, .pp = 14}, default_framework(true).constants);
   EXPECT_GT(time.seconds, model_flops(job) / 14 / 989e12);
   EXPECT_LT(time.seconds, model_flops(job) / 14 / 300e12);
   EXPECT_NEAR(std::accumulate(time.part_seconds.begin(), time.part_seconds.end(), 0.0) / time.seconds, 1,
@@ -131,7 +133,7 @@ TEST(StepTime, AGroupUsesTheNetworkOnlyIfItLeavesItsRack) {
     Cluster cluster = catalogue_cluster(*find_catalogue_device("GB200"));
     cluster.devices = layout.devices;
     Estimator estimator(cluster, {});
-    StepModel model({load_model("llama-3.1-70b"), 4096, 72, DataType::bf16}, estimator, {});
+    StepModel model(under_megatron({load_model("llama-3.1-70b"), 4096, 72, DataType::bf16}), estimator, {});
     return whole(explain_step(model, model.outline(layout)), Part::gradient_reduction) *
            static_cast<double>(layout.tp * layout.pp);
   };
@@ -151,15 +153,15 @@ TEST(Frameworks, LabelsAreMatchedByTheWordsInThem) {
 
 TEST(Calibration, FindsTheConstantsBehindRunsDespiteAStrayOne) {
   Estimator estimator(h100_cluster(), {});
-  const StepConstants start = default_framework(Runtime::megatron).constants;
+  const StepConstants start = default_framework(true).constants;
   StepConstants truth = start;
   truth.gemm_factor *= 1.15;
   truth.kernel_launch_seconds *= 2;
   std::vector<MeasuredStep> steps;
   for (const int64_t sequence : {256, 2048, 16384}) {
-    const auto model =
-        std::make_shared<StepModel>(Job{load_model("llama-3.2-1b"), sequence, 32, DataType::bf16}, estimator,
-                                    Framework{.constants = truth});
+    const auto model = std::make_shared<StepModel>(
+        under_megatron({load_model("llama-3.2-1b"), sequence, 32, DataType::bf16}), estimator,
+        Framework{.constants = truth});
     for (const int64_t tp : {1, 2, 4, 8}) {
       const Step step = model->outline({.devices = 8, .tp = tp, .micro_batch = 2});
       steps.push_back({model, step, model->estimate(step).seconds()});

@@ -8,53 +8,76 @@
 
 namespace plumbline {
 
-struct PipelineShape {
-  int64_t stages = 1;
-  int64_t micro_batches = 1;
-  int64_t chunks = 1;
-  int64_t group = 1;
+/// The model goes down the stages and up again, with all forward passes before the backward ones. The product
+/// has no such schedule, so it shows what a new one gets with only its name, its actions and its placement.
+class VShapedSchedule : public Schedule {
+ public:
+  std::string_view name(int64_t /*chunks*/) const override { return "v-shaped"; }
+  bool runs_backwards(int64_t chunk) const override { return chunk % 2 == 1; }
 
-  StageSchedule schedule(int64_t stage) const { return {stage, stages, micro_batches, chunks, group}; }
+  ActionList actions(const PipelineShape& shape, int64_t /*stage*/) const override {
+    ActionList list;
+    for (int64_t chunk = 0; chunk < shape.chunks; ++chunk) {
+      list.add({{Pass::forward, 0, chunk}}, shape.micro_batches);
+    }
+    for (int64_t chunk = shape.chunks - 1; chunk >= 0; --chunk) {
+      list.add({{Pass::backward, 0, chunk}}, shape.micro_batches);
+    }
+    return list;
+  }
 };
 
-/// One that Megatron-LM accepts.
-inline PipelineShape random_pipeline(std::mt19937& random) {
+inline std::vector<const Schedule*> schedules_to_test() {
+  static const VShapedSchedule v_shaped;
+  std::vector<const Schedule*> all = schedules();
+  all.push_back(&v_shaped);
+  return all;
+}
+
+/// A valid pipeline under one of these schedules.
+inline PipelineShape random_pipeline(std::mt19937& random,
+                                     const std::vector<const Schedule*>& among = schedules_to_test()) {
   const auto between = [&](int64_t least, int64_t most) {
     return least + static_cast<int64_t>(random() % (most - least + 1));
   };
-  PipelineShape shape{.stages = between(1, 6), .micro_batches = between(1, 12)};
-  shape.chunks = shape.stages > 1 ? between(1, 4) : 1;
-  shape.group = shape.stages + between(0, 1) * between(1, 4);
-  if (shape.chunks > 1) {
-    shape.micro_batches = shape.group * between(1, 7) + between(0, 1) * between(shape.stages, shape.group);
+  const Schedule* schedule = among[random() % among.size()];
+  while (true) {
+    PipelineShape shape{.stages = between(1, 6),
+                        .micro_batches = between(1, between(0, 1) == 0 ? 12 : 50),
+                        .schedule = schedule};
+    shape.chunks = shape.stages > 1 ? between(1, 4) : 1;
+    shape.interleave_group = between(0, 1) * (shape.stages + between(0, 4));
+    if (!schedule->find_violation(shape, true)) {
+      return shape;
+    }
   }
-  return shape;
 }
 
-/// A stage's tasks, written out one by one.
-inline std::vector<Task> plain_schedule(const PipelineShape& shape, int64_t stage) {
-  std::vector<Task> forward;
-  std::vector<Task> backward;
-  for (int64_t first = 0; first < shape.micro_batches; first += shape.group) {
+/// A stage's actions under 1F1B, written out one by one.
+inline std::vector<Action> plain_1f1b(const PipelineShape& shape, int64_t stage) {
+  std::vector<Action> forward;
+  std::vector<Action> backward;
+  for (int64_t first = 0; first < shape.micro_batches; first += shape.group()) {
     for (int64_t chunk = 0; chunk < shape.chunks; ++chunk) {
-      for (int64_t batch = first; batch < std::min(first + shape.group, shape.micro_batches); ++batch) {
+      for (int64_t batch = first; batch < std::min(first + shape.group(), shape.micro_batches); ++batch) {
         forward.push_back({Pass::forward, batch, chunk});
         backward.push_back({Pass::backward, batch, shape.chunks - 1 - chunk});
       }
     }
   }
   const int64_t later_stages = shape.stages - stage - 1;
-  const int64_t lead = shape.chunks == 1 ? later_stages : 2 * later_stages + (shape.chunks - 1) * shape.group;
-  std::vector<Task> tasks;
+  const int64_t lead =
+      shape.chunks == 1 ? later_stages : 2 * later_stages + (shape.chunks - 1) * shape.group();
+  std::vector<Action> actions;
   for (int64_t index = 0; index < std::ssize(forward) + lead; ++index) {
     if (index < std::ssize(forward)) {
-      tasks.push_back(forward[index]);
+      actions.push_back(forward[index]);
     }
     if (index >= lead) {
-      tasks.push_back(backward[index - lead]);
+      actions.push_back(backward[index - lead]);
     }
   }
-  return tasks;
+  return actions;
 }
 
 }  // namespace plumbline

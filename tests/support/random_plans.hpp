@@ -4,6 +4,7 @@
 #include <random>
 #include <utility>
 
+#include "support/megatron_job.hpp"
 #include "workload/layout/layout.hpp"
 
 namespace plumbline {
@@ -33,9 +34,10 @@ class RandomPlans {
   bool sometimes() { return engine_() % 3 == 0; }
 
   Job next_job(const Architecture& model) {
-    Job job{.model = model,
-            .sequence = pick({512, 1024}),
-            .precision = pick({DataType::bf16, DataType::fp8, DataType::fp16, DataType::fp32})};
+    Job job =
+        under_megatron({.model = model,
+                        .sequence = pick({512, 1024}),
+                        .precision = pick({DataType::bf16, DataType::fp8, DataType::fp16, DataType::fp32})});
     job.fused_attention = job.precision != DataType::fp32 && !sometimes();
     job.half_gradients = job.precision != DataType::fp32 && sometimes();
     job.fp8_weights = job.precision == DataType::fp8 && sometimes();

@@ -5,6 +5,7 @@
 #include <random>
 #include <utility>
 
+#include "support/megatron_job.hpp"
 #include "support/models.hpp"
 #include "workload/layout/layout.hpp"
 
@@ -25,7 +26,8 @@ class RandomRuns {
 
   /// Most break a rule.
   RandomRun any() {
-    Job job{model(), one_of({16, 32, 36}), one_of({24, 48, 64}), DataType::bf16, !one_in(4)};
+    Job job =
+        under_megatron({model(), one_of({16, 32, 36}), one_of({24, 48, 64}), DataType::bf16, !one_in(4)});
     job.mtp_layers = one_in(5) ? one_of({1, 2}) : 0;
     UniformLayout layout{.devices = one_of({8, 12, 16}),
                          .tp = one_of({1, 1, 2, 3, 4}),

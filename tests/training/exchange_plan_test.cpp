@@ -68,13 +68,14 @@ void expect_inputs_in_time_and_in_order(const Plans& plans, size_t messages) {
 TEST(ExchangePlan, NoScheduleDeadlocksOrMixesUpItsMessages) {
   std::mt19937 random(3);
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
-  Job job{.model = tiny_llama(), .sequence = 8, .runtime = Runtime::executor};
+  Job job{.model = tiny_llama(), .sequence = 8};
   job.model.layers = 9;
   BlockCache cache(job.model);
   for (int valid = 0; valid < 400;) {
     job.global_batch = up_to(14);
     UniformLayout layout{.pp = 1 + up_to(4), .vpp = up_to(4), .interleave_group = up_to(7) - 1};
     layout.devices = layout.pp;
+    layout.schedule = schedules()[random() % schedules().size()];
     layout.split.pattern = {std::vector<int64_t>(layout.pp * layout.vpp)};
     for (int64_t layer = 0; layer < job.model.layers; ++layer) {
       ++layout.split.pattern->layers[up_to(layout.pp * layout.vpp) - 1];

@@ -43,9 +43,7 @@ Architecture tiny_mixtral() {
   return model;
 }
 
-Job job_of(const Architecture& model) {
-  return {deepened(model), 8, 8, DataType::fp32, true, Runtime::executor};
-}
+Job job_of(const Architecture& model) { return {deepened(model), 8, 8, DataType::fp32, true}; }
 
 double sum_over(HostGroup& group, double value) {
   double sum = 0;
@@ -144,7 +142,7 @@ int64_t expect_gradients(const Training& training, const ReferenceStep& referenc
   return compared;
 }
 
-UniformLayout random_layout(const Job& job, std::mt19937& random) {
+UniformLayout random_layout(const Job& job, const Schedule* schedule, std::mt19937& random) {
   const auto among = [&]<typename Value>(const std::vector<Value>& values) {
     return values[random() % values.size()];
   };
@@ -167,7 +165,8 @@ UniformLayout random_layout(const Job& job, std::mt19937& random) {
         .etp = job.model.experts.layers.empty() ? std::nullopt : std::optional(among(degrees)),
         .vpp = among(std::vector<int64_t>{1, 1, 2, 3}),
         .interleave_group = among(std::vector<int64_t>{0, 0, 3}),
-        .overlaps = {false, coin(), coin(), coin() || coin()}};
+        .overlaps = {false, coin(), coin(), coin() || coin()},
+        .schedule = schedule};
     // NOLINTEND(misc-redundant-expression)
     layout.split.pattern = {std::vector<int64_t>(layout.pp * layout.vpp)};
     for (int64_t layer = 0; layer < layers; ++layer) {
@@ -209,7 +208,9 @@ TEST_P(TrainerTest, EveryLayoutGivesTheSingleRanksLossesAndGradientsInThePredict
   std::mt19937 random(job.model.heads + job.model.experts.count + (job.model.qk_norm ? 1 : 0));
   const int trials = test_world().size() == 1 ? 4 : 12;
   for (int trial = 0; trial < trials; ++trial) {
-    const UniformLayout layout = random_layout(job, random);
+    const UniformLayout layout = random_layout(
+        job, trial % 3 == 2 ? schedules()[trial / 3 % (schedules().size() - 1) + 1] : schedules().front(),
+        random);
     SCOPED_TRACE(
         fmt::format("trial {}: {}, {}", trial, layout_text(layout), to_string(*layout.split.pattern)));
     Training training(job, layout, test_world());

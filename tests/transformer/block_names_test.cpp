@@ -15,7 +15,7 @@ TEST(BlockNames, CoverEveryKernelOfEveryBuiltInModel) {
     const Architecture model = parse_model_config(config, name);
     for (const bool is_fused : {false, true}) {
       const BlockShape shape{
-          .sequence = 16, .fused_attention = is_fused, .layer = layer_kind(model, model.layers - 1)};
+          .sequence = 16, .fused_attention = is_fused, .layer = layer_spec(model, model.layers - 1)};
       for (const Block& block :
            {embedding_block(model, shape), layer_block(model, shape), head_block(model, shape)}) {
         for (const auto* pass : {&block.forward, &block.backward}) {

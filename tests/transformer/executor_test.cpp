@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "backend/random.hpp"
+#include "frameworks/megatron/library.hpp"
 #include "model/memory/memory.hpp"
 #include "support/errors.hpp"
 #include "support/models.hpp"
@@ -32,7 +33,7 @@ struct Variant {
   bool sequence_parallel;
   Recompute recompute;
 
-  Job job() const { return {model(), sequence, samples, DataType::fp32, fused_attention, Runtime::executor}; }
+  Job job() const { return {model(), sequence, samples, DataType::fp32, fused_attention}; }
   Step step() const {
     const int64_t ranks = test_world().size();
     return describe_step(job(), to_stages(job(), {ranks, ranks, 1, samples, recompute, sequence_parallel}));
@@ -221,7 +222,7 @@ TEST(Executor, RefusesByNameWhatItCannotRun) {
   };
   const auto layer = [&](const Architecture& model, BlockShape shape) {
     shape.sequence = sequence;
-    shape.layer = layer_kind(model, 1);
+    shape.layer = layer_spec(model, 1);
     return refusal(layer_block(model, shape));
   };
   EXPECT_THAT(layer(tiny_llama(), {.cp = 2}), HasSubstr("context parallelism"));
@@ -233,7 +234,7 @@ TEST(Executor, RefusesByNameWhatItCannotRun) {
   EXPECT_THAT(refusal(head_block(tiny_llama(), {.mtp_layers = 1})), HasSubstr("multi-token prediction"));
   EXPECT_THAT(refusal(head_block(tiny_llama(), {.loss = LossKernel::transformer_engine})),
               HasSubstr("cross-entropy"));
-  EXPECT_EQ(layer(tiny_llama(), {.runtime = Runtime::megatron}), "no error");
+  EXPECT_EQ(layer(tiny_llama(), {.library = &megatron_layers()}), "no error");
 }
 
 std::string variant_name(const testing::TestParamInfo<Variant>& info) {

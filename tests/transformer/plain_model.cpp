@@ -199,7 +199,7 @@ Row mixture(const Scope& layer, const Row& x) {
       scaled(mlp(layer, x, "shared"), experts.shared_gate ? sigmoid(layer.linear(x, "shared_gate")[0]) : 1));
 }
 
-void run_layer(const Scope& layer, LayerKind kind, Rows& x) {
+void run_layer(const Scope& layer, LayerSpec kind, Rows& x) {
   const Architecture& model = layer.plain.model;
   std::vector<std::vector<Head>> heads;
   for (const Row& row : x) {
@@ -214,7 +214,7 @@ void run_layer(const Scope& layer, LayerKind kind, Rows& x) {
         x[token], finished(attention(layer, heads, token, kind.window), "attention_post_norm", "projection"));
     const Row normalized = layer.norm(model.parallel_residual ? x[token] : attended, "mlp_norm");
     x[token] = added(attended,
-                     finished(kind.has_experts ? mixture(layer, normalized) : mlp(layer, normalized, "mlp"),
+                     finished(kind.has_experts() ? mixture(layer, normalized) : mlp(layer, normalized, "mlp"),
                               "mlp_post_norm", "mlp_down"));
   }
 }
@@ -233,7 +233,7 @@ double PlainModel::loss(const std::vector<int32_t>& token_ids, const std::vector
     x.push_back(ends.dropped(row, "embedding", model.embedding_dropout, token));
   }
   for (int64_t index = 0; index < model.layers; ++index) {
-    run_layer({*this, std::to_string(index) + "."}, layer_kind(model, index), x);
+    run_layer({*this, std::to_string(index) + "."}, layer_spec(model, index), x);
   }
   double total = 0;
   for (int64_t token = 0; token < tokens; ++token) {

@@ -2,6 +2,5 @@ plumbline_unit_test(workload_test
   SOURCES builtin_models_test.cpp layout_test.cpp model_config_test.cpp step_test.cpp
           layout_rules_test.cpp
           kernel_rules_test.cpp
-          plan_file_test.cpp
           schedule_test.cpp
-  LINKS plumbline_workload)
+  LINKS plumbline_profile)

@@ -3,11 +3,12 @@
 #include <map>
 #include <tuple>
 
+#include "profile/plan_file.hpp"
+#include "support/megatron_job.hpp"
 #include "support/random_plans.hpp"
 #include "workload/architecture/builtin_models.hpp"
 #include "workload/architecture/model_config.hpp"
 #include "workload/operations/kernel_facts.hpp"
-#include "workload/plan_file.hpp"
 #include "workload/step.hpp"
 
 namespace plumbline {
@@ -16,7 +17,9 @@ namespace {
 using testing::HasSubstr;
 using testing::Optional;
 
-Job job_in(const char* model, DataType precision) { return {load_model(model), 4096, 64, precision}; }
+Job job_in(const char* model, DataType precision) {
+  return under_megatron({load_model(model), 4096, 64, precision});
+}
 
 TEST(KernelRules, DelayedScalingCannotRecomputeAnOutput) {
   Job job = job_in("qwen3-30b-a3b", DataType::fp8);

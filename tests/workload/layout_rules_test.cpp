@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "support/errors.hpp"
+#include "support/megatron_job.hpp"
 #include "support/random_runs.hpp"
 #include "workload/architecture/model_config.hpp"
 
@@ -13,7 +14,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 std::string violation(const char* model, const UniformLayout& layout, int64_t global_batch = 64) {
-  return find_violation({load_model(model), 4096, global_batch, DataType::bf16}, layout).value_or("valid");
+  return find_violation(under_megatron({load_model(model), 4096, global_batch, DataType::bf16}), layout)
+      .value_or("valid");
 }
 
 TEST(LayoutRules, ExpertsHaveTheirOwnGrid) {

@@ -8,6 +8,7 @@
 
 #include "core/counts.hpp"
 #include "support/errors.hpp"
+#include "support/megatron_job.hpp"
 #include "support/models.hpp"
 #include "workload/architecture/model_config.hpp"
 #include "workload/layout/layout_space.hpp"
@@ -19,7 +20,7 @@ namespace {
 using testing::HasSubstr;
 
 TEST(Layouts, EachRuleIsExplainedWithValuesThatWouldDo) {
-  const Job job{load_model("llama-3.1-8b"), 8190, 32};
+  const Job job = under_megatron({load_model("llama-3.1-8b"), 8190, 32});
   const auto violation = [&](const UniformLayout& layout) {
     return find_violation(job, layout).value_or("valid");
   };
@@ -33,7 +34,7 @@ TEST(Layouts, EachRuleIsExplainedWithValuesThatWouldDo) {
 }
 
 TEST(Layouts, TheEmbeddingAndTheLossMayEachTakeALayersPlace) {
-  const Job job{load_model("llama-3.1-405b"), 8192, 64};
+  const Job job = under_megatron({load_model("llama-3.1-405b"), 8192, 64});
   const UniformLayout layout{.devices = 4, .pp = 4, .split = {.counts_embedding = true, .counts_loss = true}};
   EXPECT_EQ(find_violation(job, layout), std::nullopt);
   EXPECT_THAT(pattern_of(job, layout).layers, testing::ElementsAre(31, 32, 32, 31));
@@ -79,38 +80,8 @@ TEST(Layouts, PlacementMatchesCountingEveryGroupsNodes) {
       for (const auto& [which, used] : members) {
         most = std::max(most, {std::ssize(used), std::ssize(std::set(used.begin(), used.end()))});
       }
-      EXPECT_EQ(placement_of(group, layout, stage, per_node), most)
+      EXPECT_EQ(groups_of(group, layout, stage).on_nodes_of(per_node), most)
           << trial << " " << static_cast<int>(group);
-    }
-  }
-}
-
-TEST(Schedule, TheSecondOfFourStagesRunsInMegatronsOrder) {
-  const StageSchedule schedule(1, 4, 5);
-  std::string order;
-  for (int64_t position = 0; position < schedule.size(); ++position) {
-    order += (schedule[position].pass == Pass::forward ? "F" : "B") +
-             std::to_string(schedule[position].micro_batch);
-  }
-  EXPECT_EQ(order, "F0F1F2B0F3B1F4B2B3B4");
-}
-
-TEST(Schedule, EveryMicroBatchPassesOnceEachWayWithinTheStatedPeak) {
-  for (int64_t stages = 1; stages <= 6; ++stages) {
-    for (int64_t batches = 1; batches <= 8; ++batches) {
-      for (int64_t stage = 0; stage < stages; ++stage) {
-        const StageSchedule schedule(stage, stages, batches);
-        std::map<Pass, int64_t> done;
-        int64_t peak = 0;
-        for (int64_t position = 0; position < schedule.size(); ++position) {
-          ASSERT_EQ(schedule[position].micro_batch, done[schedule[position].pass]++);
-          ASSERT_GE(done[Pass::forward], done[Pass::backward]);
-          peak = std::max(peak, done[Pass::forward] - done[Pass::backward]);
-        }
-        EXPECT_EQ(done[Pass::backward], batches);
-        EXPECT_EQ(peak, std::min(stages - stage, batches));
-        EXPECT_EQ(schedule.most_in_flight(), peak);
-      }
     }
   }
 }

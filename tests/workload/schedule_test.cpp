@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <map>
 #include <utility>
 
 #include "support/plain_schedule.hpp"
@@ -9,61 +10,92 @@
 namespace plumbline {
 namespace {
 
-std::vector<Task> tasks_of(const StageSchedule& schedule) {
-  std::vector<Task> tasks;
-  tasks.reserve(schedule.size());
-  for (int64_t position = 0; position < schedule.size(); ++position) {
-    tasks.push_back(schedule[position]);
+std::string order_of(const PipelineShape& shape, int64_t stage) {
+  std::string order;
+  for (const Action& action : shape.actions(stage).expanded()) {
+    order += (action.pass == Pass::forward ? "F" : "B") + std::to_string(action.micro_batch);
   }
-  return tasks;
+  return order;
 }
 
-TEST(InterleavedSchedule, FourStagesOfTwoChunksHoldWhatMegatronsDo) {
+/// The most micro-batches in flight in one chunk, or in all if it is -1.
+int64_t most_in_flight(const PipelineShape& shape, int64_t stage, int64_t chunk = -1) {
+  int64_t live = 0;
+  int64_t most = 0;
+  for (const Action& action : shape.actions(stage).expanded()) {
+    const int64_t change = action.pass == Pass::forward ? 1 : -1;
+    live += chunk == -1 || action.chunk == chunk ? change : 0;
+    most = std::max(most, live);
+  }
+  return most;
+}
+
+TEST(Schedule, TheSecondOfFourStagesRunsInThePublishedOrder) {
+  EXPECT_EQ(order_of({.stages = 4, .micro_batches = 5}, 1), "F0F1F2B0F3B1F4B2B3B4");
+  EXPECT_EQ(order_of({.stages = 4, .micro_batches = 3, .schedule = find_schedule("gpipe")}, 1),
+            "F0F1F2B0B1B2");
+}
+
+TEST(Schedule, FourInterleavedStagesOfTwoChunksHoldWhatMegatronsDo) {
+  const PipelineShape shape{.stages = 4, .micro_batches = 16, .chunks = 2};
   std::vector<int64_t> passes;
   std::vector<int64_t> of_first_chunk;
   for (int64_t stage = 0; stage < 4; ++stage) {
-    const StageSchedule schedule(stage, 4, 16, 2);
-    passes.push_back(schedule.most_in_flight());
-    int64_t live = 0;
-    int64_t& most = of_first_chunk.emplace_back();
-    for (const Task& task : tasks_of(schedule)) {
-      const int64_t change = task.pass == Pass::forward ? 1 : -1;
-      live += task.chunk == 0 ? change : 0;
-      most = std::max(most, live);
-    }
+    passes.push_back(most_in_flight(shape, stage));
+    of_first_chunk.push_back(most_in_flight(shape, stage, 0));
   }
   EXPECT_THAT(passes, testing::ElementsAre(11, 9, 7, 5));
   EXPECT_THAT(of_first_chunk, testing::ElementsAre(8, 8, 7, 5));
 }
 
-TEST(InterleavedSchedule, MatchesAPlainListOfTasks) {
+TEST(Schedule, OneForwardOneBackwardMatchesAPlainList) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 300; ++trial) {
-    const PipelineShape shape = random_pipeline(random);
+    const PipelineShape shape = random_pipeline(random, {&one_forward_one_backward()});
     for (int64_t stage = 0; stage < shape.stages; ++stage) {
-      ASSERT_TRUE(tasks_of(shape.schedule(stage)) == plain_schedule(shape, stage)) << trial << " " << stage;
+      ASSERT_TRUE(shape.actions(stage).expanded() == plain_1f1b(shape, stage)) << trial << " " << stage;
     }
   }
 }
 
-TEST(InterleavedSchedule, NoStageWaitsForEver) {
+TEST(Schedule, EveryChunkTakesTheMicroBatchesInOrderAndHoldsTheStatedLeast) {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 300; ++trial) {
+    const PipelineShape shape = random_pipeline(random);
+    const auto stage = static_cast<int64_t>(random() % shape.stages);
+    std::map<std::pair<Pass, int64_t>, int64_t> done;
+    for (const Action& action : shape.actions(stage).expanded()) {
+      ASSERT_EQ(action.micro_batch, (done[{action.pass, action.chunk}]++)) << trial;
+    }
+    const std::vector<int64_t> held = shape.actions(stage).forwards_before_first_backward(shape.chunks);
+    for (int64_t chunk = 0; chunk < shape.chunks; ++chunk) {
+      EXPECT_LE(shape.schedule->least_in_flight(shape, stage), held[chunk]) << trial;
+      EXPECT_LE(held[chunk], most_in_flight(shape, stage, chunk)) << trial;
+      const ChunkPlace place = shape.place_of(shape.number_of({stage, chunk}));
+      EXPECT_EQ(std::pair(place.stage, place.chunk), std::pair(stage, chunk));
+    }
+  }
+}
+
+TEST(Schedule, NoStageWaitsForEver) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 200; ++trial) {
     const PipelineShape shape = random_pipeline(random);
-    const int64_t depth = shape.stages * shape.chunks;
+    const int64_t depth = shape.model_chunks();
     // Each micro-batch goes down the model's chunks and back, one step after the other.
     std::vector<int64_t> steps_taken(shape.micro_batches);
-    std::vector<int64_t> positions(shape.stages);
+    std::vector<size_t> positions(shape.stages);
     for (bool moved = true; std::exchange(moved, false);) {
       for (int64_t stage = 0; stage < shape.stages; ++stage) {
-        const StageSchedule schedule = shape.schedule(stage);
-        for (int64_t& position = positions[stage]; position < schedule.size(); ++position) {
-          const Task task = schedule[position];
-          const int64_t place = task.chunk * shape.stages + stage;
-          if (steps_taken[task.micro_batch] != (task.pass == Pass::forward ? place : 2 * depth - 1 - place)) {
+        const std::vector<Action> actions = shape.actions(stage).expanded();
+        for (size_t& position = positions[stage]; position < actions.size(); ++position) {
+          const Action action = actions[position];
+          const int64_t place = shape.number_of({stage, action.chunk});
+          if (steps_taken[action.micro_batch] !=
+              (action.pass == Pass::forward ? place : 2 * depth - 1 - place)) {
             break;
           }
-          ++steps_taken[task.micro_batch];
+          ++steps_taken[action.micro_batch];
           moved = true;
         }
       }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "frameworks/megatron/library.hpp"
 #include "support/random_runs.hpp"
 #include "workload/architecture/model_config.hpp"
 #include "workload/blocks/blocks.hpp"
@@ -53,7 +54,7 @@ TEST(Step, EveryTensorHasTheSizeAndTypeThatItsKernelExpects) {
   for (const Architecture& model :
        {tiny_gpt2(), tiny_llama(), tiny_gemma(), tiny_neox(), tiny_qwen_moe(), tiny_deepseek()}) {
     for (unsigned switches = 0; switches < 16; ++switches) {
-      const Job job{model, 12, 12, DataType::bf16, (switches & 1U) != 0, Runtime::executor};
+      const Job job{model, 12, 12, DataType::bf16, (switches & 1U) != 0};
       const UniformLayout layout{4,
                                  (switches & 2U) != 0 ? 4 : 1,
                                  1,
@@ -74,7 +75,7 @@ TEST(Step, ABlockIsEitherNamedAsBeyondTheExecutorOrExactForIt) {
   int exact = 0;
   for (int trial = 0; trial < 200; ++trial) {
     auto [job, layout] = runs.valid();
-    job.runtime = runs.one_in(2) ? Runtime::megatron : Runtime::executor;
+    job.library = runs.one_in(2) ? &megatron_layers() : &native_layers;
     job.precision = runs.one_in(4) ? DataType::fp8 : DataType::bf16;
     job.loss = static_cast<LossKernel>(runs.one_of({0, 1, 2}));
     BlockCache cache(job.model);
@@ -105,7 +106,7 @@ TEST(Step, ABlockIsEitherNamedAsBeyondTheExecutorOrExactForIt) {
 
 TEST(Step, ATokenCostsItsChosenExpertsAndAWindowItsOwnPairs) {
   const Architecture model = tiny_qwen_moe();
-  const BlockShape shape{.sequence = 10, .layer = {.has_experts = true}};
+  const BlockShape shape{.sequence = 10, .layer = {.feed_forward = FeedForward::experts}};
   // The router and the gate, two of six experts, and the shared one.
   EXPECT_EQ(flops_of(layer_block(model, shape, LayerPart::mlp).forward),
             2 * 10 * 20 * (6 + 1 + 3 * (2 * 12 + 8)));

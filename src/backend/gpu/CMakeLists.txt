@@ -8,7 +8,8 @@ target_link_options(plumbline_backend_gpu INTERFACE -rdynamic LINKER:--whole-arc
 # The two sides pass C++ objects, so they must have seen the same declarations.
 set(declarations ${CMAKE_CXX_COMPILER_ID})
 foreach(header backend/communicator backend/device backend/gpu/gpu_module backend/host_group backend/memory_pool
-               core/data_type core/error workload/operations/collective workload/operations/kernel
+               core/data_type core/error hardware/placement
+               workload/operations/collective workload/operations/kernel
                workload/operations/kernel_facts)
   set(path ${PROJECT_SOURCE_DIR}/src/${header}.hpp)
   file(SHA256 ${path} digest)

@@ -36,8 +36,8 @@ class ArgumentWords {
   std::vector<std::string> words_;
 };
 
-bool has_experts(const Architecture& model) { return !model.experts.layers.empty(); }
-bool is_latent(const Architecture& model) { return model.latent.kv_rank > 0; }
+bool has_experts(const Architecture& model) { return model.has_experts(); }
+bool is_latent(const Architecture& model) { return model.has_latent_attention(); }
 bool is_whole(double number) { return number == std::floor(number); }
 
 /// Megatron has one switch for the biases of all linear layers, routers too.
@@ -204,8 +204,7 @@ void add_experts(ArgumentWords& words, const Architecture& model) {
   words.option("--moe-ffn-hidden-size", experts.width);
   words.option("--moe-shared-expert-intermediate-size", experts.shared_width, experts.shared_width > 0);
   words.flag("--moe-shared-expert-gate", experts.shared_gate && experts.shared_width > 0);
-  words.option("--moe-layer-freq", layer_pattern(experts.layers, model.layers),
-               std::ssize(experts.layers) < model.layers);
+  words.option("--moe-layer-freq", layer_pattern(experts.layers, model.layers), model.has_dense_mlp());
   words.option("--moe-router-score-function", experts.score == RouterScore::sigmoid ? "sigmoid" : "softmax");
   // A softmax over the chosen experts equals normalising their scores.
   words.flag("--moe-router-pre-softmax", experts.score == RouterScore::softmax && !experts.normalize);

@@ -6,8 +6,10 @@
 #include "core/statistics.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "frameworks/megatron/library.hpp"
 #include "frameworks/megatron/read_job.hpp"
 #include "frameworks/megatron/training_log.hpp"
+#include "workload/job_defaults.hpp"
 
 namespace plumbline {
 namespace {
@@ -53,14 +55,12 @@ LoggedRun read_logged_run(const std::filesystem::path& file) {
     throw InputError("{}: its table of arguments lacks {}; give the whole log", file.string(),
                      request.devices ? "seq_length" : "world_size");
   }
-  LoggedRun run{.job = {.model = *request.model,
-                        .sequence = *request.sequence,
-                        .global_batch = *request.global_batch,
-                        .precision = request.precision.value_or(DataType::fp32)},
+  request.precision = request.precision.value_or(DataType::fp32);
+  // A log leaves nothing to assume that is worth a note.
+  std::vector<std::string> assumptions;
+  LoggedRun run{.job = resolve_job(request, {.is_gpu = true}, megatron_layers(), assumptions),
                 .layout = fixed_layout(*request.model, request.layouts),
                 .warnings = std::move(warnings)};
-  run.job.fused_attention = request.fused_attention.value_or(run.job.tensor_type() != DataType::fp32);
-  apply_settings(request, run.job);
   run.layout.devices = *request.devices;
   if (const auto violation = find_violation(run.job, run.layout)) {
     throw InputError("{} describes a run that cannot be priced: {}", file.string(), *violation);

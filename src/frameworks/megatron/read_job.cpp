@@ -98,7 +98,7 @@ void fix_the_rest(JobRequest& request, const Architecture& model, MegatronSettin
   space.overlap_gradient_reduction = layout.overlaps.gradient_reduction;
   space.overlap_weight_gather = layout.overlaps.weight_gather;
   space.overlap_pipeline = layout.overlaps.pipeline;
-  space.etp = model.experts.layers.empty() ? std::nullopt : std::optional(layout.expert_tp());
+  space.etp = !model.has_experts() ? std::nullopt : std::optional(layout.expert_tp());
   if (!space.split.pattern && !space.layers_per_chunk) {
     space.vpp = layout.vpp;
   }

@@ -119,7 +119,7 @@ Yarn read_yarn(MegatronSettings& settings, bool is_latent) {
 
 void read_positions(MegatronSettings& settings, Architecture& model) {
   const std::string type = settings.text("position-embedding-type").value_or("learned_absolute");
-  const bool is_latent = model.latent.kv_rank > 0;
+  const bool is_latent = model.has_latent_attention();
   model.rotary = settings.has("use-rotary-position-embeddings") || type != "learned_absolute" || is_latent;
   if (!model.rotary) {
     return;

@@ -187,7 +187,7 @@ std::vector<std::string> unmodelled_expert_choices(MegatronSettings& settings, c
   const std::string dispatcher = settings.unresolved_text("moe-token-dispatcher-type");
   const bool is_grouped = settings.has("moe-grouped-gemm");
   std::vector<std::string> choices;
-  if (model.experts.layers.empty()) {
+  if (!model.has_experts()) {
     return choices;
   }
   if (dispatcher != "alltoall" && !has_gap(dispatcher)) {
@@ -205,8 +205,8 @@ void drop_idle_flags(MegatronSettings& settings, const JobRequest& request) {
   const Architecture& model = *request.model;
   const bool has_fsdp = request.layouts.sharding > Sharding::optimizer;
   for (const auto& [flag, is_idle] :
-       {std::pair("no-rope-fusion", model.latent.kv_rank > 0 && model.yarn.factor == 1),
-        std::pair("no-bias-dropout-fusion", !model.experts.layers.empty() && experts_have_bias(model)),
+       {std::pair("no-rope-fusion", model.has_latent_attention() && model.yarn.factor == 1),
+        std::pair("no-bias-dropout-fusion", model.has_experts() && experts_have_bias(model)),
         std::pair("no-masked-softmax-fusion",
                   request.fused_attention.value_or(request.precision != DataType::fp32)),
         std::pair("megatron-fsdp-grad-comm-dtype", !has_fsdp)}) {

@@ -47,7 +47,7 @@ std::vector<FitGpu> read_gpus(const Arguments& arguments) {
     gpus.push_back({.free_bytes = *bytes});
   }
   for (const std::string& name : list_of(arguments, "gpu")) {
-    const CatalogueDevice& device = required_device(device_catalogue(), name, "the GPU");
+    const GpuSpec& device = required_device(device_catalogue(), name, "the GPU");
     gpus.push_back({device.name, device.memory_bytes});
   }
   return gpus;

@@ -35,9 +35,8 @@ StageBreakdown break_down(const Job& job, const Step& step, int64_t stage) {
   const std::vector<Chunk>& chunks = step.stages[stage].chunks;
   std::vector<BlockMemory> memories(chunks.size());
   std::transform(chunks.begin(), chunks.end(), memories.begin(), chunk_memory);
-  const SchedulePeak peak = replay_memory(memories, step.schedule(stage));
-  StageBreakdown breakdown{.checkpoint_bytes = peak.kept_bytes,
-                           .in_flight = passes_in_flight(peak, step.schedule(stage), std::ssize(chunks))};
+  const SchedulePeak peak = replay_memory(memories, step.pipeline(), stage);
+  StageBreakdown breakdown{.checkpoint_bytes = peak.kept_bytes, .in_flight = peak.in_flight};
   std::map<size_t, Uses> uses;
   for (size_t chunk = 0; chunk < chunks.size(); ++chunk) {
     int64_t recomputed = 0;

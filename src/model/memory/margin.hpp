@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "workload/architecture/architecture.hpp"
+#include "workload/job.hpp"
 
 namespace plumbline {
 

@@ -48,37 +48,13 @@ class CheckpointGroup {
   int64_t layers_ = 0;
 };
 
-/// The stage's distinct blocks, with their repeats.
-std::vector<std::pair<const CountedBlock*, int64_t>> distinct_blocks(const StageWork& work) {
-  std::vector<std::pair<const CountedBlock*, int64_t>> blocks;
-  for (const Chunk& chunk : work.chunks) {
-    for (const RepeatedBlock& repeated : chunk.blocks) {
-      const auto known = std::find_if(blocks.begin(), blocks.end(),
-                                      [&](const auto& entry) { return entry.first == repeated.block.get(); });
-      (known != blocks.end() ? *known : blocks.emplace_back(repeated.block.get(), 0)).second +=
-          repeated.repeats;
-    }
-  }
-  return blocks;
-}
-
-/// To overlap TP, Transformer Engine registers a buffer of all tokens' rows for each of a layer's eight
-/// gathers and four scatters. In fp8 the gathers' are narrow.
-int64_t overlap_buffer_bytes(const Job& job, const Layout& layout, const Stage& stage) {
-  if (!layout.overlaps.tensor_parallel || !stage.sequence_parallel) {
-    return 0;
-  }
-  return checked_product({layout.micro_batch, job.sequence / stage.cp, job.model.hidden,
-                          8 * element_bytes(job.precision) + 4 * element_bytes(job.tensor_type())});
-}
-
 /// Under ZeRO-2 and ZeRO-3 two layers are whole at a time: the one that runs, and the one that is on its way.
 /// The embedding and the head stay gathered through the step.
 int64_t unsharded_bytes(const Job& job, const Layout& layout, const Stage& stage, const StageWork& work) {
   ParameterCounts ends;
   std::array<int64_t, 2> largest_layers{};
   int64_t largest_end = 0;
-  for (const auto& [block, repeats] : distinct_blocks(work)) {
+  for (const auto& [block, repeats] : work.distinct_blocks()) {
     const ParameterCounts& counts = block->parameters;
     const int64_t sharded =
         (stage.dense_copies() > 1 ? counts.dense : 0) + (stage.expert_copies() > 1 ? counts.expert : 0);
@@ -99,22 +75,6 @@ int64_t unsharded_bytes(const Job& job, const Layout& layout, const Stage& stage
 }
 
 }  // namespace
-
-/// Products add weight gradients straight to their sums, but PyTorch must be handed a tensor all the same, so
-/// Transformer Engine keeps one of each shape. It and PyTorch also give cuBLAS 32 MiB each.
-int64_t gemm_buffer_bytes(const Job& job, const StageWork& work) {
-  std::vector<std::pair<int64_t, int64_t>> shapes;
-  int64_t elements = 0;
-  for (const auto& [block, repeats] : distinct_blocks(work)) {
-    for (const auto& shape : block->matrix_shapes) {
-      if (std::find(shapes.begin(), shapes.end(), shape) == shapes.end()) {
-        shapes.push_back(shape);
-        elements += shape.first * shape.second;
-      }
-    }
-  }
-  return elements * element_bytes(job.tensor_type()) + 64 * mebibyte;
-}
 
 BlockMemory chunk_memory(const Chunk& chunk) {
   BlockMemory memory;
@@ -137,63 +97,43 @@ BlockMemory chunk_memory(const Chunk& chunk) {
   return memory;
 }
 
-SchedulePeak replay_memory(std::span<const BlockMemory> chunks, const StageSchedule& schedule) {
-  const StageSchedule order = schedule.shortened();
+SchedulePeak replay_memory(std::span<const BlockMemory> chunks, PipelineShape shape, int64_t stage) {
+  shape.micro_batches = shape.schedule->micro_batches_for_peak(shape, stage);
   for (const BlockMemory& chunk : chunks) {
-    // So that no sum below can overflow.
-    checked_product(
-        {std::max(chunk.forward_peak_bytes, chunk.backward_peak_bytes), order.most_in_flight() + 1});
+    // This throws if any sum below could overflow.
+    checked_product({std::max(chunk.forward_peak_bytes, chunk.backward_peak_bytes), shape.micro_batches + 1,
+                     shape.chunks});
   }
-  SchedulePeak peak;
-  SchedulePeak now;
-  const auto visit = [&](int64_t running_peak_bytes, const BlockMemory& running) {
-    now.peak_bytes = now.kept_bytes - running.kept_bytes + running_peak_bytes;
-    peak = now.peak_bytes > peak.peak_bytes ? now : peak;
+  const ActionList list = shape.actions(stage);
+  SchedulePeak now{.in_flight = std::vector<int64_t>(chunks.size())};
+  SchedulePeak peak = now;
+  const auto hold = [&](const Action& action, int64_t times) {
+    const int64_t change = action.pass == Pass::forward ? times : -times;
+    now.in_flight[action.chunk] += change;
+    now.kept_bytes += change * chunks[action.chunk].kept_bytes;
   };
-  // While neither direction changes its chunk, live bytes change by equal steps, and peak at an end.
-  while (now.finished_backward_passes < order.passes()) {
-    const bool goes_forward = now.forward_passes < order.passes();
-    const bool goes_backward = now.forward_passes >= order.warm_up();
-    const auto ahead = order.run_at(Pass::forward, goes_forward ? now.forward_passes : 0);
-    const auto behind = order.run_at(Pass::backward, now.finished_backward_passes);
-    const BlockMemory& forward = chunks[ahead.task.chunk];
-    const BlockMemory& backward = chunks[behind.task.chunk];
-    const int64_t rounds = std::min(goes_forward ? ahead.length : behind.length,
-                                    goes_backward ? behind.length : order.warm_up() - now.forward_passes);
-    const int64_t added = goes_forward ? forward.kept_bytes : 0;
-    const int64_t released = goes_backward ? backward.kept_bytes : 0;
-    const SchedulePeak start = now;
-    for (const int64_t round : {int64_t{0}, rounds - 1}) {
-      now.kept_bytes = start.kept_bytes + round * (added - released) + added;
-      now.forward_passes = start.forward_passes + (goes_forward ? round + 1 : 0);
-      now.finished_backward_passes = start.finished_backward_passes + (goes_backward ? round : 0);
-      if (goes_forward) {
-        visit(forward.forward_peak_bytes, forward);
-      }
-      if (goes_backward) {
-        visit(backward.backward_peak_bytes, backward);
-      }
+  const auto run = [&](const Action& action) {
+    const BlockMemory& chunk = chunks[action.chunk];
+    const bool is_forward = action.pass == Pass::forward;
+    hold(action, is_forward ? 1 : 0);
+    now.peak_bytes = now.kept_bytes - chunk.kept_bytes +
+                     (is_forward ? chunk.forward_peak_bytes : chunk.backward_peak_bytes);
+    if (now.peak_bytes > peak.peak_bytes) {
+      peak = now;
     }
-    now.kept_bytes -= released;
-    now.finished_backward_passes += goes_backward ? 1 : 0;
+    hold(action, is_forward ? 0 : 1);
+  };
+  // Live bytes change by equal steps from one repeat of a phase to the next, so they peak in its first or
+  // last.
+  for (const ActionList::Phase& phase : list.phases()) {
+    const std::span<const Action> actions = list.actions_of(phase);
+    std::ranges::for_each(actions, run);
+    if (phase.repeats > 1) {
+      std::ranges::for_each(actions, [&](const Action& action) { hold(action, phase.repeats - 2); });
+      std::ranges::for_each(actions, run);
+    }
   }
   return peak;
-}
-
-std::vector<int64_t> passes_in_flight(const SchedulePeak& peak, const StageSchedule& schedule,
-                                      int64_t chunks) {
-  const StageSchedule order = schedule.shortened();
-  std::vector<int64_t> counts(chunks);
-  const auto count = [&](Pass pass, int64_t passes, int64_t sign) {
-    for (int64_t index = 0; index < passes;) {
-      const auto [task, length] = order.run_at(pass, index);
-      counts[task.chunk] += sign * std::min(length, passes - index);
-      index += length;
-    }
-  };
-  count(Pass::forward, peak.forward_passes, 1);
-  count(Pass::backward, peak.finished_backward_passes, -1);
-  return counts;
 }
 
 int64_t StageMemory::peak_bytes() const {
@@ -205,13 +145,10 @@ StageMemory stage_memory(const Job& job, const Step& step, int64_t stage) {
   const Stage& degrees = step.layout.stages[stage];
   std::vector<BlockMemory> chunks(work.chunks.size());
   std::transform(work.chunks.begin(), work.chunks.end(), chunks.begin(), chunk_memory);
-  const SchedulePeak peak = replay_memory(chunks, step.schedule(stage));
+  const SchedulePeak peak = replay_memory(chunks, step.pipeline(), stage);
   const int64_t unsharded =
       step.layout.sharding >= Sharding::gradients ? unsharded_bytes(job, step.layout, degrees, work) : 0;
-  const int64_t buffers =
-      job.runtime == Runtime::megatron
-          ? checked_sum({gemm_buffer_bytes(job, work), overlap_buffer_bytes(job, step.layout, degrees)})
-          : 0;
+  const int64_t buffers = job.library->buffer_bytes(job, step.layout, degrees, work);
   return {state_of(job, step.layout, degrees, work.parameters), peak.kept_bytes,
           checked_sum({peak.peak_bytes - peak.kept_bytes, unsharded}), buffers};
 }

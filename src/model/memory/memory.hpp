@@ -17,17 +17,12 @@ struct SchedulePeak {
   int64_t kept_bytes = 0;
   /// With the running pass's workspace.
   int64_t peak_bytes = 0;
-  /// How many passes of each direction have started, in the shortened schedule.
-  int64_t forward_passes = 0;
-  int64_t finished_backward_passes = 0;
+  /// The micro-batches that each chunk holds then.
+  std::vector<int64_t> in_flight;
 };
 
-/// Replays the schedule, in a time that does not grow with the micro-batches.
-SchedulePeak replay_memory(std::span<const BlockMemory> chunks, const StageSchedule& schedule);
-
-/// The micro-batches that each chunk holds at that moment.
-std::vector<int64_t> passes_in_flight(const SchedulePeak& peak, const StageSchedule& schedule,
-                                      int64_t chunks);
+/// Replays the stage's actions, in a time that does not grow with the micro-batches.
+SchedulePeak replay_memory(std::span<const BlockMemory> chunks, PipelineShape shape, int64_t stage);
 
 /// Live tensors on one rank of a stage, at the worst moment of the step.
 struct StageMemory : StateBytes {
@@ -35,14 +30,11 @@ struct StageMemory : StateBytes {
   int64_t activation_bytes = 0;
   /// What short-lived tensors add to the peak, the whole weights and gradients of ZeRO-2 and ZeRO-3 included.
   int64_t workspace_bytes = 0;
-  /// What Megatron-LM's layers allocate in the first step and never release.
+  /// What the layer library allocates in the first step and never releases.
   int64_t buffer_bytes = 0;
 
   int64_t peak_bytes() const;
 };
-
-/// The part of `buffer_bytes` that follows from the blocks.
-int64_t gemm_buffer_bytes(const Job& job, const StageWork& work);
 
 /// For a step or its outline.
 StageMemory stage_memory(const Job& job, const Step& step, int64_t stage);

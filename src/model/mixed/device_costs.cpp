@@ -103,13 +103,13 @@ class DeviceCosts : public MixedCosts {
     if (!machine) {
       Cluster cluster = setting_.types[type].cluster;
       if (const int64_t busy = std::min(cluster.devices, cluster.devices_per_node);
-          cluster.catalogue && devices_per_node < busy) {
-        cluster.catalogue->node_network_bytes_per_second *=
-            static_cast<double>(devices_per_node) / static_cast<double>(busy);
+          cluster.gpu && devices_per_node < busy) {
+        cluster.set_network_rate(cluster.network().bytes_per_second *
+                                 (static_cast<double>(devices_per_node) / static_cast<double>(busy)));
       }
-      if (cluster.catalogue && setting_.types.size() > 1) {
+      if (setting_.types.size() > 1) {
         // A link that joins several nodes does not reach those of another type.
-        cluster.catalogue->link_domain_devices = 0;
+        cluster.link().devices = 0;
       }
       cluster.devices_per_node = devices_per_node;
       machine = std::make_unique<Machine>(setting_, setting_.types[type].job, std::move(cluster));
@@ -121,7 +121,7 @@ class DeviceCosts : public MixedCosts {
     StepModel& model = model_of(type);
     const Step step =
         step_around(model, {tp, {{type, 1, samples}}, {}, 0, model.job().model.layers, true, true}, samples);
-    const Placements placements = placements_of(step.layout, 0, node_devices(type));
+    const Placements placements = placements_of(step.layout, 0, model.cluster());
     double seconds = infinite_cost;
     for (const RepeatedBlock& repeated : step.stages.front().chunks.front().blocks) {
       if (repeated.block->key.kind != BlockKind::layer) {
@@ -185,9 +185,11 @@ class DeviceCosts : public MixedCosts {
     double seconds = 0;
     for (const size_t type : {from, to}) {
       StepModel& model = model_of(type);
-      seconds = std::max(seconds, estimate_collective(message, {2, between_nodes ? 2 : 1},
-                                                      Part::pipeline_transfers, model.estimator())
-                                      .seconds(model.constants()));
+      seconds = std::max(
+          seconds,
+          estimate_collective(message, model.cluster().place(GroupPlacement{2, between_nodes ? 2 : 1}),
+                              Part::pipeline_transfers, model.estimator())
+              .seconds(model.constants()));
     }
     return seconds;
   }
@@ -224,7 +226,7 @@ std::vector<Recompute> recomputes_of(const MixedSetting& setting) {
   if (setting.layouts.recompute) {
     return {given_layout(job, {.recompute = setting.layouts.recompute}, setting.framework).recompute};
   }
-  if (setting.profiled_model || !job.model.experts.layers.empty()) {
+  if (setting.profiled_model || job.model.has_experts()) {
     return {Recompute::none, Recompute::full};
   }
   const bool is_fused =
@@ -274,7 +276,7 @@ MixedProblem physical_problem(const MixedSetting& setting) {
   StepModel& model = costs->model_of(0);
   MixedProblem problem{
       .layers = job.model.layers,
-      .has_equal_layers = !setting.profiled_model && model.blocks().run_at(0).end == job.model.layers,
+      .has_equal_layers = !setting.profiled_model && model.blocks().layers().kinds().size() == 1,
       .global_batch = job.global_batch,
       .recomputes = recomputes_of(setting),
       .pp = setting.layouts.pp,

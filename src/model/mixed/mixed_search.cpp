@@ -21,7 +21,7 @@ struct PoolFamily {
   std::vector<Recompute> recomputes;
   /// Of any layer on any of its stages.
   double least_layer_seconds = infinite_cost;
-  double floor_seconds = 0;
+  double least_seconds = 0;
 
   /// A StageChoice's option is an index into this, times the recomputes, plus its own recompute.
   std::vector<const PoolStage*> options() const {
@@ -238,7 +238,7 @@ class PoolSpace : public StageSpace {
 };
 
 /// One micro-batch passes every layer, and each other takes at least what all GPUs need for its work.
-void add_floor(const MixedProblem& problem, PoolFamily& family) {
+void add_lower_bound(const MixedProblem& problem, PoolFamily& family) {
   std::vector<double> samples_per_second(problem.types.size());
   for (const PoolStage* option : family.options()) {
     double slowest_seconds = 0;
@@ -262,7 +262,7 @@ void add_floor(const MixedProblem& problem, PoolFamily& family) {
   const double slowest_seconds =
       std::max(family.least_layer_seconds,
                layers * static_cast<double>(problem.global_batch) / micro_batches / all_samples_per_second);
-  family.floor_seconds =
+  family.least_seconds =
       std::max(layers * family.least_layer_seconds, slowest_seconds) + (micro_batches - 1) * slowest_seconds;
 }
 
@@ -288,7 +288,7 @@ std::vector<PoolFamily> families_of(const MixedProblem& problem, const MixedQues
   }
   std::erase_if(families, [](const PoolFamily& family) { return family.pools.empty(); });
   for (PoolFamily& family : families) {
-    add_floor(problem, family);
+    add_lower_bound(problem, family);
   }
   return families;
 }
@@ -301,7 +301,7 @@ MixedAnswer search_mixed(const MixedProblem& problem, const MixedQuestion& quest
   std::vector<StageBranch> branches;
   branches.reserve(families.size());
   for (const PoolFamily& family : families) {
-    branches.push_back({family.floor_seconds, [&] { return std::make_shared<PoolSpace>(problem, family); }});
+    branches.push_back({family.least_seconds, [&] { return std::make_shared<PoolSpace>(problem, family); }});
   }
   const StageSearchResult result =
       search_stages(branches, {1, question.time_limit_seconds - watch.seconds(), question.ceiling_seconds});

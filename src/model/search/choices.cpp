@@ -16,20 +16,9 @@ std::vector<int64_t> candidates(std::optional<int64_t> fixed, int64_t whole) {
 
 /// A ring lists every one of its steps, and beyond this its ranks have too little to compute.
 int64_t widest_context_group(const Job& job) {
-  return job.runtime == Runtime::executor
+  return !job.library->has_context_parallelism
              ? 1
              : std::clamp<int64_t>(job.sequence / 512, 16, std::max<int64_t>(64, job.sequence / 4096));
-}
-
-Overlaps overlaps_of(const LayoutSpace& space, const Framework& framework, const UniformLayout& layout) {
-  const Overlaps& usual = framework.overlaps;
-  const bool reduction = space.overlap_gradient_reduction.value_or(usual.gradient_reduction);
-  return {layout.tp > 1 &&
-              space.overlap_tensor_parallel.value_or(usual.tensor_parallel && layout.sequence_parallel),
-          reduction,
-          space.overlap_weight_gather.value_or(usual.weight_gather && reduction &&
-                                               layout.sharding != Sharding::none),
-          space.overlap_pipeline.value_or(usual.pipeline)};
 }
 
 /// Each set adds the module that frees the most for its cost. Attention's core is dear and frees next to
@@ -38,14 +27,14 @@ std::vector<RecomputeModules> selective_ladder(const Job& job) {
   using Modules = RecomputeModules;
   const Experts& experts = job.model.experts;
   const bool has_experts = !experts.layers.empty();
-  const bool is_latent = job.model.latent.kv_rank > 0;
+  const bool is_latent = job.model.has_latent_attention();
   const bool scales_by_history = job.precision == DataType::fp8 && job.fp8_recipe == Fp8Recipe::delayed;
   const std::initializer_list<std::pair<bool Modules::*, bool>> rungs{
       {&Modules::moe_act, has_experts},
       {&Modules::layernorm, has_experts || is_latent},
       {&Modules::mla_up_proj, is_latent},
       {&Modules::shared_experts, has_experts && experts.shared_width > 0},
-      {&Modules::mlp, std::ssize(experts.layers) < job.model.layers},
+      {&Modules::mlp, job.model.has_dense_mlp()},
       {&Modules::moe, has_experts}};
   std::vector<Modules> ladder{{.core_attn = true}};
   Modules chosen;
@@ -97,20 +86,12 @@ Shape shape_of(const UniformLayout& layout) {
   return {layout.tp, layout.cp, layout.micro_batch, layout.ep, layout.expert_tp()};
 }
 
-UniformLayout given_layout(const Job& job, const LayoutSpace& space, const Framework& framework) {
-  UniformLayout layout = fixed_layout(job.model, space);
-  layout.overlaps = overlaps_of(space, framework, layout);
-  if (space.recompute) {
-    layout.recompute = recomputes_of(job, space.recompute).front();
-  }
-  return layout;
-}
-
 Choices::Choices(const Job& job, LayoutSpace space, const Framework& framework)
     : job_(job),
       space_(std::move(space)),
       framework_(framework),
-      recomputes_(recomputes_of(job, space_.recompute)) {
+      recomputes_(recomputes_of(job, space_.recompute)),
+      schedules_(schedules_of(space_, framework)) {
   for (const int64_t pp : candidates(space_.pp, space_.devices)) {
     LayoutSpace narrowed = space_;
     narrowed.pp = pp;
@@ -197,21 +178,30 @@ std::vector<Sharding> Choices::shardings(const Shape& shape, int64_t pp) const {
     return {Sharding::optimizer};
   }
   // PyTorch's FSDP refuses a pipeline.
-  if (job_.runtime == Runtime::executor || pp > 1) {
+  if (!job_.library->has_sharded_gradients || pp > 1) {
     return {Sharding::optimizer, Sharding::none};
   }
   return {Sharding::optimizer, Sharding::none, Sharding::gradients, Sharding::weights};
 }
 
-std::vector<int64_t> Choices::vpps(const Shape& shape, int64_t pp) const {
-  if (space_.vpp || space_.layers_per_chunk || space_.split.pattern) {
-    return {by_pp_.at(pp).vpp};
+std::span<const Schedule* const> Choices::schedules(int64_t pp) const {
+  // Without a pipeline, the order of the passes does not change their time.
+  return {schedules_.data(), pp == 1 ? 1 : schedules_.size()};
+}
+
+std::vector<int64_t> Choices::vpps(const UniformLayout& layout) const {
+  std::vector<int64_t> all{by_pp_.at(layout.pp).vpp};
+  if (!space_.vpp && !space_.layers_per_chunk && !space_.split.pattern && layout.pp > 1) {
+    // The validator has the last word. This only spares it the schedules that cannot interleave at all.
+    PipelineShape interleaved = layout.pipeline(micro_batches(shape_of(layout), layout.pp));
+    interleaved.chunks = 2;
+    if (!layout.schedule->find_violation(interleaved, layout.overlaps.pipeline)) {
+      all.resize(std::max<int64_t>((job_.model.layers + 2) / layout.pp, 1));
+      std::iota(all.begin(), all.end(), 1);
+    }
   }
-  // The validator has the last word; this only spares it the plain cases.
-  const bool can_interleave = pp > 1 && micro_batches(shape, pp) >= pp &&
-                              (space_.interleave_group || micro_batches(shape, pp) % pp == 0);
-  std::vector<int64_t> all(can_interleave ? std::max<int64_t>((job_.model.layers + 2) / pp, 1) : 1);
-  std::iota(all.begin(), all.end(), 1);
+  std::erase_if(
+      all, [&](int64_t vpp) { return space_.schedule && layout.schedule->name(vpp) != *space_.schedule; });
   return all;
 }
 
@@ -225,10 +215,11 @@ UniformLayout Choices::layout(const Shape& shape, int64_t pp, Sharding sharding)
   made.cp = shape.cp;
   made.micro_batch = shape.micro_batch;
   made.ep = shape.ep;
-  made.etp = job_.model.experts.layers.empty() ? std::nullopt : std::optional(shape.etp);
+  made.etp = !job_.model.has_experts() ? std::nullopt : std::optional(shape.etp);
   made.sequence_parallel = space_.sequence_parallel.value_or(job_.sequence % (shape.tp * shape.cp) == 0);
   made.sharding = sharding;
   made.recompute = Recompute::none;
+  made.schedule = schedules_.front();
   made.overlaps = overlaps_of(space_, framework_, made);
   return made;
 }

@@ -3,9 +3,10 @@
 #include <compare>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <vector>
 
-#include "model/timing/framework.hpp"
+#include "frameworks/framework.hpp"
 #include "workload/layout/layout_space.hpp"
 
 namespace plumbline {
@@ -25,10 +26,6 @@ struct Shape {
 
 Shape shape_of(const UniformLayout& layout);
 
-/// The layout of the given values, with the framework's overlaps and the defaults elsewhere. It may break
-/// rules.
-UniformLayout given_layout(const Job& job, const LayoutSpace& space, const Framework& framework);
-
 /// The values that a search tries for all that a space leaves open. docs/planner.md lists them.
 class Choices {
  public:
@@ -43,7 +40,8 @@ class Choices {
   std::vector<Sharding> shardings(const Shape& shape, int64_t pp) const;
   /// By rising cost. One with the `block` method may leave its layer count at 0, for the search to choose.
   const std::vector<Recompute>& recomputes() const { return recomputes_; }
-  std::vector<int64_t> vpps(const Shape& shape, int64_t pp) const;
+  std::span<const Schedule* const> schedules(int64_t pp) const;
+  std::vector<int64_t> vpps(const UniformLayout& layout) const;
   /// Otherwise `layout` has the only split.
   bool is_split_open() const {
     return space_.split == LayerSplit() && !space_.keeps_even_split && !space_.layers_per_chunk;
@@ -53,7 +51,7 @@ class Choices {
   /// For a layout whose PP does not matter. Only if there are shapes.
   int64_t some_pp() const { return by_pp_.begin()->first; }
   int64_t micro_batches(const Shape& shape, int64_t pp) const;
-  /// With no recompute.
+  /// It has no recompute, and the first of the schedules.
   UniformLayout layout(const Shape& shape, int64_t pp, Sharding sharding) const;
 
   /// Throws InputError with the rule that the plainest layout breaks.
@@ -71,6 +69,7 @@ class Choices {
   std::vector<Shape> shapes_;
   int64_t degree_count_ = 0;
   std::vector<Recompute> recomputes_;
+  std::vector<const Schedule*> schedules_;
 };
 
 }  // namespace plumbline

@@ -9,6 +9,9 @@ namespace plumbline {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
+/// The recompute of a layout's plain layers, and that of its fully recomputed ones.
+std::pair<Recompute, Recompute> sides_of(const Recompute& recompute);
+
 /// The layouts that differ only in how their layers are cut into chunks, and perhaps in how many of each
 /// chunk's layers are recomputed. It bounds them without describing a step.
 struct Family {
@@ -18,20 +21,22 @@ struct Family {
   double room_bytes = 0;
   /// The blocks that are not recomputed in full, and those that are. Both are the same unless the method is
   /// `block`.
-  ModelFloor plain;
-  ModelFloor saving;
+  ModelBound plain;
+  ModelBound saving;
+
+  /// Takes the bounds of the blocks, and adds what follows from the layout's sharding.
+  void set_bounds(LowerBounds& bounds, const ModelBound& plain_blocks, const ModelBound& saving_blocks);
 
   /// Whether the layers could be spread so that the pipeline ends in time, if each rank might recompute as
   /// much as it liked and no inner chunk had fewer than `inner_layers`.
-  bool may_end_by(double seconds, const Floors& floors, int64_t inner_layers) const;
+  bool may_end_by(double seconds, const LowerBounds& bounds, int64_t inner_layers) const;
 };
 
 /// A family's splits under one VPP.
 class SplitBounds {
  public:
-  /// `empty` is its pipeline without the blocks. `kind_counts` holds, for each layer, those before it.
-  using KindCounts = std::vector<std::array<double, layer_kind_count>>;
-  SplitBounds(const Family& family, Pipeline empty, const KindCounts& kind_counts);
+  /// `empty` is its pipeline without the blocks.
+  SplitBounds(const Family& family, Pipeline empty, const LayerList& layers);
 
   /// Whether a rank with so many layers, of whichever kind, may fit and do its work in time.
   bool may_hold(int64_t rank, int64_t layers, double seconds) const;
@@ -44,18 +49,16 @@ class SplitBounds {
   template <typename Add>
   void for_each_block(const std::vector<int64_t>& chunks, int64_t recomputed, const Add& add) const;
 
-  /// Of a chunk whose backward pass starts.
-  double workspace_bytes(int64_t end_layer, int64_t layers, int64_t recomputed) const;
-
   const Family& family_;
   Pipeline empty_;
   Pipeline filled_;
-  const KindCounts& kind_counts_;
-  std::vector<size_t> kinds_;
-  BlockFloor cheapest_layer_;
-  /// The micro-batches that each chunk holds when its rank's warm-up ends.
+  const LayerList& layers_;
+  BlockBound cheapest_layer_;
+  /// For each chunk in the model's order, its rank, and the micro-batches that it holds when that rank starts
+  /// its first backward pass.
+  std::vector<int64_t> ranks_;
   std::vector<double> in_flight_;
-  std::vector<double> chunk_bytes_;
+  std::vector<double> rank_bytes_;
 };
 
 }  // namespace plumbline

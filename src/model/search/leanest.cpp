@@ -19,19 +19,20 @@ struct Lean {
 };
 
 /// Of the average rank, with one micro-batch in flight.
-double least_bytes(const UniformLayout& layout, Floors& floors) {
-  ModelFloor floor = floors.scaled(shape_of(layout), layout.recompute);
-  floors.hold_state(layout, floor);
-  double bytes = floor.embedding.state_bytes + floor.head.state_bytes;
-  for (size_t kind = 0; kind < layer_kind_count; ++kind) {
-    const BlockFloor& layer = floor.layers.at(kind);
-    bytes += static_cast<double>(floors.layer_counts().at(kind)) * (layer.state_bytes + layer.kept_bytes);
+double least_bytes(const UniformLayout& layout, LowerBounds& bounds) {
+  ModelBound bound = bounds.scaled(shape_of(layout), layout.recompute);
+  bounds.hold_state(layout, bound);
+  double bytes = bound.embedding.state_bytes + bound.head.state_bytes;
+  for (size_t kind = 0; kind < bound.layers.size(); ++kind) {
+    const BlockBound& layer = bound.layers.at(kind);
+    bytes +=
+        static_cast<double>(bounds.layers().kinds()[kind].count) * (layer.state_bytes + layer.kept_bytes);
   }
-  return std::max(bytes / static_cast<double>(layout.pp), floor.running_bytes);
+  return std::max(bytes / static_cast<double>(layout.pp), bound.running_bytes);
 }
 
 /// Likeliest first.
-std::vector<Lean> lean_layouts(const Job& job, const Choices& choices, Floors& floors) {
+std::vector<Lean> lean_layouts(const Job& job, const Choices& choices, LowerBounds& bounds) {
   std::vector<Lean> layouts;
   std::set<std::pair<Shape, int64_t>> seen;
   for (const Shape& shape : choices.shapes()) {
@@ -41,11 +42,15 @@ std::vector<Lean> lean_layouts(const Job& job, const Choices& choices, Floors& f
       }
       const std::vector<Sharding> shardings = choices.shardings(shape, pp);
       UniformLayout layout = choices.layout(shape, pp, *std::max_element(shardings.begin(), shardings.end()));
-      layout.vpp = choices.vpps(shape, pp).front();
+      const std::vector<int64_t> vpps = choices.vpps(layout);
+      if (vpps.empty()) {
+        continue;
+      }
+      layout.vpp = vpps.front();
       for (const Recompute& recompute : choices.recomputes()) {
         layout.recompute = recompute == Recompute::block(0) ? Recompute::block(job.model.layers) : recompute;
         if (recompute.method == RecomputeMethod::uniform || choices.recomputes().size() == 1) {
-          layouts.push_back({layout, least_bytes(layout, floors)});
+          layouts.push_back({layout, least_bytes(layout, bounds)});
         }
       }
     }
@@ -62,17 +67,17 @@ std::optional<SizedLayout> leanest_within(StepModel& model, const LayoutSpace& s
   constexpr int most_tries = 200;
   const Job& job = model.job();
   const Choices choices(job, space, model.framework());
-  Floors floors(model, choices);
+  LowerBounds bounds(model, choices);
   std::optional<SizedLayout> best;
   const auto consider = [&](UniformLayout layout, const std::vector<int64_t>& chunks) {
-    layout.split = choices.is_split_open() ? plainest_split(job, layout.pp, chunks) : layout.split;
+    layout.split = choices.is_split_open() ? plainest_split(job, layout, chunks) : layout.split;
     if (!find_violation(job, layout)) {
       const SizedLayout sized = size_layout(model, layout);
       best = !best || sized.required_bytes < best->required_bytes ? sized : *best;
     }
   };
   int tries = 0;
-  for (const auto& [layout, bytes] : lean_layouts(job, choices, floors)) {
+  for (const auto& [layout, bytes] : lean_layouts(job, choices, bounds)) {
     if (bytes > most_bytes || (best && (++tries > most_tries || best->required_bytes <= enough_bytes ||
                                         bytes >= static_cast<double>(best->memory.peak_bytes())))) {
       break;

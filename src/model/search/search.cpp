@@ -64,19 +64,13 @@ class Search {
       : model_(model),
         worst_job_(model.cluster().margin.at_its_worst(model.job())),
         choices_(model.job(), space, model.framework()),
-        floors_(model, choices_),
+        bounds_(model, choices_),
         leaders_(limits.plan_count),
         limit_seconds_(limits.seconds),
         heeds_memory_(limits.heeds_memory),
         straggler_factor_(model.straggler_factor(space.devices)),
         room_bytes_(limits.heeds_memory ? static_cast<double>(most_peak_bytes(model.cluster()))
-                                        : boundless_bytes),
-        kind_counts_(1) {
-    for (int64_t layer = 0; layer < model.job().model.layers; ++layer) {
-      kind_counts_.push_back(kind_counts_.back());
-      ++kind_counts_.back().at(index_of(model.blocks().run_at(layer).kind));
-    }
-  }
+                                        : boundless_bytes) {}
 
   SearchResult run() {
     result_.degree_choices = choices_.degree_count();
@@ -106,10 +100,10 @@ class Search {
     double least_seconds;
   };
   /// One shape's floors under each choice of recompute, worked out when they are first needed.
-  struct ShapeFloors {
+  struct ShapeBounds {
     Shape shape;
-    std::vector<std::pair<ModelFloor, ModelFloor>> sketched;
-    std::map<Recompute, ModelFloor> described;
+    std::vector<std::pair<ModelBound, ModelBound>> sketched;
+    std::map<Recompute, ModelBound> described;
   };
   struct Candidate {
     std::vector<int64_t> chunks;
@@ -127,12 +121,8 @@ class Search {
     }
   }
 
-  /// If the work were spread evenly over all devices.
   RankedShape ranked(const Shape& shape, double micro_batch_seconds) const {
-    const double calls = static_cast<double>(model_.job().global_batch) /
-                         static_cast<double>(shape.micro_batch) * static_cast<double>(shape.tp * shape.cp) /
-                         static_cast<double>(choices_.devices());
-    return {shape, calls * micro_batch_seconds * straggler_factor_};
+    return {shape, bounds_.step_seconds(shape, micro_batch_seconds)};
   }
 
   static void sort(std::vector<RankedShape>& shapes) {
@@ -145,7 +135,7 @@ class Search {
     }
     for (const Shape& shape : choices_.shapes()) {
       unless_unestimated([&] {
-        if (const double seconds = floors_.rough_seconds(shape, room_bytes_); seconds < infinity) {
+        if (const double seconds = bounds_.rough_seconds(shape, room_bytes_); seconds < infinity) {
           shapes_.push_back(ranked(shape, seconds));
         }
       });
@@ -161,8 +151,8 @@ class Search {
       const Shape& shape = shapes_[next_shape_].shape;
       unless_unestimated([&] {
         admitted_.push_back(ranked(
-            shape, floors_.total_seconds(floors_.can_sketch() ? floors_.sketched(shape, Recompute::none)
-                                                              : floors_.described(shape, Recompute::none))));
+            shape, bounds_.total_seconds(bounds_.can_sketch() ? bounds_.sketched(shape, Recompute::none)
+                                                              : bounds_.described(shape, Recompute::none))));
       });
     }
     sort(admitted_);
@@ -172,7 +162,7 @@ class Search {
   double seconds_allowed(const Family& family) {
     const double seconds =
         is_out_of_time() ? 0 : std::min(ceiling_seconds_, leaders_.seconds_to_beat(family.layout));
-    return floors_.seconds_before_update(family.layout, family.micro_batches, family.plain, seconds) /
+    return bounds_.seconds_before_update(family.layout, family.micro_batches, family.plain, seconds) /
            straggler_factor_;
   }
 
@@ -183,61 +173,50 @@ class Search {
     return result_.ran_out_of_time;
   }
 
-  /// What its plain layers do, and what its recomputed ones do.
-  static std::pair<Recompute, Recompute> sides_of(const Recompute& recompute) {
-    return recompute.method == RecomputeMethod::block ? std::pair(Recompute::none, Recompute::full)
-                                                      : std::pair(recompute, recompute);
-  }
-
   void search_shape(const Shape& shape) {
-    ShapeFloors floors{shape};
+    ShapeBounds bounds{shape};
     for (const Recompute& recompute : choices_.recomputes()) {
       const auto [plain, saving] = sides_of(recompute);
-      const ModelFloor floor = floors_.sketched(shape, plain);
-      floors.sketched.emplace_back(floor, saving == plain ? floor : floors_.sketched(shape, saving));
+      const ModelBound bound = bounds_.sketched(shape, plain);
+      bounds.sketched.emplace_back(bound, saving == plain ? bound : bounds_.sketched(shape, saving));
     }
     for (const int64_t pp : choices_.pps(shape)) {
       for (const Sharding sharding : choices_.shardings(shape, pp)) {
         Family family{choices_.layout(shape, pp, sharding), choices_.micro_batches(shape, pp), room_bytes_};
-        unless_unestimated([&] { search_recomputes(family, floors); });
+        for (const Schedule* schedule : choices_.schedules(pp)) {
+          family.layout.schedule = schedule;
+          unless_unestimated([&] { search_recomputes(family, bounds); });
+        }
       }
     }
   }
 
-  bool may_win(Family& family, const ModelFloor& plain, const ModelFloor& saving) {
-    family.plain = plain;
-    floors_.hold_state(family.layout, family.plain);
-    floors_.add_traffic(family.layout, family.plain);
-    family.saving = family.plain;
-    if (family.layout.recompute.method == RecomputeMethod::block) {
-      family.saving = saving;
-      floors_.hold_state(family.layout, family.saving);
-      floors_.add_traffic(family.layout, family.saving);
-    }
-    return family.may_end_by(seconds_allowed(family), floors_, choices_.is_split_open() ? 1 : 0);
+  bool may_win(Family& family, const ModelBound& plain, const ModelBound& saving) {
+    family.set_bounds(bounds_, plain, saving);
+    return family.may_end_by(seconds_allowed(family), bounds_, choices_.is_split_open() ? 1 : 0);
   }
 
-  void search_recomputes(Family& family, ShapeFloors& floors) {
+  void search_recomputes(Family& family, ShapeBounds& bounds) {
     // With no activations at all, which no recompute can better.
-    ModelFloor bare = floors.sketched.front().first;
-    for (BlockFloor& layer : bare.layers) {
+    ModelBound bare = bounds.sketched.front().first;
+    for (BlockBound& layer : bare.layers) {
       layer.kept_bytes = 0;
     }
     if (!may_win(family, bare, bare)) {
       return;
     }
-    const auto described = [&](const Recompute& recompute) -> const ModelFloor& {
-      const auto known = floors.described.find(recompute);
-      return known != floors.described.end()
+    const auto described = [&](const Recompute& recompute) -> const ModelBound& {
+      const auto known = bounds.described.find(recompute);
+      return known != bounds.described.end()
                  ? known->second
-                 : floors.described[recompute] = floors_.described(floors.shape, recompute);
+                 : bounds.described[recompute] = bounds_.described(bounds.shape, recompute);
     };
-    for (size_t index = 0; index < floors.sketched.size(); ++index) {
+    for (size_t index = 0; index < bounds.sketched.size(); ++index) {
       family.layout.recompute = choices_.recomputes()[index];
       const auto [plain, saving] = sides_of(family.layout.recompute);
-      if (may_win(family, floors.sketched[index].first, floors.sketched[index].second) &&
+      if (may_win(family, bounds.sketched[index].first, bounds.sketched[index].second) &&
           may_win(family, described(plain), described(saving))) {
-        for (const int64_t vpp : choices_.vpps(floors.shape, family.layout.pp)) {
+        for (const int64_t vpp : choices_.vpps(family.layout)) {
           family.layout.vpp = vpp;
           search_splits(family);
         }
@@ -250,7 +229,7 @@ class Search {
                           int64_t recomputed) const {
     UniformLayout layout = family.layout;
     if (choices_.is_split_open()) {
-      layout.split = plainest_split(model_.job(), layout.pp, chunks);
+      layout.split = plainest_split(model_.job(), layout, chunks);
     }
     layout.recompute.layers = layout.recompute == Recompute::block(0) ? recomputed : layout.recompute.layers;
     return layout;
@@ -262,7 +241,7 @@ class Search {
     const int64_t vpp = family.layout.vpp;
     const bool is_open = choices_.is_split_open();
     if (is_open && (pp * vpp > job.model.layers + 2 ||
-                    !family.may_end_by(seconds_allowed(family), floors_,
+                    !family.may_end_by(seconds_allowed(family), bounds_,
                                        least_inner_layers(job.model.layers, pp, vpp)))) {
       return;
     }
@@ -271,7 +250,8 @@ class Search {
       return;
     }
     const Step step = model_.outline(example);
-    SplitBounds bounds(family, model_.empty_pipeline(step, model_.placements(step.layout)), kind_counts_);
+    SplitBounds bounds(family, model_.empty_pipeline(step, placements_of(step.layout, model_.cluster())),
+                       bounds_.layers());
     const double seconds = seconds_allowed(family);
     std::vector<Candidate> candidates;
     const auto consider = [&](const std::vector<int64_t>& chunks) {
@@ -280,9 +260,10 @@ class Search {
       }
     };
     const auto is_wanted = [&](const SplitOutline& outline) {
-      return bounds.may_hold(0, outline.first_rank, seconds) &&
-             bounds.may_hold(pp - 1, outline.last_rank, seconds) &&
-             (pp <= 2 || bounds.may_hold(pp - 2, outline.inner_rank, seconds));
+      return !step.pipeline().is_round_robin() ||
+             (bounds.may_hold(0, outline.first_rank, seconds) &&
+              bounds.may_hold(pp - 1, outline.last_rank, seconds) &&
+              (pp <= 2 || bounds.may_hold(pp - 2, outline.inner_rank, seconds)));
     };
     if (is_open) {
       for_each_split(job.model.layers, pp, vpp, is_wanted, consider);
@@ -359,14 +340,13 @@ class Search {
   /// Memory is sized for this one, and times are the model's own job's.
   Job worst_job_;
   Choices choices_;
-  Floors floors_;
+  LowerBounds bounds_;
   Leaders leaders_;
   Stopwatch watch_;
   double limit_seconds_;
   bool heeds_memory_;
   double straggler_factor_;
   double room_bytes_;
-  SplitBounds::KindCounts kind_counts_;
   std::vector<RankedShape> shapes_;
   size_t next_shape_ = 0;
   std::vector<RankedShape> admitted_;

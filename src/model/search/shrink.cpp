@@ -50,7 +50,7 @@ std::vector<Degrees> candidates(const Job& job, const UniformLayout& layout, int
   std::vector<Degrees> found;
   for (const int64_t cp : context_degrees(layout)) {
     for (const int64_t ep : expert_degrees(job.model.experts, layout.ep)) {
-      const int64_t expert_ranks = job.model.experts.layers.empty() ? 1 : layout.expert_tp() * ep;
+      const int64_t expert_ranks = !job.model.has_experts() ? 1 : layout.expert_tp() * ep;
       for (int64_t pp = 1; pp <= layout.pp; ++pp) {
         const int64_t replica = layout.tp * cp * pp;
         const int64_t unit = std::lcm(replica, expert_ranks * pp);
@@ -77,10 +77,11 @@ Chunks chosen_layers(const PipelinePattern& pattern, const UniformLayout& layout
   std::vector<int64_t> counts(layout.pp);
   int64_t next = 0;
   for (int64_t chunk = 0; chunk < std::ssize(pattern.layers); ++chunk) {
-    std::vector<int64_t>& layers = ranks[chunk % layout.pp].emplace_back(pattern.layers[chunk]);
+    const int64_t rank = layout.pipeline().place_of(chunk).stage;
+    std::vector<int64_t>& layers = ranks[rank].emplace_back(pattern.layers[chunk]);
     std::iota(layers.begin(), layers.end(), next);
     next += pattern.layers[chunk];
-    counts[chunk % layout.pp] += pattern.layers[chunk];
+    counts[rank] += pattern.layers[chunk];
   }
   const int64_t fullest = counts.rend() - std::max_element(counts.rbegin(), counts.rend()) - 1;
   std::vector<int64_t> kept(pp);
@@ -91,40 +92,31 @@ Chunks chosen_layers(const PipelinePattern& pattern, const UniformLayout& layout
   }
   Chunks chunks(pp == 1 ? 1 : pp * layout.vpp);
   for (int64_t index = 0; index < pp * layout.vpp; ++index) {
-    const std::vector<int64_t>& layers = ranks[kept[index % pp]][index / pp];
+    const ChunkPlace place = PipelineShape{.stages = pp, .schedule = layout.schedule}.place_of(index);
+    const std::vector<int64_t>& layers = ranks[kept[place.stage]][place.chunk];
     std::vector<int64_t>& chunk = chunks[pp == 1 ? 0 : index];
     chunk.insert(chunk.end(), layers.begin(), layers.end());
   }
   return chunks;
 }
 
-void keep_layers(const Architecture& full, const Chunks& chunks, Architecture& model) {
-  model.layers = 0;
-  model.experts.layers.clear();
-  model.window_layers.clear();
+Architecture with_chunks(const Architecture& full, const Chunks& chunks) {
+  std::vector<int64_t> kept;
   for (const std::vector<int64_t>& chunk : chunks) {
-    for (const int64_t layer : chunk) {
-      const LayerKind kind = layer_kind(full, layer);
-      if (kind.has_experts) {
-        model.experts.layers.push_back(model.layers);
-      }
-      if (kind.window > 0) {
-        model.window_layers.push_back(model.layers);
-      }
-      ++model.layers;
-    }
+    kept.insert(kept.end(), chunk.begin(), chunk.end());
   }
-  if (model.experts.layers.empty() && !full.experts.layers.empty()) {
+  Architecture model = with_layers(full, kept);
+  if (!model.has_experts() && full.has_experts()) {
     model.experts.layers.push_back(model.layers - 1);
   }
   model.window = model.window_layers.empty() ? 0 : full.window;
+  return model;
 }
 
 Trial trial_of(const Job& job, const UniformLayout& layout, const Degrees& degrees, const Chunks& chunks) {
   Trial trial{job, layout};
-  Architecture& model = trial.job.model;
+  Architecture& model = trial.job.model = with_chunks(job.model, chunks);
   model.name += "-trial";
-  keep_layers(job.model, chunks, model);
   if (degrees.ep != layout.ep) {
     model.experts.count = job.model.experts.count / layout.ep * degrees.ep;
     model.experts.balancing.groups = model.experts.balancing.top_groups = 1;

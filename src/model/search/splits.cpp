@@ -95,7 +95,9 @@ int64_t least_inner_layers(int64_t layers, int64_t pp, int64_t vpp) {
   return std::max<int64_t>((layers - 2 * vpp * most_end_layers(layers, pp * vpp)) / ((pp - 2) * vpp), 1);
 }
 
-LayerSplit plainest_split(const Job& job, int64_t pp, const std::vector<int64_t>& chunk_layers) {
+LayerSplit plainest_split(const Job& job, const UniformLayout& layout,
+                          const std::vector<int64_t>& chunk_layers) {
+  const int64_t pp = layout.pp;
   const int64_t vpp = std::ssize(chunk_layers) / pp;
   const int64_t first = chunk_layers.front() * vpp;
   const int64_t last = chunk_layers.back() * vpp;
@@ -110,7 +112,7 @@ LayerSplit plainest_split(const Job& job, int64_t pp, const std::vector<int64_t>
                                          {first, last}}) {
     const bool has_counts = split.first_stage_layers || split.last_stage_layers;
     if ((!has_counts || (first > 0 && last > 0)) &&
-        pattern_of(job, {.pp = pp, .vpp = vpp, .split = split}) == pattern) {
+        pattern_of(job, {.pp = pp, .vpp = vpp, .split = split, .schedule = layout.schedule}) == pattern) {
       return split;
     }
   }

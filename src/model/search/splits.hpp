@@ -29,7 +29,8 @@ void for_each_split(int64_t layers, int64_t pp, int64_t vpp,
 int64_t least_inner_layers(int64_t layers, int64_t pp, int64_t vpp);
 
 /// The plainest of Megatron-LM's ways to ask for these chunks.
-LayerSplit plainest_split(const Job& job, int64_t pp, const std::vector<int64_t>& chunk_layers);
+LayerSplit plainest_split(const Job& job, const UniformLayout& layout,
+                          const std::vector<int64_t>& chunk_layers);
 
 /// Stages take blocks until they pass their share of the model's products, as in nanotron. Without
 /// interleaving.

@@ -76,41 +76,33 @@ Part part_of(const Operation& operation) {
   return work->group == Group::tensor ? Part::tp_communication : Part::expert_communication;
 }
 
-Placements placements_of(const Layout& layout, int64_t stage, int64_t devices_per_node,
-                         int64_t domain_devices) {
+Placements placements_of(const Layout& layout, int64_t stage, const Topology& topology) {
   Placements placements;
   for (size_t index = 0; index < placements.groups.size(); ++index) {
-    GroupPlacement& group = placements.groups.at(index);
-    group = placement_of(static_cast<Group>(index), layout, stage, devices_per_node);
-    if (domain_devices > devices_per_node && group.ranks > 2) {
-      const int64_t domains = placement_of(static_cast<Group>(index), layout, stage, domain_devices).nodes;
-      group.nodes = std::max(group.nodes, (domains - 1) * (domain_devices / devices_per_node) + 1);
-    }
+    placements.groups.at(index) = topology.place(groups_of(static_cast<Group>(index), layout, stage));
   }
   return placements;
 }
 
-std::vector<Placements> placements_of_stages(const Layout& layout, int64_t devices_per_node,
-                                             int64_t domain_devices) {
+std::vector<Placements> placements_of(const Layout& layout, const Topology& topology) {
   const auto degrees_of = [&](int64_t stage) {
     const Stage& of = layout.stages[stage];
     return std::array{of.tp, of.cp, of.dp, of.ep, of.etp};
   };
   std::vector<Placements> all;
   all.reserve(layout.stages.size());
-  // Equal stages of whole nodes sit alike.
-  bool is_alike = layout.stages.front().devices() % std::max(devices_per_node, domain_devices) == 0;
+  // Equal stages that fill whole units of every level lie alike.
+  bool is_alike = layout.stages.front().devices() % topology.largest_unit_devices() == 0;
   for (int64_t stage = 0; stage < layout.pp(); ++stage) {
     is_alike = is_alike && degrees_of(stage) == degrees_of(0);
-    all.push_back(is_alike && stage > 0 ? all.front()
-                                        : placements_of(layout, stage, devices_per_node, domain_devices));
+    all.push_back(is_alike && stage > 0 ? all.front() : placements_of(layout, stage, topology));
   }
   return all;
 }
 
-EstimatedOperation estimate_collective(const Collective& collective, GroupPlacement group, Part part,
+EstimatedOperation estimate_collective(const Collective& collective, const Span& group, Part part,
                                        Estimator& estimator) {
-  return {&estimator.estimate(collective, group),
+  return {&estimator.estimate_at(collective, group),
           group.nodes > 1 ? &StepConstants::network_factor : &StepConstants::link_factor, part};
 }
 
@@ -144,24 +136,25 @@ EstimatedList estimate_update(const std::vector<Operation>& operations, const Pl
   return list;
 }
 
-double total_seconds(const Charges& charges) {
+double total_seconds(const Contributions& contributions) {
   double seconds = 0;
-  for (const Charge& charge : charges) {
-    seconds += charge.seconds;
+  for (const Contribution& contribution : contributions) {
+    seconds += contribution.seconds;
   }
   return seconds;
 }
 
-Charges charge_pass(const EstimatedList& operations, const StepConstants& constants, bool with_host) {
-  Charges charges;
-  charges.reserve(operations.size() + 1);
+Contributions pass_contributions(const EstimatedList& operations, const StepConstants& constants,
+                                 bool with_host) {
+  Contributions contributions;
+  contributions.reserve(operations.size() + 1);
   double host_seconds = 0;
   // Of each kernel, the time that no collective runs beside yet.
   std::vector<double> free_seconds;
   free_seconds.reserve(operations.size());
   for (const EstimatedOperation& operation : operations) {
-    charges.push_back({&operation, operation.part, operation.seconds(constants)});
-    free_seconds.push_back(operation.is_collective() ? 0 : charges.back().seconds);
+    contributions.push_back({&operation, operation.part, operation.seconds(constants)});
+    free_seconds.push_back(operation.is_collective() ? 0 : contributions.back().seconds);
     host_seconds += operation.is_collective() ? operation.meeting_hosts * constants.collective_launch_seconds
                                               : constants.kernel_launch_seconds;
   }
@@ -169,19 +162,19 @@ Charges charge_pass(const EstimatedList& operations, const StepConstants& consta
     const Overlap overlap = operations[index].overlap;
     const size_t beside = overlap == Overlap::next ? index + 1 : index - 1;
     if ((overlap == Overlap::next || overlap == Overlap::previous) && beside < operations.size()) {
-      const double hidden_seconds = std::min(charges[index].seconds, free_seconds[beside]);
+      const double hidden_seconds = std::min(contributions[index].seconds, free_seconds[beside]);
       free_seconds[beside] -= hidden_seconds;
-      charges[index].seconds = exposed_seconds(charges[index].seconds, hidden_seconds, constants);
+      contributions[index].seconds = exposed_seconds(contributions[index].seconds, hidden_seconds, constants);
     }
   }
   if (with_host && host_seconds > 0) {
     // The host runs ahead during long kernels and falls behind during short ones, so the corner is round.
-    const double device_seconds = total_seconds(charges);
+    const double device_seconds = total_seconds(contributions);
     const double seconds =
         std::sqrt(std::hypot(device_seconds * device_seconds, host_seconds * host_seconds));
-    charges.push_back({nullptr, Part::host, std::max(0.0, seconds - device_seconds)});
+    contributions.push_back({nullptr, Part::host, std::max(0.0, seconds - device_seconds)});
   }
-  return charges;
+  return contributions;
 }
 
 double overlapping_seconds(const EstimatedList& operations, const StepConstants& constants) {
@@ -192,13 +185,13 @@ double overlapping_seconds(const EstimatedList& operations, const StepConstants&
   return seconds;
 }
 
-void charge_beside(const EstimatedList& operations, double hidden_seconds, const StepConstants& constants,
-                   Charges& charges) {
+void add_overlapped(const EstimatedList& operations, double hidden_seconds, const StepConstants& constants,
+                    Contributions& contributions) {
   const double whole_seconds = overlapping_seconds(operations, constants);
   const double hidden_share = whole_seconds > 0 ? std::clamp(hidden_seconds / whole_seconds, 0.0, 1.0) : 0;
   for (const EstimatedOperation& operation : operations) {
     const double seconds = operation.seconds(constants);
-    charges.push_back(
+    contributions.push_back(
         {&operation, operation.part,
          exposed_seconds(seconds, operation.overlap != Overlap::none ? seconds * hidden_share : 0,
                          constants)});

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/timing/framework.hpp"
+#include "frameworks/framework.hpp"
 #include "model/timing/operations/estimator.hpp"
 #include "workload/blocks/block.hpp"
 
@@ -41,19 +41,15 @@ Part part_of(const Operation& operation);
 
 /// Where each of a stage's groups sits.
 struct Placements {
-  std::array<GroupPlacement, static_cast<size_t>(Group::world) + 1> groups;
+  std::array<Span, static_cast<size_t>(Group::world) + 1> groups;
 
-  GroupPlacement operator[](Group group) const { return groups.at(static_cast<size_t>(group)); }
+  const Span& operator[](Group group) const { return groups.at(static_cast<size_t>(group)); }
   auto operator<=>(const Placements&) const = default;
 };
 
-/// Where a link joins `domain_devices` over several nodes, a group that skips nodes is given as many as it
-/// would take to reach its last domain.
-Placements placements_of(const Layout& layout, int64_t stage, int64_t devices_per_node,
-                         int64_t domain_devices = 0);
+Placements placements_of(const Layout& layout, int64_t stage, const Topology& topology);
 /// Of every stage.
-std::vector<Placements> placements_of_stages(const Layout& layout, int64_t devices_per_node,
-                                             int64_t domain_devices = 0);
+std::vector<Placements> placements_of(const Layout& layout, const Topology& topology);
 
 struct EstimatedOperation {
   const Estimator::Entry* entry = nullptr;
@@ -70,7 +66,7 @@ struct EstimatedOperation {
 using EstimatedList = std::vector<EstimatedOperation>;
 
 /// These throw MissingMeasurement. A CPU rank moves its own data, so nothing overlaps there.
-EstimatedOperation estimate_collective(const Collective& collective, GroupPlacement group, Part part,
+EstimatedOperation estimate_collective(const Collective& collective, const Span& group, Part part,
                                        Estimator& estimator);
 EstimatedList estimate_pass(const std::vector<Operation>& operations, const Placements& placements,
                             Estimator& estimator);
@@ -78,25 +74,26 @@ EstimatedList estimate_pass(const std::vector<Operation>& operations, const Plac
 EstimatedList estimate_update(const std::vector<Operation>& operations, const Placements& placements,
                               Estimator& estimator);
 
-struct Charge {
+struct Contribution {
   /// Null for time that no operation accounts for.
   const EstimatedOperation* operation = nullptr;
   Part part = Part::host;
   double seconds = 0;
 };
 
-using Charges = std::vector<Charge>;
+using Contributions = std::vector<Contribution>;
 
-double total_seconds(const Charges& charges);
+double total_seconds(const Contributions& contributions);
 
 /// The operations one after another, and the waiting for the host. `with_host` is off for a part of a pass.
-Charges charge_pass(const EstimatedList& operations, const StepConstants& constants, bool with_host = true);
+Contributions pass_contributions(const EstimatedList& operations, const StepConstants& constants,
+                                 bool with_host = true);
 
 /// The time of those that may overlap other work.
 double overlapping_seconds(const EstimatedList& operations, const StepConstants& constants);
 
 /// Adds the operations, with `hidden_seconds` of those that may overlap running beside other work.
-void charge_beside(const EstimatedList& operations, double hidden_seconds, const StepConstants& constants,
-                   Charges& charges);
+void add_overlapped(const EstimatedList& operations, double hidden_seconds, const StepConstants& constants,
+                    Contributions& contributions);
 
 }  // namespace plumbline

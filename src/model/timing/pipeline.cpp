@@ -1,7 +1,6 @@
 #include "model/timing/pipeline.hpp"
 
 #include <algorithm>
-#include <array>
 #include <stdexcept>
 
 #include "core/counts.hpp"
@@ -9,145 +8,134 @@
 namespace plumbline {
 namespace {
 
-constexpr int64_t most_replayed_tasks = 1 << 17;
-
-StageSchedule schedule_of(const Pipeline& pipeline, int64_t stage) {
-  return {stage, pipeline.stages, pipeline.micro_batches, pipeline.chunks_per_stage(),
-          pipeline.interleave_group};
-}
+constexpr int64_t most_replayed_actions = 1 << 17;
 
 double work_seconds(const Pipeline& pipeline, int64_t stage) {
   double seconds = 0;
-  for (int64_t chunk = stage; chunk < std::ssize(pipeline.chunks); chunk += pipeline.stages) {
-    seconds += pipeline.chunks[chunk].forward_seconds + pipeline.chunks[chunk].backward_seconds;
+  for (int64_t chunk = 0; chunk < pipeline.shape.chunks; ++chunk) {
+    const PassTimes& times = pipeline.chunks[pipeline.shape.number_of({stage, chunk})];
+    seconds += times.forward_seconds + times.backward_seconds;
   }
   return seconds;
 }
 
-/// All stages take the passes of one direction in the same order, so a pass waits for the one with the same
-/// number on the stage before it. Where the model comes round to its first stage again, that is an earlier
-/// one.
+/// Runs every stage's actions in their order. An action starts when the stage is free and its input has
+/// arrived from the neighbouring chunk.
 class Replay {
  public:
-  Replay(const Pipeline& pipeline, std::vector<TimedTask>* timeline)
+  Replay(const Pipeline& pipeline, std::vector<TimedAction>* timeline)
       : pipeline_(pipeline),
-        order_(schedule_of(pipeline, 0)),
-        passes_(order_.passes()),
-        clock_seconds_(pipeline.stages),
+        shape_(pipeline.shape),
+        stages_(shape_.stages),
+        arrival_seconds_(shape_.action_count(), not_sent),
         timeline_(timeline) {
-    for (int64_t index = 0; index < passes_;) {
-      const auto [task, length] = order_.run_at(Pass::forward, index);
-      turns_.insert(turns_.end(), length, {task.chunk, length});
-      index += length;
-    }
-    for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
-      warm_ups_.push_back(schedule_of(pipeline, stage).warm_up());
-    }
-    for (Direction& direction : directions_) {
-      direction = {std::vector<int64_t>(pipeline.stages), std::vector<double>(pipeline.stages * passes_)};
+    for (int64_t stage = 0; stage < shape_.stages; ++stage) {
+      stages_[stage].actions = shape_.actions(stage);
+      for (int64_t chunk = 0; chunk < shape_.chunks; ++chunk) {
+        stages_[stage].chunk_numbers.push_back(shape_.number_of({stage, chunk}));
+      }
     }
   }
 
   std::vector<double> run() {
-    while (directions_[1].finished[0] < passes_) {
-      bool moved = false;
-      for (int64_t visit = 0; visit < 2 * pipeline_.stages; ++visit) {
-        while (advance(std::min(visit, 2 * pipeline_.stages - 1 - visit))) {
-          moved = true;
+    for (int64_t left = shape_.action_count(); left > 0;) {
+      const int64_t before = left;
+      // Visiting the stages up and then down follows the activations and then the gradients.
+      for (int64_t visit = 0; visit < 2 * shape_.stages; ++visit) {
+        while (advance(std::min(visit, 2 * shape_.stages - 1 - visit))) {
+          --left;
         }
       }
-      if (!moved) {
+      if (left == before) {
         throw std::logic_error("the pipeline's stages wait for each other");
       }
     }
-    return clock_seconds_;
+    std::vector<double> end_seconds(stages_.size());
+    std::ranges::transform(stages_, end_seconds.begin(), &Progress::clock_seconds);
+    return end_seconds;
   }
 
  private:
-  struct Turn {
-    int64_t number;
-    int64_t micro_batches;
-  };
-  struct Direction {
-    /// By stage, and by stage and pass.
-    std::vector<int64_t> finished;
-    std::vector<double> arrival_seconds;
+  static constexpr double not_sent = -1;
+
+  struct Progress {
+    ActionList actions;
+    std::vector<int64_t> chunk_numbers;
+    /// These three point at the next action.
+    size_t phase = 0;
+    int64_t repeat = 0;
+    size_t index = 0;
+    double clock_seconds = 0;
   };
 
-  /// Runs the stage's next task if its input has been sent.
+  double& arrival_of(bool is_forward, int64_t chunk_number, int64_t micro_batch) {
+    return arrival_seconds_[(2 * chunk_number + (is_forward ? 0 : 1)) * shape_.micro_batches + micro_batch];
+  }
+
+  /// Runs the stage's next action if its input has been sent.
   bool advance(int64_t stage) {
-    const int64_t forwards = directions_[0].finished[stage];
-    const int64_t backwards = directions_[1].finished[stage];
-    if (backwards == passes_) {
+    Progress& own = stages_[stage];
+    if (own.phase == own.actions.phases().size()) {
       return false;
     }
-    const bool forward = forwards < passes_ && forwards <= warm_ups_[stage] + backwards;
-    Direction& direction = directions_[forward ? 0 : 1];
-    const int64_t index = forward ? forwards : backwards;
-    const Turn turn = turns_[index];
-    const int64_t entry = forward ? 0 : pipeline_.stages - 1;
-    double start_seconds = clock_seconds_[stage];
-    if (stage != entry || turn.number > 0) {
-      const int64_t source = stage == entry ? pipeline_.stages - 1 - entry : stage + (forward ? -1 : 1);
-      const int64_t input = stage == entry ? index - turn.micro_batches : index;
-      if (direction.finished[source] <= input) {
-        return false;
-      }
-      start_seconds = std::max(start_seconds, direction.arrival_seconds[source * passes_ + input]);
+    const ActionList::Phase& phase = own.actions.phases()[own.phase];
+    Action action = own.actions.actions_of(phase)[own.index];
+    action.micro_batch += own.repeat;
+    const bool is_forward = action.pass == Pass::forward;
+    const int64_t number = own.chunk_numbers[action.chunk];
+    const int64_t source = number + (is_forward ? -1 : 1);
+    const double input_seconds = source >= 0 && source < shape_.model_chunks()
+                                     ? arrival_of(is_forward, source, action.micro_batch)
+                                     : 0;
+    if (input_seconds == not_sent) {
+      return false;
     }
-    const int64_t chunk = forward ? turn.number : turns_.back().number - turn.number;
-    const PassTimes& times = pipeline_.chunks[chunk * pipeline_.stages + stage];
-    const double end_seconds = start_seconds + (forward ? times.forward_seconds : times.backward_seconds);
-    clock_seconds_[stage] = end_seconds;
-    direction.arrival_seconds[stage * passes_ + index] =
-        end_seconds + (forward ? times.forward_delay_seconds : times.backward_delay_seconds);
-    ++direction.finished[stage];
+    const PassTimes& times = pipeline_.chunks[number];
+    const double start_seconds = std::max(own.clock_seconds, input_seconds);
+    own.clock_seconds = start_seconds + (is_forward ? times.forward_seconds : times.backward_seconds);
+    arrival_of(is_forward, number, action.micro_batch) =
+        own.clock_seconds + (is_forward ? times.forward_delay_seconds : times.backward_delay_seconds);
     if (timeline_ != nullptr) {
-      timeline_->push_back({stage, order_.run_at(forward ? Pass::forward : Pass::backward, index).task,
-                            start_seconds, end_seconds});
+      timeline_->push_back({stage, action, start_seconds, own.clock_seconds});
+    }
+    if (++own.index == phase.size) {
+      own.index = 0;
+      if (++own.repeat == phase.repeats) {
+        own.repeat = 0;
+        ++own.phase;
+      }
     }
     return true;
   }
 
   const Pipeline& pipeline_;
-  StageSchedule order_;
-  int64_t passes_;
-  std::vector<Turn> turns_;
-  std::vector<int64_t> warm_ups_;
-  std::array<Direction, 2> directions_;
-  std::vector<double> clock_seconds_;
-  std::vector<TimedTask>* timeline_;
+  PipelineShape shape_;
+  std::vector<Progress> stages_;
+  std::vector<double> arrival_seconds_;
+  std::vector<TimedAction>* timeline_;
 };
-
-/// Under plain 1F1B, a stage also waits while its first and its last micro-batch go to the end and back.
-double round_trip_wait(const Pipeline& pipeline, int64_t stage, double later_seconds) {
-  const PassTimes& own = pipeline.chunks[stage];
-  const int64_t others = std::min(pipeline.stages - stage, pipeline.micro_batches) - 1;
-  const double first = std::max(0.0, later_seconds - static_cast<double>(others) * own.forward_seconds);
-  const double last = std::max(0.0, later_seconds - static_cast<double>(others) * own.backward_seconds);
-  return pipeline.micro_batches > others + 1 ? first + last : std::max(first, last);
-}
 
 }  // namespace
 
 std::vector<double> replay_pipeline(const Pipeline& pipeline) {
-  if (pipeline.stages == 1) {
-    return {static_cast<double>(pipeline.micro_batches) * work_seconds(pipeline, 0)};
+  const PipelineShape& shape = pipeline.shape;
+  if (shape.stages == 1) {
+    return {static_cast<double>(shape.micro_batches) * work_seconds(pipeline, 0)};
   }
-  const int64_t group = std::max(pipeline.stages, pipeline.interleave_group);
+  const int64_t group = std::max(shape.stages, shape.group());
   const int64_t stride =
-      round_up(std::max(2 * group, most_replayed_tasks / 4 / std::ssize(pipeline.chunks)), group);
-  if (pipeline.micro_batches <= 4 * stride) {
+      round_up(std::max(2 * group, most_replayed_actions / 4 / shape.model_chunks()), group);
+  if (shape.micro_batches <= 4 * stride) {
     return Replay(pipeline, nullptr).run();
   }
   Pipeline shorter = pipeline;
-  shorter.micro_batches = stride + pipeline.micro_batches % group;
+  shorter.shape.micro_batches = stride + shape.micro_batches % group;
   const double earlier_seconds = Replay(shorter, nullptr).run().front();
-  shorter.micro_batches += stride;
+  shorter.shape.micro_batches += stride;
   std::vector<double> end_seconds = Replay(shorter, nullptr).run();
   const double period_seconds = (end_seconds.front() - earlier_seconds) / static_cast<double>(stride);
   const double added_seconds =
-      std::max(period_seconds * static_cast<double>(pipeline.micro_batches - shorter.micro_batches),
+      std::max(period_seconds * static_cast<double>(shape.micro_batches - shorter.shape.micro_batches),
                pipeline_lower_bound(pipeline) - end_seconds.front());
   for (double& seconds : end_seconds) {
     seconds += added_seconds;
@@ -155,13 +143,14 @@ std::vector<double> replay_pipeline(const Pipeline& pipeline) {
   return end_seconds;
 }
 
-std::vector<TimedTask> pipeline_timeline(const Pipeline& pipeline) {
-  std::vector<TimedTask> timeline;
+std::vector<TimedAction> pipeline_timeline(const Pipeline& pipeline) {
+  std::vector<TimedAction> timeline;
   Replay(pipeline, &timeline).run();
   return timeline;
 }
 
 double pipeline_lower_bound(const Pipeline& pipeline) {
+  const PipelineShape& shape = pipeline.shape;
   const auto crossing_seconds = [](const PassTimes& times) {
     return times.forward_seconds + times.backward_seconds + times.forward_delay_seconds +
            times.backward_delay_seconds;
@@ -173,13 +162,15 @@ double pipeline_lower_bound(const Pipeline& pipeline) {
   // A stage does all of its own work, after the first micro-batch has reached it and before the last returns.
   double bound_seconds = later_seconds;
   double earlier_seconds = 0;
-  const bool is_interleaved = pipeline.chunks_per_stage() > 1;
-  for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
-    later_seconds -= crossing_seconds(pipeline.chunks[stage]);
-    const double own_seconds = static_cast<double>(pipeline.micro_batches) * work_seconds(pipeline, stage) +
-                               (is_interleaved ? 0 : round_trip_wait(pipeline, stage, later_seconds));
+  for (int64_t stage = 0; stage < shape.stages; ++stage) {
+    const PassTimes& first = pipeline.chunks[stage];
+    later_seconds -= crossing_seconds(first);
+    const double idle_seconds = shape.schedule->least_idle_seconds(
+        shape, stage, {first.forward_seconds, first.backward_seconds, later_seconds});
+    const double own_seconds =
+        static_cast<double>(shape.micro_batches) * work_seconds(pipeline, stage) + idle_seconds;
     bound_seconds = std::max(bound_seconds, earlier_seconds + own_seconds);
-    earlier_seconds += crossing_seconds(pipeline.chunks[stage]);
+    earlier_seconds += crossing_seconds(first);
   }
   return bound_seconds;
 }

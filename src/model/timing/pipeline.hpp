@@ -18,19 +18,14 @@ struct PassTimes {
 };
 
 struct Pipeline {
-  /// In the model's order: chunk c of stage s is number c * stages + s.
+  PipelineShape shape;
+  /// The times of all chunks, in the model's order.
   std::vector<PassTimes> chunks;
-  int64_t stages = 1;
-  int64_t micro_batches = 1;
-  int64_t interleave_group = 0;
-
-  int64_t chunks_per_stage() const { return std::ssize(chunks) / stages; }
-  int64_t tasks() const { return 2 * std::ssize(chunks) * micro_batches; }
 };
 
-struct TimedTask {
+struct TimedAction {
   int64_t stage = 0;
-  Task task;
+  Action action;
   double start_seconds = 0;
   double end_seconds = 0;
 };
@@ -40,7 +35,7 @@ struct TimedTask {
 std::vector<double> replay_pipeline(const Pipeline& pipeline);
 
 /// Every task, however many there are.
-std::vector<TimedTask> pipeline_timeline(const Pipeline& pipeline);
+std::vector<TimedAction> pipeline_timeline(const Pipeline& pipeline);
 
 /// Never above the first stage's end, and without a cost in the micro-batch count.
 double pipeline_lower_bound(const Pipeline& pipeline);

@@ -8,12 +8,12 @@
 namespace plumbline {
 namespace {
 
-void book(Ledger* ledger, int64_t stage, const Charges& charges, double times,
+void book(Ledger* ledger, int64_t stage, const Contributions& contributions, double times,
           const StepConstants& constants) {
   if (ledger == nullptr) {
     return;
   }
-  for (const auto& [operation, part, seconds] : charges) {
+  for (const auto& [operation, part, seconds] : contributions) {
     ledger->lines.push_back(operation == nullptr
                                 ? Ledger::Line{stage, part, nullptr, times * seconds, times * seconds}
                                 : Ledger::Line{stage, part, operation->entry, times * seconds,
@@ -46,18 +46,17 @@ class StepModel::StageEstimator {
         ledger_(ledger) {}
 
   void add_passes(Pipeline& pipeline) {
-    int64_t position = index_;
-    for (const Chunk& chunk : step_.stages[index_].chunks) {
-      for (const RepeatedBlock& repeated : chunk.blocks) {
+    for (int64_t chunk = 0; chunk < pipeline.shape.chunks; ++chunk) {
+      PassTimes& times = pipeline.chunks[pipeline.shape.number_of({index_, chunk})];
+      for (const RepeatedBlock& repeated : step_.stages[index_].chunks[chunk].blocks) {
         const auto repeats = static_cast<double>(repeated.repeats);
         if (repeated.block.get() != latest_block_ || ledger_ != nullptr) {
           latest_times_ = times_of(*repeated.block, repeats * static_cast<double>(step_.micro_batches));
           latest_block_ = repeated.block.get();
         }
-        pipeline.chunks[position].forward_seconds += repeats * latest_times_.forward_seconds;
-        pipeline.chunks[position].backward_seconds += repeats * latest_times_.backward_seconds;
+        times.forward_seconds += repeats * latest_times_.forward_seconds;
+        times.backward_seconds += repeats * latest_times_.backward_seconds;
       }
-      position += pipeline.stages;
     }
   }
 
@@ -78,8 +77,8 @@ class StepModel::StageEstimator {
     PassTimes times = model_.block_times(block, placements_);
     if (ledger_ != nullptr) {
       const EstimatedBlock& estimated = model_.estimated_block(block, placements_);
-      book(ledger_, index_, charge_pass(estimated.forward, constants_), calls, constants_);
-      book(ledger_, index_, charge_pass(estimated.backward, constants_), calls, constants_);
+      book(ledger_, index_, pass_contributions(estimated.forward, constants_), calls, constants_);
+      book(ledger_, index_, pass_contributions(estimated.backward, constants_), calls, constants_);
     }
     if (step_.layout.sharding >= Sharding::gradients) {
       const EstimatedPasses& traffic =
@@ -91,10 +90,10 @@ class StepModel::StageEstimator {
   }
 
   double beside(const EstimatedList& operations, double hidden_seconds, double calls) {
-    charges_.clear();
-    charge_beside(operations, hidden_seconds, constants_, charges_);
-    book(ledger_, index_, charges_, calls, constants_);
-    return total_seconds(charges_);
+    contributions_.clear();
+    add_overlapped(operations, hidden_seconds, constants_, contributions_);
+    book(ledger_, index_, contributions_, calls, constants_);
+    return total_seconds(contributions_);
   }
 
   /// A chunk's gradients are ready from its last backward pass on, and its weights are needed from its first
@@ -103,15 +102,15 @@ class StepModel::StageEstimator {
   double beside_passes(const EstimatedList& operations, const Pipeline& pipeline, double PassTimes::* pass) {
     const ParameterCounts& counts = step_.stages[index_].parameters;
     const double whole_seconds = overlapping_seconds(operations, constants_);
-    const int64_t chunks = pipeline.chunks_per_stage();
-    const auto group = static_cast<double>(std::max(pipeline.stages, pipeline.interleave_group));
+    const int64_t chunks = pipeline.shape.chunks;
+    const auto group = static_cast<double>(pipeline.shape.group());
     const int64_t last_bucket = std::max(bucket_elements(stage()), index_ == 0 ? counts.embedding : 0);
     double left_seconds =
         whole_seconds * std::min(1.0, static_cast<double>(last_bucket) /
                                           std::max<double>(static_cast<double>(counts.all()), 1));
     double earlier_seconds = 0;
     for (int64_t chunk = 0; chunk < chunks && whole_seconds > 0; ++chunk) {
-      const double own_seconds = pipeline.chunks[chunk * pipeline.stages + index_].*pass;
+      const double own_seconds = pipeline.chunks[pipeline.shape.number_of({index_, chunk})].*pass;
       const double share = static_cast<double>(chunk + 1) / static_cast<double>(chunks);
       left_seconds = std::max(left_seconds, whole_seconds * share - earlier_seconds - own_seconds);
       earlier_seconds += group * own_seconds;
@@ -127,7 +126,7 @@ class StepModel::StageEstimator {
   Ledger* ledger_;
   const CountedBlock* latest_block_ = nullptr;
   PassTimes latest_times_;
-  Charges charges_;
+  Contributions contributions_;
 };
 
 double EstimatedStep::seconds() const {
@@ -151,7 +150,7 @@ StepModel::StepModel(Job job, Estimator& estimator, Framework framework)
 void StepModel::set_constants(const StepConstants& constants) {
   framework_.constants = constants;
   constants_ = constants;
-  if (const auto& device = cluster().catalogue; device && framework_.has_ampere_attention) {
+  if (const auto& device = cluster().gpu; device && framework_.has_ampere_attention) {
     // Such kernels follow the memory's speed: FlashAttention-2 gains 1.5 times from the A100 to the H100.
     constexpr double a100_flops_per_byte = 153;
     constants_.attention_factor *=
@@ -163,7 +162,7 @@ void StepModel::set_constants(const StepConstants& constants) {
 }
 
 EstimatedStep StepModel::estimate(const Step& step, Ledger* ledger) {
-  const std::vector<Placements> placements = this->placements(step.layout);
+  const std::vector<Placements> placements = placements_of(step.layout, cluster());
   EstimatedStep estimated{.pipeline = empty_pipeline(step, placements, ledger),
                           .straggler_factor = straggler_factor(placements.front()[Group::world].ranks)};
   for (int64_t stage = 0; stage < step.layout.pp(); ++stage) {
@@ -172,14 +171,6 @@ EstimatedStep StepModel::estimate(const Step& step, Ledger* ledger) {
     estimator.add_update(estimated);
   }
   return estimated;
-}
-
-Placements StepModel::placements(const Layout& layout, int64_t stage) const {
-  return placements_of(layout, stage, cluster().devices_per_node, domain_devices());
-}
-
-std::vector<Placements> StepModel::placements(const Layout& layout) const {
-  return placements_of_stages(layout, cluster().devices_per_node, domain_devices());
 }
 
 UpdateTimes StepModel::update_times(const Layout& layout, const Stage& stage, const ParameterCounts& counts,
@@ -198,8 +189,8 @@ UpdateTimes StepModel::update_times(const Layout& layout, const Stage& stage, co
 PassTimes StepModel::block_times(const CountedBlock& block, const Placements& placements) {
   EstimatedBlock& estimated = estimated_block(block, placements);
   if (!estimated.times) {
-    estimated.times = {total_seconds(charge_pass(estimated.forward, constants_)),
-                       total_seconds(charge_pass(estimated.backward, constants_))};
+    estimated.times = {total_seconds(pass_contributions(estimated.forward, constants_)),
+                       total_seconds(pass_contributions(estimated.backward, constants_))};
   }
   return *estimated.times;
 }
@@ -207,8 +198,8 @@ PassTimes StepModel::block_times(const CountedBlock& block, const Placements& pl
 PassTimes StepModel::shard_traffic_times(const Layout& layout, const Stage& stage,
                                          const ParameterCounts& block, const Placements& placements) {
   const EstimatedPasses& traffic = estimated_traffic(layout, stage, block, placements);
-  return {total_seconds(charge_pass(traffic.forward, constants_, false)),
-          total_seconds(charge_pass(traffic.backward, constants_, false))};
+  return {total_seconds(pass_contributions(traffic.forward, constants_, false)),
+          total_seconds(pass_contributions(traffic.backward, constants_, false))};
 }
 
 Pipeline StepModel::empty_pipeline(const Step& step, const std::vector<Placements>& placements,
@@ -217,17 +208,16 @@ Pipeline StepModel::empty_pipeline(const Step& step, const std::vector<Placement
   const StepConstants& constants = constants_;
   const auto calls = static_cast<double>(step.micro_batches);
   const bool is_hidden = layout.vpp() > 1 && layout.overlaps.pipeline && cluster().is_gpu;
-  Pipeline pipeline{
-      std::vector(layout.pp() * layout.vpp(), PassTimes{constants.pass_seconds, constants.pass_seconds}),
-      layout.pp(), step.micro_batches, layout.interleave_group};
-  std::pair<int64_t, GroupPlacement> latest;
+  Pipeline pipeline{step.pipeline(), std::vector(layout.pp() * layout.vpp(),
+                                                 PassTimes{constants.pass_seconds, constants.pass_seconds})};
+  std::pair<int64_t, Span> latest;
   EstimatedOperation send;
   for (int64_t chunk = 0; chunk < std::ssize(pipeline.chunks); ++chunk) {
-    const int64_t stage = chunk % layout.pp();
+    const auto [stage, own_chunk] = pipeline.shape.place_of(chunk);
     if (ledger != nullptr) {
       book(ledger, stage, {{nullptr, Part::host, 2 * constants.pass_seconds}}, calls, constants);
     }
-    const auto& transfer = step.stages[stage].chunks[chunk / layout.pp()].transfer;
+    const auto& transfer = step.stages[stage].chunks[own_chunk].transfer;
     if (!transfer) {
       continue;
     }
@@ -248,7 +238,8 @@ Pipeline StepModel::empty_pipeline(const Step& step, const std::vector<Placement
     pipeline.chunks[chunk + 1].backward_delay_seconds = seconds - busy_seconds;
     if (ledger != nullptr) {
       book(ledger, stage, {{&send, send.part, busy_seconds}}, calls, constants);
-      book(ledger, (stage + 1) % layout.pp(), {{&send, send.part, busy_seconds}}, calls, constants);
+      book(ledger, pipeline.shape.place_of(chunk + 1).stage, {{&send, send.part, busy_seconds}}, calls,
+           constants);
     }
   }
   return pipeline;
@@ -262,11 +253,10 @@ double StepModel::straggler_factor(int64_t devices) const {
 
 StepModel::EstimatedBlock& StepModel::estimated_block(const CountedBlock& block,
                                                       const Placements& placements) {
-  const bool has_experts = block.key.shape.layer.has_experts;
-  const std::array<int64_t, 5> key{static_cast<int64_t>(block.index), placements[Group::tensor].nodes,
-                                   placements[Group::context].nodes,
-                                   has_experts ? placements[Group::expert_tensor].nodes : 0,
-                                   has_experts ? placements[Group::expert].nodes : 0};
+  const bool has_experts = block.key.shape.layer.has_experts();
+  const std::pair key(block.index, std::array{placements[Group::tensor], placements[Group::context],
+                                              has_experts ? placements[Group::expert_tensor] : Span(),
+                                              has_experts ? placements[Group::expert] : Span()});
   if (const auto known = estimated_blocks_.find(key); known != estimated_blocks_.end()) {
     return known->second;
   }

@@ -67,9 +67,6 @@ class StepModel {
   Step outline(const UniformLayout& layout) { return outline_step(job_, to_stages(job_, layout), blocks_); }
   EstimatedStep estimate(const Step& step, Ledger* ledger = nullptr);
 
-  Placements placements(const Layout& layout, int64_t stage) const;
-  std::vector<Placements> placements(const Layout& layout) const;
-
   /// One micro-batch in one block, without the traffic of ZeRO-2 and ZeRO-3.
   PassTimes block_times(const CountedBlock& block, const Placements& placements);
   /// That traffic, with nothing hidden.
@@ -98,9 +95,6 @@ class StepModel {
   using ParameterKey = std::tuple<std::array<int64_t, 9>, Placements>;
   class StageEstimator;
 
-  int64_t domain_devices() const {
-    return cluster().catalogue ? cluster().catalogue->link_domain_devices : 0;
-  }
   EstimatedBlock& estimated_block(const CountedBlock& block, const Placements& placements);
   const EstimatedPasses& estimated_traffic(const Layout& layout, const Stage& stage,
                                            const ParameterCounts& block, const Placements& placements);
@@ -112,8 +106,8 @@ class StepModel {
   Framework framework_;
   StepConstants constants_;
   BlockCache blocks_;
-  /// By the block's index, and the nodes of the groups that work on one micro-batch.
-  std::map<std::array<int64_t, 5>, EstimatedBlock> estimated_blocks_;
+  /// By the block's index, and the spans of the groups that work on one micro-batch.
+  std::map<std::pair<size_t, std::array<Span, 4>>, EstimatedBlock> estimated_blocks_;
   std::map<ParameterKey, EstimatedPasses> estimated_traffic_;
   std::map<ParameterKey, EstimatedUpdate> estimated_updates_;
 };

@@ -22,7 +22,7 @@ constexpr double most_validated_devices = 512;
 double sum_of(const PartSeconds& parts) { return std::accumulate(parts.begin(), parts.end(), 0.0); }
 
 void add_parts(const Ledger& ledger, const EstimatedStep& estimated, StepTime& time) {
-  std::vector<PartSeconds> stages(estimated.pipeline.stages);
+  std::vector<PartSeconds> stages(estimated.pipeline.shape.stages);
   for (const Ledger::Line& line : ledger.lines) {
     stages[line.stage].at(static_cast<size_t>(line.part)) += line.seconds;
   }

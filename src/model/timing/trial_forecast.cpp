@@ -7,8 +7,8 @@ namespace plumbline {
 
 TrialForecast forecast_trial(const Job& job, const UniformLayout& layout, Estimator& estimator,
                              const Framework& planned) {
-  const Framework own = default_framework(Runtime::executor);
-  StepModel model(as_trained(job), estimator, planned.name == own.name ? planned : own);
+  StepModel model(as_trained(job), estimator,
+                  planned.library == &native_layers ? planned : native_framework());
   const StepTime time = explain_step(model, model.outline(layout));
   TrialForecast forecast{time.seconds, static_cast<int64_t>(time.busiest_stage)};
   for (size_t index = 0; index < part_count; ++index) {

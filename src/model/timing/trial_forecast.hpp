@@ -1,14 +1,14 @@
 #pragma once
 
-#include "model/timing/framework.hpp"
+#include "frameworks/framework.hpp"
 #include "model/timing/operations/estimator.hpp"
-#include "workload/plan_file.hpp"
+#include "profile/plan_file.hpp"
 
 namespace plumbline {
 
 /// A layout's step as `transformerbench --plan` runs it. The constants of `planned` apply only if it is our
 /// own executor. Throws MissingMeasurement.
 TrialForecast forecast_trial(const Job& job, const UniformLayout& layout, Estimator& estimator,
-                             const Framework& planned = default_framework(Runtime::executor));
+                             const Framework& planned = native_framework());
 
 }  // namespace plumbline

@@ -22,31 +22,38 @@ bool any_from_catalogue(const std::vector<Plan>& plans, const Test& is_wanted) {
 std::vector<std::string> assumed_links(const std::vector<Plan>& plans, const Cluster& cluster,
                                        bool is_network_given) {
   std::vector<std::string> notes;
-  if (!cluster.catalogue) {
+  for (size_t level = 2; level < cluster.levels.size(); ++level) {
+    const Level& below = cluster.levels[level - 1];
+    notes.push_back(fmt::format(
+        "Ranks are taken to fill one {} of {} after another, and the {} above is oversubscribed {:g}:1.",
+        below.name, counted(below.devices, "GPU"), cluster.levels[level].name,
+        cluster.levels[level].oversubscription));
+  }
+  if (!cluster.gpu) {
     return notes;
   }
-  const CatalogueDevice& device = *cluster.catalogue;
-  const bool spans_nodes = device.link_domain_devices > 0 && cluster.devices > cluster.devices_per_node;
+  const GpuSpec& device = *cluster.gpu;
+  const bool spans_nodes = cluster.link().devices > 0 && cluster.devices > cluster.devices_per_node;
   if (any_from_catalogue(plans, [&](const GroupPlacement& group) {
         return group.ranks > (spans_nodes ? 1 : group.nodes);
       })) {
     notes.push_back(fmt::format(
         "{} are taken to be joined by {} at {:.0f} GB/s each way; --catalogue changes that.",
-        spans_nodes ? fmt::format("Up to {} GPUs, over several nodes,", device.link_domain_devices)
+        spans_nodes ? fmt::format("Up to {} GPUs, over several nodes,", cluster.link().devices)
                     : fmt::format("The {} of a node",
                                   counted(std::min(cluster.devices, cluster.devices_per_node), "GPU")),
         device.link_pcie   ? "PCIe"
         : device.link_mesh ? "direct links"
                            : "a switch",
-        device.link_bytes_per_second / 1e9));
+        cluster.link().bytes_per_second / 1e9));
   }
   const bool uses_network =
-      cluster.devices > device.link_domain_devices &&
+      cluster.devices > cluster.link().devices &&
       any_from_catalogue(plans, [](const GroupPlacement& group) { return group.nodes > 1; });
   if (uses_network && !is_network_given) {
     notes.push_back(
         fmt::format("The network is taken as {:.0f} Gbit/s for each node; set yours with --node-gbps.",
-                    device.node_network_bytes_per_second * 8 / 1e9));
+                    cluster.network().bytes_per_second * 8 / 1e9));
   } else if (!uses_network && is_network_given && !plans.empty() &&
              cluster.devices > cluster.devices_per_node) {
     notes.emplace_back(

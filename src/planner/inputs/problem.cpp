@@ -197,20 +197,23 @@ Cluster resolve_cluster(const PlanRequest& request, Runs runs, const std::option
   }
   cluster = resized(cluster, request.job.devices, request.job.devices_per_node, notes);
   if (request.node_network_bytes_per_second) {
-    if (!cluster.catalogue) {
+    if (!cluster.gpu) {
       throw InputError(
           "--node-gbps changes a catalogue GPU's network, and {} is not one; measure between nodes instead",
           cluster.device)
           .about({"node-gbps"});
     }
-    cluster.catalogue->node_network_bytes_per_second = *request.node_network_bytes_per_second;
+    cluster.set_network_rate(*request.node_network_bytes_per_second);
   }
   if (request.link_bytes_per_second) {
-    if (!cluster.catalogue) {
+    if (!cluster.gpu) {
       throw InputError("only a catalogue GPU's link can be changed, and {} is not one; measure it instead",
                        cluster.device);
     }
-    cluster.catalogue->link_bytes_per_second = *request.link_bytes_per_second;
+    cluster.link().bytes_per_second = *request.link_bytes_per_second;
+  }
+  for (const Tier& tier : request.tiers) {
+    cluster.add_tier(tier);
   }
   cluster.memory_bytes = request.device_memory_bytes.value_or(cluster.memory_bytes);
   cluster.overhead_bytes = request.overhead_bytes;
@@ -228,11 +231,23 @@ void note_measured_job(const MeasuredJob& measured, std::vector<std::string>& no
                                     counted(measured.recorded.job.model.layers, "layer")));
 }
 
-Framework resolve_framework(const PlanRequest& request, Runtime runtime, std::vector<std::string>& notes) {
+/// The recorded precision, attention and batch suit the recorded machine, and perhaps no other.
+JobRequest measured_defaults(const MeasuredJob& measured, const Cluster& cluster) {
+  const Job& job = measured.recorded.job;
+  JobRequest defaults{.model = job.model, .sequence = job.sequence};
+  if (device_of(measured.run) == device_identity(cluster.device)) {
+    defaults.precision = job.precision;
+    defaults.fused_attention = job.fused_attention;
+    defaults.global_batch = measured.recorded.devices == cluster.devices ? job.global_batch : 0;
+  }
+  return defaults;
+}
+
+Framework resolve_framework(const PlanRequest& request, bool is_gpu, std::vector<std::string>& notes) {
   const std::vector<Calibration>& calibrations = request.calibrations;
   const auto label =
       request.framework || calibrations.size() != 1 ? request.framework : calibrations.front().framework;
-  const auto known = label ? find_framework(*label) : default_framework(runtime);
+  const auto known = label ? find_framework(*label) : default_framework(is_gpu);
   Framework framework = known.value_or(general_framework());
   if (!known) {
     notes.push_back(fmt::format("The framework '{}' is not known, so it gets general defaults.", *label));
@@ -249,29 +264,6 @@ Framework resolve_framework(const PlanRequest& request, Runtime runtime, std::ve
 }
 
 }  // namespace
-
-void check_arithmetic(const Job& job, const Cluster& cluster) {
-  if (!cluster.catalogue) {
-    return;
-  }
-  if (job.precision == DataType::fp8 && !cluster.catalogue->has_fp8()) {
-    throw InputError("{} has no fp8 arithmetic; leave fp8 out", cluster.device).about({"dtype"});
-  }
-  if (job.tensor_type() == DataType::bf16 && !cluster.catalogue->has_bf16) {
-    throw InputError("{} has no bf16 arithmetic; use --dtype fp16", cluster.device).about({"dtype"});
-  }
-  // Transformer Engine's own conditions.
-  const double capability = cluster.catalogue->compute_capability;
-  const bool needs_hopper = job.fp8_recipe == Fp8Recipe::blockwise && capability < 9;
-  const bool needs_blackwell = job.fp8_recipe == Fp8Recipe::mxfp8 && (capability < 10 || capability >= 12);
-  if (needs_hopper || needs_blackwell) {
-    throw InputError("--fp8-recipe {} needs {}, and {} has {}; use tensorwise", to_string(job.fp8_recipe),
-                     needs_hopper ? "compute capability 9.0 or more" : "a B200's compute capability, 10",
-                     cluster.device,
-                     capability > 0 ? fmt::format("{:.1f}", capability) : "none in the catalogue")
-        .about({"fp8-recipe"});
-  }
-}
 
 Problem resolve_problem(const PlanRequest& request) {
   const JobRequest& wanted = request.job;
@@ -290,35 +282,11 @@ Problem resolve_problem(const PlanRequest& request) {
     note_measured_job(*measured, problem.notes);
   }
 
-  Job& job = problem.job;
-  job.model = wanted.model ? *wanted.model : measured->recorded.job.model;
-  job.runtime = problem.cluster.is_gpu ? Runtime::megatron : Runtime::executor;
-  job.sequence =
-      wanted.sequence.value_or(measured ? measured->recorded.job.sequence : default_sequence(job.model));
-
-  // The recorded precision, attention and batch suit the recorded machine, and perhaps no other.
-  const bool same_device = measured && device_of(measured->run) == device_identity(problem.cluster.device);
-  const bool same_size = same_device && measured->recorded.devices == problem.cluster.devices;
-  job.precision = wanted.precision.value_or(same_device ? measured->recorded.job.precision
-                                                        : default_precision(problem.cluster));
-  const bool can_fuse = has_fused_attention(problem.cluster, job.precision);
-  job.fused_attention = wanted.fused_attention.value_or(
-      same_device ? measured->recorded.job.fused_attention && can_fuse : can_fuse);
-  if (!wanted.fused_attention && !job.fused_attention) {
-    problem.notes.push_back(fmt::format(
-        "Attention is unfused, {}; choose with --attention-backend.",
-        can_fuse ? "as it was measured" : "since Megatron-LM has no fused form for this GPU and type"));
-  }
-  job.global_batch = wanted.global_batch.value_or(same_size ? measured->recorded.job.global_batch : 0);
-  if (job.global_batch == 0) {
-    job.global_batch = default_global_batch(problem.cluster.devices, problem.cluster.is_gpu, problem.layouts);
-    problem.notes.push_back(fmt::format(
-        "A global batch of {} is assumed; set yours with --global-batch-size.", job.global_batch));
-  }
-  apply_settings(wanted, job);
-  check_arithmetic(job, problem.cluster);
-  check_job(job);
-  problem.framework = resolve_framework(request, job.runtime, problem.notes);
+  const Cluster& cluster = problem.cluster;
+  problem.framework = resolve_framework(request, cluster.is_gpu, problem.notes);
+  problem.job = resolve_job(wanted, cluster, library_on(problem.framework, cluster.is_gpu), problem.notes,
+                            measured ? measured_defaults(*measured, cluster) : JobRequest());
+  check_job(problem.job);
   return problem;
 }
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "frameworks/framework.hpp"
 #include "model/cluster.hpp"
-#include "model/timing/framework.hpp"
-#include "workload/job_options.hpp"
+#include "workload/job_defaults.hpp"
 
 namespace plumbline {
 
@@ -50,6 +50,8 @@ struct PlanRequest {
   Margin advised_margin;
   /// What was assumed in making the request.
   std::vector<std::string> notes;
+  /// The tiers of switches above the network.
+  std::vector<Tier> tiers;
 };
 
 /// A request with every blank filled, from the profile or from defaults.
@@ -61,9 +63,6 @@ struct Problem {
   /// What was assumed on the user's behalf.
   std::vector<std::string> notes;
 };
-
-/// Throws InputError if the GPU cannot run the job's number formats.
-void check_arithmetic(const Job& job, const Cluster& cluster);
 
 /// Throws InputError if the request names no model or no machine.
 Problem resolve_problem(const PlanRequest& request);

@@ -13,39 +13,26 @@
 namespace plumbline {
 namespace {
 
-/// The model, the precision and the device, settled as the search settles them.
-Problem with_device(const MemoryRequest& request, std::vector<std::string>& notes) {
-  const JobRequest& wanted = request.job;
-  Problem problem = resolve_problem(
-      {.job = {.model = wanted.model,
-               .sequence = wanted.sequence,
-               .global_batch = 1,
-               .precision = wanted.precision ? std::optional(gemm_type(*wanted.precision)) : std::nullopt,
-               .fused_attention = wanted.fused_attention},
-       .gpu = request.gpu,
-       .runs = request.runs});
-  notes = problem.notes;
-  problem.job.precision = wanted.precision.value_or(problem.job.precision);
-  apply_settings(wanted, problem.job);
-  check_arithmetic(problem.job, problem.cluster);
-  return problem;
-}
-
-Job without_device(const JobRequest& wanted, std::vector<std::string>& notes) {
+/// Settles the job and the device as the search does. The batch and the GPU count wait for the layout.
+Problem settled_problem(const MemoryRequest& request) {
+  JobRequest wanted = request.job;
+  wanted.global_batch = 1;
+  wanted.devices = wanted.devices_per_node = std::nullopt;
+  wanted.layouts = {.recompute = request.job.layouts.recompute};
+  if (request.gpu || !request.runs.empty()) {
+    return resolve_problem(
+        {.job = std::move(wanted), .gpu = request.gpu, .runs = request.runs, .framework = request.framework});
+  }
   if (!wanted.model) {
     throw InputError("there is no model to size; pass --model").about({"model"});
   }
-  Job job{.model = *wanted.model,
-          .sequence = wanted.sequence.value_or(default_sequence(*wanted.model)),
-          .precision = wanted.precision.value_or(DataType::bf16)};
-  job.fused_attention = wanted.fused_attention.value_or(job.tensor_type() != DataType::fp32);
-  if (!wanted.fused_attention && !job.fused_attention) {
-    notes.emplace_back(
-        "Attention is unfused, since Megatron-LM has no fused form in fp32; choose with "
-        "--attention-backend.");
-  }
-  apply_settings(wanted, job);
-  return job;
+  constexpr int64_t usual_node_devices = 8;
+  Problem problem{.cluster = {{.is_gpu = true, .devices = usual_node_devices}},
+                  .framework = request.framework
+                                   ? find_framework(*request.framework).value_or(general_framework())
+                                   : default_framework(true)};
+  problem.job = resolve_job(wanted, problem.cluster, *problem.framework.library, problem.notes);
+  return problem;
 }
 
 /// The fewest that the degrees divide, and at least a node's.
@@ -62,11 +49,16 @@ void fill_blanks(const JobRequest& wanted, int64_t node_devices, MemoryResult& r
     result.notes.push_back(fmt::format("The job is taken to have {}; set yours with --gpus.",
                                        counted(layout.devices, result.reserve.is_gpu ? "GPU" : "device")));
   }
-  // Enough for every rank to reach its steady state, whose peak more micro-batches do not raise.
+  // This is enough for every rank to reach 1F1B's steady state, whose peak more micro-batches do not raise.
   const int64_t micro_batches = 4 * std::max(layout.pp, layout.interleave_group);
   result.job.global_batch = wanted.global_batch.value_or(
       checked_product({micro_batches, layout.micro_batch, std::max<int64_t>(layout.dp(), 1)}));
-  if (!wanted.global_batch && layout.pp > 1) {
+  if (!wanted.global_batch && !layout.has_default_schedule()) {
+    result.notes.push_back(
+        fmt::format("A global batch of {} is assumed, and under {} memory may grow with it; set yours with "
+                    "--global-batch-size.",
+                    result.job.global_batch, layout.schedule_name()));
+  } else if (!wanted.global_batch && layout.pp > 1) {
     result.notes.emplace_back(
         "The global batch is taken to fill the pipeline; a smaller --global-batch-size may need less.");
   }
@@ -79,7 +71,7 @@ void note_doubts(MemoryResult& result) {
       result.notes.push_back(std::move(note));
     }
   };
-  if (!job.model.experts.layers.empty()) {
+  if (job.model.has_experts()) {
     const double worst = most_routing_imbalance(job.model.experts, result.layout.ep);
     note_if(
         job.routing_imbalance > worst,
@@ -129,29 +121,23 @@ size_t MemoryResult::fullest_rank() const {
 }
 
 MemoryResult estimate_memory(const MemoryRequest& request) {
-  constexpr int64_t usual_node_devices = 8;
-  MemoryResult result{.reserve = {.overhead_bytes = request.overhead_bytes},
+  const Problem problem = settled_problem(request);
+  const Cluster& cluster = problem.cluster;
+  MemoryResult result{.job = problem.job,
+                      .layout = fixed_layout(problem.job.model, request.job.layouts),
+                      .parameters = parameter_count(problem.job.model, problem.job.mtp_layers),
+                      .reserve = {cluster.is_gpu, request.overhead_bytes},
                       .detail = request.detail,
+                      .notes = problem.notes,
+                      .device = cluster.device,
                       .device_memory_bytes = request.device_memory_bytes};
-  int64_t node_devices = usual_node_devices;
-  Job& job = result.job;
-  if (request.gpu || !request.runs.empty()) {
-    Problem problem = with_device(request, result.notes);
-    job = std::move(problem.job);
-    result.device = problem.cluster.device;
-    result.device_memory_bytes = request.device_memory_bytes.value_or(problem.cluster.memory_bytes);
-    result.reserve.is_gpu = problem.cluster.is_gpu;
-    node_devices = problem.cluster.devices;
-  } else {
-    job = without_device(request.job, result.notes);
+  if (!result.device_memory_bytes && cluster.memory_bytes > 0) {
+    result.device_memory_bytes = cluster.memory_bytes;
   }
-  result.parameters = parameter_count(job.model, job.mtp_layers);
-  translate(job,
-            request.framework ? find_framework(*request.framework).value_or(general_framework())
-                              : default_framework(job.runtime),
-            std::nullopt, result.notes);
-  result.layout = fixed_layout(job.model, request.job.layouts);
-  fill_blanks(request.job, request.job.devices_per_node.value_or(node_devices), result);
+  Job& job = result.job;
+  translate(job, problem.framework, std::nullopt, result.notes);
+  check_schedule(request.job.layouts, problem.framework, result.layout);
+  fill_blanks(request.job, request.job.devices_per_node.value_or(cluster.devices), result);
   if (const auto violation = find_violation(job, result.layout)) {
     throw InputError("{}{}", *violation, request.job.devices ? "" : guessed_count(result.layout.devices))
         .about(options_at_fault(job, result.layout));

@@ -8,8 +8,8 @@
 #include "core/error.hpp"
 #include "core/json/json.hpp"
 #include "model/memory/breakdown.hpp"
-#include "model/memory/remedies.hpp"
 #include "planner/inputs/command_inputs.hpp"
+#include "planner/memory/remedies.hpp"
 #include "profile/records.hpp"
 #include "workload/job_options.hpp"
 

@@ -54,8 +54,9 @@ MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inp
   if (arguments.has("node-gbps")) {
     inputs.warn({"--node-gbps changes times only; this is the memory of a Megatron-LM run"});
   }
-  if (request.framework) {
-    inputs.warn({"under any --framework, memory is counted as Megatron-LM's kernels and buffers take it"});
+  if (request.framework &&
+      find_framework(*request.framework).value_or(general_framework()).library != &native_layers) {
+    inputs.warn({"under this --framework, memory is counted as Megatron-LM's kernels and buffers take it"});
   }
   if (arguments.has("margin") && !request.gpu && !request.device_memory_bytes && request.runs.empty()) {
     throw InputError("--margin needs a GPU to keep it on; add --gpu or --gpu-memory")

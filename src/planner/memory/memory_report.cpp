@@ -112,12 +112,12 @@ std::string layout_text(const MemoryResult& result) {
   add_if(true, fmt::format("PP {}", layout.pp));
   add_if(layout.vpp > 1, fmt::format("VPP {}", layout.vpp));
   add_if(true, fmt::format("DP {}", layout.dp()));
-  add_if(!result.job.model.experts.layers.empty(),
+  add_if(result.job.model.has_experts(),
          fmt::format("EP {}, ETP {}, expert DP {}", stage.ep, stage.etp, stage.expert_copies()));
   constexpr std::array sharding{"no distributed optimizer", "distributed optimizer", "ZeRO-2", "ZeRO-3"};
-  return fmt::format("{}: {}; {}; recompute {}",
-                     counted(layout.devices, result.reserve.is_gpu ? "GPU" : "device"), join(parts, ", "),
-                     sharding.at(static_cast<size_t>(layout.sharding)), to_string(layout.recompute));
+  return fmt::format("{}: {}; {}; {}", counted(layout.devices, result.reserve.is_gpu ? "GPU" : "device"),
+                     join(parts, ", "), sharding.at(static_cast<size_t>(layout.sharding)),
+                     recompute_text(layout.recompute));
 }
 
 std::string heading_text(const MemoryResult& result) {
@@ -255,6 +255,7 @@ Json memory_json(const MemoryResult& result, const Table& table) {
           {"ep", layout.ep},
           {"etp", layout.expert_tp()},
           {"vpp", layout.vpp},
+          {"schedule", layout.schedule_name()},
           {"zero_stage", static_cast<int>(layout.sharding)},
           {"recompute", to_string(layout.recompute)},
           {"notes", result.notes},

@@ -148,7 +148,7 @@ ClusterResult start_result(ClusterRequest request) {
   result.setting = resolve_setting(std::move(request), result.notes);
   for (TypedCluster& type : result.setting.types) {
     std::vector<std::string> notes;
-    const Translation own = translate(type.job, result.setting.framework, type.cluster.catalogue, notes);
+    const Translation own = translate(type.job, result.setting.framework, type.cluster.gpu, notes);
     result.translation = result.translation.obstacle ? result.translation : own;
     std::ranges::copy_if(notes, std::back_inserter(result.notes),
                          [&](const std::string& note) { return !contains(result.notes, note); });

@@ -70,7 +70,7 @@ class TypeSources {
 void note_node(const MixedSetting& setting, size_t type, const GpuGroup& given, TypeSources& sources,
                std::vector<std::string>& notes) {
   const Cluster& cluster = setting.types[type].cluster;
-  const CatalogueDevice& device = cluster.catalogue.value();
+  const GpuSpec& device = cluster.gpu.value();
   const std::string name = type_name(setting, type);
   std::vector<std::string> assumed;
   if (sources.assumes_kernels()) {
@@ -85,7 +85,7 @@ void note_node(const MixedSetting& setting, size_t type, const GpuGroup& given, 
   if (!given.link_bytes_per_second && std::min(cluster.devices, cluster.devices_per_node) > 1 &&
       !sources.has_measured_link(false) && !(setting.profiled_model && sources.has_curve(type, false))) {
     assumed.push_back(fmt::format("links of {:g} GB/s inside a node (link_gb_per_second)",
-                                  device.link_bytes_per_second / 1e9));
+                                  cluster.link().bytes_per_second / 1e9));
   }
   if (!assumed.empty()) {
     notes.push_back(fmt::format("{}: the catalogue supplies {}.", name, join(assumed, ", ")));
@@ -106,8 +106,7 @@ void note_network(const MixedSetting& setting, size_t type, TypeSources& sources
           : fmt::format(
                 "{}: the network is assumed to be {:g} Gbit/s for each node, as in the catalogue; set "
                 "yours with node_gbps in the cluster file.",
-                type_name(setting, type),
-                own.cluster.catalogue.value().node_network_bytes_per_second * 8 / 1e9));
+                type_name(setting, type), own.cluster.network().bytes_per_second * 8 / 1e9));
 }
 
 }  // namespace
@@ -133,7 +132,7 @@ void note_assumed_hardware(const MixedSetting& setting, const std::vector<GpuGro
   }
   for (size_t type = 0; type < groups.size(); ++type) {
     TypeSources sources(setting, type);
-    if (setting.types[type].cluster.catalogue) {
+    if (setting.types[type].cluster.gpu) {
       note_node(setting, type, groups[type], sources, notes);
       note_network(setting, type, sources, notes);
     }

@@ -34,14 +34,18 @@ std::optional<std::string> find_mismatch(const LayerProfile& profile, const JobR
   return std::nullopt;
 }
 
-void refuse_unsupported(const JobRequest& job) {
+void refuse_unsupported(const PlanRequest& request) {
+  const JobRequest& job = request.job;
   const LayoutSpace& space = job.layouts;
-  for (const auto& [is_asked, what] : {std::pair(space.cp > 1, "context parallelism"),
-                                       {space.ep > 1, "expert parallelism"},
-                                       {space.etp > 1 && space.etp != space.tp, "an expert TP of its own"},
-                                       {space.vpp > 1 || space.layers_per_chunk, "interleaving"},
-                                       {space.sharding >= Sharding::gradients, "ZeRO-2 or ZeRO-3"},
-                                       {job.mtp_layers > 0, "multi-token prediction"}}) {
+  for (const auto& [is_asked, what] :
+       {std::pair(space.cp > 1, "context parallelism"),
+        {space.ep > 1, "expert parallelism"},
+        {space.etp > 1 && space.etp != space.tp, "an expert TP of its own"},
+        {space.vpp > 1 || space.layers_per_chunk, "interleaving"},
+        {space.sharding >= Sharding::gradients, "ZeRO-2 or ZeRO-3"},
+        {space.schedule && space.schedule != schedules().front()->name(1), "a schedule other than 1f1b"},
+        {!request.tiers.empty(), "an oversubscribed network"},
+        {job.mtp_layers > 0, "multi-token prediction"}}) {
     if (is_asked) {
       throw InputError(
           "a plan over several GPU types, or from layer profiles, cannot have {}; leave it out, or plan for "
@@ -165,7 +169,7 @@ MixedSetting resolve_setting(ClusterRequest request, std::vector<std::string>& n
         .about({"cluster"});
   }
   JobRequest& job = request.plan.job;
-  refuse_unsupported(job);
+  refuse_unsupported(request.plan);
   if (request.profiled_model) {
     take_profiled_settings(request, notes);
   }

@@ -4,8 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "frameworks/megatron/arguments.hpp"
+#include "frameworks/megatron/library.hpp"
 
 namespace plumbline {
 namespace {
@@ -14,7 +16,7 @@ constexpr const char* refused_loss =
     "Megatron-LM refuses --cross-entropy-fusion-impl te as unstable, before release 0.21 or Transformer "
     "Engine 2.19";
 
-std::optional<std::string> find_obstacle(const Job& job, const std::optional<CatalogueDevice>& gpu) {
+std::optional<std::string> find_obstacle(const Job& job, const std::optional<GpuSpec>& gpu) {
   if (job.loss == LossKernel::transformer_engine) {
     return refused_loss;
   }
@@ -22,7 +24,7 @@ std::optional<std::string> find_obstacle(const Job& job, const std::optional<Cat
     return "Transformer Engine has fused attention only in 16 bits, and on GPUs from Ampere on";
   }
   // Grouped GEMMs came with bf16. No one flag turns them off in all releases.
-  if (!job.model.experts.layers.empty() && gpu && !gpu->has_bf16) {
+  if (job.model.has_experts() && gpu && !gpu->has_bf16) {
     return fmt::format("Megatron-LM refuses grouped GEMMs for experts on a GPU before Ampere, such as {}",
                        gpu->name);
   }
@@ -35,12 +37,19 @@ std::string lack_of(const std::vector<std::string>& settings) {
 
 }  // namespace
 
-Translation translate(Job& job, const Framework& framework, const std::optional<CatalogueDevice>& gpu,
+std::optional<std::string> find_schedule_obstacle(const UniformLayout& layout) {
+  if (contains(default_framework(true).schedules, layout.schedule)) {
+    return std::nullopt;
+  }
+  return fmt::format("Megatron-LM has no {} schedule", layout.schedule_name());
+}
+
+Translation translate(Job& job, const Framework& framework, const std::optional<GpuSpec>& gpu,
                       std::vector<std::string>& notes) {
   Translation translation{untranslated_settings(job.model), find_obstacle(job, gpu)};
-  const bool is_megatron =
-      job.runtime == Runtime::megatron && framework.name == default_framework(job.runtime).name;
-  if (!translation.untranslated.empty() && is_megatron) {
+  const bool has_megatron_layers = job.library == &megatron_layers();
+  if (!translation.untranslated.empty() && has_megatron_layers &&
+      framework.is_limited_to_megatron_arguments) {
     job.model = as_megatron_trains(job.model);
     notes.push_back(lack_of(translation.untranslated) +
                     ". So they train a different model, and these figures are that model's. --framework "
@@ -49,11 +58,11 @@ Translation translate(Job& job, const Framework& framework, const std::optional<
     translation.obstacle = lack_of(translation.untranslated);
   }
   if (const auto settings =
-          job.runtime == Runtime::megatron ? job.model.unmodelled : left_out_of_blocks(job.model);
+          job.library->computes_whole_model ? job.model.unmodelled : left_out_of_blocks(job.model);
       !settings.empty()) {
     notes.push_back(fmt::format("The estimate leaves out: {}.", join(settings, "; ")));
   }
-  if (translation.obstacle && job.runtime == Runtime::megatron) {
+  if (translation.obstacle && has_megatron_layers) {
     notes.push_back(*translation.obstacle + ". So no arguments would train what is estimated here.");
   }
   if (job.fp8_recipe != Fp8Recipe::delayed) {
@@ -67,9 +76,7 @@ Translation translate(Job& job, const Framework& framework, const std::optional<
 std::optional<std::string> read_framework_option(const Arguments& arguments) {
   auto label = arguments.text("framework");
   if (label && !find_framework(*label)) {
-    std::vector<std::string> names(frameworks().size());
-    std::ranges::transform(frameworks(), names.begin(), &Framework::name);
-    if (const auto nearest = nearest_name(*label, names)) {
+    if (const auto nearest = nearest_name(*label, framework_names())) {
       throw InputError("--framework {} is not known; did you mean {}? For other software, use general",
                        printable(*label), *nearest);
     }
@@ -89,7 +96,7 @@ void check_scriptable(const Job& job, const Translation& translation) {
 }
 
 void check_launchable(const Job& job) {
-  if (job.runtime == Runtime::megatron && job.loss == LossKernel::transformer_engine) {
+  if (job.library == &megatron_layers() && job.loss == LossKernel::transformer_engine) {
     throw InputError(
         "{}; plan with native, or without --cross-entropy-loss-fusion. `planner predict` and `planner "
         "memory` still "
@@ -100,7 +107,7 @@ void check_launchable(const Job& job) {
 
 Json launch_json(const Job& job, const std::optional<UniformLayout>& layout) {
   Json launch{{"megatron_args", Json::array()}, {"megatron_environment", Json::object()}};
-  if (layout) {
+  if (layout && !find_schedule_obstacle(*layout)) {
     launch["megatron_args"] = megatron_arguments(job, *layout);
     for (const auto& [name, value] : megatron_environment(job, *layout)) {
       launch["megatron_environment"][name] = value ? Json(*value) : Json();
@@ -110,6 +117,9 @@ Json launch_json(const Job& job, const std::optional<UniformLayout>& layout) {
 }
 
 std::string launch_text(const std::string& subject, const Job& job, const UniformLayout& layout) {
+  if (const auto obstacle = find_schedule_obstacle(layout)) {
+    return fmt::format("\n{}, so no arguments would train {}.\n", *obstacle, subject);
+  }
   const std::vector<std::string> words = megatron_arguments(job, layout);
   std::string text;
   for (const EnvironmentSetting& setting : megatron_environment(job, layout)) {

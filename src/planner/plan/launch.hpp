@@ -6,8 +6,8 @@
 
 #include "core/cli/arguments.hpp"
 #include "core/json/json.hpp"
+#include "frameworks/framework.hpp"
 #include "hardware/catalogue.hpp"
-#include "model/timing/framework.hpp"
 #include "workload/layout/layout.hpp"
 
 // The rule kept here: an answer's arguments train exactly what it estimated, and Megatron-LM takes them.
@@ -24,8 +24,11 @@ struct Translation {
 
 /// Under Megatron-LM itself, replaces the job's model with the one that its arguments train. Other software
 /// may have what they lack, so there the model stays. Adds what the user should know to `notes`.
-Translation translate(Job& job, const Framework& framework, const std::optional<CatalogueDevice>& gpu,
+Translation translate(Job& job, const Framework& framework, const std::optional<GpuSpec>& gpu,
                       std::vector<std::string>& notes);
+
+/// Says why Megatron-LM cannot run the layout's schedule, if that is so.
+std::optional<std::string> find_schedule_obstacle(const UniformLayout& layout);
 
 /// --framework. Other software may be named, but a misspelling of a known name is refused.
 std::optional<std::string> read_framework_option(const Arguments& arguments);

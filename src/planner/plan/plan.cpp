@@ -76,7 +76,7 @@ PlanResult start_result(const PlanRequest& request) {
   Problem& problem = result.problem;
   const Job& job = problem.job;
   result.parameters = parameter_count(job.model);
-  result.translation = translate(problem.job, problem.framework, problem.cluster.catalogue, problem.notes);
+  result.translation = translate(problem.job, problem.framework, problem.cluster.gpu, problem.notes);
   result.model_flops = model_flops(job);
   note_assumed_nodes(request, problem);
   for (const Calibration& calibration : request.calibrations) {
@@ -84,13 +84,12 @@ PlanResult start_result(const PlanRequest& request) {
       problem.notes.push_back(summary(calibration));
     }
   }
-  const bool is_gpu = problem.cluster.is_gpu;
-  if (is_gpu && !problem.framework.name.starts_with("megatron") && problem.framework.name != "plumbline") {
+  if (problem.cluster.is_gpu && !problem.framework.is_memory_validated) {
     problem.notes.emplace_back(
         "Memory is Megatron-LM's. Other software may need far more: nanotron's published runs hold up to 1.9 "
         "times as much.");
   }
-  if (!job.model.experts.layers.empty() && job.routing_imbalance == 1) {
+  if (job.model.has_experts() && job.routing_imbalance == 1) {
     problem.notes.emplace_back(
         "Times are for even routing, which a run does not have at first; see --routing-imbalance.");
   }
@@ -104,7 +103,8 @@ void finish_result(PlanResult& result, StepModel& model, const PlanRequest& requ
   result.estimator = model.estimator();
   if (!plans.empty()) {
     result.estimated = model.estimate(model.outline(plans.front().layout));
-    if (plans.front().layout.sharding >= Sharding::gradients && result.problem.framework.name != "fsdp") {
+    if (plans.front().layout.sharding >= Sharding::gradients &&
+        !result.problem.framework.is_zero_3_validated) {
       result.problem.notes.emplace_back(
           "ZeRO-2 and ZeRO-3 have been held against runs of PyTorch's FSDP only, and for time only; --zero 1 "
           "leaves them out.");
@@ -255,19 +255,19 @@ Trial fitting_trial(const PlanResult& result, int64_t devices) {
 }
 
 Trace trace_of(const PlanResult& result) {
-  constexpr int64_t most_tasks = 2'000'000;
+  constexpr int64_t most_actions = 2'000'000;
   const EstimatedStep& estimated = result.estimated;
-  if (estimated.pipeline.tasks() > most_tasks) {
+  if (estimated.pipeline.shape.action_count() > most_actions) {
     throw InputError("--trace would hold {} passes, and takes up to {}; use a smaller --global-batch-size",
-                     format_count(estimated.pipeline.tasks()), format_count(most_tasks));
+                     format_count(estimated.pipeline.shape.action_count()), format_count(most_actions));
   }
-  const bool is_interleaved = estimated.pipeline.chunks_per_stage() > 1;
+  const bool is_interleaved = estimated.pipeline.shape.chunks > 1;
   const double stretch = estimated.straggler_factor;
   Trace trace{.title = "Predicted step of " + result.problem.job.model.name};
-  std::vector<double> end_seconds(estimated.pipeline.stages);
-  for (const auto& [stage, task, start, end] : pipeline_timeline(estimated.pipeline)) {
-    trace.spans.push_back({static_cast<size_t>(stage), task_name(task, is_interleaved),
-                           std::string(to_string(task.pass)), start * stretch, (end - start) * stretch});
+  std::vector<double> end_seconds(estimated.pipeline.shape.stages);
+  for (const auto& [stage, action, start, end] : pipeline_timeline(estimated.pipeline)) {
+    trace.spans.push_back({static_cast<size_t>(stage), action_name(action, is_interleaved),
+                           std::string(to_string(action.pass)), start * stretch, (end - start) * stretch});
     end_seconds[stage] = end * stretch;
   }
   const double update_start_seconds = result.search.plans.front().time.seconds - estimated.update_seconds;

@@ -7,6 +7,7 @@
 #include "core/files/files.hpp"
 #include "core/text.hpp"
 #include "frameworks/megatron/job_script.hpp"
+#include "hardware/tiers.hpp"
 #include "planner/gpus_command.hpp"
 #include "planner/inputs/command_options.hpp"
 #include "planner/inputs/megatron_options.hpp"
@@ -22,21 +23,19 @@ namespace {
 
 std::vector<Option> machine_options() {
   using enum OptionKind;
-  std::vector<std::string> names;
-  for (const Framework& framework : frameworks()) {
-    names.push_back(framework.name);
-  }
-  return {
+  std::vector<Option> options{
       {"profiles", list, "FILE.h5", "Price from these measurements (default: run.h5, unless --gpu is given)"},
       run_option(),
       {"gpu", value, "NAME", "Plan for a GPU of the catalogue, such as H100-80GB"},
       catalogue_option(),
       {"node-gbps", value, "N", "Gbit/s that leave a node, where the catalogue prices the network"},
       {"framework", value, "NAME",
-       "The training software: " + join(names, ", ") + " (default on GPUs: megatron)"},
+       "The training software: " + join(framework_names(), ", ") + " (default on GPUs: megatron)"},
       {"calibrate", list, "FILE",
        "Fit the framework's constants to these tables of runs, Megatron-LM logs, or profiles with "
        "trained steps"}};
+  std::ranges::move(tier_options(), std::back_inserter(options));
+  return options;
 }
 
 std::vector<Option> outcome_options() {
@@ -84,7 +83,8 @@ PlanRequest read_machine(const Arguments& arguments, CommandInputs& inputs, bool
   read_catalogue_option(arguments);
   PlanRequest request{.gpu = arguments.text("gpu"),
                       .framework = read_framework_option(arguments),
-                      .budget = {read_tokens(arguments), arguments.number("price-per-gpu-hour", 0, 1e9)}};
+                      .budget = {read_tokens(arguments), arguments.number("price-per-gpu-hour", 0, 1e9)},
+                      .tiers = read_tiers(arguments)};
   if (request.budget.price_per_device_hour && !request.budget.tokens) {
     throw InputError("--price-per-gpu-hour needs the length of the run; add --tokens")
         .about({"price-per-gpu-hour", "tokens"});
@@ -158,7 +158,11 @@ PlanRequest read_request(Question question, const Arguments& arguments, CommandI
 /// Writes the files that the first plan is asked for, and returns its trial.
 std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arguments) {
   if (arguments.has("sbatch")) {
-    check_scriptable(result.problem.job, result.translation);
+    Translation translation = result.translation;
+    if (result.fits() && !translation.obstacle) {
+      translation.obstacle = find_schedule_obstacle(result.search.plans.front().layout);
+    }
+    check_scriptable(result.problem.job, translation);
   }
   const auto trial_devices = arguments.integer("shrink-to", 1, most_devices);
   auto trial =

@@ -66,7 +66,7 @@ Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
       {"device_memory_bytes", cluster.memory_bytes},
       {"kept_free_bytes", cluster.margin.free_bytes(cluster.memory_bytes)},
       {"allowed_routing_imbalance",
-       job.model.experts.layers.empty() ? Json() : Json(cluster.margin.at_its_worst(job).routing_imbalance)},
+       !job.model.has_experts() ? Json() : Json(cluster.margin.at_its_worst(job).routing_imbalance)},
       {"peak_flops_per_second", result.peak_flops_per_second ? Json(*result.peak_flops_per_second) : Json()},
       {"runs_used", Json::array()},
       {"notes", result.problem.notes},

@@ -18,7 +18,8 @@ std::vector<Column> plan_columns() {
           {"etp", "ETP"},
           {"vpp", "VPP"},
           {"micro_batch_size", "micro-batch"},
-          {"recompute", "recompute"},
+          {"recompute"},
+          {"", "recompute"},
           {"zero_stage", "ZeRO"},
           {"pipeline_layout"},
           {"sequence_parallel"},
@@ -37,7 +38,8 @@ std::vector<Column> plan_columns() {
           {"catalogue_share"},
           {"training_seconds"},
           {"training_days", "days"},
-          {"cost", "cost", Unit::count}};
+          {"cost", "cost", Unit::count},
+          {"schedule", "schedule"}};
 }
 
 std::vector<Cell> plan_row(int64_t rank, const PlanResult& result, const Plan& plan) {
@@ -59,10 +61,11 @@ std::vector<Cell> plan_row(int64_t rank, const PlanResult& result, const Plan& p
           layout.dp(),
           layout.cp,
           layout.ep,
-          job.model.experts.layers.empty() ? layout.tp : layout.expert_tp(),
+          !job.model.has_experts() ? layout.tp : layout.expert_tp(),
           layout.vpp,
           layout.micro_batch,
           to_string(layout.recompute),
+          recompute_cell(layout.recompute),
           static_cast<int64_t>(layout.sharding),
           to_string(pattern_of(job, layout)),
           layout.sequence_parallel && layout.tp > 1,
@@ -83,7 +86,8 @@ std::vector<Cell> plan_row(int64_t rank, const PlanResult& result, const Plan& p
           share_from(Source::catalogue),
           budget.tokens ? Cell(training_seconds) : Cell(),
           budget.tokens ? Cell(training_seconds / seconds_per_day) : Cell(),
-          budget.price_per_device_hour ? Cell(cost) : Cell()};
+          budget.price_per_device_hour ? Cell(cost) : Cell(),
+          layout.schedule_name()};
 }
 
 void hide_if_all(Table& table, std::string_view key, const Cell& value) {
@@ -105,7 +109,11 @@ Table plan_table(const std::vector<std::pair<const PlanResult*, const Plan*>>& p
     hide_if_all(table, key, int64_t{1});
   }
   hide_if_all(table, "measured_share", 0.0);
-  if (plans.empty() || plans.front().first->problem.job.model.experts.layers.empty()) {
+  if (std::ranges::all_of(plans,
+                          [](const auto& entry) { return entry.second->layout.has_default_schedule(); })) {
+    std::ranges::find(table.columns, "schedule", &Column::key)->heading.clear();
+  }
+  if (plans.empty() || !plans.front().first->problem.job.model.has_experts()) {
     std::ranges::find(table.columns, "etp", &Column::key)->heading.clear();
   }
   return table;

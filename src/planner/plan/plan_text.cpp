@@ -92,7 +92,7 @@ std::string evidence_text(const PlanResult& result) {
 std::string margin_text(const Problem& problem) {
   const Cluster& cluster = problem.cluster;
   const int64_t free_bytes = cluster.margin.free_bytes(cluster.memory_bytes);
-  const float imbalance = problem.job.model.experts.layers.empty() ? 1 : cluster.margin.routing_imbalance;
+  const float imbalance = !problem.job.model.has_experts() ? 1 : cluster.margin.routing_imbalance;
   const std::string routing =
       fmt::format("the busiest expert-parallel rank receives {:g} times the mean of tokens", imbalance);
   if (free_bytes == 0) {
@@ -122,9 +122,9 @@ std::string resources_text(const PlanResult& result) {
   }
   if (result.peak_flops_per_second) {
     text += labelled(
-        "MFU", fmt::format(
-                   "against {} a device, {}", format_rate(*result.peak_flops_per_second, "FLOP/s"),
-                   result.problem.cluster.catalogue ? "the data sheet's peak" : "the best measured product"));
+        "MFU",
+        fmt::format("against {} a device, {}", format_rate(*result.peak_flops_per_second, "FLOP/s"),
+                    result.problem.cluster.gpu ? "the data sheet's peak" : "the best measured product"));
   }
   return text;
 }

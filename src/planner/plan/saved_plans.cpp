@@ -71,10 +71,7 @@ void save_plans(const Arguments& arguments, const PlanResult& result) {
     return;
   }
   const Problem& problem = result.problem;
-  const Cluster& cluster = problem.cluster;
-  PlanFile file{problem.job,
-                {cluster.device, cluster.threads, cluster.devices_per_node, cluster.memory_bytes},
-                problem.framework.name,
+  PlanFile file{problem.job, problem.cluster, problem.framework.name,
                 absolute_profiles(arguments, !result.runs.empty())};
   Estimator estimator = *result.estimator;
   for (const Plan& plan : result.search.plans) {

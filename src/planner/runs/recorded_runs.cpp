@@ -121,7 +121,7 @@ void assume_as_recorded(const TrainingRun& run, const Framework& framework, Arch
   }
   space.sharding = space.sharding.value_or(framework.sharding);
   // Pipelines outside Megatron-LM put off the reduction until the last micro-batch.
-  if (space.sharding == Sharding::gradients && space.pp > 1 && !framework.name.starts_with("megatron")) {
+  if (space.sharding == Sharding::gradients && space.pp > 1 && framework.defers_pipeline_reduction) {
     space.sharding = Sharding::optimizer;
   }
   if (is_taken_not_to_overlap(run) && framework.overlaps_on_request) {
@@ -130,7 +130,7 @@ void assume_as_recorded(const TrainingRun& run, const Framework& framework, Arch
 }
 
 Estimator& RunModeller::estimator_for(const Cluster& cluster) {
-  const double network = cluster.catalogue ? cluster.catalogue->node_network_bytes_per_second : 0;
+  const double network = cluster.network().bytes_per_second;
   return estimators_
       .try_emplace({cluster.device, cluster.devices, cluster.devices_per_node, network}, cluster,
                    request_.runs)
@@ -165,6 +165,8 @@ ModelledRun RunModeller::model(const TrainingRun& run) {
   assume_as_recorded(run, problem.framework, problem.job.model, space);
   settle_split(run, problem, space);
 
+  // A run that does not record its schedule had the default one.
+  problem.framework.schedules.resize(1);
   ModelledRun modelled{
       std::make_shared<StepModel>(problem.job, estimator_for(problem.cluster), problem.framework),
       given_layout(problem.job, space, problem.framework)};

@@ -33,7 +33,9 @@ class RunModeller {
   /// theirs.
   explicit RunModeller(PlanRequest defaults)
       : defaults_(std::move(defaults)),
-        request_{.runs = std::move(defaults_.runs), .calibrations = defaults_.calibrations} {}
+        request_{.runs = std::move(defaults_.runs),
+                 .calibrations = defaults_.calibrations,
+                 .tiers = defaults_.tiers} {}
 
   /// A micro-batch, VPP or recompute that was not recorded is taken to be the best. Throws InputError.
   ModelledRun model(const TrainingRun& run);

@@ -9,7 +9,7 @@
 #include "core/files/files.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "model/cluster_job.hpp"
+#include "model/cluster.hpp"
 #include "model/memory/memory.hpp"
 #include "model/search/choices.hpp"
 #include "model/timing/trial_forecast.hpp"
@@ -64,7 +64,7 @@ void choose_plans(const Arguments& arguments, const std::string& source, TrialRe
 }
 
 /// Whether the file's times are of this launch's devices.
-bool is_planned_machine(const SavedCluster& planned, const Cluster& launched,
+bool is_planned_machine(const Topology& planned, const Cluster& launched,
                         std::vector<std::string>& warnings) {
   const auto text_of = [&](const std::string& device, int64_t threads, int64_t devices_per_node) {
     return fmt::format("{}{}, {} on a node", printable(device_identity(device)),
@@ -106,14 +106,14 @@ void read_plan_file(const Arguments& arguments, const Cluster& cluster, TrialReq
     file.job.model = cut_to_layers(file.job.model, *layers);
     for (SavedPlan& plan : file.plans) {
       // The layers that are left may have no experts.
-      if (file.job.model.experts.layers.empty()) {
+      if (!file.job.model.has_experts()) {
         plan.layout.ep = 1;
         plan.layout.etp.reset();
       }
     }
     request.is_estimated_again = true;
   }
-  if (file.job.runtime == Runtime::megatron && cluster.is_gpu) {
+  if (file.job.library != &native_layers && cluster.is_gpu) {
     request.warnings.push_back(fmt::format(
         "the plan is for {}, whose host overheads and buffers this program does not have; what is "
         "predicted below is this program's step, from the same prices",
@@ -131,7 +131,7 @@ void read_direct_layout(const Arguments& arguments, const Cluster& cluster, Tria
   wanted.layouts.devices = cluster.devices;
   Job job = as_trained(job_on(cluster, wanted));
   job.model = cut_to_layers(job.model, read_layers(arguments, job.model).value_or(job.model.layers));
-  const UniformLayout layout = given_layout(job, wanted.layouts, default_framework(Runtime::executor));
+  const UniformLayout layout = given_layout(job, wanted.layouts, native_framework());
   if (const auto violation = find_violation(job, layout)) {
     throw InputError("{}", *violation);
   }
@@ -217,8 +217,8 @@ TrialRequest read_trial_request(const Arguments& arguments, const Machine& machi
 
   PlanFile& file = request.file;
   file.job = as_trained(file.job);
-  file.cluster = {cluster.device, cluster.threads, cluster.devices_per_node, cluster.memory_bytes};
-  file.framework = default_framework(Runtime::executor).name;
+  file.cluster = cluster;
+  file.framework = native_framework().name;
   file.profiles = profiles_for(arguments, file.profiles);
   for (size_t index = 0; index < file.plans.size(); ++index) {
     judge_plan(file.job, file.plans[index], machine, request.outlooks[index]);

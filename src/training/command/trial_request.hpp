@@ -6,8 +6,8 @@
 
 #include "core/cli/options.hpp"
 #include "harness/launch/machine.hpp"
+#include "profile/plan_file.hpp"
 #include "training/trainer.hpp"
-#include "workload/plan_file.hpp"
 
 namespace plumbline {
 

@@ -1,7 +1,7 @@
 #include "workload/architecture/architecture.hpp"
 
 #include <algorithm>
-#include <array>
+#include <utility>
 
 #include "core/counts.hpp"
 #include "core/error.hpp"
@@ -70,16 +70,17 @@ void check_architecture(const Architecture& model, const std::string& source) {
   }
 }
 
-std::string_view to_string(Fp8Recipe recipe) {
-  constexpr std::array names{"delayed", "tensorwise", "blockwise", "mxfp8"};
-  return names.at(static_cast<size_t>(recipe));
-}
-
-LayerKind layer_kind(const Architecture& model, int64_t layer) {
-  const auto is_in = [&](const std::vector<int64_t>& layers) {
-    return std::binary_search(layers.begin(), layers.end(), layer);
-  };
-  return {is_in(model.experts.layers), is_in(model.window_layers) ? model.window : 0};
+Architecture with_layers(Architecture model, const std::vector<int64_t>& kept) {
+  model.layers = std::ssize(kept);
+  for (std::vector<int64_t>* list : {&model.experts.layers, &model.window_layers}) {
+    const std::vector<int64_t> before = std::exchange(*list, {});
+    for (int64_t layer = 0; layer < model.layers; ++layer) {
+      if (std::ranges::binary_search(before, kept[layer])) {
+        list->push_back(layer);
+      }
+    }
+  }
+  return model;
 }
 
 std::vector<std::string> left_out_of_blocks(const Architecture& model) {
@@ -89,8 +90,7 @@ std::vector<std::string> left_out_of_blocks(const Architecture& model) {
         std::pair(model.rope_interpolation != 1, "linear rotary scaling"),
         std::pair(model.gate_limit > 0, "the activation's clamp"),
         std::pair(model.attention_sinks, "the arithmetic of attention sinks"),
-        std::pair(!model.experts.layers.empty() && experts_have_bias(model),
-                  "adding the router's and experts' biases"),
+        std::pair(model.has_experts() && experts_have_bias(model), "adding the router's and experts' biases"),
         std::pair(model.experts.balancing.groups > 1, "group-limited routing")}) {
     if (applies) {
       settings.emplace_back(setting);
@@ -101,39 +101,6 @@ std::vector<std::string> left_out_of_blocks(const Architecture& model) {
 
 int64_t rotary_size(const Architecture& model) {
   return model.rotary_size != 0 ? model.rotary_size : model.head_size;
-}
-
-std::optional<std::string> find_violation(const Job& job) {
-  if (job.sequence > job.model.max_positions) {
-    return fmt::format(
-        "a sequence of {0} is longer than the {1} positions of {2}; use --seq-length {1} or less, or "
-        "lengthen the model with --set max_position_embeddings={0}",
-        job.sequence, job.model.max_positions, job.model.name);
-  }
-  if (const Experts& experts = job.model.experts; experts.count % experts.balancing.groups != 0) {
-    return fmt::format("group-limited routing cannot share {} equally among {} groups; change either count",
-                       counted(experts.count, "expert"), experts.balancing.groups);
-  }
-  if (!job.optimizer.precision_aware && job.optimizer != OptimizerPrecision()) {
-    return "optimizer state in types other than fp32 needs --use-precision-aware-optimizer";
-  }
-  if (job.fp8_weights && job.precision != DataType::fp8) {
-    return "--fp8-param-gather needs fp8; add --dtype fp8, or leave it out";
-  }
-  if (job.mtp_layers > 0 && !job.model.rotary) {
-    return "multi-token prediction does not work with learned positions; leave out --mtp-num-layers";
-  }
-  return std::nullopt;
-}
-
-std::vector<std::string> job_rule_options() {
-  return {"fp8-param-gather", "mtp-num-layers", "seq-length", "dtype", "use-precision-aware-optimizer"};
-}
-
-void check_job(const Job& job) {
-  if (const auto violation = find_violation(job)) {
-    throw InputError("{}", *violation).about(job_rule_options());
-  }
 }
 
 bool experts_have_bias(const Architecture& model) { return model.experts.bias || model.mlp_bias; }

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <compare>
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "workload/operations/kernel.hpp"
@@ -125,87 +122,18 @@ struct Architecture {
   /// Settings of the config that no field above holds. Users are told of each.
   std::vector<std::string> unmodelled;
 
+  bool has_experts() const { return !experts.layers.empty(); }
+  bool has_dense_mlp() const { return std::ssize(experts.layers) < layers; }
+  bool has_latent_attention() const { return latent.kv_rank > 0; }
+
   bool operator==(const Architecture&) const = default;
-};
-
-/// What sets a layer apart from the model's others.
-struct LayerKind {
-  bool has_experts = false;
-  int64_t window = 0;
-
-  auto operator<=>(const LayerKind&) const = default;
-};
-
-/// Layers count from 0, and the model's lists of them are in order.
-LayerKind layer_kind(const Architecture& model, int64_t layer);
-
-/// Whose tensors and kernels the description follows, where they differ.
-enum class Runtime {
-  /// With Transformer Engine's layers.
-  megatron,
-  /// Our own, which runs blocks on any back end.
-  executor,
-};
-
-/// Megatron-LM's forms of cross-entropy. At their peak they hold 6, 10 and 2 bytes for each 16-bit logit.
-enum class LossKernel { unfused, native_fusion, transformer_engine };
-
-/// How Transformer Engine scales fp8 tensors: by earlier steps' maxima, by each tensor's own, or for each
-/// block of 128 or of 32 values.
-enum class Fp8Recipe { delayed, tensorwise, blockwise, mxfp8 };
-
-/// Megatron-LM's names, which are those above.
-std::string_view to_string(Fp8Recipe recipe);
-
-/// Adam's state. The types can be other than fp32 only if it is precision-aware.
-struct OptimizerPrecision {
-  /// Reads 16-bit gradients as they are, and keeps of an fp32 master weight only what its bf16 copy lacks.
-  bool precision_aware = false;
-  DataType master = DataType::fp32;
-  DataType first_moment = DataType::fp32;
-  DataType second_moment = DataType::fp32;
-
-  bool operator==(const OptimizerPrecision&) const = default;
-};
-
-/// What is to be trained, before any choice of layout.
-struct Job {
-  Architecture model;
-  int64_t sequence = 0;
-  int64_t global_batch = 0;
-  /// Of weights and activations. fp8 is for the layers' linear products, with bf16 elsewhere, and tf32 for
-  /// all products, with fp32 elsewhere.
-  DataType precision = DataType::fp32;
-  bool fused_attention = true;
-  Runtime runtime = Runtime::megatron;
-  /// Gradients of parameters are summed in the weights' 16-bit type, and not in fp32.
-  bool half_gradients = false;
-  /// In fp8, the weights of those products have no bf16 form.
-  bool fp8_weights = false;
-  OptimizerPrecision optimizer;
-  LossKernel loss = LossKernel::unfused;
-  /// Layers of multi-token prediction, each like the model's last.
-  int64_t mtp_layers = 0;
-  /// The tokens that the busiest expert-parallel rank receives, over the mean.
-  float routing_imbalance = 1;
-  /// Only fp8 has any other.
-  Fp8Recipe fp8_recipe = Fp8Recipe::delayed;
-
-  DataType tensor_type() const { return gemm_type(precision); }
-  DataType gradient_type() const { return half_gradients ? tensor_type() : DataType::fp32; }
-
-  bool operator==(const Job&) const = default;
 };
 
 /// Throws InputError, starting with `source`, if the sizes do not make a model.
 void check_architecture(const Architecture& model, const std::string& source);
 
-/// Why no layout can run the job, if that is so.
-std::optional<std::string> find_violation(const Job& job);
-/// The options that those rules read.
-std::vector<std::string> job_rule_options();
-/// Throws the violation as an InputError.
-void check_job(const Job& job);
+/// The model with only these of its layers, in this order.
+Architecture with_layers(Architecture model, const std::vector<int64_t>& kept);
 
 /// What the blocks do not compute: `unmodelled`, and the fields that only Megatron-LM's arguments carry.
 std::vector<std::string> left_out_of_blocks(const Architecture& model);

@@ -151,7 +151,7 @@ Architecture with_qwen_experts(const JsonFields& config, Architecture model, con
       .shared_gate = usual.shared_gate,
       .normalize = config.flag("norm_topk_prob").value_or(false),
       .balancing = auxiliary_loss(config)};
-  if (model.experts.count == 0 || model.experts.layers.empty()) {
+  if (model.experts.count == 0 || !model.has_experts()) {
     model.experts = {};
   }
   return model;
@@ -232,7 +232,7 @@ Architecture read_deepseek(const JsonFields& config, int generation) {
                    .normalize = config.flag("norm_topk_prob").value_or(generation == 3),
                    .scale = rate(config, "routed_scaling_factor", generation == 3 ? 2.5 : 1),
                    .balancing = deepseek_balancing(config, generation)};
-  if (model.experts.layers.empty()) {
+  if (!model.has_experts()) {
     model.experts = {};
   }
   return model;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "workload/architecture/layer_spec.hpp"
 #include "workload/blocks/block.hpp"
 
 namespace plumbline {
@@ -18,10 +19,10 @@ struct BlockShape {
   int64_t tp = 1;
   bool sequence_parallel = false;
   bool fused_attention = true;
-  LayerKind layer;
+  LayerSpec layer;
   /// The busiest expert's tokens over the mean, where its products are timed on their own.
   float expert_imbalance = 1;
-  Runtime runtime = Runtime::executor;
+  const LayerLibrary* library = &native_layers;
   /// fp8 or tf32, if products do not use `precision`.
   std::optional<DataType> gemms;
   int64_t cp = 1;

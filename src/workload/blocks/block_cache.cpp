@@ -67,13 +67,13 @@ ParameterCounts count_parameters(const Block& block, std::optional<Module> modul
 }
 
 BlockKey block_key(BlockKind kind, const Job& job, const Layout& layout, const Stage& stage,
-                   const LayerKind& layer, bool full_recompute) {
+                   const LayerSpec& layer, bool full_recompute) {
   BlockShape shape{.precision = job.tensor_type(),
                    .micro_batch = layout.micro_batch,
                    .sequence = job.sequence,
                    .tp = stage.tp,
                    .sequence_parallel = stage.sequence_parallel,
-                   .runtime = job.runtime,
+                   .library = job.library,
                    .gemms = job.precision != job.tensor_type() ? std::optional(job.precision) : std::nullopt,
                    .cp = stage.cp};
   if (kind == BlockKind::head) {
@@ -91,7 +91,7 @@ BlockKey block_key(BlockKind kind, const Job& job, const Layout& layout, const S
   if (stage.recompute.granularity == RecomputeGranularity::selective) {
     modules = stage.recompute.modules;
   }
-  if (layer.has_experts) {
+  if (layer.has_experts()) {
     shape.ep = stage.ep;
     shape.etp = stage.etp;
     shape.routing_imbalance = stage.ep > 1 ? job.routing_imbalance : 1;
@@ -113,14 +113,6 @@ void ParameterCounts::add(const ParameterCounts& block, int64_t repeats) {
   replicated += block.replicated * repeats;
   fp8_dense += block.fp8_dense * repeats;
   fp8_expert += block.fp8_expert * repeats;
-}
-
-BlockCache::BlockCache(Architecture model) : model_(std::move(model)), runs_(model_.layers) {
-  for (int64_t layer = model_.layers - 1; layer >= 0; --layer) {
-    const LayerKind kind = layer_kind(model_, layer);
-    const bool goes_on = layer + 1 < model_.layers && runs_[layer + 1].kind == kind;
-    runs_[layer] = {kind, goes_on ? runs_[layer + 1].end : layer + 1};
-  }
 }
 
 const std::shared_ptr<const CountedBlock>& BlockCache::block(const BlockKey& key) {

@@ -26,7 +26,7 @@ struct BlockKey {
 /// With all that does not concern the block at its default, so that layouts share as many blocks as they can.
 /// The last two are for layers and MTP layers.
 BlockKey block_key(BlockKind kind, const Job& job, const Layout& layout, const Stage& stage,
-                   const LayerKind& layer = {}, bool full_recompute = false);
+                   const LayerSpec& layer = {}, bool full_recompute = false);
 
 /// On one rank, with padding.
 struct ParameterCounts {
@@ -64,21 +64,16 @@ struct CountedBlock : Block {
 /// Describes each block of one model once.
 class BlockCache {
  public:
-  explicit BlockCache(Architecture model);
+  explicit BlockCache(Architecture model) : model_(std::move(model)), layers_(model_) {}
 
   const std::shared_ptr<const CountedBlock>& block(const BlockKey& key);
   size_t size() const { return blocks_.size(); }
 
-  /// A layer's kind, and the first layer after it that is of another.
-  struct LayerRun {
-    LayerKind kind;
-    int64_t end = 0;
-  };
-  const LayerRun& run_at(int64_t layer) const { return runs_.at(layer); }
+  const LayerList& layers() const { return layers_; }
 
  private:
   Architecture model_;
-  std::vector<LayerRun> runs_;
+  LayerList layers_;
   std::map<BlockKey, std::shared_ptr<const CountedBlock>> blocks_;
 };
 

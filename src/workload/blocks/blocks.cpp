@@ -19,8 +19,7 @@ TensorId look_up_tokens(BlockBuilder& builder, const Architecture& model) {
   builder.run("embedding", lookup, {ids, table, partial});
   builder.on_backward([=, &builder] {
     builder.run("embedding", backward_of(lookup), {ids, builder.gradient(partial), builder.gradient(table)});
-    if (builder.shape().runtime == Runtime::megatron) {
-      // PyTorch makes the gradient of the whole table before it is added to the sum.
+    if (builder.shape().library->builds_table_gradient) {
       builder.hold({builder.activation("embedding.table_gradient", {lookup.entries, lookup.columns})});
     }
   });
@@ -41,14 +40,28 @@ void add_learned_positions(BlockBuilder& builder, TensorId x, const Architecture
   });
 }
 
-TensorId attention_module(BlockBuilder& builder, TensorId x, const Architecture& model) {
+struct MixerModule {
+  TensorId (*write)(BlockBuilder& builder, TensorId x, const Architecture& model);
+  /// Transformer Engine fuses a norm into the linear layer after it, and such a norm cannot be recomputed
+  /// alone.
+  bool fuses_its_norm;
+};
+
+MixerModule module_of(Mixer mixer) {
+  switch (mixer) {
+    case Mixer::latent_attention: return {latent_attention, false};
+    case Mixer::attention: break;
+  }
+  return {self_attention, true};
+}
+
+TensorId mixer_module(BlockBuilder& builder, TensorId x, const Architecture& model) {
   builder.enter(Module::attention);
-  x = attend(builder, project_heads(builder, x, model), model);
-  return row_parallel_linear(builder, x, {"projection", "attention_linear_projection", model.hidden});
+  return module_of(builder.shape().layer.mixer).write(builder, x, model);
 }
 
 TensorId mlp_module(BlockBuilder& builder, TensorId x, const Architecture& model) {
-  if (builder.shape().layer.has_experts) {
+  if (builder.shape().layer.has_experts()) {
     return mix_experts(builder, x, model);
   }
   builder.enter(Module::mlp);
@@ -58,11 +71,11 @@ TensorId mlp_module(BlockBuilder& builder, TensorId x, const Architecture& model
   return row_parallel_linear(builder, x, {"mlp_down", "mlp_4h_to_h", model.hidden});
 }
 
-/// Transformer Engine fuses a norm into the linear layer after it, except before latent attention and
-/// experts. So only those norms can be recomputed alone, and a dense MLP is recomputed with its norm.
+/// The norm before experts can be recomputed alone. The norm before a dense MLP is fused into it, and is
+/// recomputed with it.
 TensorId transformer_layer(BlockBuilder& builder, TensorId input, const Architecture& model) {
   const RecomputeModules& recompute = builder.shape().recompute;
-  const bool has_experts = builder.shape().layer.has_experts;
+  const bool has_experts = builder.shape().layer.has_experts();
   const auto norm = [&](TensorId x, const char* name, bool stands_alone = false) {
     builder.enter(Module::norms);
     return builder.recompute_if(recompute.layernorm && stands_alone, Dropped::output_too,
@@ -80,7 +93,8 @@ TensorId transformer_layer(BlockBuilder& builder, TensorId input, const Architec
     return dropout_add(builder, model.post_norms ? norm(x, post_norm) : x, add);
   };
 
-  TensorId x = attention_module(builder, norm(input, "attention_norm", model.latent.kv_rank > 0), model);
+  const bool is_norm_fused = module_of(builder.shape().layer.mixer).fuses_its_norm;
+  TensorId x = mixer_module(builder, norm(input, "attention_norm", !is_norm_fused), model);
   const TensorId attended = add_residual(x, input, "projection", model.output_bias, "attention_post_norm");
   x = builder.recompute_if(recompute.mlp && !has_experts, Dropped::inside, [&] {
     return mlp_module(builder, norm(model.parallel_residual ? input : attended, "mlp_norm", has_experts),
@@ -127,7 +141,7 @@ Block layer_block(const Architecture& model, const BlockShape& shape, LayerPart 
   BlockBuilder builder("layer", shape);
   const TensorId input = builder.token_rows("input", model.hidden);
   const auto module = part == LayerPart::whole       ? transformer_layer
-                      : part == LayerPart::attention ? attention_module
+                      : part == LayerPart::attention ? mixer_module
                                                      : mlp_module;
   return builder.finish(input, module(builder, input, model));
 }

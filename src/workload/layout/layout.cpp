@@ -16,15 +16,7 @@ int64_t first_rank(const Layout& layout, int64_t stage) {
                          [](int64_t rank, const Stage& earlier) { return rank + earlier.devices(); });
 }
 
-/// A group has `size` ranks, `stride` apart. `abreast` groups start on consecutive ranks, from `first`, and
-/// that pattern comes `repeats` times, one after another.
-struct RankGroups {
-  int64_t first;
-  int64_t size;
-  int64_t stride;
-  int64_t abreast;
-  int64_t repeats;
-};
+}  // namespace
 
 RankGroups groups_of(Group group, const Layout& layout, int64_t stage_index) {
   const Stage& stage = layout.stages.at(stage_index);
@@ -52,7 +44,12 @@ RankGroups groups_of(Group group, const Layout& layout, int64_t stage_index) {
   return {0, first_rank(layout, layout.pp()), 1, 1, 1};
 }
 
-}  // namespace
+ContextExchange default_context_exchange(const Architecture& model) {
+  if (model.attention_sinks) {
+    return ContextExchange::all_to_all;
+  }
+  return model.window_layers.empty() ? ContextExchange::ring : ContextExchange::all_gather;
+}
 
 std::string_view to_string(ContextExchange exchange) {
   constexpr std::array<std::string_view, 3> names{"p2p", "all_gather", "a2a"};
@@ -76,12 +73,13 @@ PipelinePattern pattern_of(const Job& job, const UniformLayout& layout) {
   const int64_t other_layers = job.model.layers + embedding + loss - split.first_stage_layers.value_or(0) -
                                split.last_stage_layers.value_or(0);
   std::vector<int64_t> layers(chunks, other_ranks > 0 ? other_layers / other_ranks / layout.vpp : 0);
-  for (int64_t first = 0; first < chunks; first += layout.pp) {
+  const PipelineShape pipeline = layout.pipeline();
+  for (int64_t chunk = 0; chunk < layout.vpp; ++chunk) {
     if (split.first_stage_layers) {
-      layers[first] = *split.first_stage_layers / layout.vpp;
+      layers[pipeline.number_of({0, chunk})] = *split.first_stage_layers / layout.vpp;
     }
     if (split.last_stage_layers) {
-      layers[first + layout.pp - 1] = *split.last_stage_layers / layout.vpp;
+      layers[pipeline.number_of({layout.pp - 1, chunk})] = *split.last_stage_layers / layout.vpp;
     }
   }
   layers.front() -= embedding;
@@ -91,21 +89,22 @@ PipelinePattern pattern_of(const Job& job, const UniformLayout& layout) {
 
 Layout to_stages(const Job& job, const UniformLayout& layout) {
   const PipelinePattern pattern = pattern_of(job, layout);
-  std::vector stages(layout.pp,
-                     Stage{.chunk_layers = std::vector<int64_t>(layout.vpp),
-                           .tp = layout.tp,
-                           .dp = layout.dp(),
-                           .cp = layout.cp,
-                           .ep = layout.ep,
-                           .etp = job.model.experts.layers.empty() ? layout.tp : layout.expert_tp(),
-                           .sequence_parallel = layout.sequence_parallel && layout.tp > 1,
-                           .recompute = layout.recompute});
-  for (int64_t chunk = 0; chunk < std::ssize(pattern.layers); ++chunk) {
-    stages[chunk % layout.pp].chunk_layers[chunk / layout.pp] = pattern.layers[chunk];
+  std::vector stages(layout.pp, Stage{.chunk_layers = std::vector<int64_t>(layout.vpp),
+                                      .tp = layout.tp,
+                                      .dp = layout.dp(),
+                                      .cp = layout.cp,
+                                      .ep = layout.ep,
+                                      .etp = !job.model.has_experts() ? layout.tp : layout.expert_tp(),
+                                      .sequence_parallel = layout.sequence_parallel && layout.tp > 1,
+                                      .recompute = layout.recompute});
+  const PipelineShape pipeline = layout.pipeline();
+  for (int64_t number = 0; number < std::ssize(pattern.layers); ++number) {
+    const auto [stage, chunk] = pipeline.place_of(number);
+    stages[stage].chunk_layers[chunk] = pattern.layers[number];
   }
-  stages[pattern.mtp_chunk % layout.pp].mtp_layers = pattern.mtp_layers;
-  return {std::move(stages),       layout.micro_batch,      layout.sharding,
-          layout.interleave_group, layout.context_exchange, layout.overlaps};
+  stages[pipeline.place_of(pattern.mtp_chunk).stage].mtp_layers = pattern.mtp_layers;
+  return {std::move(stages),       layout.micro_batch, layout.sharding, layout.interleave_group,
+          layout.context_exchange, layout.overlaps,    layout.schedule};
 }
 
 std::optional<UniformLayout> to_uniform(const Layout& layout) {
@@ -120,11 +119,11 @@ std::optional<UniformLayout> to_uniform(const Layout& layout) {
       return std::nullopt;
     }
     for (int64_t chunk = 0; chunk < layout.vpp(); ++chunk) {
-      pattern.layers[chunk * layout.pp() + index] = stage.chunk_layers[chunk];
+      pattern.layers[layout.pipeline().number_of({index, chunk})] = stage.chunk_layers[chunk];
     }
     if (stage.mtp_layers > 0) {
       pattern.mtp_layers += stage.mtp_layers;
-      pattern.mtp_chunk = (layout.vpp() - 1) * layout.pp() + index;
+      pattern.mtp_chunk = layout.pipeline().number_of({index, layout.vpp() - 1});
     }
   }
   return UniformLayout{.devices = checked_product({first.tp, first.cp, first.dp, layout.pp()}),
@@ -141,38 +140,20 @@ std::optional<UniformLayout> to_uniform(const Layout& layout) {
                        .interleave_group = layout.interleave_group,
                        .split = {.pattern = std::move(pattern)},
                        .context_exchange = layout.context_exchange,
-                       .overlaps = layout.overlaps};
+                       .overlaps = layout.overlaps,
+                       .schedule = layout.schedule};
 }
 
 std::string layout_text(const UniformLayout& layout) {
   const auto if_used = [](const char* name, int64_t degree) {
     return degree > 1 ? fmt::format(", {} {}", name, degree) : "";
   };
-  return fmt::format("TP {}, PP {}, DP {}{}{}{}{}, micro-batch {}{}{}", layout.tp, layout.pp, layout.dp(),
+  return fmt::format("TP {}, PP {}, DP {}{}{}{}{}, micro-batch {}{}{}{}", layout.tp, layout.pp, layout.dp(),
                      if_used("CP", layout.cp), if_used("EP", layout.ep),
                      if_used("ETP", layout.etp.value_or(1)), if_used("VPP", layout.vpp), layout.micro_batch,
-                     layout.recompute != Recompute::none ? ", recompute " + to_string(layout.recompute) : "",
-                     if_used("ZeRO", static_cast<int64_t>(layout.sharding)));
-}
-
-int64_t lowest_rank_of(Group group, const Layout& layout, int64_t stage, int64_t rank) {
-  const RankGroups groups = groups_of(group, layout, stage);
-  return rank - (rank - groups.first) / groups.stride % groups.size * groups.stride;
-}
-
-GroupPlacement placement_of(Group group, const Layout& layout, int64_t stage, int64_t devices_per_node) {
-  const auto [first_of_all, size, stride, abreast, repeats] = groups_of(group, layout, stage);
-  const int64_t span = (size - 1) * stride;
-  const int64_t most_nodes = std::min(size, (span + devices_per_node - 1) / devices_per_node + 1);
-  int64_t nodes = 1;
-  // Positions within a node repeat after devices_per_node steps.
-  for (int64_t repeat = 0; repeat < std::min(repeats, devices_per_node) && nodes < most_nodes; ++repeat) {
-    const int64_t first = first_of_all + repeat * size * stride;
-    // Of the groups abreast, the one that starts furthest into its node reaches furthest.
-    const int64_t offset = std::min(first % devices_per_node + abreast - 1, devices_per_node - 1);
-    nodes = std::max(nodes, std::min(size, (offset + span) / devices_per_node + 1));
-  }
-  return {size, nodes};
+                     layout.recompute != Recompute::none ? ", " + recompute_text(layout.recompute) : "",
+                     if_used("ZeRO", static_cast<int64_t>(layout.sharding)),
+                     layout.has_default_schedule() ? "" : ", schedule " + layout.schedule_name());
 }
 
 }  // namespace plumbline

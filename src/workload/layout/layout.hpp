@@ -5,10 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "workload/architecture/architecture.hpp"
+#include "hardware/placement.hpp"
+#include "workload/job.hpp"
 #include "workload/layout/pipeline_pattern.hpp"
 #include "workload/layout/recompute.hpp"
 #include "workload/operations/collective.hpp"
+#include "workload/schedule/schedule.hpp"
 
 namespace plumbline {
 
@@ -36,7 +38,7 @@ struct Overlaps {
 /// One pipeline rank. Its devices follow those of the stage before it, in Megatron-LM's order: TP neighbours
 /// are adjacent, then CP, then DP. Experts lie over the same devices by ETP, then EP, then their own DP.
 struct Stage {
-  /// The layers in each of its chunks. Chunk c of stage r is number c * PP + r in the model's order.
+  /// The layers in each of its chunks. The schedule says where each chunk lies in the model.
   std::vector<int64_t> chunk_layers;
   int64_t tp = 1;
   int64_t dp = 1;
@@ -66,9 +68,13 @@ struct Layout {
   int64_t interleave_group = 0;
   ContextExchange context_exchange = ContextExchange::ring;
   Overlaps overlaps;
+  const Schedule* schedule = &one_forward_one_backward();
 
   int64_t pp() const { return std::ssize(stages); }
   int64_t vpp() const { return std::ssize(stages.front().chunk_layers); }
+  PipelineShape pipeline(int64_t micro_batches = 1) const {
+    return {pp(), micro_batches, vpp(), interleave_group, schedule};
+  }
 
   bool operator==(const Layout&) const = default;
 };
@@ -106,9 +112,15 @@ struct UniformLayout {
   LayerSplit split;
   ContextExchange context_exchange = ContextExchange::ring;
   Overlaps overlaps;
+  const Schedule* schedule = &one_forward_one_backward();
 
   int64_t dp() const { return devices / tp / cp / pp; }
   int64_t expert_tp() const { return etp.value_or(tp); }
+  std::string schedule_name() const { return std::string(schedule->name(vpp)); }
+  bool has_default_schedule() const { return schedule == schedules().front(); }
+  PipelineShape pipeline(int64_t micro_batches = 1) const {
+    return {pp, micro_batches, vpp, interleave_group, schedule};
+  }
 
   bool operator==(const UniformLayout&) const = default;
 };
@@ -116,13 +128,12 @@ struct UniformLayout {
 /// The one validator: the first rule that the layout breaks, in plain words and with values that would do.
 std::optional<std::string> find_violation(const Job& job, const UniformLayout& layout);
 
-/// Its two halves. The first says whether a step can be described at all, which is all that is asked of a
-/// stored plan. The second, for a layout that passes the first, has what Transformer Engine's kernels refuse.
-std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout);
-std::optional<std::string> find_kernel_violation(const Job& job, const UniformLayout& layout);
-
 /// The options behind the first rule that the layout breaks, for InputError::about.
 std::vector<std::string> options_at_fault(const Job& job, const UniformLayout& layout);
+
+/// Checks only whether a step can be described at all, and not the rules of the job's layer library. That is
+/// all that is asked of a stored plan.
+std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout);
 
 /// The ring, unless Transformer Engine cannot run the model's attention in one.
 ContextExchange default_context_exchange(const Architecture& model);
@@ -156,11 +167,7 @@ enum class Group {
   world,
 };
 
-/// The lowest rank of the group that a rank of `stage` is in. Not for `pipeline` or `embedding`, which span
-/// stages.
-int64_t lowest_rank_of(Group group, const Layout& layout, int64_t stage, int64_t rank);
-
-/// Where a stage's groups sit when ranks fill the nodes in order. If they differ, the one on the most nodes.
-GroupPlacement placement_of(Group group, const Layout& layout, int64_t stage, int64_t devices_per_node);
+/// The ranks of all groups of this kind that a stage has.
+RankGroups groups_of(Group group, const Layout& layout, int64_t stage_index);
 
 }  // namespace plumbline

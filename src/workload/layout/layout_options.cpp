@@ -121,7 +121,10 @@ std::vector<Option> layout_options() {
        "N",
        "Interleaved chunks on each pipeline rank",
        {"num-virtual-stages-per-pipeline-rank"}},
-      {"num-layers-per-virtual-pipeline-stage", value, "N", "The same, as layers in a chunk"},
+      {"schedule", value, "NAME",
+       "The pipeline schedule: " + join(names_of(schedules()), ", ") +
+           " (default: 1f1b, or interleaved with VPP; the search tries all that the framework has)"},
+      {"num-layers-per-virtual-pipeline-stage", value, "N", "VPP, given as the layers in each chunk"},
       {"microbatch-group-size-per-virtual-pipeline-stage", value, "N",
        "Micro-batches in a chunk's turn (default: PP)"},
       {"decoder-first-pipeline-num-layers",
@@ -192,7 +195,8 @@ LayoutSpace read_layout_space(const Arguments& arguments) {
                     .overlap_tensor_parallel = arguments.toggle("tp-comm-overlap"),
                     .overlap_gradient_reduction = arguments.toggle("overlap-grad-reduce"),
                     .overlap_weight_gather = arguments.toggle("overlap-param-gather"),
-                    .overlap_pipeline = if_given("no-overlap-p2p-communication", false)};
+                    .overlap_pipeline = if_given("no-overlap-p2p-communication", false),
+                    .schedule = arguments.choice("schedule", names_of(schedules()))};
   read_split(arguments, space);
   if (const auto name =
           arguments.choice("cp-comm-type", {"p2p", "ring", "all_gather", "allgather", "a2a", "all_to_all"})) {

@@ -1,4 +1,4 @@
-// What Megatron-LM refuses.
+// The rules that a layout must meet for its step to be described. They follow Megatron-LM's checks.
 
 #include <fmt/core.h>
 
@@ -31,21 +31,18 @@ std::string nearest_multiples(int64_t unit, int64_t wanted) {
   return above > unit ? fmt::format("{} or {}", above, above - unit) : std::to_string(above);
 }
 
-bool has_experts(const Architecture& model) { return !model.experts.layers.empty(); }
-
 /// The first size that TP cannot split, with the words for it.
 std::optional<std::pair<int64_t, const char*>> find_unsplit_size(const Architecture& model, int64_t tp,
                                                                  bool splits_experts) {
-  const bool has_dense_mlp = std::ssize(model.experts.layers) < model.layers;
   // With more ranks than key/value heads, the ranks split their projection and then share each head.
   const bool shares_keys = tp % model.kv_heads == 0 && 2 * model.kv_heads * model.head_size % tp == 0;
   // Everything divides a size of 0, which stands for a part that the model lacks.
   const std::array<std::pair<int64_t, const char*>, 5> sizes{
       {{model.heads, "{} attention heads"},
        {shares_keys ? 0 : model.kv_heads, "{} key/value heads"},
-       {has_dense_mlp ? model.mlp_width : 0, "MLP width of {}"},
-       {has_experts(model) && splits_experts ? model.experts.width : 0, "experts' width of {}"},
-       {has_experts(model) ? model.experts.shared_width : 0, "shared expert's width of {}"}}};
+       {model.has_dense_mlp() ? model.mlp_width : 0, "MLP width of {}"},
+       {model.has_experts() && splits_experts ? model.experts.width : 0, "experts' width of {}"},
+       {model.has_experts() ? model.experts.shared_width : 0, "shared expert's width of {}"}}};
   const auto found =
       std::find_if(sizes.begin(), sizes.end(), [&](const auto& size) { return size.first % tp != 0; });
   return found == sizes.end() ? std::nullopt : std::optional(*found);
@@ -68,7 +65,7 @@ Violation check_widths(const Job& job, const UniformLayout& layout) {
 
 Violation check_experts(const Job& job, const UniformLayout& layout) {
   const Experts& experts = job.model.experts;
-  if (!has_experts(job.model)) {
+  if (!job.model.has_experts()) {
     return layout.ep == 1 ? Violation()
                           : fmt::format("EP {} needs experts, and {} has none; use EP 1", layout.ep,
                                         printable(job.model.name));
@@ -81,13 +78,13 @@ Violation check_experts(const Job& job, const UniformLayout& layout) {
     return fmt::format("ETP {} does not divide the experts' width of {}; use ETP {}", layout.expert_tp(),
                        experts.width, nearest_divisors(experts.width, layout.expert_tp()));
   }
-  const bool is_ours = job.runtime == Runtime::executor;
   // Otherwise every TP rank would send the same tokens.
-  const bool stays_in_place = is_ours && layout.ep == 1 && layout.expert_tp() == layout.tp;
+  const bool stays_in_place =
+      job.library->runs_local_experts_in_place && layout.ep == 1 && layout.expert_tp() == layout.tp;
   if (layout.tp > 1 && !layout.sequence_parallel && !stays_in_place) {
     return fmt::format("experts with TP {} need sequence parallelism; turn it on, or use TP 1", layout.tp);
   }
-  if (!is_ours && experts_have_bias(job.model) && layout.expert_tp() > 1) {
+  if (!job.library->splits_expert_biases && experts_have_bias(job.model) && layout.expert_tp() > 1) {
     return fmt::format("experts that have biases cannot be split by ETP {}; use --etp 1", layout.expert_tp());
   }
   return std::nullopt;
@@ -269,28 +266,14 @@ Violation check_batch(const Job& job, const UniformLayout& layout) {
         job.global_batch, layout.dp(), layout.micro_batch,
         nearest_multiples(samples_at_once, job.global_batch));
   }
-  if (layout.vpp == 1) {
-    return std::nullopt;
+  const auto violation = layout.schedule->find_violation(layout.pipeline(job.global_batch / samples_at_once),
+                                                         layout.overlaps.pipeline);
+  if (!violation || violation->micro_batch_multiple == 0) {
+    return violation ? Violation(violation->rule) : std::nullopt;
   }
-  if (layout.pp == 2 && !layout.overlaps.pipeline) {
-    return "interleaving without overlapped transfers needs PP above 2; leave out "
-           "--no-overlap-p2p-communication, or raise PP";
-  }
-  const int64_t group = layout.interleave_group > 0 ? layout.interleave_group : layout.pp;
-  if (group < layout.pp) {
-    return fmt::format(
-        "interleaving in groups of {0} micro-batches cannot fill PP {1}; use groups of {1} or more", group,
-        layout.pp);
-  }
-  const int64_t count = job.global_batch / samples_at_once;
-  if (count < group || (count % group != 0 && count % group < layout.pp)) {
-    return fmt::format(
-        "interleaving takes micro-batches in groups of {}, with none shorter than PP {}, and a step has {}; "
-        "use --global-batch-size {}",
-        group, layout.pp, count,
-        nearest_multiples(checked_product({group, samples_at_once}), job.global_batch));
-  }
-  return std::nullopt;
+  return fmt::format("{}; use --global-batch-size {}", violation->rule,
+                     nearest_multiples(checked_product({violation->micro_batch_multiple, samples_at_once}),
+                                       job.global_batch));
 }
 
 Violation check_recompute(const Job& job, const UniformLayout& layout) {
@@ -359,7 +342,7 @@ const std::vector<ShapeRule>& shape_rules() {
       {check_job_alone, job_rule_options()},
       {check_sequence, {"cp", "seq-length", "tp", "no-sequence-parallel"}},
       {check_context, {"cp", "attention-backend", "cp-comm-type"}},
-      {check_batch, {"global-batch-size", "micro-batch-size", "vpp", "pp"}},
+      {check_batch, {"global-batch-size", "micro-batch-size", "vpp", "pp", "schedule"}},
       {check_recompute,
        {"recompute-modules", "recompute-num-layers", "recompute-method", "recompute-granularity"}},
       {check_switches,
@@ -376,7 +359,8 @@ std::optional<std::string> find_tp_violation(const Architecture& model, int64_t 
 
 std::optional<std::string> find_violation(const Job& job, const UniformLayout& layout) {
   const Violation violation = find_shape_violation(job, layout);
-  return violation ? violation : find_kernel_violation(job, layout);
+  return violation || job.library->find_violation == nullptr ? violation
+                                                             : job.library->find_violation(job, layout);
 }
 
 std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout) {
@@ -394,7 +378,7 @@ std::vector<std::string> options_at_fault(const Job& job, const UniformLayout& l
       return rule.options;
     }
   }
-  if (find_kernel_violation(job, layout)) {
+  if (find_violation(job, layout)) {
     return {"cp-comm-type", "cp", "dtype", "fp8-recipe", "recompute-modules", "mtp-num-layers", "tp", "etp"};
   }
   return {};

@@ -47,7 +47,8 @@ UniformLayout fixed_layout(const Architecture& model, const LayoutSpace& space) 
           .context_exchange = space.context_exchange.value_or(default_context_exchange(model)),
           .overlaps = {space.overlap_tensor_parallel.value_or(false),
                        space.overlap_gradient_reduction.value_or(false),
-                       space.overlap_weight_gather.value_or(false), space.overlap_pipeline.value_or(true)}};
+                       space.overlap_weight_gather.value_or(false), space.overlap_pipeline.value_or(true)},
+          .schedule = space.schedule ? find_schedule(*space.schedule) : schedules().front()};
 }
 
 }  // namespace plumbline

@@ -33,6 +33,8 @@ struct LayoutSpace {
   std::optional<bool> overlap_gradient_reduction;
   std::optional<bool> overlap_weight_gather;
   std::optional<bool> overlap_pipeline;
+  /// The name of one of `schedules`.
+  std::optional<std::string> schedule;
 };
 
 /// The layout that has the given values and the defaults elsewhere. It may break rules. Throws InputError if

@@ -51,4 +51,25 @@ std::string to_string(const Recompute& recompute) {
   return fmt::format("{} {}", to_string(recompute.method), recompute.layers);
 }
 
+std::string recompute_text(const Recompute& recompute) {
+  if (recompute.granularity == RecomputeGranularity::selective) {
+    return "selective recompute of " + join(names_of(recompute.modules), "+");
+  }
+  if (recompute.granularity == RecomputeGranularity::none) {
+    return "no recompute";
+  }
+  if (recompute.method == RecomputeMethod::block) {
+    return fmt::format("full recompute of {} per chunk", counted(recompute.layers, "layer"));
+  }
+  return recompute.layers > 1 ? fmt::format("full recompute in groups of {}", recompute.layers)
+                              : "full recompute";
+}
+
+std::string recompute_cell(const Recompute& recompute) {
+  if (recompute.method == RecomputeMethod::block) {
+    return fmt::format("full, {} per chunk", counted(recompute.layers, "layer"));
+  }
+  return recompute.layers > 1 ? fmt::format("full, in groups of {}", recompute.layers) : to_string(recompute);
+}
+
 }  // namespace plumbline

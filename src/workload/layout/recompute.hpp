@@ -66,7 +66,11 @@ inline constexpr Recompute Recompute::full = Recompute::uniform(1);
 
 std::string_view to_string(RecomputeGranularity granularity);
 std::string_view to_string(RecomputeMethod method);
-/// "none", "full", "uniform 4", "block 2" or "selective mlp+layernorm".
+/// The short form for JSON and CSV: "none", "full", "uniform 4", "block 2" or "selective mlp+layernorm".
 std::string to_string(const Recompute& recompute);
+/// The form for people, such as "full recompute of 2 layers per chunk" or "full recompute in groups of 4".
+std::string recompute_text(const Recompute& recompute);
+/// The same for a column that is headed "recompute", such as "full, 2 layers per chunk".
+std::string recompute_cell(const Recompute& recompute);
 
 }  // namespace plumbline

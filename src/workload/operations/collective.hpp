@@ -1,6 +1,5 @@
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -8,6 +7,7 @@
 #include <vector>
 
 #include "core/data_type.hpp"
+#include "hardware/placement.hpp"
 
 namespace plumbline {
 
@@ -76,13 +76,5 @@ double bus_factor(CollectiveKind kind, int64_t ranks);
 /// The messages that each rank sends, one after another, in a ring. Each is bus_factor / ring_steps of the
 /// buffer.
 int64_t ring_steps(CollectiveKind kind, int64_t ranks);
-
-/// Where a group's ranks sit, which decides the links that it uses.
-struct GroupPlacement {
-  int64_t ranks = 0;
-  int64_t nodes = 0;
-
-  auto operator<=>(const GroupPlacement&) const = default;
-};
 
 }  // namespace plumbline

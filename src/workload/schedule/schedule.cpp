@@ -2,43 +2,81 @@
 
 #include <algorithm>
 
+#include "core/lists.hpp"
+
 namespace plumbline {
 
-StageSchedule::StageSchedule(int64_t stage, int64_t stages, int64_t micro_batches, int64_t chunks,
-                             int64_t group)
-    : micro_batches_(micro_batches),
-      chunks_(chunks),
-      group_(chunks == 1 ? micro_batches : (group > 0 ? group : stages)),
-      warm_up_(std::min((chunks > 1 ? 2 : 1) * (stages - stage - 1) + (chunks - 1) * group_, passes())) {}
-
-Task StageSchedule::operator[](int64_t position) const {
-  if (position < warm_up_) {
-    return run_at(Pass::forward, position).task;
-  }
-  if (position >= size() - warm_up_) {
-    return run_at(Pass::backward, position - passes()).task;
-  }
-  const int64_t steady = position - warm_up_;
-  return (steady % 2 == 0 ? run_at(Pass::forward, warm_up_ + steady / 2) : run_at(Pass::backward, steady / 2))
-      .task;
+const std::vector<const Schedule*>& schedules() {
+  static const std::vector all{&one_forward_one_backward(), &gpipe()};
+  return all;
 }
 
-int64_t StageSchedule::most_in_flight() const { return std::min(warm_up_ + 1, passes()); }
-
-StageSchedule::Run StageSchedule::run_at(Pass pass, int64_t index) const {
-  const int64_t first = index / (group_ * chunks_) * group_;
-  const int64_t members = std::min(group_, micro_batches_ - first);
-  const int64_t turn = (index - first * chunks_) / members;
-  const int64_t member = (index - first * chunks_) % members;
-  return {{pass, first + member, pass == Pass::forward ? turn : chunks_ - 1 - turn}, members - member};
+std::vector<std::string> names_of(const std::vector<const Schedule*>& some) {
+  std::vector<std::string> names;
+  for (const Schedule* schedule : some) {
+    for (const int64_t chunks : {1, 2}) {
+      if (const std::string name(schedule->name(chunks)); !contains(names, name)) {
+        names.push_back(name);
+      }
+    }
+  }
+  return names;
 }
 
-StageSchedule StageSchedule::shortened() const {
-  // Whole groups for the warm-up, and for one full turn of the steady state after it.
-  const int64_t groups = warm_up_ / (group_ * chunks_) + 2;
-  StageSchedule shorter = *this;
-  shorter.micro_batches_ = std::min(micro_batches_, groups * group_ + micro_batches_ % group_);
-  return shorter;
+const Schedule* find_schedule(std::string_view name) {
+  for (const Schedule* schedule : schedules()) {
+    if (schedule->name(1) == name || schedule->name(2) == name) {
+      return schedule;
+    }
+  }
+  return nullptr;
+}
+
+void ActionList::add(std::initializer_list<Action> actions, int64_t repeats) {
+  if (repeats > 0) {
+    phases_.push_back({actions_.size(), actions.size(), repeats});
+    actions_.insert(actions_.end(), actions);
+  }
+}
+
+std::vector<int64_t> ActionList::forwards_before_first_backward(int64_t chunks) const {
+  std::vector<int64_t> counts(chunks);
+  for (const Phase& phase : phases_) {
+    const std::span<const Action> actions = actions_of(phase);
+    const auto backward = std::ranges::find(actions, Pass::backward, &Action::pass);
+    for (const Action& action : std::span(actions.begin(), backward)) {
+      counts[action.chunk] += backward == actions.end() ? phase.repeats : 1;
+    }
+    if (backward != actions.end()) {
+      break;
+    }
+  }
+  return counts;
+}
+
+std::vector<Action> ActionList::expanded() const {
+  std::vector<Action> all;
+  for (const Phase& phase : phases_) {
+    for (int64_t repeat = 0; repeat < phase.repeats; ++repeat) {
+      for (const Action& action : actions_of(phase)) {
+        all.push_back({action.pass, action.micro_batch + repeat, action.chunk});
+      }
+    }
+  }
+  return all;
+}
+
+int64_t Schedule::micro_batches_for_peak(const PipelineShape& shape, int64_t /*stage*/) const {
+  return shape.micro_batches;
+}
+
+bool PipelineShape::is_round_robin() const {
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+    if (schedule->runs_backwards(chunk)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace plumbline

@@ -65,10 +65,6 @@ struct CatalogueConstants {
   double tree_share_of_ring = 0.75;
   /// With the hops, the 30 to 40 us of a small collective among eight GPUs in nccl-tests' logs.
   double collective_start_seconds = 20e-6;
-  /// Also gives the 5 ms of a ring of 1,440 GB200s.
-  double link_hop_seconds = 1.5e-6;
-  /// Assumed, between InfiniBand's 3 us and the 50 or more of TCP and early EFA.
-  double network_hop_seconds = 10e-6;
   /// How much later than small messages large ones start: the offset of the logs' curves at 64 to 256 MiB.
   double link_ramp_seconds = 70e-6;
   double network_ramp_seconds = 400e-6;

@@ -39,8 +39,7 @@ int64_t alignment_of(DataType type, std::initializer_list<int64_t> row_elements)
   return elements * element_bytes(type);
 }
 
-double sustained_flops_per_second(const CatalogueDevice& device, const CatalogueConstants& constants,
-                                  DataType type) {
+double sustained_flops_per_second(const GpuSpec& device, const CatalogueConstants& constants, DataType type) {
   const double best_share =
       type == DataType::fp8 && device.has_fp8() ? device.best_fp8_gemm_share : device.best_gemm_share;
   // Without tensor cores, the power limit does not bite.
@@ -60,7 +59,7 @@ double aligned_rate(const GemmShape& product, DataType type, const CatalogueCons
 
 bool is_attention(const KernelFacts& kernel) { return kernel.operation.starts_with("attention"); }
 
-double attention_seconds(const CatalogueDevice& device, const CatalogueConstants& constants,
+double attention_seconds(const GpuSpec& device, const CatalogueConstants& constants,
                          const KernelFacts& kernel) {
   const bool backward = kernel.operation.ends_with("_backward");
   const auto head = static_cast<double>(size_of(kernel, "head_size"));
@@ -155,7 +154,7 @@ double tile_waste(const GemmShape& product, int64_t sm_count, const CatalogueCon
          (rounded_up(product.inner, inner_step) + constants.tile_overhead_steps) / product.inner;
 }
 
-double catalogue_kernel_seconds(const CatalogueDevice& device, const CatalogueConstants& constants,
+double catalogue_kernel_seconds(const GpuSpec& device, const CatalogueConstants& constants,
                                 const KernelFacts& kernel) {
   const double memory_seconds = static_cast<double>(kernel.bytes) /
                                 (device.memory_bytes_per_second * memory_efficiency(kernel, constants));
@@ -176,7 +175,7 @@ double catalogue_kernel_seconds(const CatalogueDevice& device, const CatalogueCo
   return fixed_seconds + std::cbrt(std::pow(compute_seconds, 3) + std::pow(memory_seconds, 3));
 }
 
-Estimate catalogue_kernel_estimate(const CatalogueDevice& device, const CatalogueConstants& constants,
+Estimate catalogue_kernel_estimate(const GpuSpec& device, const CatalogueConstants& constants,
                                    const KernelFacts& kernel) {
   Estimate estimate{.seconds = catalogue_kernel_seconds(device, constants, kernel),
                     .source = Source::catalogue,

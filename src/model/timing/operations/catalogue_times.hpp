@@ -33,11 +33,11 @@ std::optional<GemmShape> gemm_shape(const KernelFacts& kernel);
 double tile_waste(const GemmShape& product, int64_t sm_count, const CatalogueConstants& constants);
 
 /// Time on the device, without the host's launch.
-double catalogue_kernel_seconds(const CatalogueDevice& device, const CatalogueConstants& constants,
+double catalogue_kernel_seconds(const GpuSpec& device, const CatalogueConstants& constants,
                                 const KernelFacts& kernel);
 
 /// That time, with its range.
-Estimate catalogue_kernel_estimate(const CatalogueDevice& device, const CatalogueConstants& constants,
+Estimate catalogue_kernel_estimate(const GpuSpec& device, const CatalogueConstants& constants,
                                    const KernelFacts& kernel);
 
 }  // namespace plumbline

@@ -137,7 +137,7 @@ CollectiveTimes::CollectiveTimes(Cluster cluster, const CatalogueConstants& cons
       continue;
     }
     if (const auto kind = find_collective_kind(key.operation); kind && gives_curves(*kind)) {
-      const Call call{*kind, key.group};
+      const Call call{*kind, cluster_.place(key.group)};
       const MeasuredRow*& point =
           points[{call, key.variant, key.timing_mode, crowding(call, row)}][static_cast<double>(row.bytes)];
       // Of several types, the quickest is the one that the library reduces natively.
@@ -150,13 +150,13 @@ CollectiveTimes::CollectiveTimes(Cluster cluster, const CatalogueConstants& cons
 }
 
 double CollectiveTimes::crowding(Call call, const MeasuredRow& row) const {
-  if (row.busy_ranks_per_node == 0 || !links_.uses_network(call.group)) {
+  if (row.busy_ranks_per_node == 0 || !call.group.uses_network()) {
     return 1;
   }
   // A host of CPU ranks is taken to have one NIC, and an unknown GPU one of its own.
-  const int64_t nics = cluster_.catalogue ? cluster_.catalogue->nics_per_node
-                       : cluster_.is_gpu  ? cluster_.devices_per_node
-                                          : 1;
+  const int64_t nics = cluster_.gpu      ? cluster_.nics_per_node
+                       : cluster_.is_gpu ? cluster_.devices_per_node
+                                         : 1;
   const auto ranks_per_nic = [&](int64_t ranks) {
     return std::max(1.0, static_cast<double>(ranks) / static_cast<double>(nics));
   };
@@ -170,14 +170,14 @@ const CollectiveCurve* CollectiveTimes::nearest_curve(const CurveName& wanted, d
   const CollectiveCurve* best = nullptr;
   double best_distance = std::numeric_limits<double>::infinity();
   for (const CollectiveCurve& curve : curves_) {
-    if (links_.uses_network(curve.name().call.group) != links_.uses_network(wanted.call.group)) {
+    if (curve.name().call.group.uses_network() != wanted.call.group.uses_network()) {
       continue;
     }
     const double own_bytes =
         curve.matching_bytes(wanted.call, effective_bytes(curve.name(), wanted.call, bytes));
     const double distance = call_distance(curve.name(), wanted) + std::log(curve.gap(own_bytes)) / 10 +
                             std::log(curve.overreach(own_bytes) * curve.underreach(own_bytes)) / 2;
-    if (distance < best_distance && (!cluster_.catalogue || is_sound(curve, own_bytes))) {
+    if (distance < best_distance && (!cluster_.gpu || is_sound(curve, own_bytes))) {
       best = &curve;
       best_distance = distance;
     }
@@ -223,7 +223,7 @@ Estimate CollectiveTimes::from_curve(const CollectiveCurve& curve, const CurveNa
 }
 
 Estimate CollectiveTimes::from_catalogue(Call call, double bytes) const {
-  const bool on_network = links_.uses_network(call.group);
+  const bool on_network = call.group.uses_network();
   Estimate estimate{.seconds = links_.seconds(call, bytes),
                     .source = Source::catalogue,
                     .basis = on_network ? "the catalogue's network" : "the catalogue's links"};
@@ -242,11 +242,11 @@ Estimate CollectiveTimes::from_catalogue(Call call, double bytes) const {
 void CollectiveTimes::bound_by_node(const CurveName& wanted, double bytes, Estimate& estimate) const {
   const int64_t local_ranks = ranks_per_node(wanted.call.group);
   CurveName inside = wanted;
-  inside.call.group = {local_ranks, 1};
+  inside.call.group = {{local_ranks, 1}};
   const double inside_bytes =
       is_all_to_all(wanted.call.kind) ? bytes / static_cast<double>(wanted.call.group.nodes) : bytes;
   const CollectiveCurve* curve = nearest_curve(inside, inside_bytes);
-  if (curve == nullptr && !cluster_.catalogue) {
+  if (curve == nullptr && !cluster_.gpu) {
     estimate.high_seconds *= 2;
     return;
   }
@@ -276,19 +276,20 @@ std::string CollectiveTimes::command(Call call, double bytes, const CollectiveCu
                      !cluster_.is_gpu && bytes > usual_last_bytes ? " -e 1G" : "");
 }
 
-Estimate CollectiveTimes::estimate(const Collective& collective, GroupPlacement group,
+Estimate CollectiveTimes::estimate(const Collective& collective, const Span& group,
                                    const MeasurementKey& key) const {
   if (group.ranks < 2) {
     return {};
   }
   const CurveName wanted{{collective.kind, group}, key.variant, key.timing_mode};
-  if (const auto exact = rows_->find(key);
-      exact != rows_->end() && crowding(wanted.call, exact->second) == 1) {
+  // A measurement is taken to have run on neighbouring nodes, and this group may be spread wider.
+  if (const auto exact = rows_->find(key); exact != rows_->end() && group == cluster_.place(key.group) &&
+                                           crowding(wanted.call, exact->second) == 1) {
     return exact->second.estimate();
   }
   const auto bytes = static_cast<double>(std::max<int64_t>(1, collective.size_bytes()));
   const CollectiveCurve* curve = nearest_curve(wanted, bytes);
-  if (curve == nullptr && !cluster_.catalogue) {
+  if (curve == nullptr && !cluster_.gpu) {
     throw MissingMeasurement(
         "the profile has no collective {}; run `commsbench` or `clusterbench profile` on {}",
         group.nodes > 1 ? "between nodes" : "inside a node",
@@ -296,7 +297,7 @@ Estimate CollectiveTimes::estimate(const Collective& collective, GroupPlacement 
   }
   Estimate estimate =
       curve != nullptr ? from_curve(*curve, wanted, bytes) : from_catalogue(wanted.call, bytes);
-  if (curve != nullptr && links_.uses_network(group) && !is_one_message(collective.kind)) {
+  if (curve != nullptr && group.uses_network() && !is_one_message(collective.kind)) {
     const Call& measured = curve->name().call;
     const int64_t measured_local_ranks = is_one_message(measured.kind) ? 1 : ranks_per_node(measured.group);
     if (ranks_per_node(group) > measured_local_ranks) {

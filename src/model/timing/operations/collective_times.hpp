@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "model/cluster.hpp"
 #include "model/timing/operations/collective_curve.hpp"
 
 namespace plumbline {
@@ -15,7 +16,7 @@ class CollectiveTimes {
   /// The collective's own measurement; else the nearest curve over the same kind of link, carried over by
   /// the two-level model; else the catalogue. A curve inside a node never prices the network, nor the
   /// reverse. Throws MissingMeasurement.
-  Estimate estimate(const Collective& collective, GroupPlacement group, const MeasurementKey& key) const;
+  Estimate estimate(const Collective& collective, const Span& group, const MeasurementKey& key) const;
 
  private:
   double crowding(Call call, const MeasuredRow& row) const;

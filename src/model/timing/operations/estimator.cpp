@@ -70,11 +70,11 @@ const Estimator::Entry& Estimator::estimate(const Kernel& kernel) {
   return estimates_.try_emplace(std::move(code), std::move(key), std::move(estimate)).first->second;
 }
 
-const Estimator::Entry& Estimator::estimate(const Collective& collective, GroupPlacement group) {
+const Estimator::Entry& Estimator::estimate_at(const Collective& collective, const Span& group) {
   std::string code(1, '\0');
-  for (const int64_t number :
-       {static_cast<int64_t>(collective.kind), static_cast<int64_t>(collective.type),
-        static_cast<int64_t>(collective.reduction), collective.elements, group.ranks, group.nodes}) {
+  for (const int64_t number : {static_cast<int64_t>(collective.kind), static_cast<int64_t>(collective.type),
+                               static_cast<int64_t>(collective.reduction), collective.elements, group.ranks,
+                               group.nodes, group.units[0], group.units[1], group.units[2], group.stride}) {
     append_number(code, number);
   }
   if (const auto known = estimates_.find(code); known != estimates_.end()) {
@@ -86,8 +86,8 @@ const Estimator::Entry& Estimator::estimate(const Collective& collective, GroupP
 }
 
 std::optional<double> Estimator::peak_flops_per_second(DataType type) const {
-  const double peak = cluster_.catalogue ? cluster_.catalogue->peak_flops_per_second(type)
-                                         : evidence_->kernels.best_flops_per_second(type);
+  const double peak = cluster_.gpu ? cluster_.gpu->peak_flops_per_second(type)
+                                   : evidence_->kernels.best_flops_per_second(type);
   return peak > 0 ? std::optional(peak) : std::nullopt;
 }
 

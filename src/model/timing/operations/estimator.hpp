@@ -27,7 +27,11 @@ class Estimator {
 
   /// These throw MissingMeasurement. The entry lives as long as the pricer.
   const Entry& estimate(const Kernel& kernel);
-  const Entry& estimate(const Collective& collective, GroupPlacement group);
+  const Entry& estimate_at(const Collective& collective, const Span& group);
+  /// For a group on neighbouring nodes.
+  const Entry& estimate(const Collective& collective, GroupPlacement group) {
+    return estimate_at(collective, cluster_.place(group));
+  }
 
   /// The denominator of MFU: the catalogue's peak, or else the best measured product.
   std::optional<double> peak_flops_per_second(DataType type) const;

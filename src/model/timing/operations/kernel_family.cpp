@@ -30,7 +30,7 @@ constexpr size_t dimension_coordinates =
 constexpr size_t neighbour_count = 6;
 
 /// For a GPU outside the catalogue: an A100's balance, and one SM, so that no waves are imagined.
-CatalogueDevice unknown_gpu() {
+GpuSpec unknown_gpu() {
   return {.fp32_flops_per_second = 20e12,
           .tf32_flops_per_second = 150e12,
           .half_flops_per_second = 300e12,
@@ -55,7 +55,7 @@ float handicap_of(const MeasuredKernel& member, const Cluster& cluster) {
   constexpr float disturbed_distance = 2;
   return (member.key->threads == cluster.threads ? 0 : other_threads_distance) +
          (member.key->timing_mode == cold_timing ? cold_distance : 0) +
-         (member.row->oversubscribed && !cluster.oversubscribed ? disturbed_distance : 0);
+         (member.row->oversubscribed && !cluster.shares_cpus ? disturbed_distance : 0);
 }
 
 std::string describe_basis(const MeasuredKernel& nearest, size_t others, const KernelFacts& kernel,
@@ -71,7 +71,7 @@ std::string describe_basis(const MeasuredKernel& nearest, size_t others, const K
 }  // namespace
 
 ShapeModel::ShapeModel(const Cluster& cluster, const CatalogueConstants& constants)
-    : gpu_(cluster.is_gpu ? std::optional(cluster.catalogue.value_or(unknown_gpu())) : std::nullopt),
+    : gpu_(cluster.is_gpu ? std::optional(cluster.gpu.value_or(unknown_gpu())) : std::nullopt),
       constants_(constants) {}
 
 double ShapeModel::seconds(const KernelFacts& kernel) const {
@@ -124,7 +124,7 @@ KernelFamily::KernelFamily(std::vector<MeasuredKernel> members, bool one_operati
     }
   }
   model_extent_ = {std::ranges::min(model_seconds_), std::ranges::max(model_seconds_)};
-  fit_overhead(cluster.catalogue.has_value());
+  fit_overhead(cluster.gpu.has_value());
 
   // Beside times at a GPU's sustained clock, a brief one counts as a distant neighbour.
   const bool has_sustained =
@@ -223,7 +223,7 @@ std::optional<Estimate> KernelFamily::estimate(const KernelFacts& kernel, const 
                                                const Cluster& cluster) const {
   const double model_seconds = model.seconds(kernel);
   auto found = search_.nearest(point_of(kernel, model_seconds, model), neighbour_count);
-  if (cluster.catalogue) {
+  if (cluster.gpu) {
     std::erase_if(found, [&, misaligned = model.is_misaligned(kernel)](const NeighbourSearch::Found& near) {
       const KernelFacts& other = members_[near.index].facts;
       return std::abs(std::log(work_of(kernel) / work_of(other))) > std::log(farthest_useful_ratio) ||

@@ -25,7 +25,7 @@ class ShapeModel {
 
  private:
   /// Absent for a CPU.
-  std::optional<CatalogueDevice> gpu_;
+  std::optional<GpuSpec> gpu_;
   CatalogueConstants constants_;
 };
 

@@ -52,7 +52,7 @@ KernelTimes::KernelTimes(Cluster cluster, const CatalogueConstants& constants, c
                           {key.operation, *type, parse_shape(key.shape), key.variant, row.flops, row.bytes},
                           seconds_on(cluster_, key, row)};
     best_rates_[*type] = std::max(best_rates_[*type], static_cast<double>(row.flops) / member.seconds);
-    if (!cluster_.catalogue) {
+    if (!cluster_.gpu) {
       members[family_of("", member.facts)].push_back(member);
     }
     members[family_of(key.operation, member.facts)].push_back(std::move(member));
@@ -81,8 +81,8 @@ Estimate KernelTimes::unmeasured(const KernelFacts& kernel) const {
   if (auto estimate = from_neighbours(kernel.operation, kernel)) {
     return std::move(*estimate);
   }
-  if (cluster_.catalogue) {
-    return catalogue_kernel_estimate(*cluster_.catalogue, constants_, kernel);
+  if (cluster_.gpu) {
+    return catalogue_kernel_estimate(*cluster_.gpu, constants_, kernel);
   }
   // A backward kernel is most like its own forward one.
   auto estimate = kernel.operation.ends_with("_backward")

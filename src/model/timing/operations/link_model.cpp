@@ -12,6 +12,9 @@ constexpr double ranks_without_switch_gain = 4;
 /// More PCIe devices than this span two sockets.
 constexpr int64_t pcie_devices_per_socket = 4;
 
+/// Takes each NVLink domain as one node.
+GroupPlacement in_domains(const Span& group) { return {group.ranks, group.units[0]}; }
+
 double tree_depth(double members) { return std::ceil(std::log2(members)); }
 
 }  // namespace
@@ -26,72 +29,84 @@ bool is_one_message(CollectiveKind kind) {
 
 int64_t ranks_per_node(GroupPlacement group) { return (group.ranks + group.nodes - 1) / group.nodes; }
 
-LinkModel::LinkModel(const Cluster& cluster, const CatalogueConstants& constants) : constants_(constants) {
-  if (!cluster.is_gpu) {
+LinkModel::LinkModel(const Topology& topology, const CatalogueConstants& constants)
+    : constants_(constants), mesh_peers_(topology.mesh_peers) {
+  if (!topology.is_gpu) {
     // MPI launches nothing, and has one protocol for large messages.
     constants_.collective_start_seconds = 0;
     constants_.link_ramp_seconds = 0;
     constants_.network_ramp_seconds = 0;
   }
-  if (!cluster.catalogue) {
-    return;
+  for (const Level& level : topology.levels) {
+    const double line_rate = levels_.empty() ? level.bytes_per_second
+                                             : level.bytes_per_second * constants.network_efficiency /
+                                                   static_cast<double>(topology.devices_per_node);
+    levels_.push_back(
+        {level.devices, (topology.gpu ? line_rate : 1) / level.oversubscription, level.latency_seconds});
   }
-  const CatalogueDevice& device = *cluster.catalogue;
-  link_bytes_per_second_ = device.link_bytes_per_second;
-  rail_bytes_per_second_ = device.node_network_bytes_per_second * constants.network_efficiency /
-                           static_cast<double>(cluster.devices_per_node);
-  mesh_peers_ = device.link_mesh ? device.devices_per_node - 1 : 0;
-  pcie_ = device.link_pcie;
-  switch_reduction_gain_ = device.switch_reduction_gain;
-  nodes_per_domain_ = std::max<int64_t>(1, device.link_domain_devices / cluster.devices_per_node);
-  job_fits_domain_ = cluster.devices <= device.link_domain_devices;
-}
-
-GroupPlacement LinkModel::in_domains(GroupPlacement group) const {
-  // The nodes of a pair may be anywhere. Otherwise they are neighbours.
-  const bool is_compact = group.ranks > std::min<int64_t>(group.nodes, 2) || job_fits_domain_;
-  return {group.ranks, is_compact ? (group.nodes + nodes_per_domain_ - 1) / nodes_per_domain_ : group.nodes};
+  if (topology.gpu) {
+    pcie_ = topology.gpu->link_pcie;
+    switch_reduction_gain_ = topology.gpu->switch_reduction_gain;
+  }
 }
 
 double LinkModel::inside_bytes_per_second(CollectiveKind kind, int64_t ranks) const {
   if (pcie_) {
-    return link_bytes_per_second_ * (ranks > pcie_devices_per_socket ? constants_.two_socket_pcie_efficiency
-                                                                     : constants_.pcie_efficiency);
+    return levels_[0].bytes_per_second * (ranks > pcie_devices_per_socket
+                                              ? constants_.two_socket_pcie_efficiency
+                                              : constants_.pcie_efficiency);
   }
   const double peers = is_one_message(kind) ? 1 : static_cast<double>(ranks - 1);
   const double usable_share = mesh_peers_ > 0 ? std::min(1.0, peers / static_cast<double>(mesh_peers_)) : 1;
-  return link_bytes_per_second_ * usable_share * constants_.link_efficiency;
+  return levels_[0].bytes_per_second * usable_share * constants_.link_efficiency;
+}
+
+double LinkModel::network_seconds_per_byte(Call call, size_t level) const {
+  const auto ranks = static_cast<double>(call.group.ranks);
+  const double local = ranks / static_cast<double>(call.group.units.at(level - 1));
+  if (is_all_to_all(call.kind)) {
+    return (ranks - local) / ranks / constants_.all_to_all_network_share / levels_[level].bytes_per_second;
+  }
+  // A ring leaves a unit once, and has the bandwidth of all its ranks there. Under a tier it also has that of
+  // the GPUs whose groups stay inside the unit. One message has only its sender's NIC.
+  const bool is_tier = level > 1;
+  double sharers = is_one_message(call.kind) && !is_tier ? 1 : local;
+  if (is_tier && call.group.stride > 0) {
+    sharers = std::max(sharers, static_cast<double>(levels_[level - 1].unit_devices) /
+                                    static_cast<double>(call.group.stride));
+  }
+  const double share = is_one_message(call.kind) ? 1 : bus_factor(call.kind, call.group.ranks);
+  return share / sharers / levels_[level].bytes_per_second;
 }
 
 double LinkModel::seconds_per_byte(Call call) const {
-  const GroupPlacement group = in_domains(call.group);
-  const int64_t local_ranks = ranks_per_node(group);
-  const auto ranks = static_cast<double>(group.ranks);
-  const auto local = ranks / static_cast<double>(group.nodes);
-  // A ring takes the same bytes over every link, and between nodes it is spread over its ranks' rails.
-  double inside_share = bus_factor(call.kind, group.ranks);
-  double rail_share = is_one_message(call.kind) ? 1 : inside_share / local;
-  if (is_all_to_all(call.kind)) {
-    inside_share = (local - 1) / ranks;
-    rail_share = (ranks - local) / ranks / constants_.all_to_all_network_share;
-  }
-  if (call.kind == CollectiveKind::all_reduce && group.nodes == 1) {
+  const GroupPlacement domains = in_domains(call.group);
+  const int64_t local_ranks = ranks_per_node(domains);
+  const auto ranks = static_cast<double>(domains.ranks);
+  // A ring takes the same bytes over every link.
+  double inside_share = is_all_to_all(call.kind) ? (ranks / static_cast<double>(domains.nodes) - 1) / ranks
+                                                 : bus_factor(call.kind, domains.ranks);
+  if (call.kind == CollectiveKind::all_reduce && domains.nodes == 1) {
     inside_share /=
         1 + (switch_reduction_gain_ - 1) * std::clamp(ranks / ranks_without_switch_gain - 1, 0.0, 1.0);
   }
-  return std::max(local_ranks > 1 ? inside_share / inside_bytes_per_second(call.kind, local_ranks) : 0,
-                  group.nodes > 1 ? rail_share / rail_bytes_per_second_ : 0);
+  double slowest = local_ranks > 1 ? inside_share / inside_bytes_per_second(call.kind, local_ranks) : 0;
+  for (size_t level = 1; level < levels_.size() && call.group.units.at(level - 1) > 1; ++level) {
+    slowest = std::max(slowest, network_seconds_per_byte(call, level));
+  }
+  return slowest;
 }
 
 double LinkModel::seconds(Call call, double bytes) const {
   const GroupPlacement group = in_domains(call.group);
   const auto ranks = static_cast<double>(group.ranks);
   const auto nodes = static_cast<double>(group.nodes);
+  const size_t top_level = std::ranges::count_if(call.group.units, [](int64_t units) { return units > 1; });
   const double ramp_seconds = nodes > 1 ? constants_.network_ramp_seconds : constants_.link_ramp_seconds;
   const auto total = [&](double inside_hops, double network_hops, double transfer_seconds) {
     // The protocol for small messages has half the bandwidth, and the one for large ones starts later.
-    return constants_.collective_start_seconds + inside_hops * constants_.link_hop_seconds +
-           network_hops * constants_.network_hop_seconds + transfer_seconds +
+    return constants_.collective_start_seconds + inside_hops * levels_[0].hop_seconds +
+           network_hops * levels_[top_level].hop_seconds + transfer_seconds +
            std::min(transfer_seconds, ramp_seconds);
   };
   const double transfer_seconds = bytes * seconds_per_byte(call);
@@ -110,7 +125,7 @@ double LinkModel::seconds(Call call, double bytes) const {
   const double tree_seconds =
       group.nodes == 2 && estimates_two_node_tree_
           ? std::max(transfer_seconds / bus_factor(call.kind, group.ranks),
-                     bytes * seconds_per_byte({call.kind, {ranks_per_node(group), 1}}))
+                     bytes * seconds_per_byte({call.kind, {{ranks_per_node(group), 1}}}))
           : transfer_seconds;
   return std::min(total(2 * (ranks - nodes), 2 * (nodes - 1), transfer_seconds),
                   total(2 * tree_depth(ranks / nodes), 2 * tree_depth(nodes),
@@ -122,14 +137,14 @@ LinkModel LinkModel::fitted(Call call, double latency_seconds, double slope_seco
   model.estimates_two_node_tree_ = false;
   const double latency_scale = latency_seconds / seconds(call, 0);
   model.constants_.collective_start_seconds *= latency_scale;
-  model.constants_.link_hop_seconds *= latency_scale;
-  model.constants_.network_hop_seconds *= latency_scale;
-  if (uses_network(call.group)) {
-    model.link_bytes_per_second_ = std::numeric_limits<double>::infinity();
+  if (call.group.uses_network()) {
+    model.levels_[0].bytes_per_second = std::numeric_limits<double>::infinity();
   }
   const double rate_scale = model.seconds_per_byte(call) / slope_seconds_per_byte;
-  model.link_bytes_per_second_ *= rate_scale;
-  model.rail_bytes_per_second_ *= rate_scale;
+  for (LevelRates& level : model.levels_) {
+    level.hop_seconds *= latency_scale;
+    level.bytes_per_second *= rate_scale;
+  }
   return model;
 }
 

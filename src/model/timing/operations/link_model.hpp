@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
-#include "model/cluster.hpp"
+#include "hardware/topology.hpp"
 #include "model/timing/operations/catalogue_constants.hpp"
 #include "workload/operations/collective.hpp"
 
@@ -11,7 +12,7 @@ namespace plumbline {
 /// A collective without its size.
 struct Call {
   CollectiveKind kind = CollectiveKind::all_reduce;
-  GroupPlacement group;
+  Span group;
 
   auto operator<=>(const Call&) const = default;
 };
@@ -22,37 +23,38 @@ bool is_one_message(CollectiveKind kind);
 /// On the fullest node.
 int64_t ranks_per_node(GroupPlacement group);
 
-/// The two-level model of a collective: the links inside a node, and a rail for each device between nodes.
-/// A node's devices all communicate at once, so a rail is one device's share of its NICs. The levels
-/// work as a pipeline, and the slower one sets the pace.
+/// The time of a collective over a topology's levels: the link inside a node, a rail for each device between
+/// nodes, and any tiers above. All devices communicate at once, so a rail is one device's share of its node's
+/// NICs. The levels work as a pipeline, and the slowest sets the pace.
 class LinkModel {
  public:
   /// Without a catalogue entry it has only the form of a model, and must be fitted.
-  LinkModel(const Cluster& cluster, const CatalogueConstants& constants);
+  LinkModel(const Topology& topology, const CatalogueConstants& constants);
 
   double seconds(Call call, double bytes) const;
   /// What each further byte of a large buffer adds.
   double seconds_per_byte(Call call) const;
-  /// Whether the group uses the NICs, and not a link that joins several nodes.
-  bool uses_network(GroupPlacement group) const { return in_domains(group).nodes > 1; }
 
-  /// The model that gives `call` this latency and this slope. Fitted between nodes, it has only that level.
+  /// The model that gives `call` this latency and this slope. Fitted between nodes, it has no limit
+  /// inside them.
   LinkModel fitted(Call call, double latency_seconds, double slope_seconds_per_byte) const;
 
  private:
-  /// The placement with each domain of the link as one node.
-  GroupPlacement in_domains(GroupPlacement group) const;
+  struct LevelRates {
+    int64_t unit_devices = 0;
+    /// The share of one device.
+    double bytes_per_second = 1;
+    double hop_seconds = 0;
+  };
+
+  double network_seconds_per_byte(Call call, size_t level) const;
   double inside_bytes_per_second(CollectiveKind kind, int64_t ranks) const;
 
   CatalogueConstants constants_;
-  double link_bytes_per_second_ = 1;
-  double rail_bytes_per_second_ = 1;
-  /// Of a full node; 0 unless the link is a mesh.
+  std::vector<LevelRates> levels_;
   int64_t mesh_peers_ = 0;
   bool pcie_ = false;
   double switch_reduction_gain_ = 1;
-  int64_t nodes_per_domain_ = 1;
-  bool job_fits_domain_ = false;
   /// A fitted model follows its curve, whichever algorithm made it.
   bool estimates_two_node_tree_ = true;
 };

@@ -64,7 +64,7 @@ void take_rows(const Run& run, size_t position, const Cluster& cluster, RowsByTr
     key.device = cluster.device;
     key.timing_mode = in_step ? isolated_timing : key.timing_mode;
     const Trust trust{in_step && cluster.is_gpu,
-                      row.oversubscribed == cluster.oversubscribed,
+                      row.oversubscribed == cluster.shares_cpus,
                       run.state == "complete",
                       is_on_own_hosts,
                       !is_imported(run),

@@ -58,7 +58,7 @@ void attend_unfused(BlockBuilder& builder, TensorId qkv, TensorId output, const 
                               .window = builder.shape().layer.window,
                               .scale = 1 / std::sqrt(static_cast<float>(heads.head_size))};
   const TensorId probabilities = by_head(builder, heads, "probabilities", heads.sequence);
-  if (type == DataType::fp32 && builder.shape().runtime == Runtime::megatron) {
+  if (type == DataType::fp32 && builder.shape().library->has_unfused_fp32_softmax) {
     // Its fused softmax is for 16 bits. PyTorch scales and masks the scores in a pass each.
     for (const char* label : {"softmax.scale", "softmax.mask"}) {
       copy_rows(builder, label, scores, scores);

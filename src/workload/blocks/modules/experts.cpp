@@ -94,7 +94,7 @@ void multiply_by_expert(BlockBuilder& builder, const std::string& label, TensorI
 TensorId activate_experts(BlockBuilder& builder, TensorId up, const Architecture& model) {
   const TensorId activated =
       activate(builder, up, model, {.name = "experts_up", .label_prefix = "moe_experts."});
-  if (builder.shape().runtime == Runtime::megatron && !model.gated_mlp) {
+  if (builder.shape().library->has_all_to_all_dispatcher && !model.gated_mlp) {
     // Only gated activations are fused with the router's weights; the others keep their unweighted result
     // too.
     const TensorId unweighted = builder.activation_like(activated, "experts_up.unweighted");
@@ -176,7 +176,7 @@ struct Arrivals {
 /// exchange out, and the sender's own order stands for the others.
 Arrivals exchange_counts(BlockBuilder& builder, const Order& sent, int64_t pooled, int64_t experts) {
   const BlockShape& shape = builder.shape();
-  if (shape.runtime == Runtime::megatron || shape.ep * shape.expert_tp() == 1) {
+  if (shape.library->has_all_to_all_dispatcher || shape.ep * shape.expert_tp() == 1) {
     const Order same{sent.slots, sent.offsets, pooled, 1};
     return {same, same};
   }
@@ -203,7 +203,7 @@ Arrivals exchange_counts(BlockBuilder& builder, const Order& sent, int64_t poole
 /// that split an expert pool what they received.
 TensorId dispatch(BlockBuilder& builder, TensorId x, const Choices& choices, const Architecture& model) {
   const BlockShape& shape = builder.shape();
-  const bool is_megatrons = shape.runtime == Runtime::megatron;
+  const bool is_megatrons = shape.library->has_all_to_all_dispatcher;
   const bool moves = shape.ep * shape.expert_tp() > 1;
   const Order order = sort_choices(builder, choices.experts, model.experts.count, "moe_permute.sort");
   builder.enter(Module::experts);
@@ -280,7 +280,8 @@ TensorId route_and_mix(BlockBuilder& builder, TensorId x, const Architecture& mo
                                           .score = experts.score,
                                           .normalize = experts.normalize,
                                           .scale = experts.scale});
-  const bool in_place = shape.runtime == Runtime::executor && shape.ep == 1 && shape.expert_tp() == shape.tp;
+  const bool in_place =
+      shape.library->runs_local_experts_in_place && shape.ep == 1 && shape.expert_tp() == shape.tp;
   const TensorId routed = (in_place ? run_in_place : dispatch)(builder, x, choices, model);
   if (experts.shared_width == 0) {
     return routed;

@@ -89,11 +89,15 @@ TensorId dropout_add(BlockBuilder& builder, TensorId x, const DropoutAdd& dropou
 /// This rank's heads.
 Heads local_heads(const Architecture& model, const BlockShape& shape);
 
-/// Packed queries, keys and values from token rows, directly or through latent attention's compressions, and
-/// rotated if the model does that.
-TensorId project_heads(BlockBuilder& builder, TensorId x, const Architecture& model);
+/// These two are the mixers. Each takes token rows and returns token rows, without the bias of its last GEMM.
+TensorId self_attention(BlockBuilder& builder, TensorId x, const Architecture& model);
+TensorId latent_attention(BlockBuilder& builder, TensorId x, const Architecture& model);
 
-/// From those to the heads' outputs.
+/// Applies rotary positions to packed queries, keys and values, if the model has them.
+TensorId rotate(BlockBuilder& builder, TensorId qkv, const Architecture& model);
+/// Attends with packed queries, keys and values, and projects the heads' outputs to token rows.
+TensorId attend_and_project(BlockBuilder& builder, TensorId qkv, const Architecture& model);
+/// Returns the heads' outputs.
 TensorId attend(BlockBuilder& builder, TensorId qkv, const Architecture& model);
 void attend_fused(BlockBuilder& builder, TensorId qkv, TensorId output, const Heads& heads, float dropout);
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "workload/layout/layout.hpp"
+#include "frameworks/megatron/library.hpp"
 
 namespace plumbline {
 namespace {
@@ -45,7 +45,7 @@ std::optional<std::string> check_fp8_sizes(const Job& job, const UniformLayout& 
   const Architecture& model = job.model;
   const Experts& experts = model.experts;
   const bool has_experts = !experts.layers.empty();
-  const bool is_latent = model.latent.kv_rank > 0;
+  const bool is_latent = model.has_latent_attention();
   struct Size {
     int64_t count;
     const char* name;
@@ -57,8 +57,8 @@ std::optional<std::string> check_fp8_sizes(const Job& job, const UniformLayout& 
        "attention's width on a TP rank", "use another TP"},
       {is_latent ? 0 : (model.heads + 2 * model.kv_heads) * model.head_size / layout.tp,
        "the width of queries, keys and values on a TP rank", "use another TP"},
-      {std::ssize(experts.layers) < model.layers ? model.mlp_width / layout.tp : 0,
-       "the MLP's width on a TP rank", "use another TP"},
+      {model.has_dense_mlp() ? model.mlp_width / layout.tp : 0, "the MLP's width on a TP rank",
+       "use another TP"},
       {has_experts ? experts.shared_width / layout.tp : 0, "the shared expert's width on a TP rank",
        "use another TP"},
       {has_experts ? experts.width / layout.expert_tp() : 0, "an expert's width on an ETP rank",
@@ -78,18 +78,8 @@ std::optional<std::string> check_fp8_sizes(const Job& job, const UniformLayout& 
 
 }  // namespace
 
-ContextExchange default_context_exchange(const Architecture& model) {
-  if (model.attention_sinks) {
-    return ContextExchange::all_to_all;
-  }
-  return model.window_layers.empty() ? ContextExchange::ring : ContextExchange::all_gather;
-}
-
 std::optional<std::string> find_kernel_violation(const Job& job, const UniformLayout& layout) {
   std::optional<std::string> violation;
-  if (job.runtime != Runtime::megatron) {
-    return violation;
-  }
   if (job.mtp_layers > 0 && job.model.yarn.factor != 1 && job.model.latent.kv_rank == 0) {
     return "multi-token prediction works with YaRN only in latent attention; leave out --mtp-num-layers";
   }

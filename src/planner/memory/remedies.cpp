@@ -1,4 +1,4 @@
-#include "model/memory/remedies.hpp"
+#include "planner/memory/remedies.hpp"
 
 #include <fmt/core.h>
 
@@ -46,10 +46,10 @@ int64_t longest_chunk(const PipelinePattern& pattern) {
 }
 
 bool has_module(const Architecture& model, bool RecomputeModules::* module) {
-  const bool has_experts = !model.experts.layers.empty();
-  const bool has_latents = model.latent.kv_rank > 0;
+  const bool has_experts = model.has_experts();
+  const bool has_latents = model.has_latent_attention();
   const RecomputeModules present{.core_attn = true,
-                                 .mlp = std::ssize(model.experts.layers) < model.layers,
+                                 .mlp = model.has_dense_mlp(),
                                  .moe = has_experts,
                                  .moe_act = has_experts,
                                  .shared_experts = has_experts && model.experts.shared_width > 0,
@@ -128,7 +128,7 @@ class Advisor {
             {{"--attention-backend", "fused"}, {}, "nothing, on GPUs from Ampere on"});
     try_job(job_.precision == DataType::fp8 && !job_.fp8_weights, [](Job& job) { job.fp8_weights = true; },
             {{"--fp8-param-gather"}, {}, "nothing"});
-    try_job(!job_.optimizer.precision_aware && job_.runtime == Runtime::megatron,
+    try_job(!job_.optimizer.precision_aware && job_.library->has_narrow_state,
             [](Job& job) { job.optimizer.precision_aware = true; },
             {{"--use-precision-aware-optimizer"}, {}, "nothing: the state keeps its precision"});
     try_job(job_.loss == LossKernel::native_fusion, [](Job& job) { job.loss = LossKernel::unfused; },
@@ -262,8 +262,9 @@ class Advisor {
     const int64_t chunks = pattern.mtp_layers > 0 ? pattern.mtp_chunk + 1 : std::ssize(pattern.layers);
     const auto chunk_of = [&](int64_t rank, int64_t sign) {
       int64_t best = rank;
-      for (int64_t chunk = rank; chunk < chunks; chunk += layout_.pp) {
-        best = sign * pattern.layers[chunk] > sign * pattern.layers[best] ? chunk : best;
+      for (int64_t own = 0; own < layout_.vpp; ++own) {
+        const int64_t chunk = layout_.pipeline().number_of({rank, own});
+        best = chunk < chunks && sign * pattern.layers[chunk] > sign * pattern.layers[best] ? chunk : best;
       }
       return best;
     };

@@ -1,4 +1,4 @@
-#include "workload/plan_file.hpp"
+#include "profile/plan_file.hpp"
 
 #include <gmock/gmock.h>
 
@@ -6,6 +6,7 @@
 
 #include "core/json/json.hpp"
 #include "support/errors.hpp"
+#include "support/megatron_job.hpp"
 #include "support/models.hpp"
 #include "workload/trainable.hpp"
 
@@ -15,7 +16,8 @@ namespace {
 using testing::HasSubstr;
 
 PlanFile example_file() {
-  Job job{.model = tiny_deepseek(), .sequence = 16, .global_batch = 16, .precision = DataType::bf16};
+  Job job = under_megatron(
+      {.model = tiny_deepseek(), .sequence = 16, .global_batch = 16, .precision = DataType::bf16});
   job.half_gradients = true;
   job.loss = LossKernel::native_fusion;
   job.routing_imbalance = 1.3F;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "hardware/topology.hpp"
 #include "workload/layout/layout.hpp"
 
 // What `--save-plan` writes and `transformerbench --plan` runs. docs/training.md gives the format.
@@ -45,19 +46,11 @@ struct SavedPlan {
   bool was_edited = false;
 };
 
-/// The machine that was planned for.
-struct SavedCluster {
-  /// Empty if none was named.
-  std::string device;
-  /// Of each CPU rank.
-  int64_t threads = 0;
-  int64_t devices_per_node = 1;
-  int64_t memory_bytes = 0;
-};
-
 struct PlanFile {
   Job job;
-  SavedCluster cluster;
+  /// Only the device, its threads and memory, and the node's size are stored. The device is empty if none was
+  /// named.
+  Topology cluster;
   std::string framework;
   /// The profiles that its times came from.
   std::vector<std::string> profiles;

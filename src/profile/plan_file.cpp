@@ -1,10 +1,12 @@
-#include "workload/plan_file.hpp"
+#include "profile/plan_file.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 #include "core/cli/program.hpp"
 #include "core/json/json_settings.hpp"
+#include "core/text.hpp"
+#include "frameworks/framework.hpp"
 #include "workload/job_options.hpp"
 #include "workload/stored_fields.hpp"
 
@@ -15,7 +17,12 @@ NLOHMANN_JSON_SERIALIZE_ENUM(DataType, {{DataType::fp32, "fp32"},
                                         {DataType::fp16, "fp16"},
                                         {DataType::bf16, "bf16"},
                                         {DataType::fp8, "fp8"}})
-NLOHMANN_JSON_SERIALIZE_ENUM(Runtime, {{Runtime::megatron, "megatron"}, {Runtime::executor, "plumbline"}})
+// An unknown name reads as a default, which FieldReader refuses because it is not written back the same.
+void to_json(Json& json, const LayerLibrary* library) { json = library->name; }
+void from_json(const Json& json, const LayerLibrary*& library) {
+  library = find_library(json.get<std::string>());
+  library = library != nullptr ? library : &native_layers;
+}
 NLOHMANN_JSON_SERIALIZE_ENUM(LossKernel, {{LossKernel::unfused, "unfused"},
                                           {LossKernel::native_fusion, "native"},
                                           {LossKernel::transformer_engine, "te"}})
@@ -57,7 +64,7 @@ void for_each_job_field(AnyJob& job, const Visit& root) {
   visit("/global_batch_size", job.global_batch);
   visit("/precision", job.precision);
   visit("/fused_attention", job.fused_attention);
-  visit("/runtime", job.runtime);
+  visit("/runtime", job.library);
   visit("/half_gradients", job.half_gradients);
   visit("/fp8_weights", job.fp8_weights);
   visit("/optimizer/precision_aware", job.optimizer.precision_aware);
@@ -135,12 +142,17 @@ std::string fingerprint_of(Job job, const Layout& layout) {
   uint64_t hash = 0xCBF29CE484222325U;
   for_each_job_field(job, Fingerprinter{hash});
   for_each_layout_field(layout, Fingerprinter{hash});
+  // A file may lack the default schedule.
+  if (layout.schedule != schedules().front()) {
+    Fingerprinter{hash}("/schedule", layout.schedule->name(layout.vpp()));
+  }
   return fmt::format("{:016x}", hash);
 }
 
 Json plan_json(const Job& job, const SavedPlan& plan) {
   const Layout layout = to_stages(job, plan.layout);
   Json entry{{"layout", layout_text(plan.layout)},
+             {"schedule", plan.layout.schedule_name()},
              {"step_seconds", plan.step_seconds ? Json(*plan.step_seconds) : Json()},
              {"peak_bytes", plan.peak_bytes},
              {"trial", nullptr},
@@ -227,6 +239,15 @@ SavedPlan read_plan(const FieldReader& read, const Job& job, const std::string& 
   check_range(read, "/stages' length", static_cast<int64_t>(stages), 1, most_chunks);
   Layout layout{.stages = std::vector<Stage>(stages)};
   for_each_layout_field(layout, read);
+  if (find(read, "/schedule") != nullptr) {
+    std::string schedule;
+    read("/schedule", schedule);
+    layout.schedule = find_schedule(schedule);
+    if (layout.schedule == nullptr) {
+      throw InputError("{}: {}/schedule is none of {}; {}", read.source, read.prefix,
+                       join(names_of(schedules()), ", "), remedy);
+    }
+  }
   check_range(read, "/micro_batch_size", layout.micro_batch, 1, largest_batch);
   check_range(read, "/interleave_group", layout.interleave_group, 0, largest_batch);
   for (size_t index = 0; index < stages; ++index) {

@@ -1,0 +1,135 @@
+#include "frameworks/framework.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.hpp"
+#include "core/lists.hpp"
+#include "core/text.hpp"
+
+namespace plumbline {
+
+StepConstants fitted_constants(double kernel_launch_us, double collective_launch_us, double gemm,
+                               double attention, double pointwise, double optimizer, double network) {
+  return {.kernel_launch_seconds = kernel_launch_us / 1e6,
+          .collective_launch_seconds = collective_launch_us / 1e6,
+          .pass_seconds = 690e-6,
+          .gemm_factor = gemm,
+          .attention_factor = attention,
+          .pointwise_factor = pointwise,
+          .optimizer_factor = optimizer,
+          .network_factor = network,
+          .overlap_loss = 0.15,
+          .node_spread = 0.0126};
+}
+
+std::span<const StepConstantName> step_constant_names() {
+  static constexpr std::array<StepConstantName, 11> names{
+      {{"kernel_launch_seconds", &StepConstants::kernel_launch_seconds, 0.7},
+       {"collective_launch_seconds", &StepConstants::collective_launch_seconds, 0.7},
+       {"pass_seconds", &StepConstants::pass_seconds, 1},
+       {"product_factor", &StepConstants::gemm_factor, 0.1},
+       {"attention_factor", &StepConstants::attention_factor, 0.4},
+       {"pointwise_factor", &StepConstants::pointwise_factor, 0.5},
+       {"optimizer_factor", &StepConstants::optimizer_factor, 0.5},
+       {"link_factor", &StepConstants::link_factor, 0.25},
+       {"network_factor", &StepConstants::network_factor, 0.4},
+       {"overlap_loss", &StepConstants::overlap_loss, 0.5},
+       {"node_spread", &StepConstants::node_spread, 0.7}}};
+  return names;
+}
+
+const std::vector<Framework>& frameworks() {
+  static const std::vector<Framework> all = [] {
+    std::vector<Framework> list;
+    for (const std::vector<Framework>& some :
+         {megatron_frameworks(), timed_frameworks(), {native_framework()}}) {
+      list.insert(list.end(), some.begin(), some.end());
+    }
+    return list;
+  }();
+  return all;
+}
+
+std::vector<std::string> framework_names() {
+  std::vector<std::string> names(frameworks().size());
+  std::ranges::transform(frameworks(), names.begin(), &Framework::name);
+  std::ranges::sort(names);
+  return names;
+}
+
+std::optional<Framework> find_framework(std::string_view label) {
+  std::string text = lower_case(label);
+  std::ranges::replace(text, '_', '-');
+  // The first match decides, so software comes before the software that it is built on.
+  for (const Framework& framework : frameworks()) {
+    const auto is_in_label = [&](const std::string& word) { return text.find(word) != std::string::npos; };
+    if (is_in_label(framework.name) || std::ranges::any_of(framework.label_words, is_in_label)) {
+      return framework;
+    }
+  }
+  return std::nullopt;
+}
+
+Framework general_framework() { return find_framework("general").value(); }
+
+Framework default_framework(bool is_gpu) {
+  return is_gpu ? find_framework("megatron").value() : native_framework();
+}
+
+const LayerLibrary& library_on(const Framework& framework, bool is_gpu) {
+  return is_gpu ? *framework.library : native_layers;
+}
+
+const LayerLibrary* find_library(std::string_view name) {
+  const auto found =
+      std::ranges::find(frameworks(), name, [](const Framework& one) { return one.library->name; });
+  return found == frameworks().end() ? nullptr : found->library;
+}
+
+Overlaps overlaps_of(const LayoutSpace& space, const Framework& framework, const UniformLayout& layout) {
+  const Overlaps& usual = framework.overlaps;
+  const bool reduction = space.overlap_gradient_reduction.value_or(usual.gradient_reduction);
+  return {layout.tp > 1 &&
+              space.overlap_tensor_parallel.value_or(usual.tensor_parallel && layout.sequence_parallel),
+          reduction,
+          space.overlap_weight_gather.value_or(usual.weight_gather && reduction &&
+                                               layout.sharding != Sharding::none),
+          space.overlap_pipeline.value_or(usual.pipeline)};
+}
+
+std::vector<const Schedule*> schedules_of(const LayoutSpace& space, const Framework& framework) {
+  if (!space.schedule) {
+    return framework.schedules;
+  }
+  const Schedule* schedule = find_schedule(*space.schedule);
+  if (!contains(framework.schedules, schedule)) {
+    throw InputError("{} has no {} schedule; use --schedule {}, or another --framework", framework.name,
+                     *space.schedule, join(names_of(framework.schedules), " or "))
+        .about({"schedule", "framework"});
+  }
+  return {schedule};
+}
+
+void check_schedule(const LayoutSpace& space, const Framework& framework, const UniformLayout& layout) {
+  schedules_of(space, framework);
+  if (space.schedule && *space.schedule != layout.schedule_name()) {
+    throw InputError("--schedule {} contradicts VPP {}, with which the schedule is {}; change either",
+                     *space.schedule, layout.vpp, layout.schedule_name())
+        .about({"schedule", "vpp"});
+  }
+}
+
+UniformLayout given_layout(const Job& job, const LayoutSpace& space, const Framework& framework) {
+  UniformLayout layout = fixed_layout(job.model, space);
+  layout.overlaps = overlaps_of(space, framework, layout);
+  layout.schedule = schedules_of(space, framework).front();
+  Recompute& recompute = layout.recompute;
+  if (recompute.granularity == RecomputeGranularity::full && recompute.method != RecomputeMethod::block) {
+    recompute = Recompute::uniform(std::max<int64_t>(recompute.layers, 1));
+  }
+  check_schedule(space, framework, layout);
+  return layout;
+}
+
+}  // namespace plumbline

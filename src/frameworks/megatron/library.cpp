@@ -1,0 +1,60 @@
+#include "frameworks/megatron/library.hpp"
+
+#include <algorithm>
+
+#include "core/counts.hpp"
+#include "core/units.hpp"
+#include "workload/step.hpp"
+
+namespace plumbline {
+namespace {
+
+/// To overlap TP, Transformer Engine registers a buffer of all tokens' rows for each of a layer's eight
+/// gathers and four scatters. In fp8 the gathers' are narrow.
+int64_t overlap_buffer_bytes(const Job& job, const Layout& layout, const Stage& stage) {
+  if (!layout.overlaps.tensor_parallel || !stage.sequence_parallel) {
+    return 0;
+  }
+  return checked_product({layout.micro_batch, job.sequence / stage.cp, job.model.hidden,
+                          8 * element_bytes(job.precision) + 4 * element_bytes(job.tensor_type())});
+}
+
+/// GEMMs add weight gradients straight to their sums, but PyTorch must be handed a tensor all the same, so
+/// Transformer Engine keeps one of each shape. It and PyTorch also give cuBLAS 32 MiB each.
+int64_t gemm_buffer_bytes(const Job& job, const StageWork& work) {
+  std::vector<std::pair<int64_t, int64_t>> shapes;
+  int64_t elements = 0;
+  for (const auto& [block, repeats] : work.distinct_blocks()) {
+    for (const auto& shape : block->matrix_shapes) {
+      if (std::find(shapes.begin(), shapes.end(), shape) == shapes.end()) {
+        shapes.push_back(shape);
+        elements += shape.first * shape.second;
+      }
+    }
+  }
+  return elements * element_bytes(job.tensor_type()) + 64 * mebibyte;
+}
+
+int64_t buffer_bytes(const Job& job, const Layout& layout, const Stage& stage, const StageWork& work) {
+  return checked_sum({gemm_buffer_bytes(job, work), overlap_buffer_bytes(job, layout, stage)});
+}
+
+}  // namespace
+
+const LayerLibrary& megatron_layers() {
+  static constexpr LayerLibrary library{.name = "megatron",
+                                        .computes_whole_model = true,
+                                        .builds_table_gradient = true,
+                                        .has_unfused_fp32_softmax = true,
+                                        .has_all_to_all_dispatcher = true,
+                                        .runs_local_experts_in_place = false,
+                                        .splits_expert_biases = false,
+                                        .has_narrow_state = true,
+                                        .has_context_parallelism = true,
+                                        .has_sharded_gradients = true,
+                                        .buffer_bytes = buffer_bytes,
+                                        .find_violation = find_kernel_violation};
+  return library;
+}
+
+}  // namespace plumbline

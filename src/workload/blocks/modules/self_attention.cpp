@@ -1,0 +1,69 @@
+#include <algorithm>
+
+#include "workload/blocks/modules/modules.hpp"
+
+namespace plumbline {
+namespace {
+
+TensorId normalize_heads(BlockBuilder& builder, TensorId qkv, const Architecture& model) {
+  const HeadNorm norm{.type = builder.shape().precision,
+                      .heads = local_heads(model, builder.shape()),
+                      .epsilon = model.norm_epsilon};
+  const TensorId query_weight = builder.parameter("query_norm.weight", {model.head_size}, {}, 1, 0);
+  const TensorId key_weight = builder.parameter("key_norm.weight", {model.head_size}, {}, 1, 0);
+  const TensorId y = builder.activation_like(qkv, "qkv.normalized");
+  builder.run("qk_norm", norm, {qkv, query_weight, key_weight, y});
+  builder.on_backward([=, &builder] {
+    builder.run("qk_norm", backward_of(norm),
+                {qkv, query_weight, key_weight, builder.gradient(y), builder.new_gradient(qkv),
+                 builder.gradient(query_weight), builder.gradient(key_weight)});
+  });
+  return y;
+}
+
+}  // namespace
+
+Heads local_heads(const Architecture& model, const BlockShape& shape) {
+  return {.batch = shape.micro_batch,
+          .sequence = shape.own_sequence(),
+          .query_heads = model.heads / shape.tp,
+          .kv_heads = std::max<int64_t>(model.kv_heads / shape.tp, 1),
+          .head_size = model.head_size,
+          .value_size = model.has_latent_attention() ? model.latent.value_size : model.head_size};
+}
+
+TensorId rotate(BlockBuilder& builder, TensorId qkv, const Architecture& model) {
+  if (!model.rotary) {
+    return qkv;
+  }
+  const Rope rope{.type = builder.shape().precision,
+                  .heads = local_heads(model, builder.shape()),
+                  .rotary_size = rotary_size(model),
+                  .base = model.rope_base,
+                  .scaling = model.rope_scaling};
+  builder.run("rope", rope, {qkv});
+  builder.on_backward([=, &builder] { builder.run("rope", backward_of(rope), {builder.gradient(qkv)}); });
+  return qkv;
+}
+
+TensorId attend_and_project(BlockBuilder& builder, TensorId qkv, const Architecture& model) {
+  return row_parallel_linear(builder, attend(builder, qkv, model),
+                             {"projection", "attention_linear_projection", model.hidden});
+}
+
+TensorId self_attention(BlockBuilder& builder, TensorId x, const Architecture& model) {
+  const BlockShape& shape = builder.shape();
+  const int64_t width = (model.heads + 2 * model.kv_heads) * model.head_size;
+  TensorId qkv = column_parallel_linear(builder, x, {"qkv", "qkv_transform", width, model.qkv_bias});
+  if (shape.tp > model.kv_heads) {
+    builder.beyond_executor("more TP ranks than key/value heads");
+    const int64_t with_copies = local_heads(model, shape).qkv_width() * shape.tp;
+    qkv = regroup(builder, qkv,
+                  builder.activation("qkv.own_heads", {shape.tokens(), with_copies}, {1, shape.tp}),
+                  "qkv_transform");
+  }
+  qkv = rotate(builder, model.qk_norm ? normalize_heads(builder, qkv, model) : qkv, model);
+  return attend_and_project(builder, qkv, model);
+}
+
+}  // namespace plumbline

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace plumbline {
+
+struct Job;
+struct Layout;
+struct Stage;
+struct StageWork;
+struct UniformLayout;
+
+/// The code that runs a framework's layers: what it fuses, keeps, allocates and refuses. Several frameworks
+/// may share one. The defaults describe our own executor, which runs the blocks on any back end.
+struct LayerLibrary {
+  /// Plan files store this as `runtime`.
+  std::string_view name = "plumbline";
+  /// Whether it computes a model's settings that the blocks leave out, such as YaRN.
+  bool computes_whole_model = false;
+
+  /// The embedding's backward pass makes a gradient of the whole table before it adds that to the sum.
+  bool builds_table_gradient = false;
+  /// Unfused attention in fp32 scales and masks the scores in kernels of their own.
+  bool has_unfused_fp32_softmax = false;
+  /// Tokens reach the experts through Megatron-LM's all-to-all dispatcher, which keeps more tensors alive.
+  bool has_all_to_all_dispatcher = false;
+  /// Experts that are split only by TP work on the tokens where they are, without sequence parallelism.
+  bool runs_local_experts_in_place = true;
+  bool splits_expert_biases = true;
+
+  /// It can sum gradients in 16 bits and keep the optimizer's state in narrow types.
+  bool has_narrow_state = false;
+  /// The search tries context parallelism, ZeRO-2 and ZeRO-3 only where the library has them.
+  bool has_context_parallelism = false;
+  bool has_sharded_gradients = false;
+
+  /// What one rank of a stage allocates in the first step and never releases.
+  int64_t (*buffer_bytes)(const Job&, const Layout&, const Stage&, const StageWork&) =
+      [](const Job&, const Layout&, const Stage&, const StageWork&) { return int64_t{0}; };
+  /// Finds what its kernels cannot run, in a layout that can be described.
+  std::optional<std::string> (*find_violation)(const Job&, const UniformLayout&) = nullptr;
+};
+
+inline constexpr LayerLibrary native_layers;
+
+}  // namespace plumbline

@@ -1,0 +1,122 @@
+// 1F1B fills the pipeline with forward passes, alternates one forward and one backward pass, and drains. With
+// several chunks on a stage it is Megatron-LM's interleaved schedule: a group of micro-batches goes through
+// each chunk in turn, forward from the first chunk and backward from the last.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "workload/schedule/schedule.hpp"
+
+namespace plumbline {
+namespace {
+
+int64_t warm_up_passes(const PipelineShape& shape, int64_t stage) {
+  const int64_t later_stages = shape.stages - stage - 1;
+  return std::min(shape.chunks == 1 ? later_stages : 2 * later_stages + (shape.chunks - 1) * shape.group(),
+                  shape.micro_batches * shape.chunks);
+}
+
+/// An action, and how many passes of its direction use its chunk in a row from there on.
+struct Turn {
+  Action action;
+  int64_t length = 0;
+};
+
+/// `index` counts the passes of one direction.
+Turn turn_at(const PipelineShape& shape, Pass pass, int64_t index) {
+  const int64_t group = shape.chunks == 1 ? shape.micro_batches : shape.group();
+  const int64_t first = index / (group * shape.chunks) * group;
+  const int64_t members = std::min(group, shape.micro_batches - first);
+  const int64_t turn = (index - first * shape.chunks) / members;
+  const int64_t member = (index - first * shape.chunks) % members;
+  return {{pass, first + member, pass == Pass::forward ? turn : shape.chunks - 1 - turn}, members - member};
+}
+
+class OneForwardOneBackward : public Schedule {
+ public:
+  std::string_view name(int64_t chunks) const override { return chunks == 1 ? "1f1b" : "interleaved"; }
+
+  ActionList actions(const PipelineShape& shape, int64_t stage) const override {
+    const int64_t passes = shape.micro_batches * shape.chunks;
+    const int64_t warm_up = warm_up_passes(shape, stage);
+    ActionList list;
+    for (int64_t forwards = 0; forwards < warm_up;) {
+      const Turn ahead = turn_at(shape, Pass::forward, forwards);
+      list.add({ahead.action}, std::min(ahead.length, warm_up - forwards));
+      forwards += ahead.length;
+    }
+    for (int64_t backwards = 0; backwards < passes;) {
+      Turn behind = turn_at(shape, Pass::backward, backwards);
+      if (warm_up + backwards < passes) {
+        const Turn ahead = turn_at(shape, Pass::forward, warm_up + backwards);
+        behind.length = std::min(behind.length, ahead.length);
+        list.add({ahead.action, behind.action}, behind.length);
+      } else {
+        list.add({behind.action}, behind.length);
+      }
+      backwards += behind.length;
+    }
+    return list;
+  }
+
+  std::optional<ScheduleViolation> find_violation(const PipelineShape& shape,
+                                                  bool overlaps_transfers) const override {
+    if (shape.chunks == 1) {
+      return std::nullopt;
+    }
+    if (shape.stages == 2 && !overlaps_transfers) {
+      return {
+          {"interleaving without overlapped transfers needs PP above 2; leave out "
+           "--no-overlap-p2p-communication, or raise PP"}};
+    }
+    const int64_t group = shape.group();
+    if (group < shape.stages) {
+      return {{fmt::format(
+          "interleaving in groups of {0} micro-batches cannot fill PP {1}; use groups of {1} or more", group,
+          shape.stages)}};
+    }
+    const int64_t count = shape.micro_batches;
+    if (count < group || (count % group != 0 && count % group < shape.stages)) {
+      return {{fmt::format("interleaving takes micro-batches in groups of {}, with none shorter than PP {}, "
+                           "and a step has {}",
+                           group, shape.stages, count),
+               group}};
+    }
+    return std::nullopt;
+  }
+
+  int64_t micro_batches_for_peak(const PipelineShape& shape, int64_t stage) const override {
+    // These are the whole groups of the warm-up, and one full turn of the steady state after it.
+    const int64_t groups = warm_up_passes(shape, stage) / (shape.group() * shape.chunks) + 2;
+    return std::min(shape.micro_batches, groups * shape.group() + shape.micro_batches % shape.group());
+  }
+
+  int64_t least_in_flight(const PipelineShape& shape, int64_t stage) const override {
+    return std::min(shape.micro_batches, shape.stages - stage);
+  }
+
+  /// A stage waits while its first and its last micro-batch go to the last stage and back, except for the
+  /// time that it spends on the other micro-batches in flight.
+  double least_idle_seconds(const PipelineShape& shape, int64_t stage,
+                            const RoundTrip& times) const override {
+    if (shape.chunks > 1) {
+      return 0;
+    }
+    const int64_t others = least_in_flight(shape, stage) - 1;
+    const double first =
+        std::max(0.0, times.later_seconds - static_cast<double>(others) * times.forward_seconds);
+    const double last =
+        std::max(0.0, times.later_seconds - static_cast<double>(others) * times.backward_seconds);
+    return shape.micro_batches > others + 1 ? first + last : std::max(first, last);
+  }
+};
+
+}  // namespace
+
+const Schedule& one_forward_one_backward() {
+  static const OneForwardOneBackward schedule;
+  return schedule;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,1 @@
+plumbline_unit_test(hardware_test SOURCES topology_test.cpp LINKS plumbline_hardware)

@@ -1,0 +1,96 @@
+#include "model/search/lower_bounds.hpp"
+
+#include <gtest/gtest.h>
+
+#include "model/search/family.hpp"
+#include "model/search/search.hpp"
+#include "model/search/splits.hpp"
+#include "random_problems.hpp"
+
+namespace plumbline {
+namespace {
+
+/// One of the layouts that the search chooses among, unless the choice breaks a rule.
+std::optional<UniformLayout> random_choice(const Job& job, const Choices& choices, RandomProblems& random) {
+  const Shape shape = random.among(choices.shapes());
+  const int64_t pp = random.among(choices.pps(shape));
+  UniformLayout layout = choices.layout(shape, pp, random.among(choices.shardings(shape, pp)));
+  layout.schedule = random.among(choices.schedules(pp));
+  layout.vpp = random.one_in(2) ? 1 : random.among(choices.vpps(layout));
+  layout.recompute = random.among(choices.recomputes());
+  if (layout.recompute == Recompute::block(0)) {
+    layout.recompute.layers = random.one_of({1, 2, 3});
+  }
+  std::vector<std::vector<int64_t>> splits;
+  for_each_split(
+      job.model.layers, pp, layout.vpp, [](const SplitOutline&) { return true; },
+      [&](const std::vector<int64_t>& chunks) { splits.push_back(chunks); });
+  if (splits.empty()) {
+    return std::nullopt;
+  }
+  layout.split = plainest_split(job, layout, random.among(splits));
+  return find_violation(job, layout) ? std::nullopt : std::optional(layout);
+}
+
+/// With exactly the time and the memory that the layout is estimated to take, no bound may rule it out.
+void expect_no_bound_above_the_estimate(StepModel& model, LowerBounds& bounds, const UniformLayout& layout) {
+  const Job worst = model.cluster().margin.at_its_worst(model.job());
+  const Step step = model.outline(layout);
+  const EstimatedStep estimated = model.estimate(step);
+  const double seconds = estimated.seconds() * (1 + 1e-9);
+  const StageMemory fullest =
+      fullest_stage(step_memory(worst, outline_step(worst, step.layout, model.blocks())));
+  const double bytes = static_cast<double>(fullest.peak_bytes()) * (1 + 1e-9);
+  const Shape shape = shape_of(layout);
+  EXPECT_LE(estimated.lower_bound_seconds(), seconds);
+  EXPECT_LE(bounds.step_seconds(shape, bounds.rough_seconds(shape, bytes)), seconds);
+
+  const auto [plain, saving] = sides_of(layout.recompute);
+  const std::vector<int64_t> chunks = pattern_of(model.job(), layout).layers;
+  const int64_t recomputed = layout.recompute.method == RecomputeMethod::block ? layout.recompute.layers : 0;
+  for (const auto bound_of : {&LowerBounds::sketched, &LowerBounds::described}) {
+    SCOPED_TRACE(bound_of == &LowerBounds::sketched ? "sketched" : "described");
+    EXPECT_LE(bounds.step_seconds(shape, bounds.total_seconds((bounds.*bound_of)(shape, Recompute::none))),
+              seconds);
+    Family family{layout, step.micro_batches, bytes};
+    family.set_bounds(bounds, (bounds.*bound_of)(shape, plain), (bounds.*bound_of)(shape, saving));
+    const double allowed = bounds.seconds_before_update(layout, step.micro_batches, family.plain, seconds) /
+                           estimated.straggler_factor;
+    EXPECT_TRUE(family.may_end_by(allowed, bounds,
+                                  least_inner_layers(bounds.layers().size(), layout.pp, layout.vpp)));
+    SplitBounds split(family, model.empty_pipeline(step, placements_of(step.layout, model.cluster())),
+                      bounds.layers());
+    EXPECT_LE(split.least_seconds(chunks, recomputed), allowed);
+    EXPECT_TRUE(split.may_fit(chunks, recomputed));
+    for (int64_t rank = 0; rank < layout.pp && step.pipeline().is_round_robin(); ++rank) {
+      EXPECT_TRUE(split.may_hold(rank, step.layout.stages[rank].layers(), allowed)) << rank;
+    }
+  }
+}
+
+TEST(LowerBounds, NoneExceedsTheEstimateOnRandomArchitecturesSchedulesAndTopologies) {
+  int checked = 0;
+  for (unsigned seed = 0; seed < unsigned(getenv("SEEDS") ? atoi(getenv("SEEDS")) : 150); ++seed) {  // TEMP
+    RandomProblems random(seed);
+    const Cluster cluster = random.cluster(random.one_of({4, 12, 16, 64}));
+    const Framework framework = random.framework();
+    const Job job = random.job(random.one_of({4, 7, 12, 24}), cluster.devices * random.one_of({1, 4, 12}),
+                               cluster, framework);
+    Estimator estimator(cluster, {});
+    StepModel model(job, estimator, framework);
+    const Choices choices(job, {.devices = cluster.devices}, framework);
+    LowerBounds bounds(model, choices);
+    for (int trial = 0; trial < 8 && !choices.shapes().empty(); ++trial) {
+      if (const auto layout = random_choice(job, choices, random)) {
+        SCOPED_TRACE(fmt::format("seed {}: {} on {}, under {}: {}", seed, summary(job.model),
+                                 summary(cluster), framework.name, layout_text(*layout)));
+        expect_no_bound_above_the_estimate(model, bounds, *layout);
+        ++checked;
+      }
+    }
+  }
+  EXPECT_GT(checked, 600);
+}
+
+}  // namespace
+}  // namespace plumbline

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <initializer_list>
+#include <random>
+
+#include "frameworks/framework.hpp"
+#include "model/cluster.hpp"
+#include "support/plain_schedule.hpp"
+
+namespace plumbline {
+
+/// Architectures, topologies and frameworks at random, at sizes that GPUs really run.
+class RandomProblems {
+ public:
+  explicit RandomProblems(unsigned seed) : random_(seed) {}
+
+  int64_t one_of(std::initializer_list<int64_t> values) { return values.begin()[random_() % values.size()]; }
+  bool one_in(unsigned count) { return random_() % count == 0; }
+  template <typename List>
+  auto among(const List& list) {
+    return list[random_() % list.size()];
+  }
+
+  Architecture architecture(int64_t layers) {
+    Architecture model{.name = "random",
+                       .layers = layers,
+                       .hidden = one_of({512, 2048, 6144}),
+                       .heads = one_of({8, 16, 48}),
+                       .kv_heads = one_of({2, 4, 8}),
+                       .head_size = one_of({64, 128}),
+                       .mlp_width = one_of({1024, 8192, 24576}),
+                       .vocabulary = one_of({8000, 50257, 200'000}),
+                       .max_positions = 1 << 16,
+                       .norm = one_in(2) ? NormKind::rms : NormKind::layer,
+                       .gated_mlp = one_in(2),
+                       .rotary = !one_in(4),
+                       .qk_norm = one_in(3),
+                       .post_norms = one_in(4),
+                       .parallel_residual = one_in(6),
+                       .mlp_bias = one_in(4),
+                       .tied_embeddings = one_in(2),
+                       .hidden_dropout = one_in(3) ? 0.1F : 0};
+    if (one_in(4)) {
+      model.kv_heads = model.heads;
+      model.rotary = true;
+      model.rotary_size = 32;
+      model.latent = {one_of({0, 384}), 256, 64};
+    } else if (one_in(2)) {
+      model.window = one_of({128, 1024});
+      model.window_layers = some_of(layers);
+    }
+    if (one_in(2)) {
+      model.experts = {.layers = some_of(layers),
+                       .count = one_of({8, 64}),
+                       .top_k = one_of({1, 2, 8}),
+                       .width = one_of({256, 2048}),
+                       .shared_width = one_of({0, 1024})};
+    }
+    return model;
+  }
+
+  Cluster cluster(int64_t devices) {
+    Cluster cluster =
+        catalogue_cluster(one_in(4) ? find_catalogue_device("GB200").value() : among(device_catalogue()));
+    cluster.devices = devices;
+    cluster.devices_per_node = one_of({1, 2, 4, 8});
+    cluster.link().devices = cluster.link().devices > 0 ? 2 * cluster.devices_per_node : 0;
+    cluster.set_network_rate(cluster.network().bytes_per_second / static_cast<double>(one_of({1, 1, 100})));
+    if (one_in(2)) {
+      cluster.add_tier(
+          {"spine", cluster.largest_unit_devices() * one_of({1, 2}), static_cast<double>(one_of({2, 8}))});
+    }
+    if (one_in(2)) {
+      cluster.margin = {.bytes = int64_t{1} << 30, .routing_imbalance = 1.25F};
+      cluster.overhead_bytes = one_in(2) ? std::optional(int64_t{1} << 30) : std::nullopt;
+    }
+    return cluster;
+  }
+
+  /// It has every schedule, and also one that only the tests know.
+  Framework framework() {
+    Framework framework = among(frameworks());
+    framework.schedules = schedules_to_test();
+    return framework;
+  }
+
+  Job job(int64_t layers, int64_t global_batch, const Cluster& cluster, const Framework& framework) {
+    Job job{architecture(layers), one_of({256, 1024, 16384}),
+            global_batch,         cluster.gpu.value().has_fp8() && one_in(3) ? DataType::fp8 : DataType::bf16,
+            !one_in(4),           framework.library};
+    job.mtp_layers = job.model.rotary && one_in(5) ? 1 : 0;
+    job.routing_imbalance = job.model.has_experts() && one_in(2) ? 1.5F : 1;
+    return job;
+  }
+
+ private:
+  /// All layers, or a random part of them that is never empty.
+  std::vector<int64_t> some_of(int64_t layers) {
+    const bool takes_all = one_in(3);
+    std::vector<int64_t> some;
+    for (int64_t layer = 0; layer < layers; ++layer) {
+      if (takes_all || one_in(2) || (layer == layers - 1 && some.empty())) {
+        some.push_back(layer);
+      }
+    }
+    return some;
+  }
+
+  std::mt19937 random_;
+};
+
+}  // namespace plumbline
