@@ -8,7 +8,7 @@
 #include "core/text.hpp"
 #include "profile/hosts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 Allocation read_allocation(const std::function<const char*(const char*)>& variable) {
   const auto text = [&](const char* name) { return variable(name) != nullptr ? variable(name) : ""; };
@@ -51,4 +51,4 @@ std::vector<Finding> judge_allocation(const Allocation& allocation, const std::v
   return {finding};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -6,7 +6,7 @@
 
 #include "acceptance/findings.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// The nodes and tasks that the job was allocated, which the verdict must cover. 0 means unknown.
 struct Allocation {
@@ -23,4 +23,4 @@ Allocation read_allocation(const std::function<const char*(const char*)>& variab
 /// finding if the allocation is unknown.
 std::vector<Finding> judge_allocation(const Allocation& allocation, const std::vector<RankRecord>& ranks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -8,7 +8,7 @@
 #include "profile/hosts.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 std::string inherited_name(const std::string& rate) { return "baseline_" + rate; }
@@ -103,4 +103,4 @@ void record_baseline(const Baseline& baseline, Run& run) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

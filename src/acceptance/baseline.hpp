@@ -5,7 +5,7 @@
 
 #include "acceptance/standards.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// The name of the document that holds the sizes at which an acceptance run measured.
 constexpr const char* sizes_document_name = "acceptance";
@@ -20,4 +20,4 @@ Baseline baseline_rates(const Profile& profile, const std::vector<RankRecord>& r
 /// Stores the baseline in the run, so that using this run alone as a later baseline does not lower it.
 void record_baseline(const Baseline& baseline, Run& run);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -7,7 +7,7 @@
 
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 Expectation Standard::among_peers(double median) const {
   return {median, least_among(median), "peers",
@@ -55,4 +55,4 @@ std::string shortfall_text(double rate, const Expectation& expectation) {
                                            : "the floor from the " + basis);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -5,7 +5,7 @@
 
 #include "acceptance/findings.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// The reference value that a rate is compared with.
 struct Expectation {
@@ -41,4 +41,4 @@ double upper_median(std::vector<double> values);
 /// Returns text such as "20.0% below the peers' median".
 std::string shortfall_text(double rate, const Expectation& expectation);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -7,7 +7,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 using Subject = std::tuple<std::string, std::string, std::string>;
@@ -117,4 +117,4 @@ void FindingLog::write_to(Run& run) const {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

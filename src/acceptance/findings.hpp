@@ -6,7 +6,7 @@
 
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 namespace outcome {
 constexpr const char* pass = "pass";
@@ -60,4 +60,4 @@ class FindingLog {
   std::vector<Finding> findings_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -14,7 +14,7 @@
 #include "core/text.hpp"
 #include "profile/hosts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 struct Observation {
@@ -194,4 +194,4 @@ std::vector<Finding> judge_facts(const FactsByRank& facts, const std::vector<Ran
   return findings;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -5,7 +5,7 @@
 
 #include "acceptance/findings.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// Something that a rank has read about its host, its device or a NIC, with the rule that it must meet.
 struct Fact {
@@ -37,4 +37,4 @@ std::vector<Fact> decode_facts(const std::string& bytes);
 /// Gives at least one finding for each name. A fact that no node can read does not affect the verdict.
 std::vector<Finding> judge_facts(const FactsByRank& facts, const std::vector<RankRecord>& ranks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

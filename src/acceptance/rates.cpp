@@ -7,7 +7,7 @@
 #include <cmath>
 #include <utility>
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 std::string device_label(const std::vector<RankRecord>& ranks, int64_t rank) {
   const std::string& uuid = ranks[rank].device_uuid;
@@ -191,4 +191,4 @@ std::vector<Finding> RateCheck::findings() const {
   return findings;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -8,7 +8,7 @@
 #include "acceptance/expectation.hpp"
 #include "acceptance/steadiness.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// One pass's result for a device, a node or the whole job.
 struct Rate {
@@ -73,4 +73,4 @@ class RateCheck {
 /// A GPU's UUID, or for a CPU its rank.
 std::string device_label(const std::vector<RankRecord>& ranks, int64_t rank);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

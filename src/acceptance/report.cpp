@@ -16,7 +16,7 @@
 #include "core/utf8.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 /// For each check, its metric of this name, or a blank one.
@@ -323,4 +323,4 @@ std::string junit_xml(const Run& run) {
       run.duration_seconds, cases);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -9,7 +9,7 @@
 
 // These functions report an acceptance run in each format, using only what the profile stores.
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// The Slurm nodes to exclude so that a job avoids every suspect. For a link, that is one of its ends.
 std::vector<std::string> nodes_to_exclude(const Run& run);
@@ -30,4 +30,4 @@ void add_acceptance_json(const Run& run, Json& document);
 /// A failed check is a failure, and one not measured is skipped. An incomplete run also has an error.
 std::string junit_xml(const Run& run);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

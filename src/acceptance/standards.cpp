@@ -13,7 +13,7 @@
 #include "model/cluster.hpp"
 #include "model/timing/operations/link_model.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 constexpr std::array local_checks{rate_check::gemm,    rate_check::memory,  rate_check::to_device,
@@ -163,4 +163,4 @@ Expectation incast_floor(double link_bytes_per_second) {
   return floor_at(0.25 * link_bytes_per_second, "links", "a quarter of the links' median");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

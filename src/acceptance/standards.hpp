@@ -10,7 +10,7 @@
 #include "core/data_type.hpp"
 #include "workload/operations/collective.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// The checks that measure a rate. A collective over the whole job has the collective's own name.
 namespace rate_check {
@@ -75,4 +75,4 @@ Expectation link_floor(double line_bytes_per_second, bool is_rdma);
 Expectation very_slow_link_floor();
 Expectation incast_floor(double link_bytes_per_second);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -13,7 +13,7 @@
 #include "core/units.hpp"
 #include "profile/hosts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 /// The allowed chance that noise alone names a suspect in one check.
@@ -349,4 +349,4 @@ void Steadiness::write_counts(Run& run) const {
                      run);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -10,7 +10,7 @@
 #include "acceptance/links/pair_test.hpp"
 #include "acceptance/links/slow_readings.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// Counts one check's slow readings over a whole run, to find intermittent faults that pass every retest.
 /// Noise hits all hosts alike, so a host is flagged when it has more slow episodes than chance explains. The
@@ -110,4 +110,4 @@ class Steadiness {
   double total_time_ = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -9,7 +9,7 @@
 #include "backend/random.hpp"
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 /// std::shuffle is not used, because its result differs between standard libraries.
@@ -59,4 +59,4 @@ std::vector<int32_t> random_arrangement(const Operand& operand, uint64_t seed) {
   return values;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

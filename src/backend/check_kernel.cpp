@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 // Each `fault` returns the requirement that the kernel violates, or nothing.
@@ -108,4 +108,4 @@ void check_kernel(const Kernel& kernel) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

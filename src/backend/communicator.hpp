@@ -9,7 +9,7 @@
 #include "backend/device.hpp"
 #include "workload/operations/collective.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 /// An asynchronous communication call. Its buffers must stay allocated until it is done.
 class Request {
@@ -68,4 +68,4 @@ class Communicator {
   virtual std::unique_ptr<Request> start(Stream& stream, std::span<const Transfer> transfers) = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

@@ -2,8 +2,8 @@
 
 #include "backend/communicator.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 std::unique_ptr<Communicator> Device::open_own_communicator(HostGroup& /*group*/) { return nullptr; }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

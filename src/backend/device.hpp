@@ -13,7 +13,7 @@
 #include "workload/operations/kernel.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 class Communicator;
 class HostGroup;
@@ -157,4 +157,4 @@ class Device {
   virtual void download(Stream& stream, void* host_destination, const void* source, int64_t bytes) = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

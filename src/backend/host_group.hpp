@@ -8,7 +8,7 @@
 
 #include "backend/communicator.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 /// Carries control messages among ranks, in host memory and separately from the measured traffic.
 class HostGroup {
@@ -50,4 +50,4 @@ class HostGroup {
 /// A group of one, for a program started without a launcher.
 std::unique_ptr<HostGroup> open_solo_group();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

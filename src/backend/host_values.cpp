@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 template <typename Stored>
@@ -108,4 +108,4 @@ double unit_roundoff(DataType type) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

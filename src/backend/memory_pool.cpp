@@ -6,7 +6,7 @@
 #include "core/error.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 void Buffer::ReturnToPool::operator()(void* address) const { pool->take_back(address, bytes); }
 
@@ -53,4 +53,4 @@ void MemoryPool::take_back(void* address, int64_t bytes) {
   cached_.emplace(bytes, address);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 /// A back end's raw memory, aligned to at least 256 bytes.
 class Allocator {
@@ -70,4 +70,4 @@ class MemoryPool {
   int64_t peak_bytes_ = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

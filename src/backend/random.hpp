@@ -6,7 +6,9 @@
 // Random values are functions of a seed and a global index, so every layout, thread count and back end
 // sees the same ones.
 
+// NOLINTNEXTLINE(modernize-concat-nested-namespaces): nvcc compiles this header as C++17.
 namespace plumbline {
+inline namespace backend {
 
 /// The SplitMix64 generator's output for state `seed` after `index` + 1 steps.
 constexpr uint64_t random_bits(uint64_t seed, uint64_t index) {
@@ -51,4 +53,5 @@ constexpr uint32_t dropout_bits(uint32_t row_key, uint32_t column) {
 /// An element is kept if its dropout_bits are at least this.
 constexpr uint32_t dropout_threshold(float rate) { return static_cast<uint32_t>(rate * 0x1p24F); }
 
+}  // namespace backend
 }  // namespace plumbline

@@ -3,7 +3,7 @@
 #include "backend/host_group.hpp"
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 [[noreturn]] void refuse_peer() { throw RunError("a single rank has no peer to exchange messages with"); }
@@ -84,4 +84,4 @@ class SoloGroup : public HostGroup {
 
 std::unique_ptr<HostGroup> open_solo_group() { return std::make_unique<SoloGroup>(); }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

@@ -9,7 +9,7 @@
 #include "clusterbench/accept/handshake.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 void throw_unless_passed(const Run& run) {
@@ -73,4 +73,4 @@ Benchmark accept_command() {
       .handshake = check_reachability};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -11,7 +11,7 @@
 #include "model/search/splits.hpp"
 #include "workload/trainable.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 /// Plans beyond this many are far slower than the best, so their times can be estimated.
@@ -136,4 +136,4 @@ std::vector<UniformLayout> layouts_to_measure(const Job& job, const LayoutSpace&
   return layouts;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -5,7 +5,7 @@
 #include "model/cluster.hpp"
 #include "workload/layout/layout_space.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// Keeps the most layers for which the best plan can be trained in `free_bytes` per rank. Throws an Error
 /// with `answer_is_no` if even one layer does not fit.
@@ -16,4 +16,4 @@ Job cut_to_fit(const Job& job, const LayoutSpace& space, const Cluster& target, 
 std::vector<UniformLayout> layouts_to_measure(const Job& job, const LayoutSpace& space,
                                               const Cluster& target);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

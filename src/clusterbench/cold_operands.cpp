@@ -4,7 +4,7 @@
 
 #include "workload/blocks/lifetimes.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 /// `warm` marks the tensors whose buffers have just been used when the pass first touches them.
@@ -54,4 +54,4 @@ ColdBlock cold_operands(const Block& block, int64_t cache_bytes) {
   return cold;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -6,7 +6,7 @@
 #include "compute/rotation.hpp"
 #include "workload/blocks/block.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 struct ColdBlock {
   /// Each list has an entry for each operation.
@@ -18,4 +18,4 @@ struct ColdBlock {
 /// pass through a block to the next.
 ColdBlock cold_operands(const Block& block, int64_t cache_bytes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -2,7 +2,7 @@
 
 #include "harness/benchmark.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// `clusterbench accept` checks whether a cluster is healthy, and names the nodes to drain.
 Benchmark accept_command();
@@ -10,4 +10,4 @@ Benchmark accept_command();
 /// `clusterbench profile` measures the operations that the planner needs for a model.
 Benchmark profile_command();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

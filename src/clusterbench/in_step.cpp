@@ -6,7 +6,7 @@
 #include "core/units.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 /// Each thread copies this much, which touches more than the private caches of today's cores.
@@ -80,4 +80,4 @@ Case as_in_step(Case planned, const StepCaches& caches, const DeviceInfo& device
   return planned;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -3,7 +3,7 @@
 #include "clusterbench/cold_operands.hpp"
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// The state in which a training step leaves the caches for one of its operations.
 struct StepCaches {
@@ -16,4 +16,4 @@ struct StepCaches {
 /// caches, the cold operands are in no cache, and a collective's input has just been written.
 Case as_in_step(Case planned, const StepCaches& caches, const DeviceInfo& device);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

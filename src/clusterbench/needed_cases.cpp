@@ -12,7 +12,7 @@
 #include "profile/keys.hpp"
 #include "workload/step.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 /// A micro-batch's working set is the weights, the gradients and its saved activations.
@@ -144,4 +144,4 @@ NeededCases needed_cases(const Job& job, const std::vector<UniformLayout>& layou
   return list.done();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -6,7 +6,7 @@
 #include "model/cluster.hpp"
 #include "workload/layout/layout.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 struct NeededCases {
   /// Each key appears once, in the order of the layouts, so that an interrupted run covers whole layouts.
@@ -19,4 +19,4 @@ struct NeededCases {
 NeededCases needed_cases(const Job& job, const std::vector<UniformLayout>& layouts, const Cluster& target,
                          const std::vector<RankRecord>& ranks, const DeviceInfo& device);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -16,7 +16,7 @@
 #include "workload/job_document.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 constexpr double default_limit_seconds = 600;
@@ -136,4 +136,4 @@ Benchmark profile_command() {
       plan_profile};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -9,7 +9,7 @@
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 constexpr int most_rounds = 7;
@@ -103,4 +103,4 @@ void measure_in_rounds(Session& session, const BenchmarkPlan& plan) {
   session.record([&](Run& run) { join_all(rounds, run); });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

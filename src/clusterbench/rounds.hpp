@@ -2,7 +2,7 @@
 
 #include "harness/benchmark.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// Measures the plan's cases several times, in changing order, and combines each case's rounds. Other tenants
 /// slow a shared host for seconds at a time, which in one pass would hit only some layouts.
@@ -12,4 +12,4 @@ void measure_in_rounds(Session& session, const BenchmarkPlan& plan);
 /// slowest median, since a step adds up so many calls that slow periods count in proportion.
 Measurement join_rounds(const Measurement& first, std::vector<Measurement> later);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

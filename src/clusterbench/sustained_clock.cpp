@@ -18,7 +18,7 @@
 #include "harness/sampling.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 constexpr const char* sustained_rate_metric = "sustained_flops_per_second";
@@ -273,4 +273,4 @@ void add_sustained_clocks(const Run& run, Json& document) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

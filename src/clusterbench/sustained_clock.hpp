@@ -2,7 +2,7 @@
 
 #include "harness/benchmark.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// Makes the plan bring its GPUs to their sustained clock with GEMMs of this type, and time its cases in that
 /// state. The load also flushes the cache before each sample.
@@ -12,4 +12,4 @@ void measure_at_sustained_clock(BenchmarkPlan& plan, DataType type, const Device
 std::string sustained_clock_text(const Run& run);
 void add_sustained_clocks(const Run& run, Json& document);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

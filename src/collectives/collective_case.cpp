@@ -9,7 +9,7 @@
 #include "core/counts.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 CaseContext on_second_communicator(CaseContext context) {
@@ -118,4 +118,4 @@ Measurement summed_record(const std::string& name, const std::vector<Measurement
   return sum;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

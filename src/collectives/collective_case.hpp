@@ -5,7 +5,7 @@
 #include "collectives/routes.hpp"
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 /// Times one collective on groups of this placement, under the key that the planner looks up. pt2pt is timed
 /// as half of a round trip, since a send may return before its data has arrived.
@@ -21,4 +21,4 @@ Case pair_case(const Traffic& first, const Traffic& second, bool on_two_communic
 /// The row of collectives that are timed as one. Its size and bandwidths are the sums of theirs.
 Measurement summed_record(const std::string& name, const std::vector<Measurement>& parts);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -9,7 +9,7 @@
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 class DlrmWork : public TimedWork {
@@ -124,4 +124,4 @@ Case dlrm_case(const DlrmShape& shape, GroupPlacement group, const std::string& 
   return planned;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

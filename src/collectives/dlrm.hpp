@@ -6,7 +6,7 @@
 #include "collectives/routes.hpp"
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 /// A recommendation model whose embedding tables are sharded over the ranks, and whose MLPs are replicated.
 struct DlrmShape {
@@ -33,4 +33,4 @@ std::vector<DlrmPhase> dlrm_phases(const DlrmShape& shape, int ranks);
 /// Records a row for the whole batch and one for each phase. A size is what the busiest rank sends.
 Case dlrm_case(const DlrmShape& shape, GroupPlacement group, const std::string& device);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -6,7 +6,7 @@
 
 #include "collectives/pattern.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 Exchange::Exchange(const Traffic& traffic, const CaseContext& context, int salt)
     : traffic_(traffic),
@@ -121,4 +121,4 @@ std::optional<std::string> Exchange::find_error() {
   return std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -8,7 +8,7 @@
 #include "collectives/routes.hpp"
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 /// One rank's part in one collective. Its buffers are filled and checked with a `Pattern`.
 class Exchange final : public TimedWork {
@@ -50,4 +50,4 @@ class Exchange final : public TimedWork {
   RoutedBlock own_block_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

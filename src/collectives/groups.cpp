@@ -16,7 +16,7 @@
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 /// Parses a non-negative decimal, hexadecimal (0x) or binary (0b) number.
@@ -159,4 +159,4 @@ std::vector<int> parse_rank_list(const std::string& text, const std::string& sou
   return list;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

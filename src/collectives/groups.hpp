@@ -7,7 +7,7 @@
 
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 /// Disjoint groups of world ranks that run at once.
 class RankGroups {
@@ -40,4 +40,4 @@ std::vector<int> split_colours(const std::string& rule, const std::string& sourc
 /// Parses "3", "0,2,5" or "0:3" (both ends included), keeping the order and dropping repeats.
 std::vector<int> parse_rank_list(const std::string& text, const std::string& source, int ranks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

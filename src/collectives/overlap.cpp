@@ -12,7 +12,7 @@
 #include "harness/summary.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 /// All three cases use this class, so that they differ only in the side that is left out.
@@ -141,4 +141,4 @@ std::array<Case, 3> overlap_cases(const Traffic& traffic, const Computation& com
   return {communication, compute, both};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

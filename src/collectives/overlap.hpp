@@ -6,7 +6,7 @@
 #include "collectives/routes.hpp"
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 struct Computation {
   Kernel kernel;
@@ -21,4 +21,4 @@ Case computation_case(const Computation& computation, GroupPlacement group, cons
 std::array<Case, 3> overlap_cases(const Traffic& traffic, const Computation& computation,
                                   GroupPlacement group, const DeviceInfo& device);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

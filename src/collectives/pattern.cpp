@@ -9,7 +9,7 @@
 #include "backend/random.hpp"
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 /// The period is prime, so that a block displaced by a round number of elements never matches.
@@ -147,4 +147,4 @@ std::optional<int64_t> Pattern::find_mismatch(const void* data, int64_t first, i
   return std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

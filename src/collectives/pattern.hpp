@@ -7,7 +7,7 @@
 
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 /// Test data for a collective. Values depend on the rank, the index, the round and the size, so misplaced
 /// data is detected. They are integers small enough that a reduction is exact in any order.
@@ -46,4 +46,4 @@ class Pattern {
   int64_t largest_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

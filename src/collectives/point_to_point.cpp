@@ -12,7 +12,7 @@
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 /// Two ranks leave a barrier about one latency apart, which on a fast network is under 1% of such a sample.
@@ -212,4 +212,4 @@ std::vector<Case> matrix_cases(const Collective& message, int64_t window,
   return cases;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

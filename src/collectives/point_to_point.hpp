@@ -6,7 +6,7 @@
 #include "harness/case.hpp"
 #include "workload/operations/pairing.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 /// Each test is recorded as the time of one message, so that its algbw is the link's bandwidth.
 enum class LinkTest {
@@ -39,4 +39,4 @@ Case round_case(const LinkTraffic& traffic, const std::vector<RankPair>& pairs, 
 std::vector<Case> matrix_cases(const Collective& message, int64_t window,
                                const std::vector<RankRecord>& ranks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -7,7 +7,7 @@
 #include "core/counts.hpp"
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 /// A possible sender and receiver in a group.
@@ -186,4 +186,4 @@ Traffic weighted_all_to_all(const Collective& collective, const std::vector<int6
           }};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -9,7 +9,7 @@
 
 // These functions say which elements each rank sends to which other in a collective.
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 struct Traffic {
   Collective collective;
@@ -47,4 +47,4 @@ int64_t traffic_memory_bytes(const Traffic& traffic, int ranks);
 /// itself and the next to rank r + 1. Otherwise weight j always goes to rank j.
 Traffic weighted_all_to_all(const Collective& collective, const std::vector<int64_t>& weights, bool rotate);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

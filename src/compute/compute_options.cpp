@@ -10,7 +10,7 @@
 #include "core/units.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 namespace {
 
 /// Kernels vary little between calls, so more samples than this seldom move a median.
@@ -132,4 +132,4 @@ BenchmarkPlan compute_plan(std::vector<Case> cases, const Arguments& arguments, 
   return plan;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

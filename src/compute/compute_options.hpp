@@ -6,7 +6,7 @@
 
 // The options and the measurement plan that gemmbench and transformerbench share.
 
-namespace plumbline {
+namespace plumbline::inline compute {
 
 void add_compute_options(std::vector<Option>& options);
 
@@ -24,4 +24,4 @@ void note_rank_spreads(Run& run);
 /// The short sampling rule for probes, which only give context to the results.
 MeasureOptions brief_options();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

@@ -15,7 +15,7 @@
 #include "core/units.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 namespace {
 
 bool has_sizes(const Arguments& arguments) {
@@ -164,4 +164,4 @@ Benchmark gemmbench() {
           plan_gemms};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

@@ -2,8 +2,8 @@
 
 #include "harness/benchmark.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 
 Benchmark gemmbench();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

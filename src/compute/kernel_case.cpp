@@ -6,7 +6,7 @@
 #include "core/ranges.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 namespace {
 
 class KernelWork : public TimedWork {
@@ -102,4 +102,4 @@ Case kernel_case(const Kernel& kernel, const DeviceInfo& device, const Rotation&
   return planned;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

@@ -10,7 +10,7 @@
 #include "backend/host_values.hpp"
 #include "backend/random.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 namespace {
 
 double filled_value(const RandomFill& fill, int64_t index) {
@@ -160,4 +160,4 @@ std::optional<std::string> find_non_finite(const Operand& operand, const void* d
   return std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

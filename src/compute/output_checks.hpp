@@ -7,7 +7,7 @@
 
 // The benchmarks use these spot checks, which are quick at any size. The test suite compares whole outputs.
 
-namespace plumbline {
+namespace plumbline::inline compute {
 
 /// An operand's random values are seeded by its name, so that the host can recompute any of them.
 RandomFill operand_fill(const Operand& operand);
@@ -27,4 +27,4 @@ std::optional<std::string> find_gemm_error(const Kernel& kernel, const void* res
 std::optional<std::string> find_non_finite(const Operand& operand, const void* data,
                                            const CaseContext& context);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

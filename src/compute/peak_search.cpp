@@ -6,7 +6,7 @@
 #include <set>
 #include <tuple>
 
-namespace plumbline {
+namespace plumbline::inline compute {
 namespace {
 
 struct Trial {
@@ -73,4 +73,4 @@ std::vector<Gemm> search_fast_gemms(const Gemm& start, const RateMeter& rates_of
   return transformed(trials, &Trial::shape);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

@@ -5,7 +5,7 @@
 
 #include "workload/operations/kernel.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 
 /// Measures each GEMM's FLOP/s, which is NaN if it cannot run.
 using RateMeter = std::function<std::vector<double>(const std::vector<Gemm>&)>;
@@ -14,4 +14,4 @@ using RateMeter = std::function<std::vector<double>(const std::vector<Gemm>&)>;
 /// Returns the `count` fastest shapes that ran, best first.
 std::vector<Gemm> search_fast_gemms(const Gemm& start, const RateMeter& rates_of, size_t count);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

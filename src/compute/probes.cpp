@@ -11,7 +11,7 @@
 #include "profile/keys.hpp"
 #include "profile/results/roofline.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 namespace {
 
 /// This much traffic flushes the caches, even though their replacement policy is not strict LRU.
@@ -141,4 +141,4 @@ Case with_cold_cache(Case planned, const DeviceInfo& device) {
   return planned;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

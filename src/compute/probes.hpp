@@ -4,7 +4,7 @@
 
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 
 /// The dimension of a square GEMM that comes close to the device's peak in a few milliseconds.
 int64_t usual_gemm_size(const DeviceInfo& device);
@@ -22,4 +22,4 @@ std::vector<Case> peak_probes(const std::vector<Case>& cases, const DeviceInfo& 
 /// The same case, with the device's caches flushed before each call and outside the timed region.
 Case with_cold_cache(Case planned, const DeviceInfo& device);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

@@ -4,7 +4,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 
 int64_t Rotation::stride_bytes(const Operand& operand, size_t index) const {
   // Every copy is aligned as an allocation is, since libraries choose their kernels by that.
@@ -46,4 +46,4 @@ Rotation rotation_for(const KernelFacts& kernel, const ColdOperands& cold, int64
   return rotation;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

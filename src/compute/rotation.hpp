@@ -6,7 +6,7 @@
 
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 
 /// Marks, by position, the operands that a training step finds in memory and not in any cache.
 using ColdOperands = std::bitset<32>;
@@ -31,4 +31,4 @@ struct Rotation {
 /// An operand that is larger than the cache is taken as cold too.
 Rotation rotation_for(const KernelFacts& kernel, const ColdOperands& cold, int64_t cache_bytes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

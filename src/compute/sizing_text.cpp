@@ -7,7 +7,7 @@
 #include "profile/keys.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 namespace {
 
 const std::string rule = std::string(80, '-') + "\n";
@@ -71,4 +71,4 @@ std::string sizing_gemms_text(const Run& run) {
   return text;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

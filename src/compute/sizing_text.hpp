@@ -7,7 +7,7 @@
 // The text format of EleutherAI's sizing scripts, which their CSV converter reads. As there, a time is the
 // minimum over samples. Numbers have more decimals, and never an exponent.
 
-namespace plumbline {
+namespace plumbline::inline compute {
 
 std::string sizing_header(const Run& run);
 
@@ -26,4 +26,4 @@ int64_t dimension_of(const Measurement& row, std::string_view name);
 
 std::string sizing_gemms_text(const Run& run);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

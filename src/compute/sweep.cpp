@@ -5,7 +5,7 @@
 #include "core/counts.hpp"
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 namespace {
 
 std::vector<int64_t> read_range(const Arguments& arguments, const std::string& name) {
@@ -77,4 +77,4 @@ std::vector<std::vector<int64_t>> combinations(const std::vector<std::vector<int
   return points;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

@@ -6,7 +6,7 @@
 
 #include "core/cli/options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline compute {
 
 /// Adds --NAME, which takes a list, and --NAME_range.
 void add_axis_options(std::vector<Option>& options, const std::string& name, const std::string& help,
@@ -24,4 +24,4 @@ std::vector<std::vector<int64_t>> combinations(const std::vector<std::vector<int
 /// Throws InputError if a sweep has more than a million cases.
 void check_sweep_size(double cases);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline compute

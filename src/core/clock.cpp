@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 using Seconds = std::chrono::duration<double>;
 
@@ -11,4 +11,4 @@ double steady_seconds() { return Seconds(std::chrono::steady_clock::now().time_s
 
 void sleep_seconds(double seconds) { std::this_thread::sleep_for(Seconds(seconds)); }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 constexpr double forever_seconds = std::numeric_limits<double>::infinity();
 
@@ -18,4 +18,4 @@ class Stopwatch {
   double start_seconds_ = steady_seconds();
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

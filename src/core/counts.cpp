@@ -4,33 +4,10 @@
 
 #include "core/error.hpp"
 
-namespace plumbline {
-namespace {
+namespace plumbline::inline core {
 
-[[noreturn]] void refuse_overflow() {
+void refuse_overflow() {
   throw InputError("these sizes need more than 2^63 bytes or operations; use smaller ones");
-}
-
-}  // namespace
-
-int64_t checked_product(std::initializer_list<int64_t> factors) {
-  int64_t result = 1;
-  for (const int64_t factor : factors) {
-    if (__builtin_mul_overflow(result, factor, &result)) {
-      refuse_overflow();
-    }
-  }
-  return result;
-}
-
-int64_t checked_sum(std::initializer_list<int64_t> terms) {
-  int64_t result = 0;
-  for (const int64_t term : terms) {
-    if (__builtin_add_overflow(result, term, &result)) {
-      refuse_overflow();
-    }
-  }
-  return result;
 }
 
 std::vector<int64_t> divisors(int64_t value) {
@@ -47,4 +24,4 @@ std::vector<int64_t> divisors(int64_t value) {
   return found;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

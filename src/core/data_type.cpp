@@ -6,7 +6,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 struct TypeFacts {
@@ -49,4 +49,4 @@ DataType parse_data_type(std::string_view name) {
   throw InputError("unknown data type '{}'; {}", name, suggest_among(name, known));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

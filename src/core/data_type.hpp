@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <string_view>
 
+// NOLINTNEXTLINE(modernize-concat-nested-namespaces): nvcc compiles this header as C++17.
 namespace plumbline {
+inline namespace core {
 
 /// tf32 is stored as fp32 and multiplied with a 10-bit mantissa. fp8 is E4M3.
 enum class DataType { fp64, fp32, tf32, fp16, bf16, fp8, int64, int32, uint8 };
@@ -17,4 +19,5 @@ DataType gemm_type(DataType type);
 /// Also takes the spellings of PyTorch and nccl-tests, such as float32 and half. Throws InputError.
 DataType parse_data_type(std::string_view name);
 
+}  // namespace core
 }  // namespace plumbline

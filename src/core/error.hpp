@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 enum class ExitStatus { done = 0, answer_is_no = 1, bad_input = 2, could_not_finish = 3 };
 
@@ -57,4 +57,4 @@ class Unsupported : public RunError {
   using RunError::RunError;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -13,7 +13,7 @@
 
 // Libraries are queried through the dynamic loader, by their stable C interfaces. So the answer comes from
 // the file that is loaded, not from the header that was compiled, and this layer links none of them.
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 std::string mpi_version(void* function) {
@@ -144,4 +144,4 @@ std::string short_mpi_version(std::string_view text) {
   return join(words, " ");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 template <typename Item, typename Value>
 bool contains(const std::vector<Item>& items, const Value& value) {
   return std::find(items.begin(), items.end(), value) != items.end();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

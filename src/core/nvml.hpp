@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// NVIDIA's management library. It comes with the driver, and not every toolkit has nvml.h, so its functions
 /// are looked up by name at run time. A caller passes the types and numbers that the NVML reference gives.
@@ -60,4 +60,4 @@ class Nvml {
   int start_status_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 // These stand in for C++23's `ranges::to` and `append_range`.
 
@@ -25,4 +25,4 @@ void append_range(std::vector<Item>& items, std::vector<Item> more) {
   items.insert(items.end(), std::make_move_iterator(more.begin()), std::make_move_iterator(more.end()));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

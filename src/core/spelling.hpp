@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// `-` and `_` are the same in option names, which are compared in this form.
 inline std::string with_hyphens(std::string name) {
@@ -11,4 +11,4 @@ inline std::string with_hyphens(std::string name) {
   return name;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 double quantile(std::span<const double> sorted, double share) {
   const double position = share * static_cast<double>(sorted.size() - 1);
@@ -45,4 +45,4 @@ double median_uncertainty(std::vector<double> samples) {
   return (samples[samples.size() - 1 - low] - samples[low]) / 2 / quantile(samples, 0.5);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

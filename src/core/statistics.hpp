@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// Marks a figure that was not measured. It is never written as zero.
 constexpr double not_measured = std::numeric_limits<double>::quiet_NaN();
@@ -30,4 +30,4 @@ TimeSummary summarize(std::vector<double> seconds);
 /// Infinite for fewer than six samples, which cannot bound a median that well.
 double median_uncertainty(std::vector<double> samples);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

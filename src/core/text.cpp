@@ -9,7 +9,7 @@
 
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 template <typename Number>
@@ -134,4 +134,4 @@ std::string shell_quoted(std::string_view word) {
   return quoted + "'";
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 constexpr size_t npos = std::string_view::npos;
 constexpr std::string_view decimal_digits = "0123456789";
@@ -42,4 +42,4 @@ std::string shell_quoted(std::string_view word);
 /// `source` names the input in errors.
 std::string decode_text(std::string bytes, std::string_view source);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -8,7 +8,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 std::optional<int64_t> to_size_bytes(std::string_view text) {
   const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
@@ -93,4 +93,4 @@ std::string format_count(int64_t count) {
 
 std::string format_percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 constexpr int64_t kibibyte = 1024;
 constexpr int64_t mebibyte = 1024 * kibibyte;
@@ -29,4 +29,4 @@ std::string format_count(int64_t count);
 /// A share of 0.456 is "45.6%".
 std::string format_percent(double share);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 const char* marked_encoding(std::string_view bytes) {
   UErrorCode status = U_ZERO_ERROR;
@@ -40,4 +40,4 @@ std::string escape_invalid_utf8(std::string_view text) {
                                  "\\x00");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -6,7 +6,7 @@
 
 // Bytes become UTF-8 through ICU.
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 enum class InvalidBytes {
   refuse,  ///< there is no result
@@ -22,4 +22,4 @@ std::optional<std::string> to_utf8(std::string_view bytes, const char* encoding,
 /// Spells NUL, and each byte that is not part of a well-formed UTF-8 character, as \xNN.
 std::string escape_invalid_utf8(std::string_view text);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -5,7 +5,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 /// Whether it is 1 to 3 digits, and then groups of three that each follow the same mark.
@@ -54,4 +54,4 @@ std::optional<CellNumber> to_cell_number(std::string_view cell) {
   return value ? std::optional(number) : std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// Far beyond any time or size, and small enough that no sum overflows.
 constexpr double largest_figure = 1e15;
@@ -20,4 +20,4 @@ struct CellNumber {
 
 std::optional<CellNumber> to_cell_number(std::string_view cell);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -15,7 +15,7 @@
 #include "formats/metis_clusterfile.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 constexpr double giga = 1e9;
@@ -115,4 +115,4 @@ std::vector<GpuGroup> read_cluster_file(const std::string& file, const std::opti
   return groups;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// Equal nodes. What is absent comes from a profile or the catalogue.
 struct GpuGroup {
@@ -26,4 +26,4 @@ std::vector<GpuGroup> read_cluster_file(const std::string& file, const std::opti
 /// The same for our own kind of file, once it has been read.
 std::vector<GpuGroup> parse_cluster_file(std::string_view text, const std::string& file);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

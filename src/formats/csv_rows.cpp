@@ -13,7 +13,7 @@
 #include "formats/cell_numbers.hpp"
 #include "formats/logs/log_run.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 using Record = std::vector<std::string>;
@@ -259,4 +259,4 @@ std::optional<std::vector<CsvRow>> csv_rows(std::string_view text, const std::st
   return reader.has_header() ? std::optional(reader.finish()) : std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// One row of a table, by its columns' names. The readers throw InputError naming the file, line and
 /// column.
@@ -40,4 +40,4 @@ class CsvRow {
 std::optional<std::vector<CsvRow>> csv_rows(std::string_view text, const std::string& file,
                                             const std::string& required_column);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

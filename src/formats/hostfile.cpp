@@ -10,7 +10,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 constexpr int64_t most_cluster_gpus = 1 << 20;
@@ -120,4 +120,4 @@ std::vector<HostfileNode> parse_hostfile(std::string_view text, const std::strin
   return nodes;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

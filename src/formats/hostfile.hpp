@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 struct HostfileNode {
   std::string name;
@@ -19,4 +19,4 @@ struct HostfileNode {
 /// the host of that name, as in MPI. Throws InputError, naming `source` and the line.
 std::vector<HostfileNode> parse_hostfile(std::string_view text, const std::string& source);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -14,7 +14,7 @@
 #include "profile/keys.hpp"
 #include "profile/run_conflict.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 template <typename Owner>
@@ -261,4 +261,4 @@ LayerProfiles stored_layer_profiles(const std::vector<Run>& runs) {
   return stored;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -11,7 +11,7 @@
 // Per-layer profiles from other planners (Metis and Sailor), and how they are stored in our profiles. A value
 // that the source lacks is `not_measured`.
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// Sizes are those on one GPU.
 struct ProfiledLayer {
@@ -76,4 +76,4 @@ bool is_layer_run(const Run& run);
 /// Reads the layer runs among `runs`. If two have the same key, the later one is used. Throws InputError.
 LayerProfiles stored_layer_profiles(const std::vector<Run>& runs);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -13,7 +13,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 constexpr int64_t largest_file_bytes = 64 * mebibyte;
@@ -127,4 +127,4 @@ std::vector<MetisNode> read_metis_cluster(const std::string& hostfile, const std
   return parse_clusterfile(read_text_file(clusterfile, largest_file_bytes), clusterfile, hosts, hostfile);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -8,7 +8,7 @@
 
 #include "formats/hostfile.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// A node with its clusterfile entry. Bandwidths are in Metis's unit: nominally GB/s, really 2^20 B/ms.
 struct MetisNode {
@@ -29,4 +29,4 @@ std::vector<MetisNode> parse_clusterfile(std::string_view text, const std::strin
 
 std::vector<MetisNode> read_metis_cluster(const std::string& hostfile, const std::string& clusterfile);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

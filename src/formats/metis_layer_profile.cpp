@@ -13,7 +13,7 @@
 #include "core/units.hpp"
 #include "formats/cell_numbers.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 constexpr size_t most_profile_layers = 1024;
@@ -123,4 +123,4 @@ void check_same_layers(const NamedMetisProfile& first, const NamedMetisProfile& 
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 struct MetisProfileKey {
   std::string type;
@@ -49,4 +49,4 @@ using NamedMetisProfile = std::pair<const MetisProfileKey, MetisProfile>;
 void check_same_layers(const NamedMetisProfile& first, const NamedMetisProfile& second,
                        const std::string& folder);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

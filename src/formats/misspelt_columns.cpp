@@ -7,7 +7,7 @@
 
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 /// The names that training frameworks use for our columns, with or without "_size" at the end.
@@ -67,4 +67,4 @@ void refuse_misspelt_columns(const std::vector<std::string>& unused, const std::
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -13,7 +13,7 @@
 #include "formats/misspelt_columns.hpp"
 #include "workload/architecture/model_config.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 constexpr int64_t largest_size = int64_t{1} << 30;
@@ -249,4 +249,4 @@ std::vector<TrainingRun> read_run_table(std::string_view text, const std::string
   return runs;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -8,7 +8,7 @@
 #include "profile/records.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// What was seen of a run. No prediction may depend on it.
 struct Observation {
@@ -51,4 +51,4 @@ struct TrainingRun {
 std::vector<TrainingRun> read_run_table(std::string_view text, const std::string& file,
                                         std::vector<std::string>& notes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -8,7 +8,7 @@
 #include "core/json/json.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 std::string json_string(const std::string& text) {
@@ -47,4 +47,4 @@ std::string to_trace_events(const Trace& trace) {
   return text + "\n]}\n";
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

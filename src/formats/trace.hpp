@@ -5,7 +5,7 @@
 
 #include "workload/schedule/schedule.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 struct TraceSpan {
   /// A position among the trace's tracks.
@@ -29,4 +29,4 @@ std::string action_name(const Action& action, bool is_interleaved);
 /// In Chrome's trace event format, which Perfetto opens.
 std::string to_trace_events(const Trace& trace);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

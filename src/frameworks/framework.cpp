@@ -7,7 +7,7 @@
 #include "core/lists.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 StepConstants fitted_constants(double kernel_launch_us, double collective_launch_us, double gemm,
                                double attention, double pointwise, double optimizer, double network) {
@@ -39,7 +39,7 @@ std::span<const StepConstantName> step_constant_names() {
   return names;
 }
 
-const std::vector<Framework>& frameworks() {
+const std::vector<Framework>& all_frameworks() {
   static const std::vector<Framework> all = [] {
     std::vector<Framework> list;
     for (const std::vector<Framework>& some :
@@ -52,8 +52,8 @@ const std::vector<Framework>& frameworks() {
 }
 
 std::vector<std::string> framework_names() {
-  std::vector<std::string> names(frameworks().size());
-  std::ranges::transform(frameworks(), names.begin(), &Framework::name);
+  std::vector<std::string> names(all_frameworks().size());
+  std::ranges::transform(all_frameworks(), names.begin(), &Framework::name);
   std::ranges::sort(names);
   return names;
 }
@@ -62,7 +62,7 @@ std::optional<Framework> find_framework(std::string_view label) {
   std::string text = lower_case(label);
   std::ranges::replace(text, '_', '-');
   // The first match decides, so software comes before the software that it is built on.
-  for (const Framework& framework : frameworks()) {
+  for (const Framework& framework : all_frameworks()) {
     const auto is_in_label = [&](const std::string& word) { return text.find(word) != std::string::npos; };
     if (is_in_label(framework.name) || std::ranges::any_of(framework.label_words, is_in_label)) {
       return framework;
@@ -83,8 +83,8 @@ const LayerLibrary& library_on(const Framework& framework, bool is_gpu) {
 
 const LayerLibrary* find_library(std::string_view name) {
   const auto found =
-      std::ranges::find(frameworks(), name, [](const Framework& one) { return one.library->name; });
-  return found == frameworks().end() ? nullptr : found->library;
+      std::ranges::find(all_frameworks(), name, [](const Framework& one) { return one.library->name; });
+  return found == all_frameworks().end() ? nullptr : found->library;
 }
 
 Overlaps overlaps_of(const LayoutSpace& space, const Framework& framework, const UniformLayout& layout) {
@@ -132,4 +132,4 @@ UniformLayout given_layout(const Job& job, const LayoutSpace& space, const Frame
   return layout;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -8,7 +8,7 @@
 
 #include "workload/layout/layout_space.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// What training software adds to the times of single operations. The defaults add nothing.
 struct StepConstants {
@@ -78,7 +78,7 @@ struct Framework {
   bool is_zero_3_validated = false;
 };
 
-// Each of these has a file of its own below this folder, and an entry in `frameworks`.
+// Each of these has a file of its own below this folder, and an entry in `all_frameworks`.
 /// Megatron-LM and the software that is built on it.
 std::vector<Framework> megatron_frameworks();
 /// Software whose speed is modelled, and whose layers are taken to be Megatron-LM's.
@@ -86,7 +86,7 @@ std::vector<Framework> timed_frameworks();
 /// Our own trainer.
 Framework native_framework();
 
-const std::vector<Framework>& frameworks();
+const std::vector<Framework>& all_frameworks();
 std::vector<std::string> framework_names();
 
 /// Finds a framework by its name, or by a label such as "Megatron-LM 23e00ed + TE 2.11".
@@ -110,4 +110,4 @@ std::vector<const Schedule*> schedules_of(const LayoutSpace& space, const Framew
 /// Throws InputError unless the layout has the schedule that the space names, and the framework has it too.
 void check_schedule(const LayoutSpace& space, const Framework& framework, const UniformLayout& layout);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

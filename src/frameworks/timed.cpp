@@ -1,7 +1,7 @@
 #include "frameworks/framework.hpp"
 #include "frameworks/megatron/library.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 std::vector<Framework> timed_frameworks() {
   std::vector<Framework> all{{.name = "nanotron",
@@ -27,4 +27,4 @@ std::vector<Framework> timed_frameworks() {
   return all;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 namespace {
 
 constexpr std::string_view devices_json =
@@ -102,4 +102,4 @@ std::string device_identity(const std::string& name) {
   return device != nullptr ? device->name : name;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

@@ -7,7 +7,7 @@
 
 #include "hardware/gpu_spec.hpp"
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 
 /// Names a file that extends the catalogue, for every program.
 constexpr const char* catalogue_variable = "PLUMBLINE_CATALOGUE";
@@ -36,4 +36,4 @@ std::optional<GpuSpec> find_catalogue_device(const std::string& name);
 /// The same for all of a device's names: the catalogue's, or `name` itself if the catalogue lacks it.
 std::string device_identity(const std::string& name);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

@@ -14,7 +14,7 @@
 #include "core/units.hpp"
 #include "hardware/catalogue.hpp"
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 namespace {
 
 /// A rate in the file. Its limits catch a figure in the wrong unit.
@@ -220,4 +220,4 @@ Catalogue extended_catalogue(Catalogue catalogue, std::string_view json, const s
   return catalogue;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

@@ -6,7 +6,7 @@
 
 #include "core/data_type.hpp"
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 
 /// A GPU's published figures, and the node that it usually comes in. Rates are in one direction. A job's own
 /// links are in its `Topology`, which starts from these.
@@ -57,4 +57,4 @@ struct GpuSpec {
   double peak_flops_per_second(DataType type) const;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

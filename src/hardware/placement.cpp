@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 
 int64_t RankGroups::units_spanned(int64_t unit_devices) const {
   const int64_t reach = (size - 1) * stride;
@@ -18,4 +18,4 @@ int64_t RankGroups::units_spanned(int64_t unit_devices) const {
   return units;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

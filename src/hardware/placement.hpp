@@ -3,7 +3,7 @@
 #include <compare>
 #include <cstdint>
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 
 /// How many ranks a group has, and on how many nodes. Measurements are stored under this.
 struct GroupPlacement {
@@ -32,4 +32,4 @@ struct RankGroups {
   }
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

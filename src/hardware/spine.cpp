@@ -4,7 +4,7 @@
 #include "core/error.hpp"
 #include "hardware/tiers.hpp"
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 namespace {
 
 std::optional<Tier> read_spine(const Arguments& arguments) {
@@ -30,4 +30,4 @@ TierKind spine() {
       read_spine};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

@@ -1,6 +1,6 @@
 #include "hardware/tiers.hpp"
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 namespace {
 
 /// The lowest comes first.
@@ -26,4 +26,4 @@ std::vector<Tier> read_tiers(const Arguments& arguments) {
   return tiers;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

@@ -6,7 +6,7 @@
 #include "core/cli/options.hpp"
 #include "hardware/topology.hpp"
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 
 /// A kind of switch tier that users can describe with options.
 struct TierKind {
@@ -22,4 +22,4 @@ std::vector<Option> tier_options();
 /// The tiers that the options describe, the lowest first.
 std::vector<Tier> read_tiers(const Arguments& arguments);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

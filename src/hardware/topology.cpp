@@ -6,7 +6,7 @@
 #include "core/counts.hpp"
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 
 void Topology::set_network_rate(double node_bytes_per_second) {
   for (size_t level = 1; level < levels.size(); ++level) {
@@ -77,4 +77,4 @@ int64_t Topology::largest_unit_devices() const {
   return std::max(devices_per_node, levels[levels.size() - 2].devices);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

@@ -10,7 +10,7 @@
 #include "hardware/gpu_spec.hpp"
 #include "hardware/placement.hpp"
 
-namespace plumbline {
+namespace plumbline::inline hardware {
 
 /// One level of the interconnect. Each of its units joins several units of the level below.
 struct Level {
@@ -90,4 +90,4 @@ struct Topology {
   int64_t largest_unit_devices() const;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline hardware

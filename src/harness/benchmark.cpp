@@ -22,7 +22,7 @@
 #include "profile/keys.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 struct SharedOptions {
@@ -438,4 +438,4 @@ int run_benchmark(const Benchmark& benchmark, const std::vector<std::string>& wo
   return run_program(benchmark.command.name, [&] { return launch_and_run(benchmark, words); });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -11,7 +11,7 @@
 #include "core/json/json.hpp"
 #include "harness/session.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 struct BenchmarkPlan {
   std::vector<Case> cases;
@@ -58,4 +58,4 @@ struct Benchmark {
 /// same exit status on every rank.
 int run_benchmark(const Benchmark& benchmark, const std::vector<std::string>& words);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

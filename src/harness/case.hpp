@@ -9,7 +9,7 @@
 #include "harness/timed_work.hpp"
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 struct CaseContext {
   Device& device;
@@ -44,4 +44,4 @@ struct Case {
   bool runs_on_groups() const { return record.family == family::collective || !group_of.empty(); }
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -5,7 +5,7 @@
 
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 size_t rate_index(const Measurement& record) {
@@ -93,4 +93,4 @@ double Forecast::seconds_left() const {
                                          : least_seconds_left() + cases_left_ * extra_seconds_ / cases_run_;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

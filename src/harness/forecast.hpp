@@ -7,7 +7,7 @@
 
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// Predicts how long cases will take from the rates of those already measured.
 class Forecast {
@@ -51,4 +51,4 @@ class Forecast {
   double extra_seconds_ = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

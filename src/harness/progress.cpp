@@ -9,7 +9,7 @@
 #include "core/cli/program.hpp"
 #include "core/files/files.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 constexpr std::string_view clear_line = "\r\x1b[K";
@@ -58,4 +58,4 @@ void Progress::show(int64_t done, const std::string& current, double seconds_lef
   write_all(STDERR_FILENO, std::string(clear_line) + line.substr(0, terminal_columns() - 1));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -6,7 +6,7 @@
 
 #include "core/clock.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// Formats a duration such as "0:42" or "1:02:05".
 std::string format_duration(double seconds);
@@ -32,4 +32,4 @@ class Progress {
   std::optional<double> last_shown_seconds_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -5,7 +5,7 @@
 
 #include "core/json/json.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 // The message is a JSON header, a NUL, and then the raw doubles of the whole call and of each phase.
 std::string encode(const RankSamples& samples) {
@@ -47,4 +47,4 @@ RankSamples decode_samples(const std::string& bytes) {
   return samples;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

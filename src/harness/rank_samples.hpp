@@ -8,7 +8,7 @@
 
 #include "backend/device.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// One rank's result. The counts and the stop reason are the same on all ranks of the group.
 struct RankSamples {
@@ -37,4 +37,4 @@ using SamplesByRank = std::map<int, RankSamples>;
 std::string encode(const RankSamples& samples);
 RankSamples decode_samples(const std::string& bytes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -7,7 +7,7 @@
 #include "core/ranges.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 Recorder::Recorder(Run run, const std::vector<std::filesystem::path>& profiles,
                    std::function<void(const Run&)> write_files)
@@ -119,4 +119,4 @@ void Recorder::finish_or_report(const std::string& state, const std::string& pro
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

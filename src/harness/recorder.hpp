@@ -10,7 +10,7 @@
 #include "core/clock.hpp"
 #include "profile/store.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// Holds rank 0's run and saves it to the profiles. The measuring and watchdog threads may both call it.
 class Recorder {
@@ -58,4 +58,4 @@ class Recorder {
   bool finished_ = false;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

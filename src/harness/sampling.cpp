@@ -6,7 +6,7 @@
 #include "core/statistics.hpp"
 #include "harness/launch/host.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 constexpr int64_t least_samples = 3;
@@ -230,4 +230,4 @@ RankSamples sample(TimedWork& work, const SamplingRule& rule, const SamplingCont
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

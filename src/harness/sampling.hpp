@@ -11,7 +11,7 @@
 #include "harness/rank_samples.hpp"
 #include "harness/timed_work.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// There is a limit because every sample of every rank is stored.
 constexpr int64_t most_fixed_samples = 10'000'000;
@@ -82,4 +82,4 @@ struct SamplingContext {
 /// untimed barrier. All ranks of the group must call it.
 RankSamples sample(TimedWork& work, const SamplingRule& rule, const SamplingContext& context);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

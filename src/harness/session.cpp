@@ -13,7 +13,7 @@
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 std::string title_of(const Case& planned) {
@@ -367,4 +367,4 @@ std::vector<double> Session::measure(const std::vector<Case>& cases, const Measu
   return medians;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

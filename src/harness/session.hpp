@@ -10,7 +10,7 @@
 #include "harness/sampling.hpp"
 #include "harness/supervisor.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 struct MeasureOptions {
   SamplingRule rule;
@@ -92,4 +92,4 @@ class Session {
   int64_t resumed_ = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 void add_rank(Measurement& row, int rank, const RankSamples& own, const std::vector<RankRecord>& ranks) {
@@ -85,4 +85,4 @@ std::vector<Measurement> summarize_phases(const std::vector<Measurement>& phases
   return rows;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -7,7 +7,7 @@
 #include "harness/rank_samples.hpp"
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// The key that a case's result has on this rank.
 MeasurementKey key_on(const RankRecord& rank, const Measurement& record);
@@ -25,4 +25,4 @@ Measurement summarize_together(const Measurement& record, const SamplesByRank& s
 std::vector<Measurement> summarize_phases(const std::vector<Measurement>& phases, const Measurement& record,
                                           const SamplesByRank& samples, const std::vector<RankRecord>& ranks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

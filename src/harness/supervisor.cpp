@@ -14,7 +14,7 @@
 #include "core/cli/program.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 constexpr std::array ending_signals{SIGTERM, SIGINT, SIGHUP};
@@ -177,4 +177,4 @@ void Supervisor::end_on_timeout() {
                                    known.empty() ? "a rank or a link may be dead" : known)));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

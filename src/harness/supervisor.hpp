@@ -10,7 +10,7 @@
 #include "harness/launch/local_peers.hpp"
 #include "harness/recorder.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// How long a rank has made no progress, and in what.
 struct Stall {
@@ -78,4 +78,4 @@ class Supervisor {
   std::thread thread_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-namespace plumbline {
+#include "backend/memory_pool.hpp"
 
-class Buffer;
+namespace plumbline::inline harness {
 
 /// Outputs are filled with this first: all ones is a NaN in every floating-point type.
 constexpr uint8_t poison_byte = 0xFF;
@@ -75,4 +75,4 @@ class WrappedWork : public TimedWork {
   std::unique_ptr<TimedWork> work_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

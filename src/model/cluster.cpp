@@ -11,7 +11,7 @@
 #include "workload/architecture/model_config.hpp"
 #include "workload/job_defaults.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// Whether some host has more threads than the CPUs that its ranks are bound to.
@@ -153,4 +153,4 @@ std::string summary(const Cluster& cluster) {
       std::min(cluster.devices, cluster.devices_per_node), format_bytes(cluster.memory_bytes));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -12,7 +12,7 @@
 #include "profile/records.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// A topology as a job finds it, with the memory that is set aside on each device.
 struct Cluster : Topology {
@@ -51,4 +51,4 @@ Job job_on(const Cluster& cluster, JobRequest request);
 /// "64 x H100-80GB, 8 per node, 79.6 GiB each".
 std::string summary(const Cluster& cluster);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

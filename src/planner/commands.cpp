@@ -11,7 +11,7 @@
 #include "planner/plan/plan_command.hpp"
 #include "planner/show.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 ExitStatus run_show(const std::vector<std::string>& words) {
@@ -67,4 +67,4 @@ ExitStatus run_planner(const std::vector<std::string>& words, Subcommands comman
                    suggest_among(words.front(), names));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

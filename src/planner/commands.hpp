@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// By name. Each is given the words after that.
 using Subcommands = std::map<std::string, ExitStatus (*)(const std::vector<std::string>&)>;
@@ -15,4 +15,4 @@ using Subcommands = std::map<std::string, ExitStatus (*)(const std::vector<std::
 /// those of later layers.
 ExitStatus run_planner(const std::vector<std::string>& words, Subcommands commands);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -10,7 +10,7 @@
 #include "hardware/catalogue.hpp"
 #include "planner/inputs/command_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 Command gpus_command() {
@@ -133,4 +133,4 @@ ExitStatus run_gpus(const std::vector<std::string>& words) {
   return ExitStatus::done;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -8,7 +8,7 @@
 #include "core/json/json.hpp"
 #include "hardware/catalogue.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// --catalogue, for every command that names a GPU.
 Option catalogue_option();
@@ -22,4 +22,4 @@ ExitStatus run_gpus(const std::vector<std::string>& words);
 /// What it prints with --json.
 Json to_document(const Catalogue& devices);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

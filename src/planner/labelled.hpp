@@ -7,7 +7,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// A report's paragraph with its name in the margin, such as "Model" or "Note".
 inline std::string labelled(std::string_view name, const std::string& value) {
@@ -15,4 +15,4 @@ inline std::string labelled(std::string_view name, const std::string& value) {
   return fmt::format("{:<{}}{}\n", name, indent, wrapped(printable(value), indent));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

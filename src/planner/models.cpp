@@ -7,7 +7,7 @@
 #include "workload/architecture/model_config.hpp"
 #include "workload/step.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 Report list_models() {
   Table table{.columns = {{"name", "name"},
@@ -32,4 +32,4 @@ Report list_models() {
       .text = to_text(table), .json = json_text({{"models", json_rows({table})}}), .csv = to_csv({table})};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

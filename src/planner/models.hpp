@@ -2,9 +2,9 @@
 
 #include "core/cli/report.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// The built-in models with their sizes; in JSON, under `models`.
 Report list_models();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

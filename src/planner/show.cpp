@@ -12,7 +12,7 @@
 #include "model/cluster.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 std::string run_text(const Run& run) {
@@ -112,4 +112,4 @@ Report show(std::vector<Run> runs) {
           json_text({{"runs", runs_json(runs)}, {"results", json_rows(tables)}}), to_csv(tables)};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -6,7 +6,7 @@
 #include "core/json/json.hpp"
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// Each run with its results, as its benchmark printed them.
 Report show(std::vector<Run> runs);
@@ -14,4 +14,4 @@ Report show(std::vector<Run> runs);
 /// What each run is, without its results.
 Json runs_json(const std::vector<Run>& runs);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

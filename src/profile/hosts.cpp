@@ -2,7 +2,7 @@
 
 #include <map>
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 Hosts::Hosts(const std::vector<RankRecord>& records) {
   std::map<std::string, int> numbers;
@@ -15,4 +15,4 @@ Hosts::Hosts(const std::vector<RankRecord>& records) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -4,7 +4,7 @@
 
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 /// Which ranks share a host. Hosts are numbered in the order in which they first appear among the ranks.
 struct Hosts {
@@ -19,4 +19,4 @@ struct Hosts {
   std::vector<int> local_rank_of;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 Measurement kernel_record(const KernelFacts& facts, const std::string& device, int64_t threads) {
   return {.key = {.operation = facts.operation,
@@ -70,4 +70,4 @@ bool is_usable(const Measurement& measurement) {
   return measurement.status == status::ok && std::isfinite(seconds) && seconds > 0;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

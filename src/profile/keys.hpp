@@ -9,7 +9,7 @@
 
 // The benchmarks store a time under these keys, and the planner looks it up under the same ones.
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 /// Every sample starts on an idle device, after an untimed barrier.
 constexpr const char* isolated_timing = "isolated";
@@ -39,4 +39,4 @@ bool is_usable(const Measurement& measurement);
 void mark_as_composite(Measurement& record, const std::string& name);
 void add_to_variant(Measurement& record, const std::string& word);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

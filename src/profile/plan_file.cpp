@@ -10,7 +10,7 @@
 #include "workload/job_options.hpp"
 #include "workload/stored_fields.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(DataType, {{DataType::fp32, "fp32"},
                                         {DataType::tf32, "tf32"},
@@ -356,4 +356,4 @@ PlanFile parse_plan_file(std::string_view text, const std::string& source) {
   return file;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -11,7 +11,7 @@
 
 // What `--save-plan` writes and `transformerbench --plan` runs. docs/training.md gives the format.
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 constexpr int64_t plan_format_version = 1;
 
@@ -63,4 +63,4 @@ std::string to_document(const PlanFile& file);
 /// Every layout in the result is valid. Throws InputError, naming `source` and the field.
 PlanFile parse_plan_file(std::string_view text, const std::string& source);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -13,7 +13,7 @@
 // A profile in memory. docs/profile-format.md says where each field is stored. Values such as a status are
 // stored as text, so that a later release can add one without a new format version.
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 constexpr int64_t profile_format_version = 1;
 
@@ -225,4 +225,4 @@ struct Profile {
   std::vector<std::string> warnings;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -6,7 +6,7 @@
 
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 std::string describe_conflict(const std::string& what, double ratio, const Run& rival, const Run& used) {
   const auto name = [](const Run& run) {
@@ -18,4 +18,4 @@ std::string describe_conflict(const std::string& what, double ratio, const Run& 
                      name(used));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -17,7 +17,7 @@
 #include "profile/storage/profile_image.hpp"
 #include "profile/storage/side_files.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 namespace fs = std::filesystem;
@@ -249,4 +249,4 @@ void ProfileWriter::commit(const Run& run) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

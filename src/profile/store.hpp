@@ -8,7 +8,7 @@
 #include "core/error.hpp"
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 /// The present time in the form of Run::started.
 std::string utc_timestamp();
@@ -52,4 +52,4 @@ class ProfileWriter {
   std::map<std::string, std::filesystem::path> side_files_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <map>
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 /// The metrics' names, listed once for writing and for reading.
@@ -93,4 +93,4 @@ std::vector<TrainedStep> trained_steps(const Run& run) {
   return steps;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -11,7 +11,7 @@
 
 // Whole training steps beside their prediction, as `transformerbench --plan` stores and prints them.
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 /// The `operation` of a training step's key. A run has one row for each plan in its plan document, in order.
 constexpr const char* training_operation = "training_step";
@@ -46,4 +46,4 @@ std::string trained_steps_text(const std::vector<TrainedStep>& steps);
 Json trained_steps_json(const std::vector<TrainedStep>& steps);
 Table trained_steps_table(const std::vector<TrainedStep>& steps);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

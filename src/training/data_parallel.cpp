@@ -4,7 +4,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 DataParallel::DataParallel(const FlatParameters& parameters, const Layout& layout, int64_t bucket_elements,
                            const LayoutGroups& groups, Stream& stream, StepClock& clock)
@@ -140,4 +140,4 @@ void DataParallel::share_weights() {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -7,7 +7,7 @@
 #include "training/flat_parameters.hpp"
 #include "training/step_clock.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// A stretch of one pool that is reduced, and gathered, in one call.
 struct Bucket {
@@ -66,4 +66,4 @@ class DataParallel {
   std::vector<Call> gathers_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -6,7 +6,7 @@
 #include "model/timing/pipeline.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 /// The step with FLOPs for times, and no pass much shorter than the others.
@@ -85,4 +85,4 @@ std::vector<StageExchange> plan_exchanges(const Step& step, int64_t stage) {
   return exchanges;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

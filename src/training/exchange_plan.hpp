@@ -6,7 +6,7 @@
 
 #include "workload/step.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// A pass's result on its way to another stage.
 struct Message {
@@ -30,4 +30,4 @@ int64_t message_count(const Step& step);
 /// exchange waits for its peers to reach theirs.
 std::vector<StageExchange> plan_exchanges(const Step& step, int64_t stage);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -8,7 +8,7 @@
 #include "core/counts.hpp"
 #include "workload/blocks/blocks.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 constexpr std::string_view gradient_suffix = ".gradient";
@@ -129,4 +129,4 @@ BlockInstance FlatParameters::instantiate(const Block& block, const std::string&
   return instance;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -10,7 +10,7 @@
 #include "transformer/executor.hpp"
 #include "workload/step.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// One block in its place in the model.
 struct BlockUse {
@@ -75,4 +75,4 @@ class FlatParameters {
   std::map<std::string, Slot> slots_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 /// For each rank, the lowest rank of its group, or -1 if it is alone.
@@ -45,4 +45,4 @@ LayoutGroups::LayoutGroups(HostGroup& world, Device& device, const Layout& layou
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -7,7 +7,7 @@
 #include "backend/host_group.hpp"
 #include "workload/layout/layout.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 constexpr size_t group_count = static_cast<size_t>(Group::world) + 1;
 
@@ -36,4 +36,4 @@ class LayoutGroups {
   std::array<Members, group_count> members_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 constexpr int64_t float_bytes = sizeof(float);
@@ -130,4 +130,4 @@ void Optimizer::clear_gradients() {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

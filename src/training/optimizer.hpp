@@ -6,7 +6,7 @@
 
 #include "training/data_parallel.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// AdamW on a rank's own ranges, with the whole model's gradient clipped to a norm of 1.
 class Optimizer {
@@ -49,4 +49,4 @@ class Optimizer {
   std::vector<Buffer> state_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

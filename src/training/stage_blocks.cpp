@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 double imbalance_of(const Routing& routing) {
@@ -95,4 +95,4 @@ Buffer StageBlocks::backward(const Action& action, const MicroBatch& batch, Buff
   return gradient;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

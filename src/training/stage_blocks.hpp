@@ -7,7 +7,7 @@
 
 #include "training/flat_parameters.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// Runs a stage's chunks, block by block, and holds what each micro-batch keeps for its backward pass.
 class StageBlocks {
@@ -54,4 +54,4 @@ class StageBlocks {
   double routing_imbalance_ = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 /// The tasks that a stage may go on for while one of its results is still held for sending.
@@ -83,4 +83,4 @@ void StageLink::poll() {
   });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -9,7 +9,7 @@
 #include "training/exchange_plan.hpp"
 #include "training/step_clock.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// Hands activations and their gradients between a stage and its neighbours. An interleaved schedule that
 /// overlaps its transfers goes on while they run; any other waits for them.
@@ -46,4 +46,4 @@ class StageLink {
   std::map<int64_t, Buffer> received_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

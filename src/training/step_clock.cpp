@@ -4,7 +4,7 @@
 
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 void add(StepAccount& account, Part part, double start_seconds, double end_seconds) {
@@ -105,4 +105,4 @@ StepAccount StepClock::settle() {
   return account;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -9,7 +9,7 @@
 #include "model/timing/part_times.hpp"
 #include "training/layout_groups.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// Where one rank's step went.
 struct StepAccount {
@@ -68,4 +68,4 @@ class StepClock {
   std::vector<TraceSpan> passes_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

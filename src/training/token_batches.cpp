@@ -5,7 +5,7 @@
 
 #include "backend/random.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 /// Of an id and of a loss.
@@ -58,4 +58,4 @@ double TokenBatches::loss_sum() {
   return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -5,7 +5,7 @@
 #include "transformer/executor.hpp"
 #include "workload/step.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// One data-parallel replica's share of a step's random tokens, and the losses on them. A token follows from
 /// the seed and its place in the global batch, and its label is the one after it.
@@ -35,4 +35,4 @@ class TokenBatches {
   Buffer losses_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

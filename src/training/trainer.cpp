@@ -2,7 +2,7 @@
 
 #include "backend/random.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 LayoutGroups open_groups(const Job& job, const Layout& layout, HostGroup& world, Device& device) {
   return {world, device, layout, job.model.tied_embeddings};
@@ -106,4 +106,4 @@ double Trainer::loss_term() {
   return groups_.rank_in(Group::tensor) == 0 ? batches_.loss_sum() / global_tokens_ : 0;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -10,7 +10,7 @@
 #include "training/stage_link.hpp"
 #include "training/token_batches.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 struct TrainingSettings {
   uint64_t seed = 0;
@@ -72,4 +72,4 @@ class Trainer {
 /// All of the world's ranks call it together.
 LayoutGroups open_groups(const Job& job, const Layout& layout, HostGroup& world, Device& device);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 namespace {
 
 /// GEMMs are fastest when each dimension on a rank is a multiple of this.
@@ -159,4 +159,4 @@ void measure_advice(const Misalignment& found, const DeviceInfo& device, Session
       [&](Run& run) { run.metrics.push_back({.name = advice_metric, .value = ratio, .text = text}); });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -6,7 +6,7 @@
 #include "harness/session.hpp"
 #include "transformer/layer_cases.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 /// A size that is poorly aligned for tensor cores, and the nearest sweep point where it is aligned.
 struct Misalignment {
@@ -34,4 +34,4 @@ constexpr const char* advice_metric = "advice_rate_ratio";
 void measure_advice(const Misalignment& found, const DeviceInfo& device, Session& session,
                     const MeasureOptions& options);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -4,7 +4,7 @@
 #include "core/counts.hpp"
 #include "transformer/executor.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 namespace {
 
 class BlockWork : public TimedWork {
@@ -86,4 +86,4 @@ Case block_case(std::function<Block()> describe_block, Pass pass, Measurement re
           }};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

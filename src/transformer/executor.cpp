@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "workload/blocks/blocks.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 namespace {
 
 int64_t size_of(const Communicator* group) { return group != nullptr ? group->size() : 1; }
@@ -255,4 +255,4 @@ Buffer Executor::backward(const BlockInstance& instance, const MicroBatch& batch
   return block_.input_gradient ? std::move(kept.buffers[*block_.input_gradient]) : Buffer();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -12,7 +12,7 @@
 #include "transformer/routing.hpp"
 #include "workload/blocks/lifetimes.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 struct MicroBatch {
   /// Dropout masks follow from this, the block's name and each token's global index.
@@ -112,4 +112,4 @@ class Executor {
   std::vector<void*> operands_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -13,7 +13,7 @@
 #include "transformer/block_case.hpp"
 #include "workload/blocks/blocks.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 namespace {
 
 struct NamedPart {
@@ -227,4 +227,4 @@ LayerCases layer_cases(const LayerPoint& point, const BlockChoice& choice, const
   return list.done();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -6,7 +6,7 @@
 #include "harness/case.hpp"
 #include "transformer/layer_sweep.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 /// The names that --blocks takes, besides "all".
 std::vector<std::string> block_names();
@@ -39,4 +39,4 @@ struct LayerCases {
 /// layer's operations, and then the attention, the MLP and the layer each timed as a whole.
 LayerCases layer_cases(const LayerPoint& point, const BlockChoice& choice, const DeviceInfo& device);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -9,7 +9,7 @@
 #include "workload/architecture/model_config.hpp"
 #include "workload/job_defaults.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 namespace {
 
 /// The sizing scripts' GPT-2-style layer, before its sizes are filled in.
@@ -183,4 +183,4 @@ LayerSweep read_layer_sweep(const Arguments& arguments, const DeviceInfo& device
   return sweep;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

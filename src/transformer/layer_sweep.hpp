@@ -8,7 +8,7 @@
 #include "workload/blocks/block_builder.hpp"
 #include "workload/job_document.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 /// One combination of sizes, for one kind of layer.
 struct LayerPoint {
@@ -37,4 +37,4 @@ void add_layer_options(std::vector<Option>& options);
 /// Throws InputError if no combination is valid.
 LayerSweep read_layer_sweep(const Arguments& arguments, const DeviceInfo& device);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -6,7 +6,7 @@
 #include "core/ranges.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 Measurement LayerTotals::add_up(const LayerTotal& total, size_t device_kind) {
   // A case that did not run has one row for all devices.
@@ -71,4 +71,4 @@ void LayerTotals::note_shares(Run& run) const {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -7,7 +7,7 @@
 
 #include "transformer/layer_cases.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 /// Collects a sweep's rows as they are measured, and computes each point's totals after its last row.
 class LayerTotals {
@@ -31,4 +31,4 @@ class LayerTotals {
   std::map<RowName, double> shares_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

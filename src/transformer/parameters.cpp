@@ -2,7 +2,7 @@
 
 #include "backend/random.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 RandomFill shard_fill(const Tensor& tensor, int64_t tp_rank, uint64_t seed, float mean, float deviation) {
   int64_t runs = 1;
@@ -36,4 +36,4 @@ void* Parameters::address(const std::string& prefix, const Tensor& tensor) {
   return buffer.data();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -7,7 +7,7 @@
 #include "backend/device.hpp"
 #include "workload/blocks/block.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 /// Normal random values for one rank's shard, equal to those of the unsharded tensor at the same indices.
 RandomFill shard_fill(const Tensor& tensor, int64_t tp_rank, uint64_t seed, float mean, float deviation);
@@ -29,4 +29,4 @@ class Parameters {
   std::map<std::string, Buffer> buffers_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -4,7 +4,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 Routing plan_routing(std::span<const int32_t> counts, const ExpertRank& rank) {
   const int64_t stride = std::ssize(counts) / (rank.ep * rank.etp);
@@ -59,4 +59,4 @@ Routing plan_routing(std::span<const int32_t> counts, const ExpertRank& rank) {
   return routing;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 /// A rank's position in the expert-parallel (EP) and expert-tensor-parallel (ETP) groups.
 struct ExpertRank {
@@ -30,4 +30,4 @@ struct Routing {
 /// `counts` is the tensor of Routed::counts.
 Routing plan_routing(std::span<const int32_t> counts, const ExpertRank& rank);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

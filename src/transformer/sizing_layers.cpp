@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 namespace {
 
 using Rows = std::vector<const Measurement*>;
@@ -112,4 +112,4 @@ std::string sizing_layers_text(const Run& run, const std::vector<LayerPoint>& po
   return text;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -12,7 +12,7 @@
 #include "transformer/layer_totals.hpp"
 #include "transformer/sizing_layers.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 namespace {
 
 std::vector<Pass> read_passes(const Arguments& arguments) {
@@ -136,4 +136,4 @@ Benchmark transformerbench() {
       plan_layers};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -2,8 +2,8 @@
 
 #include "harness/benchmark.hpp"
 
-namespace plumbline {
+namespace plumbline::inline transformer {
 
 Benchmark transformerbench();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline transformer

@@ -8,7 +8,7 @@
 #include "web/http/guard.hpp"
 #include "web/request_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 std::vector<std::string> allowed_fit_options() {
@@ -100,4 +100,4 @@ Json answer_fit(const Command& command, Json body, HeaderStore& store) {
   return document;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

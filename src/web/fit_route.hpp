@@ -8,7 +8,7 @@
 #include "core/json/json.hpp"
 #include "gguf_fit/reader/gguf.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 /// An LRU cache of the GGUF headers that clients have sent, so that megabytes of tokenizer need not come with
 /// every request.
@@ -35,4 +35,4 @@ class HeaderStore {
 /// Answers a request that names headers by id, with `planner fit`'s JSON and the page's extra keys.
 Json answer_fit(const Command& command, Json body, HeaderStore& store);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -7,7 +7,7 @@
 #include "workload/architecture/builtin_models.hpp"
 #include "workload/architecture/model_loader.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 /// What messages and the command line call the files whose contents a request holds.
@@ -123,4 +123,4 @@ void JobInputs::warn(const std::vector<std::string>& warnings) {
 
 std::string builtin_config(const std::string& name) { return required_builtin(name).config; }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -6,7 +6,7 @@
 #include "planner/inputs/command_inputs.hpp"
 #include "web/request_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 /// The profiles that the server was started with.
 struct ServedProfiles {
@@ -45,4 +45,4 @@ class JobInputs : public CommandInputs {
 /// Returns a built-in model's config.json. Throws InputError for an unknown name.
 std::string builtin_config(const std::string& name);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -3,7 +3,7 @@
 #include <initializer_list>
 #include <utility>
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 std::string_view content_type_of(std::string_view name) {
@@ -30,4 +30,4 @@ std::optional<PageFile> find_page_file(std::string_view name) {
   return std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 struct PageFile {
   std::string_view text;
@@ -13,4 +13,4 @@ struct PageFile {
 /// A file of src/web/page, which is compiled in.
 std::optional<PageFile> find_page_file(std::string_view name);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 /// A longer timeline keeps each stage's start and end, and has one span for the steady state between them.
@@ -180,4 +180,4 @@ Json plan_document(const PlanAnswer& answer) {
   return document;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

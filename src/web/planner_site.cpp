@@ -14,7 +14,7 @@
 #include "web/plan_views.hpp"
 #include "workload/job_document.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 constexpr int64_t most_json_bytes = mebibyte;
@@ -207,4 +207,4 @@ HttpResponse PlannerSite::fit(const HttpRequest& request) {
   return json_response(answer_fit(fit_command_, parse_body(request.body), headers_));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

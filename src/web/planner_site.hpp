@@ -9,7 +9,7 @@
 #include "web/job_inputs.hpp"
 #include "web/search_runner.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 struct SiteSettings {
   Guard guard;
@@ -58,4 +58,4 @@ class PlannerSite : public Site {
   std::map<std::string, Route> routes_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

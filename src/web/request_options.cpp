@@ -8,7 +8,7 @@
 #include "core/spelling.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 const Option* find_option(const Command& command, const std::string& name) {
@@ -121,4 +121,4 @@ std::string RequestOptions::command_line() const {
   return line;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -8,7 +8,7 @@
 #include "core/cli/options.hpp"
 #include "core/json/json.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 /// Parses a request's body as an object, with `-` for `_` in its keys. Throws InputError.
 Json parse_body(const std::string& text);
@@ -37,4 +37,4 @@ class RequestOptions {
   std::vector<std::pair<std::string, std::vector<std::string>>> given_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -15,7 +15,7 @@
 #include "core/files/files.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 /// How often the server checks that an answer is still wanted.
@@ -193,4 +193,4 @@ HttpResponse SearchRunner::run(const HttpRequest& request, const std::function<H
   return worker.response();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -9,7 +9,7 @@
 
 #include "web/http/http.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 struct RunnerLimits {
   int64_t running = 1;
@@ -42,4 +42,4 @@ class SearchRunner {
   std::map<std::string, int64_t> newest_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -14,7 +14,7 @@
 #include "web/http/http_server.hpp"
 #include "web/planner_site.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 constexpr int usual_port = 8642;
@@ -137,4 +137,4 @@ ExitStatus run_serve(const std::vector<std::string>& words) {
   server.serve();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

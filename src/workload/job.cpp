@@ -5,7 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 std::string_view to_string(Fp8Recipe recipe) {
   constexpr std::array names{"delayed", "tensorwise", "blockwise", "mxfp8"};
@@ -45,4 +45,4 @@ void check_job(const Job& job) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

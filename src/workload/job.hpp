@@ -9,7 +9,7 @@
 #include "workload/architecture/architecture.hpp"
 #include "workload/layer_library.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// Megatron-LM's forms of cross-entropy. At their peak they hold 6, 10 and 2 bytes for each 16-bit logit.
 enum class LossKernel { unfused, native_fusion, transformer_engine };
@@ -68,4 +68,4 @@ std::vector<std::string> job_rule_options();
 /// Throws that reason as an InputError.
 void check_job(const Job& job);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

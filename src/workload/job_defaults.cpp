@@ -5,7 +5,7 @@
 #include "core/counts.hpp"
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 DataType default_precision(const Topology& machine) {
@@ -95,4 +95,4 @@ Job resolve_job(const JobRequest& request, const Topology& machine, const LayerL
   return job;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -6,7 +6,7 @@
 #include "hardware/topology.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The one place that fills in what a request leaves open. A value comes from the request, or else from
 /// `measured` (the job of a profile), or else from what suits the machine. One of the two must have a model.
@@ -19,4 +19,4 @@ int64_t default_sequence(const Architecture& model);
 /// Enough micro-batches to fill a pipeline on GPUs; on CPUs, few enough to measure in a minute or two.
 int64_t default_global_batch(int64_t devices, bool on_gpus, const LayoutSpace& layouts);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

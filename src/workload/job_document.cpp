@@ -3,7 +3,7 @@
 #include "core/json/json_fields.hpp"
 #include "workload/stored_fields.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 template <typename Recorded, typename Visit>
@@ -41,4 +41,4 @@ RecordedJob parse_job_document(std::string_view text, const std::string& source)
   return recorded;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

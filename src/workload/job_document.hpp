@@ -6,7 +6,7 @@
 
 #include "workload/job.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The name of a RecordedJob among a run's documents.
 constexpr const char* job_document_name = "job";
@@ -28,4 +28,4 @@ std::string to_document(const RecordedJob& recorded);
 /// Throws InputError naming `source`.
 RecordedJob parse_job_document(std::string_view text, const std::string& source);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -9,7 +9,7 @@
 #include "workload/architecture/model_loader.hpp"
 #include "workload/layout/layout_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 std::vector<Option> setting_options() {
@@ -164,4 +164,4 @@ JobRequest read_job_request(const Arguments& arguments, const ModelLoader& load)
   return request;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -12,7 +12,7 @@
 // The options that the planner's commands and `clusterbench profile` share, so that all mean the same job.
 // Each that Megatron-LM has goes by Megatron-LM's name too.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The most devices, and samples in a batch, that a plan may have.
 constexpr int64_t most_devices = 1 << 20;
@@ -42,4 +42,4 @@ struct JobRequest {
 std::vector<Option> job_options();
 JobRequest read_job_request(const Arguments& arguments);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 struct Job;
 struct Layout;
@@ -46,4 +46,4 @@ struct LayerLibrary {
 
 inline constexpr LayerLibrary native_layers;
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

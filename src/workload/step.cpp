@@ -5,7 +5,7 @@
 #include "core/counts.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// Fills the chunks in the model's order.
@@ -144,4 +144,4 @@ double model_flops(const Job& job) {
   return 3 * forward_flops * static_cast<double>(job.global_batch);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

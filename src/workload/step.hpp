@@ -11,7 +11,7 @@
 #include "workload/schedule/schedule.hpp"
 #include "workload/update.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 struct RepeatedBlock {
   /// Stages that are alike share one block.
@@ -64,4 +64,4 @@ int64_t parameter_count(const Architecture& model, int64_t mtp_layers = 0);
 /// matrix, and nothing for recompute.
 double model_flops(const Job& job);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

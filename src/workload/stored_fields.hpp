@@ -10,7 +10,7 @@
 // What a run's job and a plan file share. Each lists its fields once, for writing and for reading, and the
 // names are part of their formats.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(NormKind, {{NormKind::layer, "layer"}, {NormKind::rms, "rms"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(RouterScore,
@@ -126,4 +126,4 @@ void for_each_model_field(Model& model, const Visit& visit) {
   visit("/unmodelled", model.unmodelled);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

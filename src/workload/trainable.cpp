@@ -5,7 +5,7 @@
 #include <array>
 #include <numeric>
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 Job as_trained(Job job) {
   job.library = &native_layers;
@@ -45,4 +45,4 @@ Architecture cut_to_layers(Architecture model, int64_t layers) {
   return with_layers(std::move(model), first);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

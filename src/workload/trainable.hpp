@@ -7,7 +7,7 @@
 
 // What our own executor can train.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The same job with our executor's tensors in place of Megatron-LM's, and its gradients in fp32.
 Job as_trained(Job job);
@@ -19,4 +19,4 @@ std::optional<std::string> find_untrainable(const Job& job, const UniformLayout&
 /// The first `layers` of a model.
 Architecture cut_to_layers(Architecture model, int64_t layers);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

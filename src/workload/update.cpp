@@ -5,7 +5,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// The parameters that one group of ranks holds copies of.
@@ -167,4 +167,4 @@ ShardTraffic describe_shard_traffic(const Job& job, const Layout& layout, const 
   return traffic;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -7,7 +7,7 @@
 
 // What is done with a rank's parameters: how their state is held, and how it is reduced and updated.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// What one rank holds between steps.
 struct StateBytes {
@@ -44,4 +44,4 @@ struct ShardTraffic {
 ShardTraffic describe_shard_traffic(const Job& job, const Layout& layout, const Stage& stage,
                                     const ParameterCounts& block);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -1,7 +1,7 @@
 add_library(faulty_nvml SHARED faulty_nvml.cpp)
 set_target_properties(faulty_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY nvml)
 # clusterbench as tests/apps runs it to slow one node's GEMMs or spoil their results.
-set(prepare_gemm _ZN9plumbline3cpu7prepareERKNS_4GemmENS0_4TeamE)
+set(prepare_gemm _ZN9plumbline3cpu7prepareERKNS_8workload4GemmENS0_4TeamE)
 add_executable(faulty_clusterbench ${PROJECT_SOURCE_DIR}/src/apps/clusterbench.cpp faulty_gemms.cpp)
 target_compile_definitions(faulty_clusterbench PRIVATE PREPARE_GEMM="${prepare_gemm}")
 target_link_libraries(faulty_clusterbench PRIVATE plumbline_clusterbench)

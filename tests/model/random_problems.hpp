@@ -79,7 +79,7 @@ class RandomProblems {
 
   /// It has every schedule, and also one that only the tests know.
   Framework framework() {
-    Framework framework = among(frameworks());
+    Framework framework = among(all_frameworks());
     framework.schedules = schedules_to_test();
     return framework;
   }

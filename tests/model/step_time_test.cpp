@@ -143,7 +143,7 @@ TEST(StepTime, AGroupUsesTheNetworkOnlyIfItLeavesItsRack) {
 }
 
 TEST(Frameworks, LabelsAreMatchedByTheWordsInThem) {
-  for (const Framework& framework : frameworks()) {
+  for (const Framework& framework : all_frameworks()) {
     EXPECT_EQ(find_framework(framework.name).value().name, framework.name);
   }
   EXPECT_EQ(find_framework("Sailor (Megatron-DeepSpeed)").value().name, "megatron-deepspeed");

@@ -12,7 +12,7 @@
 #include "core/text.hpp"
 #include "profile/hosts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 using Links = std::vector<const Link*>;
@@ -387,4 +387,4 @@ std::vector<Finding> judge_links(const PairTest& test, const Standard& standard,
   return LinkJudge(test, standard, ranks).judge();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -5,7 +5,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 /// Reads "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB [RO]; OOB eth0:10.0.0.1<0>" into keys such as "IB/0".
@@ -53,4 +53,4 @@ NcclRoutes read_nccl_routes(std::string_view log) {
   return routes;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// How one rank sends to other nodes, which NCCL reports only in its log.
 struct NcclRoutes {
@@ -18,4 +18,4 @@ struct NcclRoutes {
 /// Parses the output of NCCL_DEBUG=INFO. The result is empty if the rank sent nothing over a network.
 NcclRoutes read_nccl_routes(std::string_view log);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

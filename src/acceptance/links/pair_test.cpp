@@ -5,7 +5,7 @@
 #include <limits>
 #include <span>
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 constexpr size_t most_lone_retests = 64;
@@ -188,4 +188,4 @@ void PairTest::retest(const Standard& standard, const RoundMeter& meter) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -8,7 +8,7 @@
 #include "acceptance/expectation.hpp"
 #include "workload/operations/pairing.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// The result of one directed pair of ranks in one round.
 struct LinkReading {
@@ -88,4 +88,4 @@ class PairTest {
   std::vector<Link> links_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -13,7 +13,7 @@
 
 // The files are those of the kernel's Documentation/ABI/stable/sysfs-class-infiniband and sysfs-class-net.
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 using Path = std::filesystem::path;
@@ -148,4 +148,4 @@ std::vector<Fact> port_error_facts(const std::vector<Port>& before, const std::v
   return facts;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -6,7 +6,7 @@
 
 #include "acceptance/inventory.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 /// A network port that is up, as sysfs shows it to any user.
 struct Port {
@@ -39,4 +39,4 @@ Fact rdma_ports_fact(const std::vector<Port>& ports);
 /// Each RDMA port of `before` must still be up, with no more errors.
 std::vector<Fact> port_error_facts(const std::vector<Port>& before, const std::vector<Port>& after);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

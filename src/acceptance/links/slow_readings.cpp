@@ -7,7 +7,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 // Each metric's text is the check's name, followed by a space and the direction if there is one.
@@ -85,4 +85,4 @@ std::string slow_readings_text(const Run& run) {
                                      : "");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

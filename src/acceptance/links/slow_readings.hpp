@@ -8,7 +8,7 @@
 
 // These functions store and report how often each host was slow.
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 struct SlowCount {
   /// Any rank on the host.
@@ -29,4 +29,4 @@ Table slow_readings_table(const Run& run);
 /// Prints the first rows of that table, or nothing if no reading was slow.
 std::string slow_readings_text(const Run& run);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

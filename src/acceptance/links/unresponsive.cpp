@@ -10,7 +10,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 namespace {
 
 using HostPair = std::pair<std::string, std::string>;
@@ -178,4 +178,4 @@ std::vector<Finding> judge_stall(const std::vector<std::optional<StallNote>>& no
   return findings;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

@@ -10,7 +10,7 @@
 
 // These functions name the nodes and links that do not respond, in the start-up handshake or in a later hang.
 
-namespace plumbline {
+namespace plumbline::inline acceptance {
 
 constexpr const char* reach_check = "reach";
 constexpr const char* reach_rule = "every rank answers the start-up handshake";
@@ -49,4 +49,4 @@ struct StallNote {
 std::vector<Finding> judge_stall(const std::vector<std::optional<StallNote>>& notes,
                                  const std::string& activity, const std::vector<RankRecord>& ranks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline acceptance

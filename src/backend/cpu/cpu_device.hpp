@@ -5,7 +5,7 @@
 
 #include "backend/device.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 /// This rank's share of the host.
 struct CpuShare {
@@ -16,4 +16,4 @@ struct CpuShare {
 
 std::unique_ptr<Device> open_cpu_device(const CpuShare& share);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

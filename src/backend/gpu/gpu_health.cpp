@@ -2,7 +2,7 @@
 
 #include "core/nvml.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 constexpr int uncorrected_errors = 1;
@@ -58,4 +58,4 @@ GpuHealth read_gpu_health(const std::string& uuid, const std::string& library) {
   return health;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

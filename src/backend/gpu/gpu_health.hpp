@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 /// What NVML tells any user about a GPU's condition. A figure that it cannot give is absent.
 struct GpuHealth {
@@ -30,4 +30,4 @@ struct GpuHealth {
 /// `uuid` is as nvidia-smi prints it. The library comes with the driver.
 GpuHealth read_gpu_health(const std::string& uuid, const std::string& library = "libnvidia-ml.so.1");
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

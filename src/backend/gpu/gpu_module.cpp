@@ -7,7 +7,7 @@
 
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 std::filesystem::path module_path() {
@@ -52,4 +52,4 @@ std::unique_ptr<Device> open_gpu_device(const GpuRequest& request) {
   return device;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

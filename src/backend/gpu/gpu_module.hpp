@@ -6,7 +6,7 @@
 
 #include "backend/device.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 struct GpuRequest {
   /// The index among the visible GPUs. By default it is the local rank, modulo their number.
@@ -28,4 +28,4 @@ extern "C" Device* plumbline_open_gpu(const char* build_id, const GpuRequest& re
 /// Loads the CUDA module, and with it NVIDIA's libraries, without touching a GPU. Says why if it cannot.
 std::optional<std::string> try_loading_gpu_libraries();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

@@ -10,7 +10,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 using Path = std::filesystem::path;
@@ -68,4 +68,4 @@ bool has_gpu(const char* visible_devices, const Path& root) {
          std::ranges::any_of(entries_of(root / "sys/bus/pci/devices"), is_card_without_driver);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

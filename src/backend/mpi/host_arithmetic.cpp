@@ -127,7 +127,7 @@ void scale_vectors(DataType type, const void* input, void* result, int64_t count
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 HWY_EXPORT(reduce_vectors);
@@ -161,5 +161,5 @@ void scale_values(DataType type, const void* input, void* result, int64_t count,
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend
 #endif

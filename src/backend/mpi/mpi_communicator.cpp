@@ -6,7 +6,7 @@
 #include "backend/mpi/mpi_support.hpp"
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 using Requests = std::vector<MPI_Request>;
@@ -363,4 +363,4 @@ std::unique_ptr<Communicator> make_mpi_communicator(MPI_Comm handle, Device& dev
   return std::make_unique<MpiCommunicator>(handle, device, piece_bytes);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

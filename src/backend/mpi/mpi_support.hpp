@@ -9,7 +9,7 @@
 
 // Private to this folder.
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 /// Throws RunError with MPI's error message.
 [[noreturn]] void throw_mpi_error(int code);
@@ -47,4 +47,4 @@ MPI_Op operator_of(const Collective& collective);
 /// Takes ownership of `handle`. For a GPU, the library must be CUDA-aware.
 std::unique_ptr<Communicator> make_mpi_communicator(MPI_Comm handle, Device& device, int64_t piece_bytes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

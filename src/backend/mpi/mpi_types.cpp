@@ -2,7 +2,7 @@
 #include "backend/mpi/mpi_support.hpp"
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 // The signature is MPI's.
@@ -55,4 +55,4 @@ MPI_Datatype datatype_of(DataType type) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

@@ -15,7 +15,7 @@
 #include <mpi-ext.h>
 #endif
 
-namespace plumbline {
+namespace plumbline::inline backend {
 namespace {
 
 /// Spins briefly, since most waits are short, and then sleeps between polls.
@@ -193,4 +193,4 @@ std::string mpi_library_version() {
   return short_mpi_version(text.data());
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

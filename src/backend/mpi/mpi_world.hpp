@@ -6,7 +6,7 @@
 
 #include "backend/host_group.hpp"
 
-namespace plumbline {
+namespace plumbline::inline backend {
 
 /// MPI's counts are `int`s, and its algorithms multiply them, so larger buffers go in pieces of this size.
 constexpr int64_t mpi_piece_bytes = (int64_t{1} << 31) - 4096;
@@ -19,4 +19,4 @@ bool mpi_is_cuda_aware();
 
 std::string mpi_library_version();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline backend

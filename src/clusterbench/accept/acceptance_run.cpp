@@ -22,7 +22,7 @@
 #include "harness/launch/placement.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 using Kind = CollectiveKind;
@@ -365,4 +365,4 @@ class AcceptanceRun {
 
 void run_acceptance(const AcceptRequest& request, Session& session) { AcceptanceRun(request, session).run(); }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

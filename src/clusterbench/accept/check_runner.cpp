@@ -5,7 +5,7 @@
 #include "core/files/files.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 Rate rate_of(const Measurement& row, int64_t position, RateScope scope) {
@@ -130,4 +130,4 @@ std::vector<Finding> CheckRunner::judge_rates(const std::vector<Case>& cases, co
   return trial.findings();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -9,7 +9,7 @@
 #include "clusterbench/accept/request.hpp"
 #include "harness/session.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// Measures on all ranks and evaluates on rank 0. Every rank makes the same calls, and rank 0 gets results.
 class CheckRunner {
@@ -55,4 +55,4 @@ class CheckRunner {
   std::map<std::string, Steadiness> steadiness_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

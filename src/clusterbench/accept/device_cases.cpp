@@ -12,7 +12,7 @@
 #include "harness/summary.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 /// A GEMM with a buffer for its expected output.
@@ -165,4 +165,4 @@ Case on_each_device(Case planned, const std::string& check) {
   return planned;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -2,7 +2,7 @@
 
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// A square GEMM of random values, whose later calls must repeat the first result bit for bit.
 Case sustained_gemm_case(DataType type, int64_t size, const DeviceInfo& device);
@@ -13,4 +13,4 @@ Case exact_gemm_case(DataType type, int64_t size, const DeviceInfo& device);
 /// Turns the case into a check of each rank's device, with a row for each rank that the planner never uses.
 Case on_each_device(Case planned, const std::string& check);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

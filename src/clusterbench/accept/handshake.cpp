@@ -10,7 +10,7 @@
 #include "core/text.hpp"
 #include "harness/launch/host.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 /// Returns the messages that arrive before the deadline, by sender.
@@ -78,4 +78,4 @@ std::vector<Finding> handshake(HostGroup& world, double wait_seconds) {
   return judge_handshake(call);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -12,7 +12,7 @@
 #include "core/text.hpp"
 #include "harness/launch/placement.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 /// A transfer cannot be cancelled, so each round starts with a probe message that is this many times smaller.
@@ -228,4 +228,4 @@ std::vector<LinkReading> LinkChecks::measure_round(Order order, const std::vecto
   return readings;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -7,7 +7,7 @@
 #include "clusterbench/accept/check_runner.hpp"
 #include "clusterbench/accept/node_inventory.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// Measures and evaluates the links between nodes. Every rank makes the same calls, and rank 0 gets results.
 class LinkChecks {
@@ -58,4 +58,4 @@ class LinkChecks {
   double node_rdma_bytes_per_second_ = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

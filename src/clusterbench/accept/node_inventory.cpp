@@ -13,7 +13,7 @@
 #include "core/units.hpp"
 #include "profile/store.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 namespace {
 
 using Rule = Fact::Rule;
@@ -136,4 +136,4 @@ std::string NodeInventory::nic() const {
   return names.size() == 1 ? *names.begin() : "";
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

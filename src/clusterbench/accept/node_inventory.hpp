@@ -10,7 +10,7 @@
 #include "backend/device.hpp"
 #include "backend/gpu/gpu_health.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// Reads one rank's device and host: their configuration before the checks, and their counters afterwards.
 class NodeInventory {
@@ -42,4 +42,4 @@ class NodeInventory {
   std::filesystem::path nccl_log_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

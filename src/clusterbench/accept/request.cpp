@@ -12,7 +12,7 @@
 #include "harness/launch/launcher.hpp"
 #include "profile/store.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 namespace {
 
@@ -100,4 +100,4 @@ AcceptRequest read_accept_request(const Arguments& arguments, const Machine& mac
   return request;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -11,7 +11,7 @@
 #include "core/clock.hpp"
 #include "harness/launch/machine.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 struct AcceptRequest {
   bool is_quick = false;
@@ -41,4 +41,4 @@ AcceptRequest read_accept_request(const Arguments& arguments, const Machine& mac
 /// The sizes that are stored with the run. A baseline must have been measured at the same sizes.
 std::string sizes_document(const AcceptRequest& request);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "harness/launch/placement.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 StallWatch::StallWatch(const Session& session, const std::filesystem::path& folder,
                        std::function<void(const std::vector<Finding>&)> record)
@@ -103,4 +103,4 @@ void StallWatch::observe(const Stall& stall) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -9,7 +9,7 @@
 #include "acceptance/links/unresponsive.hpp"
 #include "harness/session.hpp"
 
-namespace plumbline {
+namespace plumbline::inline clusterbench {
 
 /// Finds what a hung job is waiting for. The ranks are stuck in calls, so each rank's watchdog thread writes
 /// a note to a shared folder at half of the timeout, and rank 0's reads them at three quarters.
@@ -45,4 +45,4 @@ class StallWatch {
   std::string written_note_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline clusterbench

@@ -17,7 +17,7 @@
 #include "profile/keys.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 using Kind = CollectiveKind;
@@ -250,4 +250,4 @@ BenchmarkPlan plan_collectives(const Arguments& arguments, const Machine& machin
 
 Benchmark commsbench() { return {commsbench_command(), plan_collectives, {{"timeout", {"T"}}}}; }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

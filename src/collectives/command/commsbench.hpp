@@ -2,8 +2,8 @@
 
 #include "harness/benchmark.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 Benchmark commsbench();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -14,7 +14,7 @@
 #include "profile/hosts.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 using Kind = CollectiveKind;
@@ -350,4 +350,4 @@ void NcclLog::judge(const Run& run) const {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "harness/launch/placement.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 /// The same command line without -g and -t.
@@ -107,4 +107,4 @@ std::vector<std::string> check_launch_options(const Arguments& arguments, const 
   return warnings;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -4,7 +4,7 @@
 #include "core/text.hpp"
 #include "workload/operations/collective.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 std::string kind_names() {
@@ -150,4 +150,4 @@ Command commsbench_command() {
   return command;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

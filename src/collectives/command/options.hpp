@@ -2,9 +2,9 @@
 
 #include "core/cli/options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 /// commsbench's own options, which also have the names that PARAM and nccl-tests use.
 Command commsbench_command();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

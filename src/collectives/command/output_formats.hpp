@@ -5,7 +5,7 @@
 
 #include "collectives/command/request.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 /// Writes a run of single collectives as nccl-tests would. A time is each rank's mean over the iterations,
 /// reduced over the ranks as -a says.
@@ -24,4 +24,4 @@ struct NcclLog {
 /// The run as the COMMS-RES lines of PARAM's comms.py. Percentiles are over the ranks' means.
 std::string param_text(const Run& run, const CommsRequest& request);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

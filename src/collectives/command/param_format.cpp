@@ -12,7 +12,7 @@
 #include "profile/hosts.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 /// Percentiles of the ranks' mean times, in microseconds.
@@ -202,4 +202,4 @@ std::string param_text(const Run& run, const CommsRequest& request) {
          (request.mode == CommsMode::pt2pt ? links_text : collectives_text)(run, request);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -5,7 +5,7 @@
 
 #include "core/ranges.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 std::vector<double> mean_seconds_by_rank(const Measurement& row) {
   return transformed(row.samples_by_rank(), [](std::span<const double> own) {
@@ -27,4 +27,4 @@ double seconds_over_ranks(const Measurement& row, RankStatistic statistic) {
   return std::accumulate(means.begin(), means.end(), 0.0) / static_cast<double>(means.size());
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

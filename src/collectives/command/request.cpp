@@ -11,7 +11,7 @@
 #include "core/ranges.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 using Kind = CollectiveKind;
@@ -366,4 +366,4 @@ CommsRequest read_comms_request(const Arguments& arguments, const Machine& machi
   return request;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

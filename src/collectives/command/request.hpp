@@ -12,7 +12,7 @@
 #include "harness/launch/machine.hpp"
 #include "harness/sampling.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 
 enum class CommsMode { collectives, pair, pt2pt, matrix, compute, overlap, dlrm };
 
@@ -78,4 +78,4 @@ void warn_of_unused_options(const Arguments& arguments, CommsRequest& request);
 /// Checks --backend, -g, -t and PyTorch's start-up options. Returns warnings for those that have no effect.
 std::vector<std::string> check_launch_options(const Arguments& arguments, const Machine& machine);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -8,7 +8,7 @@
 #include "core/error.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline collectives {
 namespace {
 
 /// The default for -e is large enough to reach the peak bandwidth, and small enough to finish quickly.
@@ -110,4 +110,4 @@ std::vector<Collective> sweep_of(const CommsRequest& request, CollectiveKind kin
   return sweep;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline collectives

@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 int64_t read_integer(const std::string& name, const std::string& word, int64_t least, int64_t most) {
@@ -125,4 +125,4 @@ std::vector<std::string> Arguments::choices(const std::string& name,
   return chosen;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

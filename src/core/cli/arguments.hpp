@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// An option's name as a user types it: "-m", "--seq-length".
 std::string dashed(const std::string& name);
@@ -56,4 +56,4 @@ class Arguments {
   std::vector<std::string> positional_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -5,7 +5,7 @@
 #include "core/cli/program.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 std::string value_of(const Option& option) {
@@ -122,4 +122,4 @@ int list_commands(std::string_view program, const std::vector<std::string>& comm
   });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -6,7 +6,7 @@
 
 #include "core/cli/options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// The command's own options, then --version and --help.
 std::vector<Option> all_options(const Command& command);
@@ -21,4 +21,4 @@ constexpr std::string_view asks_for_commands = "--help=commands";
 /// Prints a program's commands, one on a line, and returns its exit status.
 int list_commands(std::string_view program, const std::vector<std::string>& commands);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -10,7 +10,7 @@
 #include "core/spelling.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 namespace po = boost::program_options;
@@ -119,4 +119,4 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
   return {std::move(values), std::move(positional)};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -5,7 +5,7 @@
 
 #include "core/cli/arguments.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 enum class OptionKind {
   flag,      ///< takes no value
@@ -38,4 +38,4 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
 
 std::string help_text(const Command& command);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -10,7 +10,7 @@
 #include "core/libraries.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 std::string_view plumbline_version() { return PLUMBLINE_VERSION; }
 
@@ -58,4 +58,4 @@ int run_program(std::string_view program, const std::function<ExitStatus()>& bod
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -7,7 +7,7 @@
 #include "core/cli/options.hpp"
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 std::string_view plumbline_version();
 
@@ -29,4 +29,4 @@ int report_error(std::string_view program, const Error& error);
 /// The body of a `main`: turns an exception into one message and its exit status.
 int run_program(std::string_view program, const std::function<ExitStatus()>& body);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

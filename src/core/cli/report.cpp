@@ -9,7 +9,7 @@
 #include "core/files/files.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 std::string extension_of(const std::filesystem::path& file) { return lower_case(file.extension().string()); }
@@ -68,4 +68,4 @@ void deliver(const Report& report, const Destinations& destinations) {
   write_report_files(report, destinations.files);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -7,7 +7,7 @@
 
 #include "core/cli/options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// What the benchmarks append to, and the planner reads, when no file is named.
 constexpr const char* default_profile_name = "run.h5";
@@ -43,4 +43,4 @@ void write_report_files(const Report& report, const std::vector<std::filesystem:
 /// Prints the answer, and then writes the files.
 void deliver(const Report& report, const Destinations& destinations);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 std::optional<double> number_in(const Cell& cell) {
@@ -131,4 +131,4 @@ std::string to_csv(const std::vector<Table>& tables) {
   return text;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

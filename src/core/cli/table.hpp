@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// An empty cell, like a NaN, is a figure that was not measured.
 using Cell = std::variant<std::monostate, bool, int64_t, double, std::string>;
@@ -34,4 +34,4 @@ std::string to_text(const Table& table);
 /// is prefixed with an apostrophe.
 std::string to_csv(const std::vector<Table>& tables);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -13,7 +13,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 namespace fs = std::filesystem;
@@ -122,4 +122,4 @@ std::string new_token() {
   return fmt::format("{:08x}{:08x}", entropy(), entropy());
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -9,7 +9,7 @@
 
 // What the writers of profiles and of other outputs share: where a name leads, and who may use a file.
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 constexpr std::string_view hdf5_signature = "\x89HDF\r\n\x1a\n";
 
@@ -38,4 +38,4 @@ int open_new_file_like(const std::filesystem::path& file, const std::filesystem:
 /// Sixteen random hexadecimal digits.
 std::string new_token();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

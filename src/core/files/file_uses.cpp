@@ -9,7 +9,7 @@
 #include "core/error.hpp"
 #include "core/files/file_system.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 namespace fs = std::filesystem;
@@ -86,4 +86,4 @@ bool is_recorded(const fs::path& file, FileUse use) {
   return record.names[use].contains(file);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -5,7 +5,7 @@
 // The record of what this process reads and writes, which keeps a command from writing over its own files.
 // Readers and writers record their own files, so a clash is found by whichever of the two comes second.
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 enum class FileUse {
   read,
@@ -22,4 +22,4 @@ void record_use(const std::filesystem::path& file, FileUse use);
 /// Whether this use was recorded under exactly this name.
 bool is_recorded(const std::filesystem::path& file, FileUse use);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

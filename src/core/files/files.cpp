@@ -15,7 +15,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 namespace fs = std::filesystem;
 
@@ -59,4 +59,4 @@ bool write_all(int descriptor, std::string_view bytes) {
   return true;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

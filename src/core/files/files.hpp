@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// Reads and decodes a user's text file. Throws InputError if it is missing, binary or too large.
 std::string read_text_file(const std::filesystem::path& file, int64_t limit_bytes);
@@ -22,4 +22,4 @@ void replace_file(const std::filesystem::path& file, std::string_view bytes);
 /// Writes everything, or returns false with errno set.
 bool write_all(int descriptor, std::string_view bytes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -9,7 +9,7 @@
 #include "core/units.hpp"
 #include "core/utf8.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 /// Line ends and invisible characters, each with the plain form that the readers get in its place.
@@ -89,4 +89,4 @@ void check_line_length(std::string_view line, int64_t number, std::string_view s
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

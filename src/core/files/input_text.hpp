@@ -7,7 +7,7 @@
 
 // What the readers of users' text share, beside `decode_text`. docs/input-files.md states the limits.
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// Throws InputError if a file's first bytes show that it is not plain text, so that the rest is not read.
 void check_starts_as_text(std::string_view first_bytes, std::string_view source);
@@ -34,4 +34,4 @@ void for_each_line(std::string_view text, std::string_view source, const Visit& 
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

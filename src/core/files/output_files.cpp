@@ -12,7 +12,7 @@
 #include "core/files/file_uses.hpp"
 #include "core/files/files.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 namespace fs = std::filesystem;
@@ -123,4 +123,4 @@ void replace_file(const fs::path& file, std::string_view bytes) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 std::string json_text(const Json& document) {
   return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -30,4 +30,4 @@ Json json_rows(const std::vector<Table>& tables) {
   return rows;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -7,7 +7,7 @@
 
 #include "core/cli/table.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 using Json = nlohmann::ordered_json;
 
@@ -21,4 +21,4 @@ std::string json_text(const Json& document);
 /// An array with one object for each row of each table.
 Json json_rows(const std::vector<Table>& tables);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -7,7 +7,7 @@
 #include "core/files/input_text.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 JsonFields::JsonFields(const Json& object, std::string source)
     : object_(&object), source_(std::move(source)) {
@@ -117,4 +117,4 @@ std::optional<JsonFields> JsonFields::object(const std::string& key) const {
                           : std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -7,7 +7,7 @@
 
 #include "core/json/json.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// Typed reading of one JSON object that a user wrote. A null is an absent key, and errors name the source
 /// and the key. The object must outlive this view.
@@ -39,4 +39,4 @@ class JsonFields {
   std::string source_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -16,7 +16,7 @@
 #include "core/units.hpp"
 #include "core/utf8.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 namespace {
 
 constexpr size_t deepest_nesting = 64;
@@ -186,4 +186,4 @@ Json parse_python_settings(std::string_view text, std::string_view source) {
   return with_plain_keys(parse_document(text, source, true));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

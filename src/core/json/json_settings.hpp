@@ -4,7 +4,7 @@
 
 #include "core/json/json.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 /// `parse_json` for a format whose keys are fixed names. Each key is trimmed and put in lower case, unless
 /// its object already has a key of that spelling.
@@ -14,4 +14,4 @@ Json parse_settings(std::string_view text, std::string_view source);
 /// wins, and Infinity and NaN are null.
 Json parse_python_settings(std::string_view text, std::string_view source);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

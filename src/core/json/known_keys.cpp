@@ -6,7 +6,7 @@
 #include "core/lists.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline core {
 
 void refuse_unknown_keys(const Json& object, const std::vector<std::string>& known,
                          const std::string& where) {
@@ -18,4 +18,4 @@ void refuse_unknown_keys(const Json& object, const std::vector<std::string>& kno
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline core

@@ -5,7 +5,7 @@
 #include "core/ranges.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 void Blanks::start_file() {
   filled_in_earlier_files_.merge(filled_in_this_file_);
@@ -82,4 +82,4 @@ void Blanks::check_contradictions() const {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

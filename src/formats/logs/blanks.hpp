@@ -9,7 +9,7 @@
 
 #include "workload/operations/collective.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// The values of --collective, --ranks and --nodes, for logs that do not state them.
 struct GivenFacts {
@@ -51,4 +51,4 @@ class Blanks {
   std::map<std::string, std::string> contradictions_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

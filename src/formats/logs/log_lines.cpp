@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 /// The parsed lines take about ten times the memory of their text.
@@ -163,4 +163,4 @@ double finer_seconds(const Printed& time, const Printed& rate, double amount) {
   return rate_is_finer ? amount / rate.value : time.value;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// A line without colours, comment marks or a launcher's tags. Other prefixes, such as "0:" or a date, stay:
 /// readers look for their words anywhere in the line.
@@ -45,4 +45,4 @@ std::optional<Printed> to_printed(std::string_view word);
 /// Returns the printed time, or the time that follows from the printed rate if that is more precise.
 double finer_seconds(const Printed& time, const Printed& rate, double amount);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 std::string place_in(const std::string& file, int64_t line) {
   return line > 0 ? fmt::format("{}, line {}", file, line) : file;
@@ -66,4 +66,4 @@ void add_rank_extremes(double fastest_seconds, double slowest_seconds, Run& run)
   run.metrics.push_back({.measurement = row, .name = "slowest_rank_seconds", .value = slowest_seconds});
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

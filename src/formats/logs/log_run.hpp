@@ -6,7 +6,7 @@
 
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// The reason for a row that is stored with the status `wrong_data`.
 constexpr const char* wrong_data_on_record =
@@ -69,4 +69,4 @@ void add_collective(const LoggedTime& time, Run& run);
 /// Adds the fastest and slowest ranks' times to the run's last row.
 void add_rank_extremes(double fastest_seconds, double slowest_seconds, Run& run);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

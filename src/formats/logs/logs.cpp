@@ -5,7 +5,7 @@
 #include "core/error.hpp"
 #include "core/ranges.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 /// A text log may also open with a brace, when a script printed its settings first.
@@ -37,4 +37,4 @@ std::vector<LogRun> read_log(std::string_view text, const std::string& file, Bla
   return runs;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

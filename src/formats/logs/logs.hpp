@@ -8,7 +8,7 @@
 #include "formats/logs/log_lines.hpp"
 #include "formats/logs/log_run.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// Reads every table in the output of nccl-tests, rccl-tests, OSU, PARAM or the sizing scripts, in order.
 /// Throws InputError if there is none, or if one lacks a fact that `blanks` cannot supply.
@@ -24,4 +24,4 @@ std::vector<LogRun> read_sizing(const std::vector<LogLine>& lines, const std::st
 
 LogRun read_nccl_json(std::string_view text, const std::string& file, Blanks& blanks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -4,7 +4,7 @@
 #include "core/error.hpp"
 #include "formats/logs/nccl_table.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 using Kind = CollectiveKind;
@@ -220,4 +220,4 @@ NcclGroup identify_nccl_group(const NcclTable& table, const std::string& where, 
   return {kind, {ranks, blanks.nodes(logged_nodes(table, ranks), ranks, where)}};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -10,7 +10,7 @@
 
 // "env" holds the job's whole environment, secrets included, and is never read.
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 const Json& list_in(const Json& object, const char* key) {
@@ -119,4 +119,4 @@ LogRun read_nccl_json(std::string_view text, const std::string& file, Blanks& bl
   return to_log_run(std::move(table), file, blanks);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

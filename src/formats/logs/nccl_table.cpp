@@ -6,7 +6,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 constexpr std::array<const char*, 4> statistics{"first_rank", "mean_over_ranks", "fastest_rank",
@@ -252,4 +252,4 @@ LogRun to_log_run(NcclTable table, const std::string& file, Blanks& blanks) {
   return log;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

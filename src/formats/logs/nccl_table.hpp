@@ -11,7 +11,7 @@
 
 // One run of nccl-tests as its text or its JSON gives it, before anything is inferred.
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 struct NcclRank {
   int64_t group = 0;
@@ -105,4 +105,4 @@ NcclGroup identify_nccl_group(const NcclTable& table, const std::string& where, 
 
 LogRun to_log_run(NcclTable table, const std::string& file, Blanks& blanks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

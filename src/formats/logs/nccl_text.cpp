@@ -9,7 +9,7 @@
 #include "formats/logs/logs.hpp"
 #include "formats/logs/nccl_table.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 using Words = std::vector<std::string>;
@@ -302,4 +302,4 @@ std::vector<LogRun> read_nccl_text(const std::vector<LogLine>& lines, const std:
                      [&](const NcclTable& table) { return to_log_run(table, file, blanks); });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "formats/logs/logs.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 using Kind = CollectiveKind;
@@ -257,4 +257,4 @@ std::vector<LogRun> read_osu(const std::vector<LogLine>& lines, const std::strin
   return runs;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -5,7 +5,7 @@
 #include "core/text.hpp"
 #include "formats/logs/logs.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 using Kind = CollectiveKind;
@@ -255,4 +255,4 @@ std::vector<LogRun> read_param(const std::vector<LogLine>& lines, const std::str
   return transformed(find_tables(lines), [&](const auto& table) { return read_table(table, file, blanks); });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -12,7 +12,7 @@
 // Reads the output of the sizing scripts in EleutherAI's cookbook. Their shapes are m x n x k with n
 // contracted, and all are fp16.
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 constexpr DataType half = DataType::fp16;
@@ -302,4 +302,4 @@ std::vector<LogRun> read_sizing(const std::vector<LogLine>& lines, const std::st
   return reader.finish();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -7,7 +7,7 @@
 
 // Sailor's files are nested objects with numbers at the leaves. The depth of the leaves identifies the file.
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 using Path = std::vector<std::string>;
@@ -104,4 +104,4 @@ std::vector<CsvRow> sailor_json_rows(std::string_view text, const std::string& f
   return rows;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

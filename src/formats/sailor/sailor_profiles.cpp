@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "formats/sailor/sailor_json.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 namespace {
 
 template <typename Map>
@@ -113,4 +113,4 @@ LayerProfiles SailorProfiles::finish() const {
   return result;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -9,7 +9,7 @@
 #include "formats/csv_rows.hpp"
 #include "formats/layer_profiles.hpp"
 
-namespace plumbline {
+namespace plumbline::inline formats {
 
 /// Gathers the profiles of Sailor (Strati et al., SOSP 2025) from tables of layer times, layer sizes and
 /// links, given in any order. Both methods throw InputError.
@@ -38,4 +38,4 @@ class SailorProfiles {
   std::vector<std::string> files_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline formats

@@ -7,7 +7,7 @@
 #include "frameworks/megatron/layer_pattern.hpp"
 #include "frameworks/megatron/read_model.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 class ArgumentWords {
@@ -341,4 +341,4 @@ std::vector<std::string> untranslated_settings(const Architecture& model) {
   return settings;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

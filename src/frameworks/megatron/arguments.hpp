@@ -7,7 +7,7 @@
 #include "workload/architecture/architecture.hpp"
 #include "workload/layout/layout.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// Megatron-LM's arguments for the model, the batch and the layout, one shell word each. The job's loss
 /// must not be Transformer Engine's.
@@ -27,4 +27,4 @@ std::vector<std::string> untranslated_settings(const Architecture& model);
 /// The model that the arguments describe, which lacks those settings.
 Architecture as_megatron_trains(const Architecture& model);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

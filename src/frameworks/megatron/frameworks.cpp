@@ -1,7 +1,7 @@
 #include "frameworks/framework.hpp"
 #include "frameworks/megatron/library.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 std::vector<Framework> megatron_frameworks() {
   const LayerLibrary* library = &megatron_layers();
@@ -35,4 +35,4 @@ std::vector<Framework> megatron_frameworks() {
            .is_limited_to_megatron_arguments = true}};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -10,7 +10,7 @@
 #include "core/text.hpp"
 #include "frameworks/megatron/arguments.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 constexpr const char* script_form = R"script(#!/bin/bash
@@ -114,4 +114,4 @@ std::string sbatch_script(const Job& job, const UniformLayout& layout, int64_t d
                      fmt::arg("environment", environment(job, layout)), fmt::arg("plan", plan));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

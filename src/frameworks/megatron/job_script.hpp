@@ -7,7 +7,7 @@
 #include "workload/architecture/architecture.hpp"
 #include "workload/layout/layout.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// The text of an sbatch script that trains the job with Megatron-LM. It stops, before it starts anything,
 /// until its data, tokenizer and learning rate are filled in. It trains on `tokens`, or else for 1,000 steps.
@@ -15,4 +15,4 @@ namespace plumbline {
 std::string sbatch_script(const Job& job, const UniformLayout& layout, int64_t devices_per_node,
                           std::optional<double> tokens = std::nullopt);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

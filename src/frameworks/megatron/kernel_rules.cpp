@@ -8,7 +8,7 @@
 
 #include "frameworks/megatron/library.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 std::optional<std::string> check_context_exchange(const Job& job, const UniformLayout& layout) {
@@ -93,4 +93,4 @@ std::optional<std::string> find_kernel_violation(const Job& job, const UniformLa
   return violation;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

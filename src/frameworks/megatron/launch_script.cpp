@@ -9,7 +9,7 @@
 #include "frameworks/shell/conditions.hpp"
 #include "workload/architecture/config_edits.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 /// Every run has some of these, and no launcher has any.
@@ -155,4 +155,4 @@ MegatronSettings read_launch_script(std::string_view text, const std::filesystem
   return settings;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

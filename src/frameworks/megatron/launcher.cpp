@@ -6,7 +6,7 @@
 #include "frameworks/shell/conditions.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 using Count = std::optional<int64_t>;
@@ -138,4 +138,4 @@ void add_devices(const ShellWords& launchers, const ShellEnvironment& variables,
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -5,7 +5,7 @@
 
 // What sbatch, srun, mpirun and torchrun say about the size of a job.
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// Carries the options of sbatch to the launch. No script can name it.
 constexpr const char* sbatch_variable = "#SBATCH";
@@ -20,4 +20,4 @@ size_t program_position(const ShellWords& command);
 /// `sbatch_variable`.
 void add_devices(const ShellWords& launchers, const ShellEnvironment& variables, MegatronSettings& settings);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -6,7 +6,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 /// A list is a string of '0' and '1'. Reading stops as soon as one outgrows the model.
@@ -127,4 +127,4 @@ std::string layer_pattern(const std::vector<int64_t>& picked, int64_t layers) {
   return shortest;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -6,7 +6,7 @@
 #include "core/units.hpp"
 #include "workload/step.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 /// To overlap TP, Transformer Engine registers a buffer of all tokens' rows for each of a layer's eight
@@ -57,4 +57,4 @@ const LayerLibrary& megatron_layers() {
   return library;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

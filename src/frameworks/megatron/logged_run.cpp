@@ -11,7 +11,7 @@
 #include "frameworks/megatron/training_log.hpp"
 #include "workload/job_defaults.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 void add_step_time(const std::vector<IterationReport>& iterations, const std::string& source,
@@ -69,4 +69,4 @@ LoggedRun read_logged_run(const std::filesystem::path& file) {
   return run;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -8,7 +8,7 @@
 #include "workload/architecture/architecture.hpp"
 #include "workload/layout/layout.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// A run that Megatron-LM logged. A log names neither the GPU nor how many a node has.
 struct LoggedRun {
@@ -25,4 +25,4 @@ struct LoggedRun {
 /// Throws InputError unless the file has Megatron's table of arguments and two progress lines.
 LoggedRun read_logged_run(const std::filesystem::path& file);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 using Names = std::initializer_list<const char*>;
@@ -289,4 +289,4 @@ Arguments merged_options(MegatronSettings& settings, const Arguments& overrides)
   return Merger(settings, overrides).merged();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

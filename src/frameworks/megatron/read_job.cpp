@@ -16,7 +16,7 @@
 #include "workload/architecture/config_edits.hpp"
 #include "workload/architecture/model_config.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 void apply_edit(MegatronSettings& settings, const std::string& edit) {
@@ -158,4 +158,4 @@ NotedJobRequest read_megatron_file(const std::filesystem::path& file, const Argu
   return read_megatron_job(std::move(settings), overrides, edits);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

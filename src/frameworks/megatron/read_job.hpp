@@ -8,7 +8,7 @@
 #include "frameworks/megatron/settings.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 struct NotedJobRequest {
   JobRequest job;
@@ -28,4 +28,4 @@ NotedJobRequest read_megatron_job(MegatronSettings settings, const Arguments& ov
 /// A script or a log, decoded. Throws InputError.
 std::string read_megatron_text(const std::filesystem::path& file);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

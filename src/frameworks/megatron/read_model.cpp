@@ -15,7 +15,7 @@
 #include "workload/architecture/config_keys.hpp"
 #include "workload/architecture/model_config.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 void refuse_other_models(MegatronSettings& settings) {
@@ -283,4 +283,4 @@ void ignore_model_flags(MegatronSettings& settings) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -9,7 +9,7 @@
 #include "frameworks/shell/conditions.hpp"
 #include "frameworks/shell/gaps.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 std::string megatron_flag_name(std::string spelling) {
   spelling.erase(0, spelling.find_first_not_of('-'));
@@ -225,4 +225,4 @@ std::map<std::string, std::string> MegatronSettings::unread() const {
   return rest;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

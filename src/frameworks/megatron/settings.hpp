@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// The flags of one Megatron-LM run, by name without the leading dashes. It remembers which were read, so
 /// that the rest can be named. The typed readers throw InputError for a bad or unresolved value.
@@ -76,4 +76,4 @@ std::vector<std::string> with_unset_values(const std::vector<std::string>& words
 /// The first word that is not known and may hold flags, or nothing.
 std::string hidden_flags(const std::vector<std::string>& words);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

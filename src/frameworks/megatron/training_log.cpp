@@ -12,7 +12,7 @@
 #include "core/units.hpp"
 #include "frameworks/shell/gaps.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 using LoggedValues = std::map<std::string, std::string>;
@@ -202,4 +202,4 @@ std::vector<double> steady_seconds(const std::vector<IterationReport>& iteration
   return seconds;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -7,7 +7,7 @@
 
 #include "frameworks/megatron/settings.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// One of Megatron-LM's progress lines. Its time is the mean since the line before.
 struct IterationReport {
@@ -30,4 +30,4 @@ TrainingLog read_training_log(std::string_view text, const std::string& source);
 /// The times at the full batch, without the first ones, which include compiling and allocating.
 std::vector<double> steady_seconds(const std::vector<IterationReport>& iterations, int64_t global_batch);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

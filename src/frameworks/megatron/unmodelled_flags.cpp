@@ -7,7 +7,7 @@
 #include "frameworks/shell/conditions.hpp"
 #include "frameworks/shell/gaps.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 struct CostlyFlag {
@@ -250,4 +250,4 @@ void note_unmodelled_flags(MegatronSettings& settings, const JobRequest& request
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "frameworks/shell/conditions.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 using Number = std::optional<int64_t>;
@@ -148,4 +148,4 @@ std::string shell_arithmetic(ShellState& state, const std::string& expression) {
   return steps ? before : after;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

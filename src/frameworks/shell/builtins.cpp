@@ -7,7 +7,7 @@
 #include "frameworks/shell/conditions.hpp"
 #include "frameworks/shell/expansion.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 ShellWords assigned_values(ShellState& state, const std::string& written) {
@@ -238,4 +238,4 @@ bool run_builtin(ShellState& state, const ShellWords& words, const ShellStatemen
   return true;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

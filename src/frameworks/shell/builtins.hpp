@@ -6,7 +6,7 @@
 
 // The commands that change the shell's own state, and run no other command.
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// Follows NAME=value, NAME+=value or NAME=(value...), as written.
 void run_assignment(ShellState& state, const std::string& written);
@@ -17,4 +17,4 @@ bool run_special_form(ShellState& state, std::span<const std::string> written);
 /// False if the first of the expanded `words` is no such command.
 bool run_builtin(ShellState& state, const ShellWords& words, const ShellStatement& command);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

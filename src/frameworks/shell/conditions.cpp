@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "frameworks/shell/gaps.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 /// A malformed test fails, with or without a `!`.
@@ -96,4 +96,4 @@ bool fits_any(const std::string& text, std::string_view patterns) {
                              [&](auto& one) { return fnmatch(one.c_str(), text.c_str(), 0) == 0; });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -6,7 +6,7 @@
 #include "frameworks/shell/arithmetic.hpp"
 #include "frameworks/shell/conditions.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 constexpr std::string_view blanks = " \t\n";
@@ -283,4 +283,4 @@ std::string expand_whole(ShellState& state, std::string_view written, Expansion 
   return Expander(state, kind).whole(written);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

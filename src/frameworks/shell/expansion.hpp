@@ -6,7 +6,7 @@
 
 // Expansion of words as written. What is not followed becomes a gap, and so do the variables that it may set.
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// An unset variable that leaves no word is joined, as a gap, to the word before it.
 ShellWords expand_words(ShellState& state, std::span<const std::string> written);
@@ -16,4 +16,4 @@ enum class Expansion { words, text, pattern, document };
 /// Without splitting: as in an assignment, in a pattern of `case`, or in a here-document.
 std::string expand_whole(ShellState& state, std::string_view written, Expansion kind = Expansion::text);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -6,7 +6,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 // A gap is its kind, its three texts with the high bit of each byte set, and a closing mark.
@@ -78,4 +78,4 @@ std::string without_gap_marks(std::string_view text) {
   return plain;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

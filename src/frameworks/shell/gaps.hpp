@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 /// Stands, inside a word, for text that the script alone does not give. It is spelled with characters that
 /// mean nothing to bash, so that it passes through assignments, splitting and `eval` like any other text.
@@ -47,4 +47,4 @@ std::string_view after_gaps(std::string_view text);
 /// Blanks out the characters that spell gaps.
 std::string without_gap_marks(std::string_view text);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

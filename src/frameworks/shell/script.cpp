@@ -10,7 +10,7 @@
 #include "frameworks/shell/conditions.hpp"
 #include "frameworks/shell/expansion.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 namespace fs = std::filesystem;
@@ -462,4 +462,4 @@ ShellTrace trace_shell_script(std::string_view text, const fs::path& file, const
   return Tracer(file, premises).trace(without_gap_marks(text));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

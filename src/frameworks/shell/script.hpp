@@ -5,7 +5,7 @@
 
 #include "frameworks/shell/state.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 struct ShellCommand {
   /// Expanded. Those of `bash -c` are the words before it, then the inner command's.
@@ -44,4 +44,4 @@ struct ShellPremises {
 ShellTrace trace_shell_script(std::string_view text, const std::filesystem::path& file,
                               const ShellPremises& premises = {});
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "frameworks/shell/conditions.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 std::string ShellReading::gap(Gap::Kind kind, const std::string& origin) const {
   return Gap{kind, origin, place.text()}.spelled();
@@ -132,4 +132,4 @@ void ShellState::forget_differences(const ShellState& other, const std::string& 
   succeeded = succeeded == other.succeeded ? succeeded : std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

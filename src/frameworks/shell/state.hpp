@@ -8,7 +8,7 @@
 #include "frameworks/shell/gaps.hpp"
 #include "frameworks/shell/syntax.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 using ShellEnvironment = std::map<std::string, std::string>;
 /// The conditions that only running the script would decide: the place of each, and the answer taken.
@@ -87,4 +87,4 @@ struct ShellState {
   void forget_differences(const ShellState& other, const std::string& origin);
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 namespace {
 
 using StatementKind = ShellStatement::Kind;
@@ -416,4 +416,4 @@ size_t shell_value_start(std::string_view word) {
   return end > 0 && word.substr(end).starts_with('=') ? end + 1 : 0;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

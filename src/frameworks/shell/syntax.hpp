@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline frameworks {
 
 using ShellWords = std::vector<std::string>;
 
@@ -65,4 +65,4 @@ std::string shell_name(std::string_view text);
 /// Where the value starts in NAME=value, NAME+=value or NAME[index]=value; 0 in any other word.
 size_t shell_value_start(std::string_view word);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline frameworks

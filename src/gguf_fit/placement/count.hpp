@@ -5,7 +5,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 /// An integer for formulas over a file's header. Its arithmetic throws InputError on overflow.
 class Count {
@@ -43,4 +43,4 @@ class Count {
   int64_t value_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

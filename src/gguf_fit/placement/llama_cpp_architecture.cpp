@@ -6,7 +6,7 @@
 
 #include "gguf_fit/placement/llama_cpp_model.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 constexpr std::string_view plain_decoders =
@@ -189,4 +189,4 @@ LlamaCppModel llama_cpp_architecture(const ModelKeys& keys) {
   return model;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

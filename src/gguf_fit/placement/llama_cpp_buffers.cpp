@@ -5,7 +5,7 @@
 
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 constexpr int64_t cell_multiple = 256;
@@ -246,4 +246,4 @@ DeviceLoad LlamaCppBuffers::host_load(const Offload& offload) const {
           .projector_bytes = offload.layers() == 0 ? projector_bytes_ : 0};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -4,7 +4,7 @@
 
 #include "gguf_fit/placement/llama_cpp_model.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 /// The arguments of llama.cpp that place a model. Layers are numbered from 0, the output last; the host keeps
 /// the first ones, and each GPU in turn takes a run of the rest.
@@ -83,4 +83,4 @@ class LlamaCppBuffers {
   std::vector<Totals> before_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -6,7 +6,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 constexpr int64_t host_alignment = 32;
@@ -120,4 +120,4 @@ LlamaCppModel llama_cpp_model(const ModelKeys& keys, GpuLibrary library) {
   return model;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

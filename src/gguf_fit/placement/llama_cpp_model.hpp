@@ -7,7 +7,7 @@
 
 // A model as llama.cpp b9222 sees it, before any choice of context or placement.
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 /// The size of some tensors, which a GPU and the host pad differently.
 struct PaddedBytes {
@@ -93,4 +93,4 @@ LlamaCppModel llama_cpp_model(const ModelKeys& keys, GpuLibrary library);
 /// Fills in what follows from the metadata alone, which is everything but the weights and widths.
 LlamaCppModel llama_cpp_architecture(const ModelKeys& keys);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

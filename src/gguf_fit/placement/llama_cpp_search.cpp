@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 using Rooms = std::vector<int64_t>;
@@ -130,4 +130,4 @@ std::optional<int64_t> longest_whole_context(const LlamaCppModel& model, Serving
                       fits);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

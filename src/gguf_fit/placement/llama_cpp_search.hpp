@@ -5,7 +5,7 @@
 
 #include "gguf_fit/placement/llama_cpp_buffers.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 constexpr int64_t longest_context = int64_t{1} << 24;
 
@@ -18,4 +18,4 @@ Offload best_offload(const LlamaCppBuffers& buffers, const Serving& serving,
 std::optional<int64_t> longest_whole_context(const LlamaCppModel& model, Serving serving,
                                              Count projector_bytes, const std::vector<int64_t>& room_bytes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

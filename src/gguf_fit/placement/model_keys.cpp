@@ -5,7 +5,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 bool is_among(std::string_view name, std::string_view names) {
   for (size_t start = 0; start < names.size();) {
@@ -101,4 +101,4 @@ void ModelKeys::check_counts(std::string_view key, const GgufValue& value) const
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -7,7 +7,7 @@
 
 #include "gguf_fit/reader/gguf.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 /// Whether `name` is one of the words of `names`.
 bool is_among(std::string_view name, std::string_view names);
@@ -48,4 +48,4 @@ class ModelKeys {
   int64_t blocks_ = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

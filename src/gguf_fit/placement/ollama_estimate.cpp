@@ -4,7 +4,7 @@
 
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 void add_layer(const DeviceLoad& layer, DeviceLoad& device) {
@@ -139,4 +139,4 @@ OllamaEstimate ollama_estimate(const OllamaSizes& sizes, const Serving& serving,
   return estimate;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

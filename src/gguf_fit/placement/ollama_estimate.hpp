@@ -4,7 +4,7 @@
 
 #include "gguf_fit/placement/ollama_sizes.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 /// The result of Ollama's EstimateGPULayers.
 struct OllamaEstimate {
@@ -23,4 +23,4 @@ int64_t ollama_margin_bytes(GpuLibrary library);
 OllamaEstimate ollama_estimate(const OllamaSizes& sizes, const Serving& serving, Count projector_bytes,
                                const std::vector<int64_t>& free_bytes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

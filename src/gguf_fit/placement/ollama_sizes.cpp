@@ -5,7 +5,7 @@
 
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 /// Ollama treats a number of any type but u32 as missing.
@@ -274,4 +274,4 @@ OllamaSizes ollama_sizes(const ModelKeys& keys, const Serving& serving) {
   return sizes;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -6,7 +6,7 @@
 #include "gguf_fit/placement/model_keys.hpp"
 #include "gguf_fit/placement/serving.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 /// The sizes that Ollama (commit 4372d0bf) estimates for a model's parts, including its mistakes.
 struct OllamaSizes {
@@ -25,4 +25,4 @@ struct OllamaSizes {
 
 OllamaSizes ollama_sizes(const ModelKeys& keys, const Serving& serving);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

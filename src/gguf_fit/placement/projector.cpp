@@ -5,7 +5,7 @@
 
 #include "gguf_fit/placement/llama_cpp_model.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 /// The largest image that llama.cpp reserves for when it starts. A larger one would grow the buffer later.
@@ -67,4 +67,4 @@ ProjectorNeeds projector_needs(const Gguf& projector, GpuLibrary library, bool h
   return needs;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -5,7 +5,7 @@
 #include "gguf_fit/placement/serving.hpp"
 #include "gguf_fit/reader/gguf.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 /// What llama.cpp allocates for a file of vision or audio encoders.
 struct ProjectorNeeds {
@@ -18,4 +18,4 @@ struct ProjectorNeeds {
 
 ProjectorNeeds projector_needs(const Gguf& projector, GpuLibrary library, bool has_flash_attention);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -6,7 +6,7 @@
 
 #include "gguf_fit/placement/count.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 enum class GpuLibrary { cuda, metal };
 
@@ -47,4 +47,4 @@ struct DeviceLoad {
   }
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -11,7 +11,7 @@
 #include "core/error.hpp"
 #include "core/files/file_uses.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 ByteStream::ByteStream(const std::filesystem::path& file)
     : name_(file.string()), buffer_(buffer_bytes, '\0') {
@@ -66,4 +66,4 @@ bool ByteStream::skip_far(int64_t count) {
   return true;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 /// Reads a file, a pipe or memory in order. It exposes its buffer, because skipping a tokenizer's strings
 /// through std::istream is several times slower.
@@ -60,4 +60,4 @@ class ByteStream {
   std::optional<int64_t> size_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -8,7 +8,7 @@
 #include "core/text.hpp"
 #include "gguf_fit/reader/header_reader.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 namespace fs = std::filesystem;
@@ -187,4 +187,4 @@ Gguf parse_gguf(const std::vector<GgufBytes>& shards) {
   return std::move(set).join();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

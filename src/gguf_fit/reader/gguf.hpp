@@ -11,7 +11,7 @@
 #include "core/error.hpp"
 #include "gguf_fit/reader/tensor_types.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 constexpr int64_t most_gguf_header_bytes = int64_t{256} << 20;
 constexpr int64_t most_gguf_blocks = 4096;
@@ -71,4 +71,4 @@ Gguf read_gguf(const std::vector<std::filesystem::path>& files);
 /// Reads headers from memory, and opens no file. Every shard must be given, in any order.
 Gguf parse_gguf(const std::vector<GgufBytes>& shards);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

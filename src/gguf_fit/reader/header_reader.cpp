@@ -10,7 +10,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 constexpr int64_t most_keys = 65536;
@@ -334,4 +334,4 @@ Gguf read_gguf_header(ByteStream& stream, const std::string& source) {
   return HeaderReader(stream, source).read();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -5,7 +5,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 constexpr auto ggml_types = std::to_array<GgmlType>(
@@ -38,4 +38,4 @@ const GgmlType* find_ggml_type(std::string_view name) {
   return found == ggml_types.end() ? nullptr : found;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

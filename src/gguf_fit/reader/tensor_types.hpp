@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 /// ggml retired this id, and Ollama's own gpt-oss files then used it for MXFP4.
 constexpr uint32_t ollama_mxfp4_id = 4;
@@ -25,4 +25,4 @@ struct GgmlType {
 const GgmlType* find_ggml_type(uint32_t id);
 const GgmlType* find_ggml_type(std::string_view name);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -9,7 +9,7 @@
 #include "gguf_fit/placement/ollama_estimate.hpp"
 #include "gguf_fit/placement/projector.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 constexpr int64_t llama_cpp_margin_bytes = 512 * mebibyte;
@@ -237,4 +237,4 @@ FitResult fit_model(const FitRequest& request, const Gguf& file, const std::opti
   return result;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

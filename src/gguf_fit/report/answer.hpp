@@ -9,7 +9,7 @@
 #include "gguf_fit/placement/serving.hpp"
 #include "gguf_fit/reader/gguf.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 enum class FitRuntime { llama_cpp, ollama };
 
@@ -78,4 +78,4 @@ Json fit_document(const FitResult& result);
 std::string fit_command_line(const FitResult& result);
 Report to_report(const FitResult& result);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -8,7 +8,7 @@
 #include "planner/gpus_command.hpp"
 #include "planner/inputs/command_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 constexpr int64_t most_sequences = 256;
@@ -215,4 +215,4 @@ ExitStatus run_fit(const std::vector<std::string>& words) {
   return nothing_fits ? ExitStatus::answer_is_no : ExitStatus::done;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -6,7 +6,7 @@
 #include "core/cli/options.hpp"
 #include "gguf_fit/report/answer.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 Command fit_command();
 /// Takes the GPUs only from --gpu-memory or --gpu, and opens no file. Throws InputError.
@@ -16,4 +16,4 @@ void add_command_line_warnings(const Arguments& arguments, FitResult& result);
 /// `planner fit`, given the words after it.
 ExitStatus run_fit(const std::vector<std::string>& words);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

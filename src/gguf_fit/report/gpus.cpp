@@ -7,7 +7,7 @@
 #include "core/nvml.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 struct NvmlMemory {
@@ -106,4 +106,4 @@ FoundGpus profiled_gpus(const std::vector<Run>& runs) {
   return found;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

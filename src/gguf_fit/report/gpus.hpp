@@ -6,7 +6,7 @@
 #include "gguf_fit/report/answer.hpp"
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 
 struct FoundGpus {
   std::vector<FitGpu> gpus;
@@ -20,4 +20,4 @@ FoundGpus local_gpus();
 /// Those of the first host in the newest run on GPUs, with all their memory.
 FoundGpus profiled_gpus(const std::vector<Run>& runs);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

@@ -5,7 +5,7 @@
 #include "gguf_fit/placement/llama_cpp_search.hpp"
 #include "gguf_fit/report/answer.hpp"
 
-namespace plumbline {
+namespace plumbline::inline gguf_fit {
 namespace {
 
 const char* runtime_name(const FitResult& result) {
@@ -190,4 +190,4 @@ Report to_report(const FitResult& result) {
           .csv = to_csv({table})};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline gguf_fit

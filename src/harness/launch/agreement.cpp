@@ -5,7 +5,7 @@
 #include "backend/random.hpp"
 #include "core/cli/program.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 void agree(HostGroup& group, const std::function<void()>& action) {
   // A failure is sent as one byte of exit status, followed by the message.
@@ -46,4 +46,4 @@ void check_same_work(const std::string& outline, HostGroup& world) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

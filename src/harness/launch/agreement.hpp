@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "harness/case.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// An error that all ranks throw at the same point, so that they can shut down cleanly.
 class AgreedError : public Error {
@@ -24,4 +24,4 @@ void check_same_cases(const std::vector<Case>& cases, HostGroup& world);
 /// Makes the same check on any text that describes the rank's work.
 void check_same_work(const std::string& outline, HostGroup& world);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -16,7 +16,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 namespace fs = std::filesystem;
@@ -129,4 +129,4 @@ std::string format_cpus(const std::vector<int>& cpus) {
   return join(runs, ",");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// What this process may use of its host, within a container's or a job's limits.
 struct HostResources {
@@ -25,4 +25,4 @@ double cpu_wait_seconds();
 /// Formats a list such as "0-3,8".
 std::string format_cpus(const std::vector<int>& cpus);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

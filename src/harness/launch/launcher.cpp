@@ -11,7 +11,7 @@
 #include "core/cli/program.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 /// The value of the first of these variables that is set.
@@ -126,4 +126,4 @@ std::map<std::string, std::string> recorded_environment() {
   return variables;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -6,7 +6,7 @@
 
 #include "backend/host_group.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// What the launcher's environment says, before MPI has started.
 struct Launcher {
@@ -32,4 +32,4 @@ std::string srun_for_all_gpus(int64_t nodes, int64_t gpus_per_node);
 /// The variables that affect performance or identify the job. Others may hold secrets and are never recorded.
 std::map<std::string, std::string> recorded_environment();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -7,7 +7,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 struct ProcessStatus {
@@ -77,4 +77,4 @@ std::string LocalPeers::describe_halted() const {
   return join(findings, ", ");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -7,7 +7,7 @@
 
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// Tells, without MPI, whether the other ranks on this host are still running.
 class LocalPeers {
@@ -35,4 +35,4 @@ class LocalPeers {
   std::map<int, int64_t> neighbours_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -19,7 +19,7 @@
 #include "harness/launch/placement.hpp"
 #include "profile/storage/columns.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 namespace {
 
 std::vector<Json> all_gather(HostGroup& group, const Json& own) {
@@ -155,4 +155,4 @@ DeviceOptions read_device_options(const Arguments& arguments, double timeout_sec
   return options;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

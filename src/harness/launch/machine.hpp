@@ -8,7 +8,7 @@
 #include "core/cli/options.hpp"
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 enum class DeviceChoice { automatic, cpu, gpu };
 
@@ -50,4 +50,4 @@ struct Machine {
 /// Every rank must call it. Either all ranks get a GPU or none does.
 Machine open_machine(HostGroup& world, const DeviceOptions& options);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -6,7 +6,7 @@
 #include "core/counts.hpp"
 #include "core/ranges.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 double cpu_share(const std::vector<int>& own_cpus, const std::vector<std::vector<int>>& host_bindings) {
   double share = 0;
@@ -60,4 +60,4 @@ GroupPlacement nearest_placement(const std::vector<RankRecord>& ranks, GroupPlac
   return {nodes * std::min(ceil_div(wanted.ranks, wanted.nodes), sizes[nodes - 1]), nodes};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

@@ -5,7 +5,7 @@
 
 #include "profile/hosts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline harness {
 
 /// The CPUs that one rank has, counting a CPU shared by n ranks as 1/n. `host_bindings` lists every rank of
 /// the host, including this one. A result below 1 means that the host is oversubscribed.
@@ -20,4 +20,4 @@ std::vector<int> tile_groups(const std::vector<RankRecord>& ranks, GroupPlacemen
 /// The placement nearest to `wanted` that the job can form, which may be a single rank.
 GroupPlacement nearest_placement(const std::vector<RankRecord>& ranks, GroupPlacement wanted);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline harness

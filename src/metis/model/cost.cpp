@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "metis/model/soundness.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 void check_form(const MetisProblem& problem, const MetisPlan& plan) {
@@ -167,4 +167,4 @@ std::vector<EstimatedMetisPlan> rank_uniform_plans(const MetisProblem& problem) 
   return plans;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

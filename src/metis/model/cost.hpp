@@ -6,7 +6,7 @@
 
 #include "metis/model/stage.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 
 /// The six terms of Metis's cost, under its names, in milliseconds.
 struct MetisTerms {
@@ -63,4 +63,4 @@ EstimatedMetisPlan estimate_uniform_plan(const MetisProblem& problem, const Unif
 /// Every well-formed plan of that variant, lowest cost first. As in Metis, none is rejected for memory.
 std::vector<EstimatedMetisPlan> rank_uniform_plans(const MetisProblem& problem);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

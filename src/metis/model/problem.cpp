@@ -5,7 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 std::vector<MetisProblem::NodeGroup> types_of(std::vector<MetisNode> nodes) {
@@ -122,4 +122,4 @@ MetisProblem as_homogeneous(MetisProblem problem) {
   return problem;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -10,7 +10,7 @@
 
 // Metis (Um et al., USENIX ATC 2024) works in milliseconds and in MB of 2^20 bytes, and so does this folder.
 
-namespace plumbline {
+namespace plumbline::inline metis {
 
 /// Metis's flags. Those left out come from the profiles.
 struct MetisSettings {
@@ -94,4 +94,4 @@ struct MetisPlan {
   auto operator<=>(const MetisPlan&) const = default;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -6,7 +6,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 constexpr double bytes_per_ms_in_unit = 1 << 20;
@@ -106,4 +106,4 @@ std::vector<ReplicaShare> balance_samples(const std::vector<TypeRun>& replicas,
   return shares;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

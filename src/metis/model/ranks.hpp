@@ -4,7 +4,7 @@
 
 #include "metis/model/problem.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 
 /// Consecutive ranks, or replicas, of one type.
 struct TypeRun {
@@ -53,4 +53,4 @@ struct ReplicaShare {
 std::vector<ReplicaShare> balance_samples(const std::vector<TypeRun>& replicas,
                                           const std::vector<double>& pass_ms, int64_t samples);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

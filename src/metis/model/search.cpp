@@ -6,7 +6,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 /// The search tries every order of the GPU types, so their number is limited.
@@ -179,4 +179,4 @@ std::vector<std::vector<MetisAlternative>> metis_alternatives(const MetisProblem
   return stages;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

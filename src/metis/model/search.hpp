@@ -6,7 +6,7 @@
 #include "metis/model/space.hpp"
 #include "model/mixed/stage_search.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 
 /// One order of the types with one number of micro-batches.
 struct MetisBranch {
@@ -49,4 +49,4 @@ struct MetisAlternative {
 std::vector<std::vector<MetisAlternative>> metis_alternatives(const MetisProblem& problem,
                                                               const MetisPlan& plan);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

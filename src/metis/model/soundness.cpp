@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 /// The memory that one more sample adds, from the slope to the next smaller profiled batch size, or else to
@@ -106,4 +106,4 @@ void check_soundness(const MetisRanks& ranks, EstimatedMetisPlan& estimated) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

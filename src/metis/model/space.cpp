@@ -2,7 +2,7 @@
 
 #include <bit>
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 constexpr uint32_t exponent_range = 64;
@@ -166,4 +166,4 @@ StageTerms MetisSpace::least_rest(StagePosition position, double ceiling) {
   return rest_.least_rest(position, ceiling);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -7,7 +7,7 @@
 #include "metis/model/stage.hpp"
 #include "model/mixed/rest_table.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 
 /// Why stages were left out of one space. It outlives the space, for the report.
 struct MetisRejections {
@@ -78,4 +78,4 @@ class MetisSpace final : public StageSpace {
   RestTable rest_{*this};
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

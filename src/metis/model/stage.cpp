@@ -4,7 +4,7 @@
 #include <bit>
 #include <numeric>
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 /// Metis's margin on a profile's memory.
@@ -151,4 +151,4 @@ double MetisStage::message_bytes(int64_t end_layer) const {
                                            : tokens * real(problem_->hidden_size);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -4,7 +4,7 @@
 
 #include "metis/model/ranks.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 
 /// Layers [first, end).
 struct LayerSpan {
@@ -81,4 +81,4 @@ class MetisStage {
   double capacity_mb_ = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -11,7 +11,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 constexpr int64_t largest_count = Arguments::largest_integer;
@@ -116,4 +116,4 @@ GivenMetisPlan read_metis_plan(const std::string& file, const MetisProblem& prob
   return plan;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

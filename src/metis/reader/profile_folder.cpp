@@ -5,7 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 namespace fs = std::filesystem;
@@ -49,4 +49,4 @@ MetisProfileFolder read_metis_profiles(const fs::path& folder) {
   return result;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -4,7 +4,7 @@
 
 #include "formats/metis_layer_profile.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 
 struct MetisProfileFolder {
   /// All have the same number of layers.
@@ -16,4 +16,4 @@ struct MetisProfileFolder {
 /// Throws InputError if there is no profile, if one is damaged, or if their numbers of layers differ.
 MetisProfileFolder read_metis_profiles(const std::filesystem::path& folder);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -5,7 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 void rank_homogeneous(const MetisRequest& request, MetisAnswer& answer) {
@@ -76,4 +76,4 @@ MetisAnswer answer_metis(const MetisRequest& request) {
   return answer;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

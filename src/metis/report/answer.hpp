@@ -8,7 +8,7 @@
 #include "metis/model/search.hpp"
 #include "metis/reader/plan_file.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 
 struct MetisRequest {
   MetisProblem problem;
@@ -47,4 +47,4 @@ std::string gpus_text(const MetisProblem& problem, const std::vector<TypeRun>& g
 /// The search as a tree: orders of the types, micro-batch counts, and the choices along the winner.
 std::string metis_search_tree(const MetisAnswer& answer);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -6,7 +6,7 @@
 #include "metis/report/answer.hpp"
 #include "planner/inputs/command_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 constexpr int64_t most_plans = 10000;
@@ -113,4 +113,4 @@ ExitStatus run_metis(const std::vector<std::string>& words) {
   return answer.search.plans.empty() ? ExitStatus::answer_is_no : ExitStatus::done;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -5,9 +5,9 @@
 
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 
 /// `planner metis`, given the words after it.
 ExitStatus run_metis(const std::vector<std::string>& words);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

@@ -8,7 +8,7 @@
 #include "core/units.hpp"
 #include "metis/report/answer.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 template <typename Items, typename Show>
@@ -291,4 +291,4 @@ Report to_report(const MetisAnswer& answer) {
   return {answer_text(answer), json_text(answer_json(answer)), to_csv({wide})};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

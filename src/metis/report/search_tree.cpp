@@ -6,7 +6,7 @@
 #include "core/units.hpp"
 #include "metis/report/answer.hpp"
 
-namespace plumbline {
+namespace plumbline::inline metis {
 namespace {
 
 struct TreeNode {
@@ -123,4 +123,4 @@ std::string metis_search_tree(const MetisAnswer& answer) {
   return text;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline metis

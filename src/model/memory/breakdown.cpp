@@ -5,7 +5,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// How often a stage has a block, and how many micro-batches of it are alive at the peak.
@@ -61,4 +61,4 @@ StageBreakdown break_down(const Job& job, const Step& step, int64_t stage) {
   return breakdown;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

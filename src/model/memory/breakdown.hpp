@@ -6,7 +6,7 @@
 
 #include "model/memory/memory.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 struct ModuleMemory : StateBytes {
   int64_t parameters = 0;
@@ -27,4 +27,4 @@ struct StageBreakdown {
 
 StageBreakdown break_down(const Job& job, const Step& step, int64_t stage);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -5,7 +5,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 int64_t Margin::free_bytes(int64_t capacity_bytes) const {
   return bytes + static_cast<int64_t>(std::ceil(share * static_cast<double>(capacity_bytes)));
@@ -80,4 +80,4 @@ std::optional<double> survived_imbalance(Job job, const UniformLayout& layout, c
   return static_cast<double>(fitting) / hundred;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -8,7 +8,7 @@
 #include "model/memory/margin.hpp"
 #include "model/memory/memory.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// What is set aside on each device, beside state and activations.
 struct Reserve {
@@ -62,4 +62,4 @@ class FitCheck {
 /// Nothing if even routing does not fit.
 std::optional<double> survived_imbalance(Job job, const UniformLayout& layout, const FitCheck& check);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

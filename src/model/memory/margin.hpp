@@ -4,7 +4,7 @@
 
 #include "workload/job.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// What a layout must have to spare, beyond all that it is estimated to need. By default, nothing.
 struct Margin {
@@ -22,4 +22,4 @@ struct Margin {
   Job at_its_worst(Job job) const;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

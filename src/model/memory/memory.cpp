@@ -6,7 +6,7 @@
 #include "core/counts.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// While a block runs, in either pass, the blocks before it hold what they kept and those after it nothing.
@@ -173,4 +173,4 @@ int64_t context_bytes(bool is_gpu) { return is_gpu ? 4 * gibibyte : 256 * mebiby
 
 int64_t slack_bytes(int64_t peak_bytes) { return peak_bytes / 20; }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

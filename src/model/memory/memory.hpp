@@ -6,7 +6,7 @@
 
 #include "workload/step.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// One micro-batch in all of a chunk's blocks.
 BlockMemory chunk_memory(const Chunk& chunk);
@@ -48,4 +48,4 @@ int64_t context_bytes(bool is_gpu);
 /// Room for the allocator's slack, and for an estimate that reads low.
 int64_t slack_bytes(int64_t peak_bytes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -8,7 +8,7 @@
 #include "model/search/choices.hpp"
 #include "model/search/search.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 class DeviceCosts : public MixedCosts {
@@ -294,4 +294,4 @@ MixedProblem physical_problem(const MixedSetting& setting) {
   return problem;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

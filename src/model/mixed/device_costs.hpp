@@ -9,7 +9,7 @@
 #include "model/timing/step_model.hpp"
 #include "workload/layout/layout_space.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// The GPUs of one type, and the job as they run it: attention may be fused on some types only.
 struct TypedCluster {
@@ -36,4 +36,4 @@ UniformLayout plain_layout(const MixedSetting& setting, int64_t tp, int64_t dp, 
 /// The problem under the step-time and memory models. The setting must outlive it. Throws InputError.
 MixedProblem physical_problem(const MixedSetting& setting);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

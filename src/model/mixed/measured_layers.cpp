@@ -4,7 +4,7 @@
 
 #include "hardware/catalogue.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 double both_passes_seconds(const ProfiledLayer& layer) {
@@ -98,4 +98,4 @@ std::optional<double> curve_seconds(const std::vector<LinkCurve>& links, const s
   return rate > 0 ? std::optional(sent_bytes / rate) : std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -8,7 +8,7 @@
 #include "formats/layer_profiles.hpp"
 #include "model/mixed/mixed_plan.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// One model's layer profiles on one GPU type. Between two profiled micro-batches, times are interpolated.
 class MeasuredLayers {
@@ -38,4 +38,4 @@ std::optional<double> curve_seconds(const std::vector<LinkCurve>& links, const s
                                     const std::string& to_device, bool between_nodes, int64_t senders,
                                     double bytes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -4,7 +4,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 int64_t MixedStage::dp() const {
   return std::accumulate(replicas.begin(), replicas.end(), int64_t{0},
@@ -87,4 +87,4 @@ MixedCost estimate_stages(const MixedProblem& problem, const std::vector<MixedSt
   return cost;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

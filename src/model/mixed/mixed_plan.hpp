@@ -10,7 +10,7 @@
 
 // A pipeline over several GPU types, and what it costs. docs/mixed-clusters.md gives the formula.
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 constexpr size_t most_gpu_types = 8;
 
@@ -144,4 +144,4 @@ struct MixedCost {
 /// Every stage must take the same samples, which divide the batch.
 MixedCost estimate_stages(const MixedProblem& problem, const std::vector<MixedStage>& stages);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

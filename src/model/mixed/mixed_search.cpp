@@ -11,7 +11,7 @@
 
 // The last stage is placed first, so that a stage knows how many micro-batches it holds.
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// The pipelines with one size of micro-batch.
@@ -322,4 +322,4 @@ MixedAnswer search_mixed(const MixedProblem& problem, const MixedQuestion& quest
   return answer;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -5,7 +5,7 @@
 #include "core/clock.hpp"
 #include "model/mixed/mixed_plan.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 struct MixedQuestion {
   TypeSet types = 0;
@@ -26,4 +26,4 @@ struct MixedAnswer {
 
 MixedAnswer search_mixed(const MixedProblem& problem, const MixedQuestion& question);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -4,7 +4,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 constexpr int64_t most_parts = 8;
@@ -145,4 +145,4 @@ std::vector<Pool> pools_of(const MixedProblem& problem, TypeSet allowed, int64_t
   return pools;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

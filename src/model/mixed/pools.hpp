@@ -7,7 +7,7 @@
 
 // The stages that the search chooses among. A pipeline passes through pools that have no type in common.
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// The most samples of one micro-batch on one replica, unless that number is fixed.
 constexpr int64_t most_replica_samples = 32;
@@ -42,4 +42,4 @@ std::vector<Replicas> share_samples(const MixedProblem& problem, const std::vect
 std::vector<Pool> pools_of(const MixedProblem& problem, TypeSet allowed, int64_t samples,
                            std::optional<EvenShape> even = std::nullopt);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

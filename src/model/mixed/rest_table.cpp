@@ -1,6 +1,6 @@
 #include "model/mixed/rest_table.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 StageTerms RestTable::least_rest(StagePosition position, double ceiling) {
   const auto layers = static_cast<size_t>(space_->layers);
@@ -33,4 +33,4 @@ StageTerms RestTable::least_rest(StagePosition position, double ceiling) {
   return known_[index] = least;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

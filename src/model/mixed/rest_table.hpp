@@ -4,7 +4,7 @@
 
 #include "model/mixed/stage_space.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// A ready-made StageSpace::least_rest: the least that each term can be on its own, by dynamic programming at
 /// depth 0. Places must be small numbers. A space with too many can tabulate a coarser copy of itself.
@@ -22,4 +22,4 @@ class RestTable {
   std::vector<std::vector<StageChoice>> choices_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -9,7 +9,7 @@
 // A pass extends only the most promising few at each layer, which finds good plans early, and the least bound
 // among the rest is what it has proved. Passes widen until they leave nothing out.
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 constexpr size_t first_width = 8;
@@ -237,4 +237,4 @@ StageSearchResult search_stages(const std::vector<StageBranch>& branches, const 
   return result;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -7,7 +7,7 @@
 #include "core/clock.hpp"
 #include "model/mixed/stage_space.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// One space to search. It is opened only if its floor is low enough, and freed once it is settled.
 struct StageBranch {
@@ -65,4 +65,4 @@ struct StageSearchResult {
 /// The cheapest pipelines of all branches. Without a time limit it is exact and deterministic.
 StageSearchResult search_stages(const std::vector<StageBranch>& branches, const StageSearchLimits& limits);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

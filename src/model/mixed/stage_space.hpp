@@ -10,7 +10,7 @@
 //
 //   fixed + the sum of its stages' `sum` + for each k, weights[k] x the largest of its stages' peaks[k].
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 constexpr double infinite_cost = std::numeric_limits<double>::infinity();
 
@@ -80,4 +80,4 @@ class StageSpace {
   StagePeaks weights{};
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

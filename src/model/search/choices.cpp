@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 std::vector<int64_t> candidates(std::optional<int64_t> fixed, int64_t whole) {
@@ -236,4 +236,4 @@ void Choices::refuse() const {
       .about(options_at_fault(job_, tried));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -9,7 +9,7 @@
 #include "frameworks/framework.hpp"
 #include "workload/layout/layout_space.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// The degrees that decide what one micro-batch costs in a layer.
 struct Shape {
@@ -72,4 +72,4 @@ class Choices {
   std::vector<const Schedule*> schedules_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

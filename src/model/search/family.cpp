@@ -5,7 +5,7 @@
 
 #include "model/memory/memory.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 BlockBound unbounded_block() { return {infinity, infinity, infinity, infinity}; }
@@ -185,4 +185,4 @@ double SplitBounds::least_seconds(const std::vector<int64_t>& chunks, int64_t re
   return pipeline_lower_bound(filled_);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

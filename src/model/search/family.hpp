@@ -5,7 +5,7 @@
 
 #include "model/search/lower_bounds.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
@@ -61,4 +61,4 @@ class SplitBounds {
   std::vector<double> rank_bytes_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

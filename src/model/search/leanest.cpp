@@ -10,7 +10,7 @@
 #include "model/search/splits.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 struct Lean {
@@ -126,4 +126,4 @@ std::optional<SizedLayout> fewest_devices(StepModel& model, LayoutSpace space) {
   return doubled;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

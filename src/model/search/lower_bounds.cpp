@@ -7,7 +7,7 @@
 #include "model/memory/memory.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 template <typename Key, typename Value, typename Work>
@@ -360,4 +360,4 @@ double LowerBounds::total_seconds(const ModelBound& bound) const {
   return seconds;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

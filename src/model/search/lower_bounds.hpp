@@ -13,7 +13,7 @@
 // that no update is faster for having more parameters, and that no GEMM beats the data sheet.
 // docs/architecture.md says what each bound saves.
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// The bounds for one micro-batch in one block.
 struct BlockBound {
@@ -103,4 +103,4 @@ class LowerBounds {
   std::map<std::array<int64_t, 5>, UpdateTimes> updates_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -6,7 +6,7 @@
 #include "model/search/family.hpp"
 #include "model/search/splits.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// Bounds multiply where the replay adds. Of two plans this near, the first that is found is kept.
@@ -383,4 +383,4 @@ SearchResult search_plans(StepModel& model, const LayoutSpace& space, const Sear
   return Search(model, space, limits).run();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

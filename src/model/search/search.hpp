@@ -8,7 +8,7 @@
 #include "model/timing/step_time.hpp"
 #include "workload/layout/layout_space.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// A layout with the memory of its fullest device.
 struct SizedLayout {
@@ -54,4 +54,4 @@ struct SearchLimits {
 /// The fastest plans that fit. Throws InputError if no layout is valid.
 SearchResult search_plans(StepModel& model, const LayoutSpace& space, const SearchLimits& limits);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

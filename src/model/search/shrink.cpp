@@ -11,7 +11,7 @@
 #include "core/units.hpp"
 #include "model/memory/fit.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 struct Degrees {
@@ -249,4 +249,4 @@ Trial shrink_job(const Job& job, const UniformLayout& layout, int64_t devices_pe
   return best;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

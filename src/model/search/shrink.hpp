@@ -7,7 +7,7 @@
 #include "workload/architecture/architecture.hpp"
 #include "workload/layout/layout.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// A small run whose GPUs execute the same kernels, on the same shapes, as those of a large one.
 struct Trial {
@@ -22,4 +22,4 @@ struct Trial {
 /// is valid. Throws InputError, naming the fewest GPUs that would do, if there is none.
 Trial shrink_job(const Job& job, const UniformLayout& layout, int64_t devices_per_node, int64_t gpus);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -4,7 +4,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 int64_t most_end_layers(int64_t layers, int64_t chunks) {
@@ -132,4 +132,4 @@ std::vector<int64_t> split_by_weight(const Architecture& model, int64_t pp) {
   return stages;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -10,7 +10,7 @@
 // even share, or every chunk of their ranks does. The other chunks share the rest as evenly as they can, and
 // any layers left over go to the earliest ranks, or to the latest.
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 struct SplitOutline {
   /// The layers of the first pipeline rank, of the fullest between them, and of the last.
@@ -36,4 +36,4 @@ LayerSplit plainest_split(const Job& job, const UniformLayout& layout,
 /// interleaving.
 std::vector<int64_t> split_by_weight(const Architecture& model, int64_t pp);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

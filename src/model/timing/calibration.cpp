@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 using Vector = std::vector<double>;
@@ -139,4 +139,4 @@ StepConstants calibrate(const std::vector<MeasuredStep>& steps, const StepConsta
   return fit.constants_at(distances);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -5,7 +5,7 @@
 
 #include "model/timing/step_model.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// A step whose time is known.
 struct MeasuredStep {
@@ -23,4 +23,4 @@ std::vector<double> relative_errors(const std::vector<MeasuredStep>& steps, cons
 StepConstants calibrate(const std::vector<MeasuredStep>& steps, const StepConstants& start,
                         std::span<const StepConstantName> free = step_constant_names());
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 Part part_of(const Kernel& kernel) {
@@ -198,4 +198,4 @@ void add_overlapped(const EstimatedList& operations, double hidden_seconds, cons
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -11,7 +11,7 @@
 // From the prices of single operations to what each adds to a step, once the framework has had its share and
 // communication has been hidden.
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 enum class Part {
   gemms,
@@ -96,4 +96,4 @@ double overlapping_seconds(const EstimatedList& operations, const StepConstants&
 void add_overlapped(const EstimatedList& operations, double hidden_seconds, const StepConstants& constants,
                     Contributions& contributions);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -5,7 +5,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 constexpr int64_t most_replayed_actions = 1 << 17;
@@ -175,4 +175,4 @@ double pipeline_lower_bound(const Pipeline& pipeline) {
   return bound_seconds;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -5,7 +5,7 @@
 
 #include "workload/schedule/schedule.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// One micro-batch in one chunk.
 struct PassTimes {
@@ -40,4 +40,4 @@ std::vector<TimedAction> pipeline_timeline(const Pipeline& pipeline);
 /// Never above the first stage's end, and without a cost in the micro-batch count.
 double pipeline_lower_bound(const Pipeline& pipeline);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

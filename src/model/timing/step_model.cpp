@@ -5,7 +5,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 void book(Ledger* ledger, int64_t stage, const Contributions& contributions, double times,
@@ -291,4 +291,4 @@ const StepModel::EstimatedUpdate& StepModel::estimated_update(const Layout& layo
                                     estimate_update(update.optimize, placements, estimator_)};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

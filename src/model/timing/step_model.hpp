@@ -8,7 +8,7 @@
 #include "model/timing/pipeline.hpp"
 #include "workload/step.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// A step with every operation priced, before its schedule is played out.
 struct EstimatedStep {
@@ -112,4 +112,4 @@ class StepModel {
   std::map<ParameterKey, EstimatedUpdate> estimated_updates_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

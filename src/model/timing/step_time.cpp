@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 // As logarithms of factors. docs/accuracy.md shows how often the range holds.
@@ -138,4 +138,4 @@ std::optional<Advice> most_useful_measurement(const StepTime& time) {
   return best == commands.end() ? std::nullopt : std::optional(Advice{best->first, best->second.share});
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

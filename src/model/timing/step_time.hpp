@@ -6,7 +6,7 @@
 
 #include "model/timing/step_model.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// One distinct operation's part in a step.
 struct OperationShare {
@@ -52,4 +52,4 @@ struct Advice {
 /// The one that would narrow the range most; nothing if all was measured.
 std::optional<Advice> most_useful_measurement(const StepTime& time);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

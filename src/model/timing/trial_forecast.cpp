@@ -3,7 +3,7 @@
 #include "model/timing/step_time.hpp"
 #include "workload/trainable.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 TrialForecast forecast_trial(const Job& job, const UniformLayout& layout, Estimator& estimator,
                              const Framework& planned) {
@@ -17,4 +17,4 @@ TrialForecast forecast_trial(const Job& job, const UniformLayout& layout, Estima
   return forecast;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

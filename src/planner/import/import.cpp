@@ -14,7 +14,7 @@
 #include "profile/keys.hpp"
 #include "profile/store.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 /// With NCCL_DEBUG=INFO, a large job's log is mostly messages.
@@ -195,4 +195,4 @@ int64_t save_runs(std::vector<Run>& runs, const std::filesystem::path& profile) 
   return replaced;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

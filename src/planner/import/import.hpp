@@ -9,7 +9,7 @@
 #include "formats/logs/blanks.hpp"
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 struct ImportRequest {
   std::vector<std::string> logs;
@@ -39,4 +39,4 @@ int64_t save_runs(std::vector<Run>& runs, const std::filesystem::path& profile);
 /// A line for each run as text, and every row in JSON and CSV.
 Report to_report(const ImportResult& result);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -6,7 +6,7 @@
 #include "planner/import/import.hpp"
 #include "profile/store.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 constexpr int64_t most_ranks = 1 << 20;
@@ -117,4 +117,4 @@ ExitStatus run_import(const std::vector<std::string>& words) {
   return result.left_out.empty() && !result.runs.empty() ? ExitStatus::done : ExitStatus::answer_is_no;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

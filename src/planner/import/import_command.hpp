@@ -5,9 +5,9 @@
 
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// `planner import`, given the words after those two.
 ExitStatus run_import(const std::vector<std::string>& words);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -10,7 +10,7 @@
 #include "core/units.hpp"
 #include "formats/sailor/sailor_profiles.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 namespace fs = std::filesystem;
@@ -128,4 +128,4 @@ ImportedLayers read_layer_profiles(const std::vector<std::string>& paths) {
   return result;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

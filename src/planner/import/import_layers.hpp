@@ -5,7 +5,7 @@
 
 #include "formats/logs/log_run.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 struct ImportedLayers {
   /// Each has its run's source.
@@ -18,4 +18,4 @@ struct ImportedLayers {
 /// Reads those of `paths` that are Metis's or Sailor's layer profiles, or folders of them. Throws InputError.
 ImportedLayers read_layer_profiles(const std::vector<std::string>& paths);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -8,7 +8,7 @@
 #include "profile/keys.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 std::vector<Cell> summary_row(const Run& run) {
@@ -72,4 +72,4 @@ Report to_report(const ImportResult& result) {
           to_csv(tables)};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -5,7 +5,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 template <typename Test>
@@ -73,4 +73,4 @@ std::optional<std::string> tight_fit_note(const FitCheck& advised, const Job& jo
                      layout.ep > 1 ? ", as a margin and for uneven routing" : "");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

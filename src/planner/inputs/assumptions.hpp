@@ -5,7 +5,7 @@
 
 #include "model/search/search.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// Notes on the links that these plans take from the catalogue, and not from a measurement or an option.
 std::vector<std::string> assumed_links(const std::vector<Plan>& plans, const Cluster& cluster,
@@ -15,4 +15,4 @@ std::vector<std::string> assumed_links(const std::vector<Plan>& plans, const Clu
 std::optional<std::string> tight_fit_note(const FitCheck& advised, const Job& job,
                                           const UniformLayout& layout);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

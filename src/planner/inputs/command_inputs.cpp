@@ -6,7 +6,7 @@
 #include "planner/inputs/command_options.hpp"
 #include "planner/inputs/megatron_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 JobRequest LocalInputs::job(const Arguments& arguments) {
   NotedJobRequest read = read_planner_job(arguments);
@@ -32,4 +32,4 @@ void LocalInputs::note(const std::string& line) { print_note("planner: " + line)
 
 void LocalInputs::warn(const std::vector<std::string>& warnings) { print_warnings(warnings); }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -7,7 +7,7 @@
 #include "profile/records.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// Where a command finds what its options name, and where its remarks go: the disk and standard error for the
 /// command line, a request and its answer for the web page.
@@ -35,4 +35,4 @@ class LocalInputs : public CommandInputs {
   void warn(const std::vector<std::string>& warnings) override;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -4,7 +4,7 @@
 #include "core/text.hpp"
 #include "planner/inputs/profile_runs.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 std::vector<Option> with_answer_options(std::vector<Option> options) {
   for (Option& option :
@@ -41,4 +41,4 @@ void print_warnings(const std::vector<std::string>& warnings) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

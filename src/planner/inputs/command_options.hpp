@@ -8,7 +8,7 @@
 
 // What the planner's commands have in common.
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// With --json and --output.
 std::vector<Option> with_answer_options(std::vector<Option> options);
@@ -22,4 +22,4 @@ std::vector<Run> read_profiles(const std::vector<std::string>& files, const Argu
 
 void print_warnings(const std::vector<std::string>& warnings);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -5,7 +5,7 @@
 #include "workload/architecture/builtin_models.hpp"
 #include "workload/architecture/model_loader.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 std::vector<Option> planner_job_options() {
   std::vector<Option> options = job_options();
@@ -37,4 +37,4 @@ Architecture example_model() {
   return model_of_config(example.config, example.name, example.name, {});
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

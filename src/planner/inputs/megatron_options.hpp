@@ -5,7 +5,7 @@
 #include "core/cli/options.hpp"
 #include "frameworks/megatron/read_job.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// job_options(), and --megatron-args.
 std::vector<Option> planner_job_options();
@@ -20,4 +20,4 @@ std::string guessed_count(int64_t devices);
 /// What a command answers for when it is given no model.
 Architecture example_model();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -12,7 +12,7 @@
 #include "profile/keys.hpp"
 #include "workload/job_document.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 using Runs = std::vector<const Run*>;
@@ -290,4 +290,4 @@ Problem resolve_problem(const PlanRequest& request) {
   return problem;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -8,7 +8,7 @@
 #include "model/cluster.hpp"
 #include "workload/job_defaults.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// A framework's constants, fitted to a user's runs. The errors are means of their sizes.
 struct Calibration {
@@ -67,4 +67,4 @@ struct Problem {
 /// Throws InputError if the request names no model or no machine.
 Problem resolve_problem(const PlanRequest& request);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

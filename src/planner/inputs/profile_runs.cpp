@@ -12,7 +12,7 @@
 #include "profile/keys.hpp"
 #include "profile/store.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 /// How a log's times stand among those of the other logs.
@@ -102,4 +102,4 @@ Profile load_runs(const std::vector<std::string>& files, const std::vector<std::
   return all;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

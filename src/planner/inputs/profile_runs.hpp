@@ -5,7 +5,7 @@
 
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// Puts last the runs that are to be trusted most, so that whatever takes the last match takes the best:
 /// complete runs after unfinished ones, our own after logs, and our newer after our older. A log's age is
@@ -16,4 +16,4 @@ void sort_by_trust(std::vector<Run>& runs);
 /// Throws InputError.
 Profile load_runs(const std::vector<std::string>& files, const std::vector<std::string>& ids);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

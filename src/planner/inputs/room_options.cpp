@@ -4,7 +4,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 /// A bare 80 is far more likely to mean gigabytes than bytes, so it is refused.
@@ -64,4 +64,4 @@ Room read_room(const Arguments& arguments) {
   return room;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

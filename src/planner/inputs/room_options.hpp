@@ -6,7 +6,7 @@
 #include "core/cli/options.hpp"
 #include "model/memory/margin.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// --gpu-memory, --overhead and --margin, which say how much room a device has for a job.
 std::vector<Option> room_options();
@@ -23,4 +23,4 @@ struct Room {
 /// Throws InputError.
 Room read_room(const Arguments& arguments);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -10,7 +10,7 @@
 #include "planner/inputs/problem.hpp"
 #include "planner/plan/launch.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 /// Settles the job and the device as the search does. The batch and the GPU count wait for the layout.
@@ -158,4 +158,4 @@ MemoryResult estimate_memory(const MemoryRequest& request) {
   return result;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

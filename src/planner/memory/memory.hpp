@@ -13,7 +13,7 @@
 #include "profile/records.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 struct MemoryRequest {
   /// A degree that is left out is 1.
@@ -78,4 +78,4 @@ Command memory_command();
 MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inputs);
 ExitStatus run_memory(const std::vector<std::string>& words);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

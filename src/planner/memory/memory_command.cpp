@@ -8,7 +8,7 @@
 #include "planner/plan/launch.hpp"
 #include "planner/plan/saved_plans.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 Command memory_command() {
   std::vector<Option> options = planner_job_options();
@@ -85,4 +85,4 @@ ExitStatus run_memory(const std::vector<std::string>& words) {
   return result.fits == false ? ExitStatus::answer_is_no : ExitStatus::done;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

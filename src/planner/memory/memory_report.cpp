@@ -7,7 +7,7 @@
 #include "planner/labelled.hpp"
 #include "planner/memory/memory.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 std::string listed(const std::vector<int64_t>& counts, std::string_view separator) {
@@ -282,4 +282,4 @@ Report to_report(const MemoryResult& result) {
           json_text(memory_json(result, tables.front())), to_csv(tables)};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

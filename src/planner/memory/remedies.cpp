@@ -9,7 +9,7 @@
 #include "core/units.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 using Words = std::vector<std::string>;
@@ -354,4 +354,4 @@ std::vector<Remedy> find_remedies(const Job& job, const UniformLayout& layout, c
   return Advisor(job, layout, check, wording).advise();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

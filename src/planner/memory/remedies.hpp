@@ -6,7 +6,7 @@
 
 #include "model/memory/fit.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// One change to a run.
 struct Remedy {
@@ -32,4 +32,4 @@ struct Wording {
 std::vector<Remedy> find_remedies(const Job& job, const UniformLayout& layout, const FitCheck& check,
                                   const Wording& wording = {});
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

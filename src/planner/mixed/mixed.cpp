@@ -6,7 +6,7 @@
 #include "model/search/choices.hpp"
 #include "model/search/search.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 /// With no replicas yet.
@@ -268,4 +268,4 @@ ClusterResult predict_cluster(ClusterRequest request) {
   return result;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -8,7 +8,7 @@
 #include "planner/mixed/mixed_setting.hpp"
 #include "planner/plan/launch.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 struct ClusterPlan {
   std::vector<MixedStage> stages;
@@ -48,4 +48,4 @@ ClusterPlan predict_placement(const MixedSetting& setting, const std::vector<siz
 /// Lists at most `plan_count` plans.
 Report to_report(const ClusterResult& result, int64_t plan_count);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

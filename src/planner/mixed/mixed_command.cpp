@@ -5,7 +5,7 @@
 #include "core/clock.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 std::vector<GpuGroup> read_cluster(const Arguments& arguments, CommandInputs& inputs) {
@@ -138,4 +138,4 @@ void apply_cluster(const Arguments& arguments, CommandInputs& inputs, MemoryRequ
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -9,7 +9,7 @@
 
 // What --cluster, profiles of several GPU types and layer profiles add to the planner's commands.
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// --cluster and --hostfile.
 std::vector<Option> cluster_options();
@@ -25,4 +25,4 @@ std::optional<ClusterResult> answer_for_cluster(Question question, const Argumen
 /// Aims the request at all the GPUs of --cluster, each taken to be as small as the smallest.
 void apply_cluster(const Arguments& arguments, CommandInputs& inputs, MemoryRequest& request);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

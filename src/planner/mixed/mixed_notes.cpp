@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 /// Of the size that pipeline stages and gradient buckets send.
@@ -155,4 +155,4 @@ void note_assumed_hardware(const MixedSetting& setting, const std::vector<GpuGro
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

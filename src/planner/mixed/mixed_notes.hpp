@@ -6,7 +6,7 @@
 #include "formats/cluster_file.hpp"
 #include "model/mixed/device_costs.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// Names every figure of a GPU or a link that was neither given nor measured, and the runs that conflict.
 /// `groups` are what the user gave for the setting's types.
@@ -16,4 +16,4 @@ void note_assumed_hardware(const MixedSetting& setting, const std::vector<GpuGro
 /// Groups of one GPU are told apart by their place in the cluster file.
 std::string type_name(const MixedSetting& setting, size_t type);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

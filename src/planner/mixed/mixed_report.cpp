@@ -8,7 +8,7 @@
 #include "planner/mixed/mixed_notes.hpp"
 #include "planner/plan/plan_report.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 /// "8 A100-40GB + 4 V100-16GB".
@@ -267,4 +267,4 @@ Report to_report(const ClusterResult& result, int64_t plan_count) {
   return {text, json_text(document), to_csv({table})};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

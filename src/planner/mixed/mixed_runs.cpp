@@ -2,7 +2,7 @@
 
 #include "planner/mixed/mixed.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 bool has_profile(const LayerProfiles& stored, const std::string& model, const std::string& gpu) {
@@ -74,4 +74,4 @@ std::optional<RunForecast> forecast_by_stages(const TrainingRun& run, const Plan
                      cost.peak_bytes, cost.fits,    setting.framework.name};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

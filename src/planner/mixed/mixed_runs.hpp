@@ -5,11 +5,11 @@
 #include "formats/layer_profiles.hpp"
 #include "planner/runs/predict_runs.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// Of a run that has a `placement`, or whose model and GPU have layer profiles; nothing for any other. It has
 /// no range. `defaults` is as for RunModeller. Throws InputError.
 std::optional<RunForecast> forecast_by_stages(const TrainingRun& run, const PlanRequest& defaults,
                                               const LayerProfiles& layer_profiles);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -9,7 +9,7 @@
 #include "planner/mixed/mixed_notes.hpp"
 #include "profile/run_conflict.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 /// The sequence that a profile implies for this model; 0 if it does not say.
@@ -214,4 +214,4 @@ MixedSetting resolve_setting(ClusterRequest request, std::vector<std::string>& n
   return setting;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

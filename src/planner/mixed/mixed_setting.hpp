@@ -8,7 +8,7 @@
 #include "model/mixed/device_costs.hpp"
 #include "planner/inputs/problem.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// Makes it a request for these GPUs alone.
 void aim_at_group(const GpuGroup& group, PlanRequest& request);
@@ -32,4 +32,4 @@ struct ClusterRequest {
 /// Fills the blanks, with one job for all types. Throws InputError.
 MixedSetting resolve_setting(ClusterRequest request, std::vector<std::string>& notes);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -4,7 +4,7 @@
 
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 void note_conflicts(const std::vector<Plan>& plans, std::vector<std::string>& notes) {
   constexpr double least_telling_share = 0.01;
@@ -25,4 +25,4 @@ void note_conflicts(const std::vector<Plan>& plans, std::vector<std::string>& no
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -9,7 +9,7 @@
 #include "frameworks/megatron/arguments.hpp"
 #include "frameworks/megatron/library.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 constexpr const char* refused_loss =
@@ -143,4 +143,4 @@ std::string launch_text(const std::string& subject, const Job& job, const Unifor
   return text + "\n";
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -12,7 +12,7 @@
 
 // The rule kept here: an answer's arguments train exactly what it estimated, and Megatron-LM takes them.
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// How the job that is estimated stands to Megatron-LM's arguments.
 struct Translation {
@@ -44,4 +44,4 @@ Json launch_json(const Job& job, const std::optional<UniformLayout>& layout);
 /// The same for people. Lines end in backslashes, so that the arguments can be pasted into a script.
 std::string launch_text(const std::string& subject, const Job& job, const UniformLayout& layout);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

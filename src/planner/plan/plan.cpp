@@ -16,7 +16,7 @@
 #include "planner/runs/calibrate.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 std::vector<UsedRun> runs_behind(const std::vector<Plan>& plans, const std::vector<Run>& runs) {
@@ -284,4 +284,4 @@ Trace trace_of(const PlanResult& result) {
   return trace;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -11,7 +11,7 @@
 #include "planner/inputs/problem.hpp"
 #include "planner/plan/launch.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 struct UsedRun {
   std::string id;
@@ -72,4 +72,4 @@ Trial fitting_trial(const PlanResult& result, int64_t devices);
 /// The first plan's step. Throws InputError if it has too many passes to draw.
 Trace trace_of(const PlanResult& result);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -2,7 +2,7 @@
 
 #include "planner/plan/plan_report.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 const PlanResult* PlanAnswer::uniform() const {
   const auto* sizes = std::get_if<std::vector<SizedResult>>(&result);
@@ -22,4 +22,4 @@ Report to_report(const PlanAnswer& answer, const std::optional<Trial>& trial) {
   return sizes != nullptr ? to_report(*sizes, trial) : to_report(std::get<PlanResult>(answer.result), trial);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -8,7 +8,7 @@
 #include "planner/mixed/mixed.hpp"
 #include "planner/plan/plan.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// What `planner` or `planner predict` found: for one GPU type, for several sizes of it, or for a mixed
 /// cluster.
@@ -24,4 +24,4 @@ struct PlanAnswer {
 
 Report to_report(const PlanAnswer& answer, const std::optional<Trial>& trial = std::nullopt);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

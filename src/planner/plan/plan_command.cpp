@@ -18,7 +18,7 @@
 #include "planner/runs/calibrate.hpp"
 #include "planner/runs/predict_runs.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 std::vector<Option> machine_options() {
@@ -334,4 +334,4 @@ ExitStatus run_predict(const std::vector<std::string>& words) {
   return deliver_answer(answer_prediction(arguments, inputs), arguments, destinations);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

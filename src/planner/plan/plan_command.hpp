@@ -7,7 +7,7 @@
 #include "planner/inputs/command_inputs.hpp"
 #include "planner/plan/plan_answer.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// The options of `planner` and of `planner predict`.
 Command search_command();
@@ -21,4 +21,4 @@ PlanAnswer answer_prediction(const Arguments& arguments, CommandInputs& inputs);
 ExitStatus run_search(const std::vector<std::string>& words);
 ExitStatus run_predict(const std::vector<std::string>& words);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

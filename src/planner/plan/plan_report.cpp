@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 Json evidence_json(const StepTime& time) {
@@ -173,4 +173,4 @@ Report to_report(const std::vector<SizedResult>& sizes, const std::optional<Tria
           json_text(document), to_csv({table})};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -8,7 +8,7 @@
 #include "model/search/shrink.hpp"
 #include "planner/plan/plan.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// With a small trial of the first plan, if one was asked for.
 Report to_report(const PlanResult& result, const std::optional<Trial>& trial = std::nullopt);
@@ -24,4 +24,4 @@ std::string heading_text(const PlanResult& result);
 /// Of the first plan: where its time goes, what it rests on, and its arguments; or why there is none.
 std::string details_text(const PlanResult& result, const std::optional<Trial>& trial);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

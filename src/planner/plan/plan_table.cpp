@@ -4,7 +4,7 @@
 #include "core/units.hpp"
 #include "planner/plan/plan_report.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 std::vector<Column> plan_columns() {
@@ -130,4 +130,4 @@ Table plan_table(const PlanResult& result) {
   return table;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -6,7 +6,7 @@
 #include "planner/labelled.hpp"
 #include "planner/plan/plan_report.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 std::string name_of(size_t part) {
@@ -214,4 +214,4 @@ std::string details_text(const PlanResult& result, const std::optional<Trial>& t
   return text + (trial ? trial_text(*trial, result.translation) : "");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -11,7 +11,7 @@
 #include "planner/inputs/command_options.hpp"
 #include "workload/trainable.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 constexpr const char* option_name = "save-plan";
@@ -111,4 +111,4 @@ void save_plans(const Arguments& arguments, const ClusterResult& result, int64_t
   write(arguments, json_text(document));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -9,7 +9,7 @@
 
 // `--save-plan`, for each kind of answer.
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 Option save_plan_option();
 
@@ -21,4 +21,4 @@ void save_plans(const Arguments& arguments, const PlanResult& result);
 void save_plans(const Arguments& arguments, const MemoryResult& result);
 void save_plans(const Arguments& arguments, const ClusterResult& result, int64_t plan_count);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

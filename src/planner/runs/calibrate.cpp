@@ -9,7 +9,7 @@
 #include "core/units.hpp"
 #include "model/timing/calibration.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 double mean_size(const std::vector<double>& errors) {
@@ -128,4 +128,4 @@ Report to_report(const std::vector<Calibration>& calibrations) {
   return {text, json_text({{"calibrations", entries}}), to_csv(tables)};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

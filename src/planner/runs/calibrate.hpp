@@ -6,7 +6,7 @@
 #include "core/cli/report.hpp"
 #include "planner/runs/recorded_runs.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 /// Fits each framework that the runs used to those of them that finished. `defaults` is as for RunModeller.
 /// Runs that cannot be priced are named in `notes`. Throws InputError if that leaves none.
@@ -18,4 +18,4 @@ std::string summary(const Calibration& calibration);
 
 Report to_report(const std::vector<Calibration>& calibrations);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -5,7 +5,7 @@
 #include "planner/mixed/mixed_runs.hpp"
 #include "planner/mixed/mixed_setting.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 std::optional<double> PredictedRun::time_error() const {
   if (!forecast || !run.observed.step_seconds || run.observed.status != "ok") {
@@ -54,4 +54,4 @@ std::vector<PredictedRun> predict_runs(std::vector<TrainingRun> runs, PlanReques
   return predicted;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

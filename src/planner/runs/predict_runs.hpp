@@ -7,7 +7,7 @@
 #include "core/cli/report.hpp"
 #include "planner/runs/recorded_runs.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 struct RunForecast {
   double step_seconds = 0;
@@ -37,4 +37,4 @@ std::vector<PredictedRun> predict_runs(std::vector<TrainingRun> runs, PlanReques
 /// With scores, where the runs were measured.
 Report to_report(const std::vector<PredictedRun>& runs);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

@@ -8,7 +8,7 @@
 #include "core/text.hpp"
 #include "planner/runs/predict_runs.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 using PredictedRuns = std::vector<const PredictedRun*>;
@@ -202,4 +202,4 @@ Report to_report(const std::vector<PredictedRun>& runs) {
           to_csv({table})};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

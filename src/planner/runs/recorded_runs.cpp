@@ -13,7 +13,7 @@
 #include "profile/keys.hpp"
 #include "profile/trained_steps.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 namespace {
 
 TrainingRun run_of_log(const std::string& file, std::vector<std::string>& notes) {
@@ -189,4 +189,4 @@ ModelledRun RunModeller::model(const TrainingRun& run) {
   return modelled;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

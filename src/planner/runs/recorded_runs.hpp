@@ -10,7 +10,7 @@
 #include "model/timing/step_model.hpp"
 #include "planner/inputs/problem.hpp"
 
-namespace plumbline {
+namespace plumbline::inline planner {
 
 bool names_a_profile(const std::string& file);
 
@@ -48,4 +48,4 @@ class RunModeller {
   std::map<std::tuple<std::string, int64_t, int64_t, double>, Estimator> estimators_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline planner

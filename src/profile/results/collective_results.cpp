@@ -11,7 +11,7 @@
 #include "profile/results/result_columns.hpp"
 #include "profile/results/results.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 /// Returns null for position -1.
@@ -349,4 +349,4 @@ std::string collective_findings_text(const Run& run) {
          matrices_text(run);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

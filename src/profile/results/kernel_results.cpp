@@ -6,7 +6,7 @@
 #include "profile/results/result_columns.hpp"
 #include "profile/results/roofline.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 /// Adds a column for each dimension, so that a spreadsheet can plot against it.
@@ -114,4 +114,4 @@ Table kernel_table(const Run& run, const Rows& rows) {
   return table.done();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

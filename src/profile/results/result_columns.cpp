@@ -2,7 +2,7 @@
 
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 std::string remark(const Measurement& row) {
@@ -42,4 +42,4 @@ void add_method(TableBuilder& table, const Run& run) {
   table.add({"run"}, [&](Row) { return run.id; });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

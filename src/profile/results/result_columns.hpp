@@ -6,7 +6,7 @@
 #include "core/cli/table.hpp"
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 using Row = const Measurement&;
 using Rows = std::vector<const Measurement*>;
@@ -55,4 +55,4 @@ std::vector<bool> rows_in_findings(const Run& run);
 std::string collective_findings_text(const Run& run);
 Table kernel_table(const Run& run, const Rows& rows);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -12,7 +12,7 @@
 #include "profile/results/result_columns.hpp"
 #include "profile/trained_steps.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 /// Composite rows of commsbench, imported logs and acceptance runs use the collectives' columns too.
@@ -91,4 +91,4 @@ std::string describe_ranks(const std::vector<RankRecord>& ranks) {
                      counted(Hosts(ranks).count(), "host"), join(parts, "; "));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

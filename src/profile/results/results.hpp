@@ -9,7 +9,7 @@
 
 // A run's measurements as tables. The benchmarks and `planner show` both print these.
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 /// Gives one table of kernels and one of collectives, leaving out an empty one.
 std::vector<Table> result_tables(const Run& run);
@@ -51,4 +51,4 @@ constexpr std::array<MetricColumn, 4> rank_mean_metrics{{{"first_rank_mean_secon
 /// Returns text such as "2 ranks on 1 host: AMD EPYC, 1 thread each".
 std::string describe_ranks(const std::vector<RankRecord>& ranks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

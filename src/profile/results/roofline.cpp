@@ -5,7 +5,7 @@
 
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 /// A row that starts with a cold cache reads from memory whatever its size.
@@ -54,4 +54,4 @@ std::optional<Bound> Roofline::bound_of(const Measurement& row) const {
   return bound;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -7,7 +7,7 @@
 
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 /// The probe that measures memory bandwidth at one working-set size.
 constexpr const char* copy_probe_name = "copy";
@@ -40,4 +40,4 @@ class Roofline {
   std::map<DeviceKind, BandwidthBySize> bandwidths_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -10,7 +10,7 @@
 #include "profile/keys.hpp"
 #include "profile/trained_steps.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 double seconds_of(const TrainedStep& step) {
@@ -207,4 +207,4 @@ Json trained_steps_json(const std::vector<TrainedStep>& steps) {
   return document;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -8,7 +8,7 @@
 
 // This file names every stored field once, for both reading and writing.
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 /// Matches `Record` and `const Record`.
 template <typename Given, typename Record>
@@ -154,4 +154,4 @@ void for_each_column(Is<MetricRecord> auto& row, auto&& column) {
   column("text", row.text);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

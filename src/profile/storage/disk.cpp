@@ -13,7 +13,7 @@
 #include "core/units.hpp"
 #include "profile/storage/profile_image.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 namespace fs = std::filesystem;
@@ -202,4 +202,4 @@ void remove_abandoned_drafts(const fs::path& profile) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -12,7 +12,7 @@
 // The file operations under a profile, its side files and its lock. Those that write throw
 // std::system_error, which the writer turns into a message that says what was kept.
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 [[noreturn]] void throw_errno();
 
@@ -57,4 +57,4 @@ class Draft {
 /// then gives the file system's own clock.
 void remove_abandoned_drafts(const std::filesystem::path& profile);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -11,7 +11,7 @@
 #include "core/error.hpp"
 #include "profile/storage/disk.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 namespace fs = std::filesystem;
@@ -129,4 +129,4 @@ bool ProfileLock::publish(std::string_view bytes) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <thread>
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 /// The lock for replacing a profile. It uses only rename, since NFS and Lustre often lack file locks.
 ///
@@ -36,4 +36,4 @@ class ProfileLock {
   std::jthread heartbeat_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

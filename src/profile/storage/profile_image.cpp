@@ -2,7 +2,7 @@
 
 #include "profile/storage/run_codec.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 constexpr const char* format_attribute = "format";
@@ -102,4 +102,4 @@ void ProfileImage::copy_run(const ProfileImage& other, const std::string& id) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

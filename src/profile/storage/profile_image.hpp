@@ -9,7 +9,7 @@
 #include "profile/storage/hdf5_image.hpp"
 #include "profile/store.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 /// A whole profile or side file in memory. Damaged contents throw InputError.
 class ProfileImage {
@@ -40,4 +40,4 @@ class ProfileImage {
   std::unique_ptr<hdf5::Image> image_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

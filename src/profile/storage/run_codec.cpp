@@ -5,7 +5,7 @@
 
 #include "profile/storage/columns.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 using hdf5::Compression;
@@ -223,4 +223,4 @@ Run read_run(const hdf5::Group& group, const std::string& id, Samples samples) {
   return run;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

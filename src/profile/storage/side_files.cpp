@@ -8,7 +8,7 @@
 #include "core/text.hpp"
 #include "profile/storage/disk.hpp"
 
-namespace plumbline {
+namespace plumbline::inline profile {
 namespace {
 
 namespace fs = std::filesystem;
@@ -85,4 +85,4 @@ std::vector<SideFile> read_side_files(const fs::path& profile, std::vector<std::
   return sides;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -9,7 +9,7 @@
 // A side file, PROFILE.RUN.REVISION.side, is a profile of one run. Its name is never used twice, so
 // whoever knows that this revision or a later one is on disk elsewhere may delete it.
 
-namespace plumbline {
+namespace plumbline::inline profile {
 
 constexpr size_t longest_run_id = 64;
 
@@ -35,4 +35,4 @@ std::vector<SideFile> read_side_files(const std::filesystem::path& profile,
                                       std::vector<std::string>& warnings,
                                       const std::filesystem::path& known = {});
 
-}  // namespace plumbline
+}  // namespace plumbline::inline profile

@@ -6,7 +6,7 @@
 #include "training/command/training_command.hpp"
 #include "transformer/transformerbench.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 const Option* find_option(const Command& command, const std::string& name) {
@@ -56,4 +56,4 @@ Benchmark transformerbench_for(const std::vector<std::string>& words) {
   return training;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -8,7 +8,7 @@
 #include "profile/trained_steps.hpp"
 #include "training/command/trial.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 /// Each rank read its own copy of the files, and ranks that disagree would hang.
@@ -79,4 +79,4 @@ Benchmark training_command() {
       plan_training};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -2,9 +2,9 @@
 
 #include "harness/benchmark.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// `transformerbench --plan`, and `--train`.
 Benchmark training_command();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -10,7 +10,7 @@
 #include "harness/summary.hpp"
 #include "training/command/trial_record.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TraceSpan, name, category, start_seconds, seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankFindings, part_seconds, peak_bytes, loss_terms, routing_imbalance)
@@ -220,4 +220,4 @@ void run_trials(const TrialRequest& request, Session& session, Trace* trace) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

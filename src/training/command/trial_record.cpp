@@ -8,7 +8,7 @@
 #include "core/text.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 /// All that sets two layouts of one job apart.
@@ -115,4 +115,4 @@ void add_findings(const std::vector<RankFindings>& ranks, int64_t stages, Traine
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -8,7 +8,7 @@
 
 // From a request and the ranks' findings to what the profile stores.
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// One of the request's plans before it has run: its key, and its prediction.
 TrainedStep expected_step(const TrialRequest& request, size_t index, const Machine& machine);
@@ -25,4 +25,4 @@ struct RankFindings {
 /// To a step that has its times and its gradient norms.
 void add_findings(const std::vector<RankFindings>& ranks, int64_t stages, TrainedStep& step);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

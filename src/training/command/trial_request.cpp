@@ -16,7 +16,7 @@
 #include "planner/inputs/profile_runs.hpp"
 #include "workload/trainable.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 namespace {
 
 /// The launch gives the devices.
@@ -273,4 +273,4 @@ void estimate_trials(TrialRequest& request, const Machine& machine) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -9,7 +9,7 @@
 #include "profile/plan_file.hpp"
 #include "training/trainer.hpp"
 
-namespace plumbline {
+namespace plumbline::inline training {
 
 /// What is known of a plan before it runs.
 struct TrialOutlook {
@@ -44,4 +44,4 @@ TrialRequest read_trial_request(const Arguments& arguments, const Machine& machi
 /// none. Throws InputError for a profile that cannot be read.
 void estimate_trials(TrialRequest& request, const Machine& machine);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline training

@@ -11,7 +11,7 @@
 
 #include "core/clock.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 class Connection final : public httplib::Stream {
@@ -190,4 +190,4 @@ std::function<bool()> abandonment_check() {
   };
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -8,7 +8,7 @@ namespace httplib {
 class Server;
 }
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 struct ConnectionLimits {
   /// For a request's line and headers, which are read before the token can be checked.
@@ -28,4 +28,4 @@ std::unique_ptr<httplib::Server> make_bounded_server(ConnectionLimits limits);
 /// Call it in a handler of such a server. The result tells whether that request's client has closed its end.
 std::function<bool()> abandonment_check();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

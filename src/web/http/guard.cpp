@@ -12,7 +12,7 @@
 #include "core/lists.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 bool is_address(int family, const std::string& name) {
@@ -109,4 +109,4 @@ std::optional<HttpResponse> Guard::refusal(const HttpRequest& request) const {
                         "printed, as ?token=TOKEN or in the header `Authorization: Bearer TOKEN`");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -6,7 +6,7 @@
 
 #include "web/http/http.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 /// 128 random bits, in hexadecimal. Throws RunError.
 std::string random_name();
@@ -29,4 +29,4 @@ struct Guard {
 
 bool is_loopback(const std::string& host_name);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

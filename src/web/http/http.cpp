@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 std::string HttpRequest::parameter(const std::string& name) const {
   const auto found = query.find(name);
@@ -18,4 +18,4 @@ HttpResponse error_response(HttpStatus status, const std::string& message,
   return json_response({{"error", message}, {"options", options}}, status);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

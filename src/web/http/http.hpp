@@ -12,7 +12,7 @@
 
 // Requests and responses as plain values, so that only this folder knows the HTTP library.
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 enum class HttpStatus : int32_t {
   ok = 200,
@@ -68,4 +68,4 @@ class Site {
   virtual HttpResponse answer(HttpRequest request) = 0;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 namespace {
 
 /// Closing a connection with unread bytes loses the refusal, so this much of a body is read and dropped.
@@ -157,4 +157,4 @@ void HttpServer::serve() {
   throw RunError("the server can accept no more connections; start it again");
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

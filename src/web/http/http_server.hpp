@@ -7,7 +7,7 @@
 #include "web/http/bounded_server.hpp"
 #include "web/http/http.hpp"
 
-namespace plumbline {
+namespace plumbline::inline web {
 
 class HttpServer {
  public:
@@ -25,4 +25,4 @@ class HttpServer {
   int socket_ = -1;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline web

@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 void check_architecture(const Architecture& model, const std::string& source) {
   // Far above any model, and low enough that a width times a head count cannot overflow.
@@ -120,4 +120,4 @@ std::string summary(const Architecture& model) {
                      model.vocabulary);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

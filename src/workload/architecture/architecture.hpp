@@ -6,7 +6,7 @@
 
 #include "workload/operations/kernel.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 constexpr int64_t most_layers = 100'000;
 
@@ -148,4 +148,4 @@ int64_t padded_vocabulary(const Architecture& model, int64_t tp);
 /// "gpt2 (12 layers, hidden 768, 12 heads, vocabulary 50257)".
 std::string summary(const Architecture& model);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

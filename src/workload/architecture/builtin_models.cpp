@@ -8,7 +8,7 @@
 
 // The sizes are those of each model's published config.json; docs/models.md gives the exceptions.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 struct Sizes {
@@ -204,4 +204,4 @@ std::optional<BuiltinModel> builtin_model(const std::string& name) {
   return std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

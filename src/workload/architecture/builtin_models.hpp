@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 struct BuiltinModel {
   std::string name;
@@ -19,4 +19,4 @@ std::vector<std::string> builtin_model_names();
 /// such as Llama-3.1-8B and Qwen2.5-7B are found.
 std::optional<BuiltinModel> builtin_model(const std::string& name);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -6,7 +6,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// JSON, Python's spellings of its constants, or else bare text.
@@ -102,4 +102,4 @@ Architecture read_edited_config(const Json& config, const std::vector<std::strin
   return model;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -8,7 +8,7 @@
 #include "core/json/json.hpp"
 #include "workload/architecture/architecture.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The key and the value of one `--set key=value`. Throws InputError.
 std::pair<std::string, std::string> split_edit(const std::string& edit);
@@ -18,4 +18,4 @@ std::pair<std::string, std::string> split_edit(const std::string& edit);
 Architecture read_edited_config(const Json& config, const std::vector<std::string>& edits,
                                 const std::function<Architecture(const Json&)>& read);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

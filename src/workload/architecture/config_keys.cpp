@@ -5,7 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 Yarn read_yarn(const JsonFields& rope, int64_t max_positions) {
@@ -137,4 +137,4 @@ void read_window(const JsonFields& config, Architecture& model, int64_t usual_wi
   model.window = model.window_layers.empty() ? 0 : window;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -8,7 +8,7 @@
 
 // Groups of config.json keys that several model families share.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 float rate(const JsonFields& config, const std::string& key, double fallback);
 int64_t even_head_size(const Architecture& model, const JsonFields& config);
@@ -38,4 +38,4 @@ std::vector<int64_t> layers_where(const Architecture& model, const std::function
 void read_window(const JsonFields& config, Architecture& model, int64_t usual_window,
                  const std::function<bool(int64_t)>& slides);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

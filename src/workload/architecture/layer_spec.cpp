@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 LayerSpec layer_spec(const Architecture& model, int64_t layer) {
   const auto is_in = [&](const std::vector<int64_t>& layers) {
@@ -32,4 +32,4 @@ LayerList::LayerList(const Architecture& model) : layers_(model.layers) {
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -6,7 +6,7 @@
 
 #include "workload/architecture/architecture.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The part of a layer that mixes tokens. Each has a module in `workload/blocks/modules`.
 enum class Mixer { attention, latent_attention };
@@ -62,4 +62,4 @@ class LayerList {
   std::vector<std::vector<int64_t>> counts_before_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -14,7 +14,7 @@
 #include "workload/architecture/model_families.hpp"
 #include "workload/architecture/model_loader.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 const ModelFamily& family_of(const JsonFields& config) {
@@ -127,4 +127,4 @@ Architecture load_model(const std::string& name_or_path, const std::vector<std::
                          edits);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

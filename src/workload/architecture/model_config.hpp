@@ -6,7 +6,7 @@
 
 #include "workload/architecture/architecture.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// Reads the text of a Hugging Face config.json. Throws InputError naming `source`; a family that is not
 /// known is refused by name, since its sizes would give wrong numbers that look right.
@@ -17,4 +17,4 @@ Architecture parse_model_config(std::string_view text, const std::string& source
 /// Throws InputError.
 Architecture load_model(const std::string& name_or_path, const std::vector<std::string>& edits = {});
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

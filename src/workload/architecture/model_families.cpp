@@ -8,7 +8,7 @@
 #include "core/text.hpp"
 #include "workload/architecture/config_keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 bool every_layer(int64_t /*layer*/) { return true; }
@@ -346,4 +346,4 @@ constexpr auto families = std::to_array<ModelFamily>({
 
 std::span<const ModelFamily> model_families() { return families; }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

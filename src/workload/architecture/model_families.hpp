@@ -6,7 +6,7 @@
 #include "core/json/json_fields.hpp"
 #include "workload/architecture/architecture.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// How one `model_type` of Hugging Face's transformers is read, with that library's defaults for absent keys.
 struct ModelFamily {
@@ -19,4 +19,4 @@ struct ModelFamily {
 
 std::span<const ModelFamily> model_families();
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

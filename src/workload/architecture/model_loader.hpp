@@ -6,7 +6,7 @@
 
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// Turns the value of --model, and the edits of --set, into a model.
 using ModelLoader = std::function<Architecture(const std::string&, const std::vector<std::string>&)>;
@@ -18,4 +18,4 @@ JobRequest read_job_request(const Arguments& arguments, const ModelLoader& load)
 Architecture model_of_config(std::string_view text, const std::string& file, const std::string& name,
                              const std::vector<std::string>& edits);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

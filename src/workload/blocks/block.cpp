@@ -7,7 +7,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// The activations that the forward operations [first, end) are the first to use.
@@ -83,4 +83,4 @@ size_t first_backward_use(const Block& block, size_t first, size_t end) {
   return std::find_if(block.backward.begin(), block.backward.end(), uses_one) - block.backward.begin();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -10,7 +10,7 @@
 #include "workload/operations/collective.hpp"
 #include "workload/operations/kernel.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// A position in Block::tensors.
 using TensorId = size_t;
@@ -135,4 +135,4 @@ void repeat_forward(Block& block, size_t first, size_t end, size_t position);
 /// The first backward operation that uses an activation made by those forward operations.
 size_t first_backward_use(const Block& block, size_t first, size_t end);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -5,7 +5,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 int64_t BlockShape::ranks(Group group) const {
   switch (group) {
@@ -137,4 +137,4 @@ Block BlockBuilder::finish(std::optional<TensorId> input, TensorId output, Endin
   return std::move(block_);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

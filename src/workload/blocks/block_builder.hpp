@@ -8,7 +8,7 @@
 #include "workload/architecture/layer_spec.hpp"
 #include "workload/blocks/block.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// One micro-batch on one rank of a stage. With the model, it is all that a block depends on.
 struct BlockShape {
@@ -122,4 +122,4 @@ class BlockBuilder {
   bool in_recomputed_part_ = false;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -6,7 +6,7 @@
 #include "core/counts.hpp"
 #include "workload/blocks/blocks.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 Block describe_block(const Architecture& model, const BlockKey& key) {
@@ -133,4 +133,4 @@ const std::shared_ptr<const CountedBlock>& BlockCache::block(const BlockKey& key
   return blocks_[key] = std::make_shared<CountedBlock>(std::move(counted));
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -11,7 +11,7 @@
 #include "workload/blocks/block_builder.hpp"
 #include "workload/blocks/lifetimes.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 enum class BlockKind { embedding, layer, mtp, head };
 
@@ -77,4 +77,4 @@ class BlockCache {
   std::map<BlockKey, std::shared_ptr<const CountedBlock>> blocks_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -2,7 +2,7 @@
 
 #include "workload/blocks/modules/modules.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 TensorId look_up_tokens(BlockBuilder& builder, const Architecture& model) {
@@ -181,4 +181,4 @@ Block head_block(const Architecture& model, const BlockShape& shape) {
   return builder.finish(input, losses_of(x), BlockBuilder::Ending::loss);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -3,7 +3,7 @@
 #include "workload/architecture/architecture.hpp"
 #include "workload/blocks/block_builder.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The names of the tensors that the data loader supplies.
 constexpr const char* token_ids_name = "token_ids";
@@ -25,4 +25,4 @@ Block mtp_block(const Architecture& model, const BlockShape& shape);
 /// The last norm, the logits and the loss, with those of each MTP layer's output.
 Block head_block(const Architecture& model, const BlockShape& shape);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -4,7 +4,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 int64_t bytes_of(const Block& block, std::optional<TensorId> id) {
@@ -81,4 +81,4 @@ BlockMemory block_memory(const Block& block) {
   return memory;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -4,7 +4,7 @@
 
 #include "workload/blocks/block.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The activations that one operation is the first, and the last, to use.
 struct Turnover {
@@ -35,4 +35,4 @@ struct BlockMemory {
 
 BlockMemory block_memory(const Block& block);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

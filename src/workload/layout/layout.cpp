@@ -8,7 +8,7 @@
 
 #include "core/counts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 int64_t first_rank(const Layout& layout, int64_t stage) {
@@ -156,4 +156,4 @@ std::string layout_text(const UniformLayout& layout) {
                      layout.has_default_schedule() ? "" : ", schedule " + layout.schedule_name());
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -12,7 +12,7 @@
 #include "workload/operations/collective.hpp"
 #include "workload/schedule/schedule.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// What the data-parallel ranks divide among themselves. Each includes those before it, and its number is
 /// its ZeRO stage: `optimizer` is Megatron-LM's distributed optimizer, and `weights` is FSDP.
@@ -170,4 +170,4 @@ enum class Group {
 /// The ranks of all groups of this kind that a stage has.
 RankGroups groups_of(Group group, const Layout& layout, int64_t stage_index);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "workload/job_options.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// A block lists every step of the ring.
@@ -207,4 +207,4 @@ LayoutSpace read_layout_space(const Arguments& arguments) {
   return space;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

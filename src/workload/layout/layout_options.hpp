@@ -7,9 +7,9 @@
 
 // The part of job_options() that gives a layout.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 std::vector<Option> layout_options();
 LayoutSpace read_layout_space(const Arguments& arguments);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -10,7 +10,7 @@
 #include "core/text.hpp"
 #include "workload/layout/layout.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 using Violation = std::optional<std::string>;
@@ -384,4 +384,4 @@ std::vector<std::string> options_at_fault(const Job& job, const UniformLayout& l
   return {};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

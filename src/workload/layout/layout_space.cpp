@@ -5,7 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 int64_t chunks_per_rank(const Architecture& model, const LayoutSpace& space, int64_t pp) {
@@ -51,4 +51,4 @@ UniformLayout fixed_layout(const Architecture& model, const LayoutSpace& space) 
           .schedule = space.schedule ? find_schedule(*space.schedule) : schedules().front()};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

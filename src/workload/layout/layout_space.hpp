@@ -5,7 +5,7 @@
 
 #include "workload/layout/layout.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The layouts to choose among. A value that is given is held fixed.
 struct LayoutSpace {
@@ -41,4 +41,4 @@ struct LayoutSpace {
 /// `layers_per_chunk` gives no whole number of chunks.
 UniformLayout fixed_layout(const Architecture& model, const LayoutSpace& space);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "workload/architecture/architecture.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// Room for the most layers, each in a chunk of its own.
@@ -146,4 +146,4 @@ PipelinePattern balanced_pattern(int64_t layers, int64_t chunks, int64_t mtp_lay
   return pattern;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

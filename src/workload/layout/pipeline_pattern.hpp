@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// What a Megatron-LM layout string such as "Et|(tt|)*30L" says. The embedding is in the first chunk and the
 /// loss in the last. Chunk j belongs to pipeline rank j % PP.
@@ -28,4 +28,4 @@ std::string to_string(const PipelinePattern& pattern);
 /// As even as can be, counting the embedding and the loss as a layer each. MTP layers go in the last chunk.
 PipelinePattern balanced_pattern(int64_t layers, int64_t chunks, int64_t mtp_layers = 0);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

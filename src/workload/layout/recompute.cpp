@@ -6,7 +6,7 @@
 
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 std::span<const RecomputeModuleName> recompute_module_names() {
   static constexpr auto names = std::to_array<RecomputeModuleName>({
@@ -72,4 +72,4 @@ std::string recompute_cell(const Recompute& recompute) {
   return recompute.layers > 1 ? fmt::format("full, in groups of {}", recompute.layers) : to_string(recompute);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// The parts of a layer that selective recompute runs again, under Megatron-LM's names.
 struct RecomputeModules {
@@ -73,4 +73,4 @@ std::string recompute_text(const Recompute& recompute);
 /// The same for a column that is headed "recompute", such as "full, 2 layers per chunk".
 std::string recompute_cell(const Recompute& recompute);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

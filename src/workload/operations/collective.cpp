@@ -6,7 +6,7 @@
 #include "core/counts.hpp"
 #include "core/text.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 enum Trait : unsigned {
@@ -141,4 +141,4 @@ double bus_factor(CollectiveKind kind, int64_t ranks) {
   return passes == 0 ? 1 : passes * static_cast<double>(ranks - 1) / static_cast<double>(ranks);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -9,7 +9,7 @@
 #include "core/data_type.hpp"
 #include "hardware/placement.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 enum class CollectiveKind {
   all_reduce,
@@ -77,4 +77,4 @@ double bus_factor(CollectiveKind kind, int64_t ranks);
 /// buffer.
 int64_t ring_steps(CollectiveKind kind, int64_t ranks);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -9,7 +9,7 @@
 
 // What `describe` is made of. Other code calls that.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// Collects a kernel's facts, adding up the traffic as operands are listed.
 class Facts {
@@ -90,4 +90,4 @@ KernelFacts facts_of(const Permute& permute);
 KernelFacts facts_of(const Combine& combine);
 KernelFacts facts_of(const GroupedGemm& gemm);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

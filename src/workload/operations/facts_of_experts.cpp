@@ -6,7 +6,7 @@
 
 #include "workload/operations/facts_builder.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 Operand choices(int64_t count, int64_t experts, Access access) {
@@ -113,4 +113,4 @@ KernelFacts facts_of(const GroupedGemm& gemm) {
       .done();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

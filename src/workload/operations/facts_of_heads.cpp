@@ -4,7 +4,7 @@
 
 #include "workload/operations/facts_builder.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 std::vector<Dimension> shape_of(const Heads& heads) {
@@ -139,4 +139,4 @@ KernelFacts facts_of(const PackLatent& pack) {
   return facts.writes("d_query", queries).writes("d_key_value", own).writes("d_shared_key", shared).done();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

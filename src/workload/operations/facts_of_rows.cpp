@@ -6,7 +6,7 @@
 
 #include "workload/operations/facts_builder.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 KernelFacts facts_of(const Gemm& gemm) {
   return Facts("gemm", Pass::forward, gemm.type,
@@ -200,4 +200,4 @@ KernelFacts facts_of(const Clear& clear) {
       .done();
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

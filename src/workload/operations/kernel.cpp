@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 double rope_frequency(const Rope& rope, int64_t pair) {
   const RopeScaling& scaling = rope.scaling;
@@ -52,4 +52,4 @@ GroupGemm group_gemm(const GroupedGemm& grouped, int64_t group, int64_t first_ro
           weight};
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

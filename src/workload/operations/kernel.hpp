@@ -11,7 +11,7 @@
 // kernel's `type` unless stated, except that parameter gradients (d_weight and the like) are fp32 and are
 // added to. Sums and statistics are kept in fp32 or better.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 enum class Pass { forward, backward };
 
@@ -360,4 +360,4 @@ using Kernel =
                  BiasGradient, Embedding, AddPositions, CrossEntropy, SquareSum, Adam, Clear, HeadNorm,
                  SplitColumns, PackLatent, Route, SortByExpert, Permute, Combine, GroupedGemm, PooledLookup>;
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "workload/operations/facts_builder.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 KernelFacts describe(const Kernel& kernel) {
   return std::visit([](const auto& kind) { return facts_of(kind); }, kernel);
@@ -43,4 +43,4 @@ std::vector<Dimension> parse_shape(std::string_view text) {
 
 std::string_view to_string(Pass pass) { return pass == Pass::forward ? "forward" : "backward"; }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -7,7 +7,7 @@
 
 #include "workload/operations/kernel.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 enum class Access { read, write, update };
 
@@ -69,4 +69,4 @@ KernelFacts describe(const Kernel& kernel);
 
 std::string_view to_string(Pass pass);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -1,6 +1,6 @@
 #include "workload/operations/pairing.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 int pairing_round_count(int ranks) { return ranks < 2 ? 0 : ranks - 1 + ranks % 2; }
 
@@ -25,4 +25,4 @@ std::vector<std::vector<RankPair>> pairing_rounds(int ranks) {
   return rounds;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

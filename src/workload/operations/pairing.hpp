@@ -2,7 +2,7 @@
 
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 struct RankPair {
   int source = 0;
@@ -18,4 +18,4 @@ std::vector<std::vector<RankPair>> pairing_rounds(int ranks);
 int pairing_round_count(int ranks);
 std::vector<RankPair> pairing_round(int ranks, int round);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

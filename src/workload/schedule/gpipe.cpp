@@ -3,7 +3,7 @@
 
 #include "workload/schedule/schedule.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 class GPipe : public Schedule {
@@ -43,4 +43,4 @@ const Schedule& gpipe() {
   return schedule;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -8,7 +8,7 @@
 
 #include "workload/schedule/schedule.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 int64_t warm_up_passes(const PipelineShape& shape, int64_t stage) {
@@ -119,4 +119,4 @@ const Schedule& one_forward_one_backward() {
   return schedule;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -4,7 +4,7 @@
 
 #include "core/lists.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 const std::vector<const Schedule*>& schedules() {
   static const std::vector all{&one_forward_one_backward(), &gpipe()};
@@ -79,4 +79,4 @@ bool PipelineShape::is_round_robin() const {
   return true;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -10,7 +10,7 @@
 
 #include "workload/operations/kernel.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// One pass of one micro-batch through one of a stage's chunks.
 struct Action {
@@ -142,4 +142,4 @@ struct PipelineShape {
   }
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

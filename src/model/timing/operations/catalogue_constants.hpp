@@ -1,6 +1,6 @@
 #pragma once
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// All that turns a data sheet into times. Each comes from benchmarks of single operations, and none from a
 /// training run. docs/pricing.md names the tables.
@@ -70,4 +70,4 @@ struct CatalogueConstants {
   double network_ramp_seconds = 400e-6;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -8,7 +8,7 @@
 
 #include "model/timing/operations/measured_row.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 struct Tile {
@@ -204,4 +204,4 @@ Estimate catalogue_kernel_estimate(const GpuSpec& device, const CatalogueConstan
   return estimate;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -11,7 +11,7 @@
 // Kernels' times from a data sheet and their shapes. A kernel's operands are not looked at, so the facts may
 // come from a profile's key.
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// A plain or grouped product, as a batch of equal ones.
 struct GemmShape {
@@ -40,4 +40,4 @@ double catalogue_kernel_seconds(const GpuSpec& device, const CatalogueConstants&
 Estimate catalogue_kernel_estimate(const GpuSpec& device, const CatalogueConstants& constants,
                                    const KernelFacts& kernel);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

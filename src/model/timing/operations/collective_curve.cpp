@@ -6,7 +6,7 @@
 
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// A curve that starts above this size does not show its latency.
@@ -124,4 +124,4 @@ bool CollectiveCurve::reaches_plateau() const {
          least_slope * std::log(last->first / earlier->first);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -6,7 +6,7 @@
 #include "model/timing/operations/link_model.hpp"
 #include "model/timing/operations/measured_row.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// What the points of one curve have in common.
 struct CurveName {
@@ -56,4 +56,4 @@ class CollectiveCurve {
   LinkModel model_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

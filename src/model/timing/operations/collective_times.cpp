@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// The others load links unevenly, and say little about these.
@@ -308,4 +308,4 @@ Estimate CollectiveTimes::estimate(const Collective& collective, const Span& gro
   return estimate;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

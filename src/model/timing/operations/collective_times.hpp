@@ -6,7 +6,7 @@
 #include "model/cluster.hpp"
 #include "model/timing/operations/collective_curve.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// Prices collectives from one device's measurements. `rows` must outlive it.
 class CollectiveTimes {
@@ -32,4 +32,4 @@ class CollectiveTimes {
   std::vector<CollectiveCurve> curves_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

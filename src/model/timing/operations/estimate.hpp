@@ -5,7 +5,7 @@
 
 #include "core/error.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// What comes from the catalogue is assumed: nothing was measured on the user's machine.
 enum class Source { measured, estimated, catalogue };
@@ -47,4 +47,4 @@ class MissingMeasurement : public InputError {
   using InputError::InputError;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

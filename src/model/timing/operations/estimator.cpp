@@ -9,7 +9,7 @@
 #include "model/timing/operations/row_choice.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 void append_number(std::string& code, int64_t number) {
@@ -91,4 +91,4 @@ std::optional<double> Estimator::peak_flops_per_second(DataType type) const {
   return peak > 0 ? std::optional(peak) : std::nullopt;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -10,7 +10,7 @@
 #include "model/timing/operations/estimate.hpp"
 #include "workload/operations/kernel.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// Prices operations on one cluster, and remembers each answer. docs/pricing.md gives the method.
 class Estimator {
@@ -54,4 +54,4 @@ class Estimator {
   std::vector<Estimator> rivals_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

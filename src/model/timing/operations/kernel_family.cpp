@@ -9,7 +9,7 @@
 #include "model/timing/operations/catalogue_times.hpp"
 #include "profile/keys.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// A point's coordinates. A distance of 0.7 is like a factor of 2 in one dimension.
@@ -268,4 +268,4 @@ std::optional<Estimate> KernelFamily::estimate(const KernelFacts& kernel, const 
   return estimate;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -10,7 +10,7 @@
 #include "model/timing/operations/neighbours.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// A model of how a kernel's time depends on its shape. Only its ratios matter.
 class ShapeModel {
@@ -74,4 +74,4 @@ class KernelFamily {
   NeighbourSearch search_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

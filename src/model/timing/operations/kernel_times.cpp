@@ -5,7 +5,7 @@
 
 #include "model/timing/operations/catalogue_times.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// A profile may hold types that this release does not know.
@@ -123,4 +123,4 @@ double KernelTimes::best_flops_per_second(DataType type) const {
   return best != best_rates_.end() ? best->second : 0;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -7,7 +7,7 @@
 
 #include "model/timing/operations/kernel_family.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// Prices kernels from one device's measurements. `rows` must outlive it.
 class KernelTimes {
@@ -37,4 +37,4 @@ class KernelTimes {
   std::map<DataType, double> best_rates_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

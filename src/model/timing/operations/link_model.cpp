@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// A switch speeds up no all-reduce of four GPUs, and gives its whole gain from eight.
@@ -148,4 +148,4 @@ LinkModel LinkModel::fitted(Call call, double latency_seconds, double slope_seco
   return model;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -7,7 +7,7 @@
 #include "model/timing/operations/catalogue_constants.hpp"
 #include "workload/operations/collective.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// A collective without its size.
 struct Call {
@@ -59,4 +59,4 @@ class LinkModel {
   bool estimates_two_node_tree_ = true;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

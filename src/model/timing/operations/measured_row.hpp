@@ -8,7 +8,7 @@
 #include "model/timing/operations/estimate.hpp"
 #include "profile/records.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// What pricing needs of a measurement.
 struct MeasuredRow {
@@ -42,4 +42,4 @@ inline bool has_switch(const std::string& variant, std::string_view word) {
   return (" " + variant + " ").find(fmt::format(" {} ", word)) != std::string::npos;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 float distance_between(const NeighbourSearch::Point& left, const NeighbourSearch::Point& right) {
@@ -63,4 +63,4 @@ std::vector<NeighbourSearch::Found> NeighbourSearch::nearest(const Point& wanted
   return found;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

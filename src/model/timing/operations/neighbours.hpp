@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// Finds the points nearest to a given one, by the sum of the coordinates' differences.
 class NeighbourSearch {
@@ -30,4 +30,4 @@ class NeighbourSearch {
   std::vector<size_t> indices_;
 };
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

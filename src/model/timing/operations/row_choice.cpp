@@ -11,7 +11,7 @@
 #include "profile/keys.hpp"
 #include "profile/run_conflict.hpp"
 
-namespace plumbline {
+namespace plumbline::inline model {
 namespace {
 
 /// Another data type, way of timing or nearby size does not explain more.
@@ -220,4 +220,4 @@ MeasuredRows rows_by_rival(const RivalRows& rival, const MeasuredRows& chosen, c
   return rows;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

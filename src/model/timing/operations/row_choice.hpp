@@ -8,7 +8,7 @@
 
 // Which of several runs gives an operation's time. docs/pricing.md has the rules.
 
-namespace plumbline {
+namespace plumbline::inline model {
 
 /// The rows of a run that conflicts with the chosen ones.
 struct RivalRows {
@@ -29,4 +29,4 @@ ChosenRows choose_rows(const Cluster& cluster, const std::vector<Run>& runs);
 /// What the rows would be if the rival's were trusted most.
 MeasuredRows rows_by_rival(const RivalRows& rival, const MeasuredRows& chosen, const Cluster& cluster);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline model

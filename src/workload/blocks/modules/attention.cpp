@@ -2,7 +2,7 @@
 
 #include "workload/blocks/modules/modules.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// [batch, heads, sequence, columns], split by head.
@@ -99,4 +99,4 @@ TensorId attend(BlockBuilder& builder, TensorId qkv, const Architecture& model) 
   });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

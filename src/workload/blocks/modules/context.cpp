@@ -5,7 +5,7 @@
 
 #include "workload/blocks/modules/modules.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 constexpr const char* kernel_label = "flash_attention";
@@ -169,4 +169,4 @@ void attend_fused(BlockBuilder& builder, TensorId qkv, TensorId output, const He
   }
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -4,7 +4,7 @@
 #include "core/counts.hpp"
 #include "workload/blocks/modules/modules.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// Token rows of each token's experts, and of their weights.
@@ -298,4 +298,4 @@ TensorId mix_experts(BlockBuilder& builder, TensorId x, const Architecture& mode
                               [&] { return route_and_mix(builder, x, model); });
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -2,7 +2,7 @@
 
 #include "workload/blocks/modules/modules.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// Latent attention's narrow token rows. Where queries are not compressed, theirs are the layer's.
@@ -75,4 +75,4 @@ TensorId latent_attention(BlockBuilder& builder, TensorId x, const Architecture&
   return attend_and_project(builder, qkv, model);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -1,6 +1,6 @@
 #include "workload/blocks/modules/modules.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 /// y[tokens, outputs] = x[tokens, inputs] weight[outputs, inputs]^T, on one rank.
@@ -184,4 +184,4 @@ TensorId sum_over_ranks(BlockBuilder& builder, TensorId partial, const std::stri
   return rows;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

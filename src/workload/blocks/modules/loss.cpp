@@ -1,7 +1,7 @@
 #include "workload/blocks/blocks.hpp"
 #include "workload/blocks/modules/modules.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 TensorId in_fp32(BlockBuilder& builder, const char* name, std::vector<int64_t> shape, Shard shard = {}) {
@@ -70,4 +70,4 @@ TensorId token_losses(BlockBuilder& builder, TensorId logits, const Architecture
   return loss.losses;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -9,7 +9,7 @@
 // The pieces that blocks are made of, sharded and fused as in Megatron-LM. Each adds its forward and
 // backward operations, and returns its output. `name` prefixes tensors, and `label` goes on operations.
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 /// Of weight matrices, as in GPT-2.
 constexpr float weight_deviation = 0.02F;
@@ -107,4 +107,4 @@ TensorId mix_experts(BlockBuilder& builder, TensorId x, const Architecture& mode
 /// Cross-entropy against the labels.
 TensorId token_losses(BlockBuilder& builder, TensorId logits, const Architecture& model);
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

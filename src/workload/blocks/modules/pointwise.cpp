@@ -1,7 +1,7 @@
 #include "workload/blocks/modules/modules.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 
 TensorId normalize(BlockBuilder& builder, TensorId x, const Architecture& model, const std::string& name) {
   const Tensor input = builder.tensor(x);
@@ -112,4 +112,4 @@ TensorId dropout_add(BlockBuilder& builder, TensorId x, const DropoutAdd& dropou
   return y;
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

@@ -2,7 +2,7 @@
 
 #include "workload/blocks/modules/modules.hpp"
 
-namespace plumbline {
+namespace plumbline::inline workload {
 namespace {
 
 TensorId normalize_heads(BlockBuilder& builder, TensorId qkv, const Architecture& model) {
@@ -66,4 +66,4 @@ TensorId self_attention(BlockBuilder& builder, TensorId x, const Architecture& m
   return attend_and_project(builder, qkv, model);
 }
 
-}  // namespace plumbline
+}  // namespace plumbline::inline workload

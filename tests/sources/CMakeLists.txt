@@ -1,1 +1,0 @@
-plumbline_python_tests()
