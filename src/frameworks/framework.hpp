@@ -12,13 +12,13 @@ namespace plumbline::inline frameworks {
 
 /// What training software adds to the times of single operations. The defaults add nothing.
 struct StepConstants {
-  /// The host's time to issue one kernel, and for a collective the time for each process that it waits for.
+  /// The host time to launch one kernel, and the launch time of a collective per process that it waits for.
   double kernel_launch_seconds = 0;
   double collective_launch_seconds = 0;
-  /// Fetching a micro-batch and waiting on the host, once for each pass through a chunk.
+  /// The time to fetch a micro-batch and wait on the host, paid once per pass through a chunk.
   double pass_seconds = 0;
 
-  /// An operation's time in training over its time alone.
+  /// Each factor is an operation's time during training divided by its time in isolation.
   double gemm_factor = 1;
   double attention_factor = 1;
   double pointwise_factor = 1;
@@ -26,40 +26,40 @@ struct StepConstants {
   double link_factor = 1;
   double network_factor = 1;
 
-  /// The share of hidden communication that the work beside it loses.
+  /// Overlapped communication slows the computation beside it by this fraction of its own time.
   double overlap_loss = 0;
-  /// The spread of the nodes' speeds, as a share. A step waits for the slowest.
+  /// The relative spread of the nodes' speeds. A step waits for the slowest node.
   double node_spread = 0;
 };
 
 struct StepConstantName {
   const char* name;
   double StepConstants::* value;
-  /// How far it may plausibly be off, as the logarithm of a factor. A fit is held back by it.
+  /// The constant's plausible error, as the logarithm of a factor. Calibration uses it as a prior.
   double doubt;
 };
 
 std::span<const StepConstantName> step_constant_names();
 
-/// The constants that benchmarks/fit_constants.cpp fits for each framework, with those that all share.
+/// Combines the constants that benchmarks/fit_constants.cpp fits per framework with those that all share.
 StepConstants fitted_constants(double kernel_launch_us, double collective_launch_us, double gemm,
                                double attention, double pointwise, double optimizer, double network);
 
 /// Training software. docs/accuracy.md says where each figure comes from.
 struct Framework {
   std::string name;
-  /// A run that was recorded under a label with one of these words, in lower case, used this software.
+  /// A recorded run used this framework if its label, in lower case, contains one of these words.
   std::vector<std::string> label_words;
   const LayerLibrary* library = &native_layers;
-  /// The search tries all of these. A layout that names none has the first.
+  /// The search tries all of these schedules. The first is the default.
   std::vector<const Schedule*> schedules{&one_forward_one_backward()};
   StepConstants constants;
 
-  /// These three apply unless a run says otherwise. The dropout is that of a GPT-style model.
+  /// The framework's default overlaps, sharding and dropout. The dropout applies to GPT-style models.
   Overlaps overlaps;
   Sharding sharding = Sharding::optimizer;
   float dropout = 0;
-  /// It overlaps nothing unless it is asked to, as our plans do and a recorded run may not have.
+  /// Overlaps need explicit flags. Our plans pass them, but a recorded run may not have.
   bool overlaps_on_request = false;
   /// Its attention kernels use nothing newer than Ampere's instructions, as FlashAttention-2.
   bool has_ampere_attention = false;
@@ -72,16 +72,16 @@ struct Framework {
   /// It trains only what Megatron-LM's arguments express, so that is the model to estimate.
   bool is_limited_to_megatron_arguments = false;
 
-  /// These three say which estimates have been validated against runs of this software.
+  /// These flags say which estimates have been validated against runs of this framework.
   bool is_fitted = true;
   bool is_memory_validated = true;
   bool is_zero_3_validated = false;
 };
 
-// Each of these has a file of its own below this folder, and an entry in `all_frameworks`.
+// Each function below has its own source file and an entry in `all_frameworks`.
 /// Megatron-LM and the software that is built on it.
 std::vector<Framework> megatron_frameworks();
-/// Software whose speed is modelled, and whose layers are taken to be Megatron-LM's.
+/// Frameworks whose speed is modelled, and whose layers are assumed to be Megatron-LM's.
 std::vector<Framework> timed_frameworks();
 /// Our own trainer.
 Framework native_framework();
@@ -91,21 +91,21 @@ std::vector<std::string> framework_names();
 
 /// Finds a framework by its name, or by a label such as "Megatron-LM 23e00ed + TE 2.11".
 std::optional<Framework> find_framework(std::string_view label);
-/// Stands in for software that is not among them.
+/// The fallback for a framework that is not modelled.
 Framework general_framework();
 /// Megatron-LM on GPUs, and our own trainer on CPUs.
 Framework default_framework(bool is_gpu);
 
-/// The library that runs the framework's layers on such a device. Only our own runs on CPUs.
+/// Returns the library that runs the framework's layers. On CPUs that is always our own.
 const LayerLibrary& library_on(const Framework& framework, bool is_gpu);
 /// Finds a library by the name that plan files store, or returns null.
 const LayerLibrary* find_library(std::string_view name);
 
-/// The layout with the values that are given, the framework's overlaps, and defaults elsewhere. It may break
-/// rules. Throws InputError if it cannot have the schedule that is asked for.
+/// Builds a layout from the given values, the framework's overlaps and the defaults, without validating it.
+/// Throws InputError if the requested schedule does not suit the framework or the VPP.
 UniformLayout given_layout(const Job& job, const LayoutSpace& space, const Framework& framework);
 Overlaps overlaps_of(const LayoutSpace& space, const Framework& framework, const UniformLayout& layout);
-/// The schedules that the space leaves open. Throws InputError if the framework lacks the one that it names.
+/// Returns the schedules to search. Throws InputError if the framework lacks the requested one.
 std::vector<const Schedule*> schedules_of(const LayoutSpace& space, const Framework& framework);
 /// Throws InputError unless the layout has the schedule that the space names, and the framework has it too.
 void check_schedule(const LayoutSpace& space, const Framework& framework, const UniformLayout& layout);

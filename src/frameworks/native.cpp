@@ -2,7 +2,7 @@
 
 namespace plumbline::inline frameworks {
 
-// It adds nothing to the times of its operations, and its trainer runs the actions of any schedule.
+// Our trainer has no fitted overheads, and it runs the actions of any schedule.
 Framework native_framework() {
   return {.name = "plumbline", .schedules = schedules(), .defers_pipeline_reduction = true};
 }

@@ -9,7 +9,7 @@
 
 namespace plumbline::inline hardware {
 
-/// Names a file that extends the catalogue, for every program.
+/// The environment variable that names a file of extra GPUs. Every program reads it.
 constexpr const char* catalogue_variable = "PLUMBLINE_CATALOGUE";
 
 using Catalogue = std::vector<GpuSpec>;
@@ -24,16 +24,16 @@ const Catalogue& device_catalogue();
 /// Call it while reading the command line, before any device is looked up. Throws InputError.
 void add_catalogue_file(const std::string& file);
 
-/// Letter case, spaces, punctuation and the maker's name are dropped.
+/// Normalises a name by dropping letter case, spaces, punctuation and the maker's name.
 std::string folded_device_name(const std::string& name);
 
-/// By its name or an alias, folded. Null if there is none.
+/// Finds a GPU by its normalised name or alias, or returns null.
 const GpuSpec* find_device(const Catalogue& catalogue, const std::string& name);
-/// Throws InputError, which calls the name `role` and suggests others.
+/// Like `find_device`, but throws an InputError that refers to the name as `role` and suggests a close one.
 const GpuSpec& required_device(const Catalogue& catalogue, const std::string& name, const std::string& role);
 std::optional<GpuSpec> find_catalogue_device(const std::string& name);
 
-/// The same for all of a device's names: the catalogue's, or `name` itself if the catalogue lacks it.
+/// Returns the catalogue's name for any alias of a GPU, or `name` itself if the catalogue lacks it.
 std::string device_identity(const std::string& name);
 
 }  // namespace plumbline::inline hardware

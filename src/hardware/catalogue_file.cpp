@@ -88,7 +88,7 @@ std::optional<double> bounded(const JsonFields& fields, const char* key, double 
   return value;
 }
 
-/// A measured rate as a share of what bounds it, so that it follows a later change of the peak.
+/// Stores a measured rate as a fraction of its limit, so that it scales if a later entry changes the peak.
 void read_share(const JsonFields& fields, const char* key, double limit_flops_per_second, double& share) {
   const double limit_tflops = limit_flops_per_second / 1e12;
   if (limit_tflops == 0 && fields.number(key)) {
@@ -155,7 +155,7 @@ void add_aliases(const JsonFields& fields, Catalogue& catalogue, GpuSpec& device
   }
 }
 
-/// Each name is compared with every other.
+/// Limits the count, because each name is compared with every other.
 void check_name_count(const Json& devices, const std::string& source) {
   constexpr size_t most_names = 2000;
   size_t names = 0;

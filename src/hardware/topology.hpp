@@ -22,7 +22,7 @@ struct Level {
   double bytes_per_second = 0;
   /// The time of one hop of a collective.
   double latency_seconds = 0;
-  /// How many times more traffic can reach the level than it carries.
+  /// The ratio of the traffic that can reach the level to the traffic that it can carry.
   double oversubscription = 1;
 };
 
@@ -67,7 +67,7 @@ struct Topology {
   std::vector<Level> levels{{.name = "NVLink domain", .latency_seconds = 1.5e-6},
                             {.name = "leaf", .latency_seconds = 10e-6}};
   int64_t nics_per_node = 1;
-  /// The GPUs that each has a link of its own to, or 0 if a switch joins them.
+  /// The number of peers that each GPU links to directly, or 0 if a switch joins them.
   int64_t mesh_peers = 0;
 
   Level& link() { return levels[0]; }
@@ -86,7 +86,8 @@ struct Topology {
   Span place(const RankGroups& groups) const;
   /// Places a group of which only the size is known, such as a measured one, on neighbouring nodes.
   Span place(GroupPlacement group) const;
-  /// The GPUs in the largest unit below the top level. Stages that are multiples of it lie alike.
+  /// The GPUs in the largest unit below the top level. Stages whose size is a multiple of it have the same
+  /// placement.
   int64_t largest_unit_devices() const;
 };
 

@@ -76,7 +76,7 @@ void for_each_job_field(AnyJob& job, const Visit& root) {
   visit("/routing_imbalance", job.routing_imbalance);
 }
 
-/// A file may lack these, and they are no part of its fingerprints.
+/// These fields are optional, and fingerprints leave them out.
 template <typename AnyJob, typename Visit>
 void for_each_optional_job_field(AnyJob& job, const Visit& visit) {
   visit("/job/fp8_recipe", job.fp8_recipe);
@@ -122,7 +122,7 @@ void for_each_layout_field(AnyLayout& layout, const Visit& visit) {
   }
 }
 
-/// Mixes in each value in the order of the fields, and not its spelling, which other JSON writers change.
+/// Hashes the values in field order. It ignores the file's formatting, which other JSON writers change.
 struct Fingerprinter {
   uint64_t& hash;
   std::string prefix;
@@ -142,7 +142,7 @@ std::string fingerprint_of(Job job, const Layout& layout) {
   uint64_t hash = 0xCBF29CE484222325U;
   for_each_job_field(job, Fingerprinter{hash});
   for_each_layout_field(layout, Fingerprinter{hash});
-  // A file may lack the default schedule.
+  // The key is optional, so the default schedule must not change the fingerprint.
   if (layout.schedule != schedules().front()) {
     Fingerprinter{hash}("/schedule", layout.schedule->name(layout.vpp()));
   }
@@ -276,7 +276,8 @@ SavedPlan read_plan(const FieldReader& read, const Job& job, const std::string& 
   return plan;
 }
 
-/// Other readers make these lists themselves. They are searched by halves, and their lengths are counts.
+/// The lists must be sorted and unique, because they are binary-searched and their lengths are used as
+/// counts.
 void check_layer_list(const FieldReader& read, const char* path, const std::vector<int64_t>& layers,
                       int64_t layer_count) {
   int64_t least = 0;

@@ -29,7 +29,7 @@ struct PartTime {
 /// A step as our own executor is expected to run it.
 struct TrialForecast {
   double seconds = 0;
-  /// The stage whose parts these are. They add up to `seconds`.
+  /// The stage that `parts` describes. The parts add up to `seconds`.
   int64_t busiest_stage = 0;
   std::vector<PartTime> parts;
 
@@ -38,11 +38,12 @@ struct TrialForecast {
 
 struct SavedPlan {
   UniformLayout layout;
-  /// Under the file's framework. A memory estimate has no time.
+  /// The step time under the file's framework. A plan saved by `planner memory` has none.
   std::optional<double> step_seconds;
   int64_t peak_bytes = 0;
   std::optional<TrialForecast> trial;
-  /// Set by reading: the layout or the job is no longer the one that was priced, so the times are left out.
+  /// The reader sets this, and drops the stored times, if the layout or the job has changed since it was
+  /// estimated.
   bool was_edited = false;
 };
 
@@ -54,7 +55,7 @@ struct PlanFile {
   std::string framework;
   /// The profiles that its times came from.
   std::vector<std::string> profiles;
-  /// Best first, all on the same number of devices. There is at least one.
+  /// The plans come best first and all use the same number of devices. There is at least one.
   std::vector<SavedPlan> plans;
 };
 

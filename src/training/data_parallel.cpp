@@ -30,7 +30,7 @@ DataParallel::DataParallel(const FlatParameters& parameters, const Layout& layou
   gathers_.resize(buckets_.size());
   make_due(Traffic::gradients);
   if (overlaps_.weight_gather) {
-    // So that the first step is like the others.
+    // The first step gathers weights too, so that it takes as long as the others.
     make_due(Traffic::weights);
   }
 }
@@ -84,7 +84,8 @@ void DataParallel::need_weights(size_t use) {
     const size_t pool = buckets_[bucket].pool;
     if (buckets_[bucket].whole.first < parameters_.pools().at(pool).own[use].end) {
       complete(Traffic::weights, bucket);
-      // One bucket ahead, as in Megatron-LM: NCCL's later calls wait for all that have started.
+      // Prefetch only one bucket, as Megatron-LM does, because later NCCL calls wait for all that have
+      // started.
       if (bucket + 1 < buckets_.size() && buckets_[bucket + 1].pool == pool &&
           buckets_[bucket + 1].whole.first >= parameters_.pools().at(pool).own[use].end) {
         issue(Traffic::weights, bucket + 1, false);

@@ -9,34 +9,36 @@
 
 namespace plumbline::inline training {
 
-/// A stretch of one pool that is reduced, and gathered, in one call.
+/// A range of one pool that a single collective reduces or gathers.
 struct Bucket {
   size_t pool = 0;
   Range whole;
-  /// What this rank updates: its equal part under the distributed optimizer, and otherwise all.
+  /// The range that this rank updates: its shard under the distributed optimizer, and otherwise the whole
+  /// bucket.
   Range own;
 };
 
-/// Keeps the ranks that hold copies of a parameter in step: adds up its gradients, and hands round its new
-/// values. All ranks of a stage make the same calls.
+/// Reduces gradients and gathers updated weights across the data-parallel ranks. All ranks of a stage make
+/// the same calls.
 class DataParallel {
  public:
   /// Without overlap, a pool is one bucket, as in Megatron-LM.
   DataParallel(const FlatParameters& parameters, const Layout& layout, int64_t bucket_elements,
                const LayoutGroups& groups, Stream& stream, StepClock& clock);
 
-  /// Each pool's in order.
+  /// The buckets are ordered by pool, and then by position.
   const std::vector<Bucket>& buckets() const { return buckets_; }
 
-  /// Before a block's first forward pass of a step, and after its last backward pass.
+  /// Call `need_weights` before a block's first forward pass, and `release_gradients` after its last backward
+  /// pass.
   void need_weights(size_t use);
   void release_gradients(size_t use);
-  /// Drives a library that moves data only inside its own calls.
+  /// Makes progress on pending collectives, since MPI moves data only inside its own calls.
   void poll();
 
-  /// Leaves the whole gradient in each bucket's own range.
+  /// Afterwards each bucket's `own` range holds the fully reduced gradient.
   void finish_reduction();
-  /// Once the own ranges have new weights. With overlap, the next step's forward pass gathers them.
+  /// Call it after the optimizer step. With overlap, the next step's forward pass does the gathering.
   void share_weights();
 
  private:
@@ -49,7 +51,7 @@ class DataParallel {
 
   std::vector<Call>& calls(Traffic traffic) { return traffic == Traffic::gradients ? reductions_ : gathers_; }
   void make_due(Traffic traffic);
-  /// Both do nothing if the call is past that point.
+  /// These do nothing if the bucket's collective has already been issued or completed.
   void issue(Traffic traffic, size_t bucket, bool waits);
   void complete(Traffic traffic, size_t bucket);
   void add_up(Range range, Group group);
@@ -61,7 +63,7 @@ class DataParallel {
   Overlaps overlaps_;
   bool is_sharded_;
   std::vector<Bucket> buckets_;
-  /// By bucket.
+  /// Each vector has one entry per bucket.
   std::vector<Call> reductions_;
   std::vector<Call> gathers_;
 };

@@ -9,7 +9,7 @@
 namespace plumbline::inline training {
 namespace {
 
-/// The step with FLOPs for times, and no pass much shorter than the others.
+/// Approximates the pipeline with FLOPs in place of times, and gives every pass a minimum length.
 Pipeline rough_pipeline(const Step& step) {
   Pipeline pipeline{step.pipeline()};
   double longest = 1;
@@ -40,9 +40,10 @@ Pipeline rough_pipeline(const Step& step) {
 
 int64_t message_count(const Step& step) { return step.layout.pp() > 1 ? step.pipeline().action_count() : 0; }
 
-// A stage of one chunk receives just before use, as Megatron-LM does. That would deadlock an interleaved
-// schedule, where a message is received in the first exchange that ends after it is sent, in a timeline
-// without waiting senders. A stage then only ever waits for one whose exchange ends earlier there.
+// A stage with one chunk receives each message just before it uses it, as Megatron-LM does. That would
+// deadlock an interleaved schedule. There we simulate a timeline in which senders never block, and receive
+// each message in the first exchange that ends after it is sent. A stage then waits only for stages whose
+// exchange ends earlier in that timeline.
 std::vector<StageExchange> plan_exchanges(const Step& step, int64_t stage) {
   const PipelineShape shape = step.pipeline();
   const int64_t chunks = shape.model_chunks();
@@ -74,7 +75,7 @@ std::vector<StageExchange> plan_exchanges(const Step& step, int64_t stage) {
       exchanges[start_times.size()].send = {number_of(action, chunk), shape.place_of(target).stage};
     }
   }
-  // Each sender's tasks come in order, and messages between two ranks match in order.
+  // Each sender's actions come in order, and messages between two ranks match in order.
   for (const auto& [sender, action, start_time, end_time] : timeline) {
     const int64_t number = number_of(action, shape.number_of({sender, action.chunk}));
     if (const auto need = needed_at.find(number); need != needed_at.end()) {

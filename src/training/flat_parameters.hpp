@@ -15,12 +15,12 @@ namespace plumbline::inline training {
 /// One block in its place in the model.
 struct BlockUse {
   const CountedBlock* block = nullptr;
-  /// Of its parameters' names: "layers.3.", or nothing for the embedding and the head.
+  /// The prefix of its parameter names, such as "layers.3.". It is empty for the embedding and the head.
   std::string prefix;
   int64_t chunk = 0;
 };
 
-/// A stage's, in the order of the forward pass.
+/// Lists a stage's blocks in the order of the forward pass.
 std::vector<BlockUse> block_uses(const Step& step, int64_t stage);
 
 /// Elements of a flat buffer.
@@ -34,17 +34,17 @@ struct Range {
 /// One rank's weights and gradients, in one buffer of each for the dense parameters and one for the experts'.
 class FlatParameters {
  public:
-  /// The parameters that one group of ranks holds copies of. First lie those that ranks outside it hold too,
-  /// and then each block's own.
+  /// The parameters that one data-parallel group replicates. Those that ranks outside the group also hold
+  /// come first, followed by each block's own.
   struct Pool {
     Group group = Group::data;
-    /// Whole on every TP rank; `partial` is the part of them whose gradients those ranks must add up.
+    /// Every TP rank holds all of `replicated`. `partial` is the part whose gradients those ranks must sum.
     Range replicated;
     Range partial;
     Range embedding;
-    /// By use.
+    /// The range of each BlockUse's own parameters.
     std::vector<Range> own;
-    /// With padding to a multiple of the group's size.
+    /// The count includes padding to a multiple of the group's size.
     int64_t elements = 0;
     Buffer weights;
     Buffer gradients;
@@ -62,7 +62,7 @@ class FlatParameters {
 
   DataType type() const { return type_; }
   const std::array<Pool, 2>& pools() const { return pools_; }
-  /// By full name.
+  /// The key is the parameter's full name.
   const std::map<std::string, Slot>& slots() const { return slots_; }
 
   BlockInstance instantiate(const Block& block, const std::string& prefix) const;

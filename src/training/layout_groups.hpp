@@ -15,15 +15,14 @@ constexpr size_t group_count = static_cast<size_t>(Group::world) + 1;
 /// with its counterparts in all stages.
 class LayoutGroups {
  public:
-  /// All of the world's ranks make it together. The first and last stages meet only if they
-  /// `share_embedding`.
+  /// All ranks must construct it together. The embedding group exists only if `share_embedding` is set.
   LayoutGroups(HostGroup& world, Device& device, const Layout& layout, bool share_embedding);
 
   int64_t stage() const { return rank_in(Group::pipeline); }
   int64_t rank_in(Group group) const { return hosts(group) != nullptr ? hosts(group)->rank() : 0; }
   int64_t size_of(Group group) const { return hosts(group) != nullptr ? hosts(group)->size() : 1; }
 
-  /// Both are null where the rank is alone.
+  /// Both return null if the rank is alone in its group.
   HostGroup* hosts(Group group) const { return members_.at(static_cast<size_t>(group)).hosts.get(); }
   Communicator* devices(Group group) const { return members_.at(static_cast<size_t>(group)).devices.get(); }
 

@@ -62,7 +62,7 @@ Buffer Optimizer::zeros(int64_t floats) {
   return buffer;
 }
 
-/// The sum of one row, added to zeros, is that row in fp32.
+/// Copies the weights to fp32. It reuses the bias-gradient kernel, which adds a single row to zeros.
 Buffer Optimizer::widened(std::byte* weights, int64_t elements) {
   constexpr int64_t piece_elements = int64_t{1} << 22;
   Buffer master = zeros(elements);
@@ -83,7 +83,7 @@ Buffer Optimizer::widened(std::byte* weights, int64_t elements) {
 void Optimizer::prepare_adam(const Bucket& bucket) {
   const FlatParameters::Pool& pool = parameters_.pools().at(bucket.pool);
   Adam adam{parameters_.type(), bucket.own.size()};
-  // With these two scaled, Adam takes the steps that it would on the true gradient.
+  // Scaling epsilon and the clip norm makes Adam take the same steps as on the unscaled gradient.
   adam.epsilon *= loss_scale_;
   adam.clip_norm *= loss_scale_;
   const auto keep = [&](Buffer buffer) { return state_.emplace_back(std::move(buffer)).data(); };

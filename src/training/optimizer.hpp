@@ -37,7 +37,7 @@ class Optimizer {
   Stream& stream_;
   StepClock& clock_;
   float loss_scale_;
-  /// Null if this rank has the whole gradient.
+  /// This is null if the rank has the whole gradient.
   Communicator* world_ = nullptr;
   /// The squared norm, and then a term of it for each of `square_sums_`.
   Buffer squares_;

@@ -12,7 +12,7 @@ namespace plumbline::inline training {
 /// Runs a stage's chunks, block by block, and holds what each micro-batch keeps for its backward pass.
 class StageBlocks {
  public:
-  /// Is given a position among the uses.
+  /// A hook receives the block's index among the stage's uses.
   using Hook = std::function<void(size_t)>;
 
   /// Prepares every kernel. `cache` is the one that the step came from. Throws Unsupported.
@@ -23,10 +23,9 @@ class StageBlocks {
   Buffer forward(const Action& action, const MicroBatch& batch, Buffer input, const Hook& before_block);
   Buffer backward(const Action& action, const MicroBatch& batch, Buffer gradient, const Hook& after_block);
 
-  /// Whether the forward operations that run now are repeats.
+  /// Whether the forward operations that are running now are recomputation.
   bool is_rebuilding() const { return is_rebuilding_; }
-  /// Over all passes so far, the most rows that a layer's experts on this rank were sent, over the even
-  /// share.
+  /// The most tokens that this rank's experts have received in any pass, divided by an even share.
   double routing_imbalance() const { return routing_imbalance_; }
 
  private:
@@ -38,17 +37,17 @@ class StageBlocks {
   struct Span {
     size_t first_use = 0;
     std::vector<Runnable> blocks;
-    /// For several: the same, keeping all that their backward passes need.
+    /// For a span of several layers, these variants keep the activations that the backward pass needs.
     std::vector<Runnable> rebuilt;
   };
 
   Buffer rebuild_and_go_back(const Span& span, const MicroBatch& batch, Executor::Activations& checkpoint,
                              Buffer gradient, const Hook& after_block);
 
-  /// By the block's index.
+  /// The key is the block's index in the cache.
   std::map<size_t, Executor> executors_;
   std::vector<std::vector<Span>> chunks_;
-  /// By chunk and micro-batch, and then by span.
+  /// The key is the chunk and the micro-batch, and the value has one entry per span.
   std::map<std::pair<int64_t, int64_t>, std::vector<Executor::Activations>> kept_;
   bool is_rebuilding_ = false;
   double routing_imbalance_ = 0;

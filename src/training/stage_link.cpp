@@ -6,7 +6,7 @@
 namespace plumbline::inline training {
 namespace {
 
-/// The tasks that a stage may go on for while one of its results is still held for sending.
+/// A stage may run this many actions while an earlier send still holds its buffer.
 constexpr int64_t most_actions_ahead = 2;
 
 }  // namespace
@@ -27,8 +27,8 @@ StageLink::StageLink(const Step& step, const LayoutGroups& groups, Device& devic
 void StageLink::start(std::span<const Transfer> transfers, const std::vector<int64_t>& messages,
                       int64_t position, Buffer sent) {
   clock_.enter(Part::pipeline_transfers);
-  // A GPU runs started calls one after another, so only those in one call progress together. Apart, each can
-  // be waited for alone.
+  // A GPU runs started calls one after another, so transfers progress together only within one call. On a CPU
+  // they start separately, so that each can be awaited alone.
   const size_t together = device_.info().kind == "gpu" ? transfers.size() : 1;
   for (size_t first = 0; first < transfers.size(); first += together) {
     const auto own = std::span(messages).subspan(first, together);

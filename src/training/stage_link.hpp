@@ -11,16 +11,16 @@
 
 namespace plumbline::inline training {
 
-/// Hands activations and their gradients between a stage and its neighbours. An interleaved schedule that
-/// overlaps its transfers goes on while they run; any other waits for them.
+/// Transfers activations and their gradients between a stage and its neighbours. Transfers block, unless an
+/// interleaved schedule overlaps them with computation.
 class StageLink {
  public:
   StageLink(const Step& step, const LayoutGroups& groups, Device& device, Stream& stream, StepClock& clock);
 
-  /// Before the task at `position`, or after the last: takes the result of the one before, and returns the
-  /// input, if there is one. The last leaves nothing running.
+  /// Call it before the action at `position`, and once after the last. It sends the previous action's result
+  /// and returns the next one's input, if any. The final call waits for all transfers.
   Buffer exchange(int64_t position, Buffer result);
-  /// Drives a library that moves data only inside its own calls.
+  /// Makes progress on pending transfers, since MPI moves data only inside its own calls.
   void poll();
 
  private:
@@ -42,7 +42,7 @@ class StageLink {
   int64_t message_bytes_ = 0;
   bool overlaps_;
   std::list<Started> started_;
-  /// By message.
+  /// The key is the message's number.
   std::map<int64_t, Buffer> received_;
 };
 

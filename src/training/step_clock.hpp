@@ -11,30 +11,31 @@
 
 namespace plumbline::inline training {
 
-/// Where one rank's step went.
+/// The time breakdown of one rank's step.
 struct StepAccount {
-  /// They add up to the time of the slowest rank.
+  /// The parts add up to the step time of the slowest rank.
   PartSeconds part_seconds{};
-  /// Its passes, and all that is not computation.
+  /// The trace spans of its passes, and of everything other than computation.
   std::vector<TraceSpan> spans;
 };
 
-/// Divides a rank's step into the planner's parts. The wait for a rank that comes later is told from the
-/// communication that follows it by comparing the ranks' times of arrival afterwards.
+/// Breaks a rank's step down into the planner's parts. It separates waiting for a late rank from the
+/// communication itself by comparing the ranks' arrival times afterwards.
 class StepClock {
  public:
-  /// `messages` is the count of the pipeline's.
+  /// `messages` is the number of pipeline messages in a step.
   StepClock(Stream& stream, const LayoutGroups& groups, int64_t messages);
 
-  /// The ranks have just left a barrier. If it is on, the stream is waited for at every change of part, which
-  /// slows a GPU; otherwise the calls below do nothing.
+  /// Call it right after a barrier. If `is_on`, the clock synchronizes the stream whenever the part changes,
+  /// which slows a GPU. Otherwise the calls below do nothing.
   void start(bool is_on);
 
-  /// The time from now on counts as this.
+  /// Counts the time from now on towards `part`.
   void enter(Part part);
-  /// The same, for a call that ends only when all of the group have made it.
+  /// Like `enter`, for a collective that ends only once the whole group has called it.
   void meet(Part part, Group group);
-  /// This rank's end of a pipeline message is ready; and it waits for some whose ends are.
+  /// `post` records that this rank is ready for a pipeline message, and `await` that it starts to wait for
+  /// some.
   void post(int64_t message);
   void await(const std::vector<int64_t>& messages);
 
@@ -42,7 +43,7 @@ class StepClock {
   void end_pass();
   void stop();
 
-  /// All ranks call it together, after a step in which it was on.
+  /// All ranks call it together, after a step in which the clock was on.
   StepAccount settle();
   bool is_on() const { return is_on_; }
 

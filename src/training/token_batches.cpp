@@ -8,7 +8,7 @@
 namespace plumbline::inline training {
 namespace {
 
-/// Of an id and of a loss.
+/// The size of a token id, and of a token's loss.
 constexpr int64_t token_bytes = 4;
 
 }  // namespace

@@ -13,12 +13,11 @@ class TokenBatches {
  public:
   TokenBatches(const Job& job, const Step& step, int64_t replica, Device& device, Stream& stream);
 
-  /// Dropout masks follow from the second seed.
   void load(uint64_t token_seed, uint64_t dropout_seed, float gradient_scale);
 
   MicroBatch micro_batch(int64_t index) const;
   void keep_losses(int64_t index, const Buffer& losses);
-  /// Of the losses that were kept since `load`.
+  /// Sums the losses that were kept since `load`.
   double loss_sum();
 
  private:

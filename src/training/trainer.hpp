@@ -15,29 +15,29 @@ namespace plumbline::inline training {
 struct TrainingSettings {
   uint64_t seed = 0;
   float learning_rate = 1e-4F;
-  /// Otherwise every step trains on the first one's tokens.
+  /// If this is false, every step trains on the first step's tokens.
   bool has_fresh_batches = false;
-  /// By default, Megatron-LM's.
+  /// The default is Megatron-LM's bucket size.
   std::optional<int64_t> bucket_elements;
 };
 
 /// One rank's part in training a model under a layout. All ranks make the same calls.
 class Trainer {
  public:
-  /// For a job and a layout that can be trained, on the groups of that layout. It allocates and prepares
-  /// everything, and does not communicate. `on_progress` is called after each pass.
+  /// The job and the layout must pass `find_untrainable`. The constructor allocates and prepares everything,
+  /// and does not communicate. `on_progress` is called after each pass.
   Trainer(const Job& job, const Layout& layout, const TrainingSettings& settings, const LayoutGroups& groups,
           Device& device, Stream& stream, std::function<void()> on_progress = {});
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
 
-  /// A step is these three. The first is no part of its time.
+  /// A step calls these three functions in order. `load_batch` is not timed.
   void load_batch();
   void compute_gradients();
   /// Returns the gradient's norm.
   double update();
 
-  /// After a step, this rank's term of its mean loss.
+  /// Returns this rank's share of the last step's mean loss.
   double loss_term();
 
   StepClock& clock() { return clock_; }
@@ -53,7 +53,7 @@ class Trainer {
   const LayoutGroups& groups_;
   bool is_on_gpu_;
   double global_tokens_;
-  /// Keeps fp16 gradients above that type's smallest values.
+  /// The loss scale keeps fp16 gradients from underflowing.
   float loss_scale_;
   std::function<void()> on_progress_;
   int64_t finished_steps_ = 0;

@@ -23,7 +23,8 @@ std::string_view to_string(Fp8Recipe recipe);
 
 /// Adam's state. The types can be other than fp32 only if it is precision-aware.
 struct OptimizerPrecision {
-  /// Reads 16-bit gradients as they are, and keeps of an fp32 master weight only what its bf16 copy lacks.
+  /// The optimizer reads 16-bit gradients directly, and stores only the master weight's bits that its bf16
+  /// copy lacks.
   bool precision_aware = false;
   DataType master = DataType::fp32;
   DataType first_moment = DataType::fp32;
@@ -37,14 +38,14 @@ struct Job {
   Architecture model;
   int64_t sequence = 0;
   int64_t global_batch = 0;
-  /// Of weights and activations. fp8 is for the layers' GEMMs, with bf16 elsewhere, and tf32 for
-  /// all GEMMs, with fp32 elsewhere.
+  /// The type of weights and activations. With fp8, the layers' GEMMs use fp8 and the rest bf16. With tf32,
+  /// all GEMMs use tf32 and the rest fp32.
   DataType precision = DataType::fp32;
   bool fused_attention = true;
   const LayerLibrary* library = &native_layers;
   /// Gradients of parameters are summed in the weights' 16-bit type, and not in fp32.
   bool half_gradients = false;
-  /// In fp8, the weights of those GEMMs have no bf16 form.
+  /// The weights of fp8 GEMMs are stored only in fp8, with no bf16 copy.
   bool fp8_weights = false;
   OptimizerPrecision optimizer;
   LossKernel loss = LossKernel::unfused;
@@ -52,7 +53,7 @@ struct Job {
   int64_t mtp_layers = 0;
   /// The tokens that the busiest expert-parallel rank receives, over the mean.
   float routing_imbalance = 1;
-  /// Only fp8 has any other.
+  /// A job that is not in fp8 keeps the default.
   Fp8Recipe fp8_recipe = Fp8Recipe::delayed;
 
   DataType tensor_type() const { return gemm_type(precision); }
@@ -63,9 +64,9 @@ struct Job {
 
 /// Says why no layout can run the job, if that is so.
 std::optional<std::string> find_violation(const Job& job);
-/// The options that those rules read.
+/// Lists the options that `find_violation` checks.
 std::vector<std::string> job_rule_options();
-/// Throws that reason as an InputError.
+/// Throws InputError if `find_violation` finds a reason.
 void check_job(const Job& job);
 
 }  // namespace plumbline::inline workload

@@ -17,7 +17,7 @@ struct RecordedJob {
   Job job;
   int64_t devices = 0;
   int64_t devices_per_node = 1;
-  /// False where the benchmark was given a layer's sizes and no layer count.
+  /// This is false if the benchmark was given a layer's sizes but no layer count.
   bool layers_given = true;
 
   bool operator==(const RecordedJob&) const = default;

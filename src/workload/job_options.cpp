@@ -16,34 +16,40 @@ std::vector<Option> setting_options() {
   using enum OptionKind;
   return {
       {"dtype", value, "TYPE",
-       "bf16, fp16, fp32, tf32, or fp8 linear products with bf16 elsewhere (default: the device's)"},
+       "Training precision: bf16, fp16, fp32, tf32, or fp8 GEMMs with bf16 elsewhere (default: the "
+       "device's)"},
       {"bf16", flag, "", "The same as --dtype bf16"},
       {"fp16", flag, "", "The same as --dtype fp16"},
       {"fp8-format", value, "e4m3|hybrid", "The same as --dtype fp8"},
       {"fp8-recipe", value, "NAME",
        "How fp8 is scaled: delayed, tensorwise, blockwise or mxfp8 (default: delayed, or tensorwise where "
        "moe_act or layernorm may be recomputed)"},
-      {"fp8-param-gather", flag, "", "Keep no bf16 form of fp8 weights"},
-      {"grad-reduce-in-bf16", flag, "", "Sum gradients in 16 bits (default in fp16)"},
-      {"accumulate-allreduce-grads-in-fp32", flag, "", "Sum them in fp32 (default otherwise)"},
-      {"use-precision-aware-optimizer", flag, "", "Allow the next four, and keep less of the master weights"},
-      {"main-grads-dtype", value, "fp32|bf16", "The gradients' type"},
-      {"main-params-dtype", value, "fp32|fp16", "The master weights' type"},
-      {"exp-avg-dtype", value, "TYPE", "Adam's first moment: fp32, bf16, fp16 or fp8"},
-      {"exp-avg-sq-dtype", value, "TYPE", "Its second moment"},
+      {"fp8-param-gather", flag, "", "Store and all-gather fp8 weights in fp8, without a bf16 copy"},
+      {"grad-reduce-in-bf16", flag, "", "Accumulate and reduce gradients in 16 bits (default with fp16)"},
+      {"accumulate-allreduce-grads-in-fp32", flag, "",
+       "Accumulate and reduce gradients in fp32 (default, except with fp16)"},
+      {"use-precision-aware-optimizer", flag, "",
+       "Allow optimizer state in types narrower than fp32, and store smaller master weights"},
+      {"main-grads-dtype", value, "fp32|bf16", "Type of the accumulated gradients"},
+      {"main-params-dtype", value, "fp32|fp16",
+       "Type of the master weights, with the precision-aware optimizer"},
+      {"exp-avg-dtype", value, "TYPE", "Type of Adam's first moment: fp32, bf16, fp16 or fp8"},
+      {"exp-avg-sq-dtype", value, "TYPE", "Type of Adam's second moment: fp32, bf16, fp16 or fp8"},
       {"attention-backend", value, "fused|unfused",
-       "Default: fused, on the devices and in the types that have it"},
-      {"cross-entropy-loss-fusion", flag, "", "Use a fused loss"},
+       "Attention kernel (default: fused, if the device and the precision support it)"},
+      {"cross-entropy-loss-fusion", flag, "", "Use a fused cross-entropy kernel"},
       {"cross-entropy-fusion-impl", value, "native|te",
-       "Which one (default: native). te is for estimating runs that used it"},
-      {"hidden-dropout", value, "RATE", "After the embedding, attention and the MLP (default: the model's)"},
-      {"attention-dropout", value, "RATE", "Of attention's probabilities (default: the model's)"},
+       "Fused cross-entropy kernel (default: native); te is only for estimating runs that used it"},
+      {"hidden-dropout", value, "RATE",
+       "Dropout rate after the embedding, attention and the MLP (default: the model's)"},
+      {"attention-dropout", value, "RATE",
+       "Dropout rate of the attention probabilities (default: the model's)"},
       {"make-vocab-size-divisible-by", value, "N",
-       "Pad each TP rank's vocabulary to a multiple (default: 128)"},
+       "Pad each TP rank's vocabulary to a multiple of N (default: 128)"},
       {"mtp-num-layers", value, "N", "Layers of multi-token prediction (default: none)"},
       {"routing-imbalance", value, "FACTOR",
-       "Tokens on the busiest expert-parallel rank, over the mean (default: 1, and the search leaves memory "
-       "for 1.25)"},
+       "Ratio of the busiest expert-parallel rank's tokens to the mean (default: 1, and the search leaves "
+       "memory for 1.25)"},
   };
 }
 
@@ -122,9 +128,9 @@ std::vector<Option> job_options() {
       {"model", value, "MODEL", "A config.json, its folder, or a name from `planner models`"},
       {"set", repeated, "KEY=VALUE", "Change a key of the model's config; may be repeated"},
       {"seq-length", value, "N", "Tokens in a sample (default: the model's context, up to 4096)"},
-      {"global-batch-size", value, "N", "Samples in a step"},
+      {"global-batch-size", value, "N", "Samples in one optimizer step"},
       {"gpus", value, "N", "Devices in the job"},
-      {"gpus-per-node", value, "N", "Devices in each of its nodes"}};
+      {"gpus-per-node", value, "N", "Devices in each node"}};
   for (const std::vector<Option>& more : {layout_options(), setting_options()}) {
     options.insert(options.end(), more.begin(), more.end());
   }
@@ -157,9 +163,9 @@ JobRequest read_job_request(const Arguments& arguments, const ModelLoader& load)
       backend && *backend != "auto") {
     request.fused_attention = *backend == "fused" || *backend == "flash";
   }
-  const bool is_engines = arguments.choice("cross-entropy-fusion-impl", {"native", "te"}) == "te";
+  const bool uses_te_loss = arguments.choice("cross-entropy-fusion-impl", {"native", "te"}) == "te";
   if (arguments.has("cross-entropy-loss-fusion")) {
-    request.loss = is_engines ? LossKernel::transformer_engine : LossKernel::native_fusion;
+    request.loss = uses_te_loss ? LossKernel::transformer_engine : LossKernel::native_fusion;
   }
   return request;
 }

@@ -26,10 +26,10 @@ struct JobRequest {
   std::optional<bool> fused_attention;
   std::optional<int64_t> devices;
   std::optional<int64_t> devices_per_node;
-  /// Its device count is set once the cluster is known.
+  /// The device count of the space is set once the cluster is known.
   LayoutSpace layouts;
 
-  /// As in Job. Unless it is given, gradients are 16-bit only in fp16, as in Megatron-LM.
+  /// By default gradients are 16-bit only in fp16, as in Megatron-LM.
   std::optional<bool> half_gradients;
   bool fp8_weights = false;
   OptimizerPrecision optimizer;

@@ -37,10 +37,10 @@ struct LayerLibrary {
   bool has_context_parallelism = false;
   bool has_sharded_gradients = false;
 
-  /// What one rank of a stage allocates in the first step and never releases.
+  /// Returns the bytes that one rank of a stage allocates in the first step and never frees.
   int64_t (*buffer_bytes)(const Job&, const Layout&, const Stage&, const StageWork&) =
       [](const Job&, const Layout&, const Stage&, const StageWork&) { return int64_t{0}; };
-  /// Finds what its kernels cannot run, in a layout that can be described.
+  /// Finds what its kernels cannot run. The layout must already pass `find_shape_violation`.
   std::optional<std::string> (*find_violation)(const Job&, const UniformLayout&) = nullptr;
 };
 

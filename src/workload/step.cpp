@@ -64,11 +64,11 @@ class ChunkWriter {
   /// Most chunks start with the block that the one before ended on.
   const std::shared_ptr<const CountedBlock>* latest_ = nullptr;
   int64_t next_layer_ = 0;
-  /// The model's own, and those of the MTP layers so far.
+  /// Counts the model's own output and those of the MTP layers so far.
   int64_t outputs_ = 1;
 };
 
-/// One sample on one device.
+/// Describes the whole model for one sample on one device.
 StageWork whole_model(const Architecture& model, int64_t sequence, int64_t mtp_layers) {
   const Job job{.model = model, .sequence = sequence, .global_batch = 1, .mtp_layers = mtp_layers};
   BlockCache cache(model);

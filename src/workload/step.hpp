@@ -17,17 +17,17 @@ struct RepeatedBlock {
   /// Stages that are alike share one block.
   std::shared_ptr<const CountedBlock> block;
   int64_t repeats = 1;
-  /// For each repeat.
+  /// The ZeRO traffic of each repeat.
   ShardTraffic shard_traffic;
 };
 
-/// The blocks that one task of the schedule runs. There may be none.
+/// The blocks that one action of the schedule runs. There may be none.
 struct Chunk {
   std::vector<RepeatedBlock> blocks;
-  /// Its fully recomputed layers keep one input for this many, and are rebuilt together.
+  /// This many fully recomputed layers share one checkpoint and are recomputed together.
   int64_t checkpoint_span = 1;
-  /// One micro-batch's activations to the next chunk, which is on the next stage, and their gradient back.
-  /// Under interleaving it runs beside other tasks, if the layout's `overlaps.pipeline` is on.
+  /// Sends one micro-batch's activations to the next chunk, and their gradient back. Under interleaving it
+  /// overlaps other actions if the layout's `overlaps.pipeline` is on.
   std::optional<GroupCollective> transfer;
 };
 
@@ -43,24 +43,25 @@ struct StageWork {
 /// One training step, described once for the executor, the memory estimate and the step-time model.
 struct Step {
   Layout layout;
-  /// For each data-parallel replica.
+  /// The number of micro-batches on each data-parallel replica.
   int64_t micro_batches = 1;
   std::vector<StageWork> stages;
 
   PipelineShape pipeline() const { return layout.pipeline(micro_batches); }
 };
 
-/// `cache` is of the job's model.
+/// `cache` must have been built for the job's model.
 Step describe_step(const Job& job, Layout layout, BlockCache& cache);
 Step describe_step(const Job& job, Layout layout);
 
-/// The same with no update and no shard traffic. It takes microseconds, and is all that memory needs.
+/// Like `describe_step`, without the update and the ZeRO traffic. It takes microseconds, and is all that the
+/// memory estimate needs.
 Step outline_step(const Job& job, Layout layout, BlockCache& cache);
 
-/// Of the whole model, with tied weights counted once and no padding.
+/// Counts the whole model's parameters, with tied weights once and no padding.
 int64_t parameter_count(const Architecture& model, int64_t mtp_layers = 0);
 
-/// The FLOPs that MFU counts for one step: three times the forward products, with half of the attention
+/// The FLOPs that MFU counts for one step: three times the forward GEMMs, with half of the attention
 /// matrix, and nothing for recompute.
 double model_flops(const Job& job);
 

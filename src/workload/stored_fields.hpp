@@ -7,8 +7,8 @@
 #include "core/json/json.hpp"
 #include "workload/architecture/architecture.hpp"
 
-// What a run's job and a plan file share. Each lists its fields once, for writing and for reading, and the
-// names are part of their formats.
+// A run's job and a plan file share these fields. Each field is listed once for both writing and reading, and
+// its name is part of the file formats.
 
 namespace plumbline::inline workload {
 
@@ -29,13 +29,13 @@ struct FieldWriter {
   }
 };
 
-/// Takes them out again. Throws InputError, which names `source` and ends with `remedy`.
+/// Reads fields from under `prefix`. Throws an InputError that names `source` and ends with `remedy`.
 struct FieldReader {
   const Json& document;
   std::string prefix;
   std::string source;
   const char* remedy;
-  /// Otherwise a field that is absent keeps its value.
+  /// If this is false, an absent field keeps its value.
   bool needs_all = false;
 
   template <typename Field>

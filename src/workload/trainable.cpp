@@ -17,7 +17,7 @@ std::optional<std::string> find_untrainable(const Job& job, const UniformLayout&
   struct Feature {
     bool is_used;
     const char* name;
-    const char* way_round;
+    const char* workaround;
   };
   const auto features = std::to_array<Feature>({
       {layout.cp > 1, "context parallelism", "with --cp 1"},
@@ -31,9 +31,9 @@ std::optional<std::string> find_untrainable(const Job& job, const UniformLayout&
       {job.loss == LossKernel::transformer_engine, "Transformer Engine's cross-entropy",
        "without --cross-entropy-loss-fusion"},
   });
-  for (const auto& [is_used, name, way_round] : features) {
+  for (const auto& [is_used, name, workaround] : features) {
     if (is_used) {
-      return fmt::format("{} can be planned, but not yet run; plan {}", name, way_round);
+      return fmt::format("{} can be planned, but not yet run; plan {}", name, workaround);
     }
   }
   return std::nullopt;

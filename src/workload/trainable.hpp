@@ -12,8 +12,7 @@ namespace plumbline::inline workload {
 /// The same job with our executor's tensors in place of Megatron-LM's, and its gradients in fp32.
 Job as_trained(Job job);
 
-/// For a valid layout of such a job: the first feature that can be planned but not run, and how to do
-/// without.
+/// Names the first feature of a valid layout that can be planned but not trained, and how to avoid it.
 std::optional<std::string> find_untrainable(const Job& job, const UniformLayout& layout);
 
 /// The first `layers` of a model.

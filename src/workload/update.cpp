@@ -80,7 +80,7 @@ std::vector<Operation> gradient_reduction(const Job& job, const Layout& layout, 
     // Each rank saw only its own tokens in the norms and the biases beside them.
     sum("replicated_gradients", Group::tensor, counts.replicated);
   } else if (stage.tp > 1 && job.model.qk_norm) {
-    // And only its own heads in these.
+    // Each rank saw only its own heads in the QK norms.
     sum("replicated_gradients", Group::tensor, 2 * job.model.head_size * stage.layers());
   }
   if ((job.model.tied_embeddings || job.mtp_layers > 0) && layout.pp() > 1) {

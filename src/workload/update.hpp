@@ -5,7 +5,7 @@
 
 #include "workload/blocks/block_cache.hpp"
 
-// What is done with a rank's parameters: how their state is held, and how it is reduced and updated.
+// Describes how a rank's parameter state is stored, reduced and updated.
 
 namespace plumbline::inline workload {
 
@@ -29,15 +29,15 @@ struct Update {
 Update describe_update(const Job& job, const Layout& layout, const Stage& stage,
                        const ParameterCounts& counts);
 
-/// Megatron-LM's bucket: the last is reduced only after the backward pass, and the first is gathered before
-/// the forward pass.
+/// Returns Megatron-LM's bucket size. The last bucket's reduction and the first bucket's gather cannot
+/// overlap.
 int64_t bucket_elements(const Stage& stage);
 
 /// What ZeRO-2 and ZeRO-3 add to one block, for every micro-batch.
 struct ShardTraffic {
-  /// Before each of its two passes.
+  /// These run before the block's forward pass, and again before its backward pass.
   std::vector<Operation> gather_weights;
-  /// After its backward pass.
+  /// These run after the block's backward pass.
   std::vector<Operation> scatter_gradients;
 };
 

@@ -90,8 +90,8 @@ def test_the_top_plans_train_one_model_and_are_shown_and_calibrated_on(planned):
     assert any(parts_in(plan["breakdown"]) & MESSAGE_PARTS for plan in plans)
     assert text[text.index("Plan 1") :] in planned.run("planner", "show", "run.h5").stdout
 
-    priced = planned.json("planner", "predict", "--runs", "run.h5")["runs"]
-    assert [run["step_seconds"] for run in priced] == pytest.approx(
+    estimated = planned.json("planner", "predict", "--runs", "run.h5")["runs"]
+    assert [run["step_seconds"] for run in estimated] == pytest.approx(
         [plan["predicted_step_seconds"] for plan in plans]
     )
 

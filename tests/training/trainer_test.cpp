@@ -13,7 +13,7 @@
 #include "support/ranks.hpp"
 #include "workload/trainable.hpp"
 
-// Each rank also trains the whole model alone, and holds its share of a layout against that. The executor's
+// Each rank also trains the whole model alone, and compares its share of a layout with that. The executor's
 // own tests tie the single rank to a plain model. The CPU device's memory can be read in place.
 
 namespace plumbline {

@@ -114,7 +114,7 @@ TEST(Step, ATokenCostsItsChosenExpertsAndAWindowItsOwnPairs) {
     return flops_of(
         layer_block(model, {.sequence = 10, .layer = {.window = window}}, LayerPart::attention).forward);
   };
-  // A window of 4 hides a triangle of side 6, from 8 heads of size 4 in two products.
+  // A window of 4 hides a triangle of side 6, from 8 heads of size 4 in two GEMMs.
   EXPECT_EQ(attention_flops(0) - attention_flops(4), 6 * 6 / 2 * 8 * 2 * 2 * 4);
 }
 

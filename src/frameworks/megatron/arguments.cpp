@@ -86,7 +86,7 @@ void add_communication(ArgumentWords& words, const UniformLayout& layout) {
     words.flag("--use-megatron-fsdp");
     words.option("--data-parallel-sharding-strategy",
                  layout.sharding == Sharding::weights ? "optim_grads_params" : "optim_grads");
-    // Megatron-FSDP refuses any other.
+    // Megatron-FSDP accepts no other checkpoint format.
     words.option("--ckpt-format", "fsdp_dtensor");
   }
   words.flag("--overlap-grad-reduce", layout.overlaps.gradient_reduction);
@@ -96,12 +96,12 @@ void add_communication(ArgumentWords& words, const UniformLayout& layout) {
 }
 
 void add_fp8(ArgumentWords& words, const Job& job, const UniformLayout& layout) {
-  // Small blocks need none of E5M2's range for gradients.
+  // With block scaling, gradients do not need E5M2's range.
   const bool has_blocks = job.fp8_recipe == Fp8Recipe::blockwise || job.fp8_recipe == Fp8Recipe::mxfp8;
   words.option("--fp8-format", has_blocks ? "e4m3" : "hybrid");
   words.option("--fp8-recipe", to_string(job.fp8_recipe));
   words.flag("--fp8-param-gather", job.fp8_weights);
-  // Without it, releases before 0.21 keep a bf16 buffer of all weights.
+  // Without this flag, releases before 0.21 keep a bf16 buffer of all weights.
   words.flag("--reuse-grad-buf-for-mxfp8-param-ag",
              job.fp8_weights && job.fp8_recipe == Fp8Recipe::mxfp8 && layout.sharding == Sharding::optimizer);
 }
@@ -180,12 +180,12 @@ void add_rotary(ArgumentWords& words, const Architecture& model) {
   }
   if (is_latent(model)) {
     words.option("--rope-type", has_yarn ? "yarn" : "rope");
-    // Its fused kernel exists only for YaRN.
+    // Latent attention has a fused RoPE kernel only for YaRN.
     words.flag("--no-rope-fusion", !has_yarn);
     return;
   }
   if (rotary_size(model) != model.head_size) {
-    // Megatron rounds the product down.
+    // Megatron rounds head size x percent down.
     const auto head = static_cast<double>(model.head_size);
     const auto rotated = static_cast<double>(model.rotary_size);
     const double share = rotated / head;
@@ -234,7 +234,7 @@ void add_model(ArgumentWords& words, const Architecture& model, int64_t tp) {
   words.option("--max-position-embeddings", model.max_positions);
   words.option("--vocab-size", model.vocabulary);
   words.option("--make-vocab-size-divisible-by", model.vocabulary_multiple);
-  // Otherwise the tokenizer decides, and many have fewer entries than their model has rows.
+  // Without this flag the tokenizer sets the size, and many tokenizers are smaller than their model's table.
   words.option("--padded-vocab-size", padded_vocabulary(model, tp));
   const bool is_swiglu = model.activation == ActivationFunction::silu && model.gate_limit == 0;
   words.flag(is_swiglu ? "--swiglu" : "--quick-geglu", model.gated_mlp);
@@ -274,7 +274,7 @@ std::vector<std::string> megatron_arguments(const Job& job, const UniformLayout&
 
 std::vector<EnvironmentSetting> megatron_environment(const Job& job, const UniformLayout& layout) {
   std::vector<EnvironmentSetting> settings;
-  // Megatron-FSDP insists on the first, and TP and CP on the second before Blackwell.
+  // Megatron-FSDP needs this variable unset. Before Blackwell, TP and CP need it set to 1.
   if (layout.sharding > Sharding::optimizer) {
     settings.push_back({"CUDA_DEVICE_MAX_CONNECTIONS", std::nullopt});
   } else if (layout.tp > 1 || layout.cp > 1) {

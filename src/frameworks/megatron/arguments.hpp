@@ -13,18 +13,18 @@ namespace plumbline::inline frameworks {
 /// must not be Transformer Engine's.
 std::vector<std::string> megatron_arguments(const Job& job, const UniformLayout& layout);
 
-/// A variable that those arguments need set or, without a value, unset.
+/// An environment variable that the arguments need. Without a value, it must be unset.
 struct EnvironmentSetting {
   std::string name;
   std::optional<std::string> value;
 };
 std::vector<EnvironmentSetting> megatron_environment(const Job& job, const UniformLayout& layout);
-/// The line of a shell script that makes it.
+/// Returns the shell line that applies the setting.
 std::string to_command(const EnvironmentSetting& setting);
 
-/// The model's settings that those arguments do not express, by their config keys where they have any.
+/// Lists the model's settings that Megatron-LM's arguments cannot express, by config key where there is one.
 std::vector<std::string> untranslated_settings(const Architecture& model);
-/// The model that the arguments describe, which lacks those settings.
+/// Returns the model that the arguments describe, which lacks the untranslated settings.
 Architecture as_megatron_trains(const Architecture& model);
 
 }  // namespace plumbline::inline frameworks

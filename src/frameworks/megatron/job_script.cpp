@@ -80,7 +80,7 @@ std::string environment(const Job& job, const UniformLayout& layout) {
   return lines.empty() ? lines : "\n" + lines;
 }
 
-/// The last step is whole, so it may pass the count.
+/// Rounds up to whole steps, so the run may train on slightly more than `tokens`.
 int64_t steps_for(const Job& job, std::optional<double> tokens) {
   constexpr int64_t steps_of_a_trial = 1000;
   const double step_tokens = static_cast<double>(job.global_batch) * static_cast<double>(job.sequence);

@@ -1,5 +1,5 @@
-// What the kernels of Megatron-LM and Transformer Engine cannot run. Only some of it is checked with the
-// arguments, and the rest would end a job in its first step.
+// Finds layouts that the kernels of Megatron-LM and Transformer Engine cannot run. Megatron-LM checks only
+// some of these rules at startup, and the rest would fail in the first step.
 
 #include <fmt/core.h>
 

@@ -12,7 +12,7 @@
 namespace plumbline::inline frameworks {
 namespace {
 
-/// Every run has some of these, and no launcher has any.
+/// Every Megatron-LM run has at least one of these flags, and no launcher has any.
 bool holds_megatron_flags(const ShellCommand& command) {
   return std::ranges::any_of(command.words, [](const std::string& word) {
     return fits_any(megatron_flag_in(word),
@@ -57,7 +57,7 @@ MegatronSettings settings_of(const ShellCommand& launch, const std::string& sour
   }
   MegatronSettings settings(source, MegatronSettings::Origin::script);
   settings.add_words({program, launch.words.end()});
-  // Megatron has no flag for it.
+  // Megatron has no flag for tf32.
   if (const std::string& tf32 = launch.variables.at("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"); tf32 == "1") {
     settings.set("allow-tf32", {});
   }
@@ -65,7 +65,7 @@ MegatronSettings settings_of(const ShellCommand& launch, const std::string& sour
   return settings;
 }
 
-/// Why two launches differ.
+/// Explains why two launches differ, for an error message.
 std::string fork_between(const ShellCommand& first, const ShellCommand& second) {
   std::set<std::string> places;
   for (const auto& [place, holds] : first.guesses) {

@@ -9,9 +9,9 @@
 
 namespace plumbline::inline frameworks {
 
-/// The flags that a launch script, or a bare list of arguments, passes to Megatron-LM. The GPUs that it asks
-/// for become `world-size` and `gpus-per-node`. Of the `key=value` edits, those that name a variable of the
-/// script are used, and taken out of `edits`. Nothing is executed. Throws InputError.
+/// Reads the flags that a launch script, or a bare argument list, passes to Megatron-LM, without executing
+/// anything. The GPUs that it requests become `world-size` and `gpus-per-node`. Each `key=value` edit that
+/// names a variable of the script is applied and removed from `edits`. Throws InputError.
 MegatronSettings read_launch_script(std::string_view text, const std::filesystem::path& file,
                                     std::vector<std::string>& edits);
 

@@ -25,7 +25,7 @@ std::optional<std::string> option_value(const ShellWords& words, std::string_vie
   return value;
 }
 
-/// Of "8", "h100:8", "gpu:h100:8" or torchrun's "2:8".
+/// Reads the count from "8", "h100:8", "gpu:h100:8" or torchrun's "2:8".
 Count count_in(const std::optional<std::string>& value) {
   const Count count = value ? to_integer(value->substr(value->rfind(':') + 1)) : Count();
   return count && *count >= 1 && *count <= most_devices ? count : Count();

@@ -7,13 +7,13 @@
 
 namespace plumbline::inline frameworks {
 
-/// Carries the options of sbatch to the launch. No script can name it.
+/// This pseudo-variable carries sbatch's options to the launch. No script can use its name.
 constexpr const char* sbatch_variable = "#SBATCH";
 
 /// The variables that follow from the script's #SBATCH lines, and from the command that submits it.
 ShellEnvironment slurm_environment(std::string_view script, const ShellWords& submitter);
 
-/// Where the launchers' words end and the training program's begin.
+/// Returns the index of the training program, which follows the launchers' words.
 size_t program_position(const ShellWords& command);
 
 /// Sets `world-size` and `gpus-per-node` where the script tells them. `variables` holds WORLD_SIZE and

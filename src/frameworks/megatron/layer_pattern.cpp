@@ -9,7 +9,7 @@
 namespace plumbline::inline frameworks {
 namespace {
 
-/// A list is a string of '0' and '1'. Reading stops as soon as one outgrows the model.
+/// Parses a pattern into a string of '0' and '1', and stops once a list is longer than the model.
 class PatternReader {
  public:
   PatternReader(std::string_view text, int64_t layers) : rest_(text), layers_(layers) {}

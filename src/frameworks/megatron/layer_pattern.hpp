@@ -10,10 +10,10 @@
 
 namespace plumbline::inline frameworks {
 
-/// The layers that have a 1. Nothing unless the text is such a list with one entry for each of `layers`.
+/// Returns the layers marked 1, or nothing if the text is not a list with one entry per layer.
 std::optional<std::vector<int64_t>> picked_layers(std::string_view pattern, int64_t layers);
 
-/// `picked` is in order.
+/// Writes a short pattern for `picked`, which must be sorted.
 std::string layer_pattern(const std::vector<int64_t>& picked, int64_t layers);
 
 }  // namespace plumbline::inline frameworks

@@ -9,8 +9,8 @@
 namespace plumbline::inline frameworks {
 namespace {
 
-/// To overlap TP, Transformer Engine registers a buffer of all tokens' rows for each of a layer's eight
-/// gathers and four scatters. In fp8 the gathers' are narrow.
+/// To overlap TP, Transformer Engine registers a [tokens, hidden] buffer for each of a layer's eight
+/// all-gathers and four reduce-scatters. In fp8, the all-gather buffers are fp8.
 int64_t overlap_buffer_bytes(const Job& job, const Layout& layout, const Stage& stage) {
   if (!layout.overlaps.tensor_parallel || !stage.sequence_parallel) {
     return 0;
@@ -19,8 +19,8 @@ int64_t overlap_buffer_bytes(const Job& job, const Layout& layout, const Stage& 
                           8 * element_bytes(job.precision) + 4 * element_bytes(job.tensor_type())});
 }
 
-/// GEMMs add weight gradients straight to their sums, but PyTorch must be handed a tensor all the same, so
-/// Transformer Engine keeps one of each shape. It and PyTorch also give cuBLAS 32 MiB each.
+/// GEMMs accumulate weight gradients in place, but PyTorch still expects a gradient tensor, so Transformer
+/// Engine keeps a dummy of each shape. It and PyTorch also give cuBLAS a 32 MiB workspace each.
 int64_t gemm_buffer_bytes(const Job& job, const StageWork& work) {
   std::vector<std::pair<int64_t, int64_t>> shapes;
   int64_t elements = 0;

@@ -56,14 +56,14 @@ LoggedRun read_logged_run(const std::filesystem::path& file) {
                      request.devices ? "seq_length" : "world_size");
   }
   request.precision = request.precision.value_or(DataType::fp32);
-  // A log leaves nothing to assume that is worth a note.
+  // A log states every setting, so these notes are dropped.
   std::vector<std::string> assumptions;
   LoggedRun run{.job = resolve_job(request, {.is_gpu = true}, megatron_layers(), assumptions),
                 .layout = fixed_layout(*request.model, request.layouts),
                 .warnings = std::move(warnings)};
   run.layout.devices = *request.devices;
   if (const auto violation = find_violation(run.job, run.layout)) {
-    throw InputError("{} describes a run that cannot be priced: {}", file.string(), *violation);
+    throw InputError("{} describes a run that cannot be estimated: {}", file.string(), *violation);
   }
   add_step_time(log.iterations, file, run);
   return run;

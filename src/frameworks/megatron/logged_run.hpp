@@ -13,9 +13,9 @@ namespace plumbline::inline frameworks {
 /// A run that Megatron-LM logged. A log names neither the GPU nor how many a node has.
 struct LoggedRun {
   Job job;
-  /// Valid for the job. Its `devices` are the run's GPUs.
+  /// The layout is valid for the job, and its `devices` is the run's GPU count.
   UniformLayout layout;
-  /// The median over `reports` progress lines, which leave out the start and any smaller batches.
+  /// The median of `reports` progress lines. Warm-up steps and smaller batches are left out.
   double step_seconds = 0;
   int64_t reports = 0;
   /// Flags that are not modelled, and doubts about the time.

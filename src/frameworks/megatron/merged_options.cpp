@@ -45,7 +45,7 @@ class Merger {
                        [&](const char* name) { return overrides_.has(name); });
   }
 
-  /// Marks them all as read.
+  /// Marks every one of the flags as read, so it must not stop at the first match.
   bool has_any(Names flags) {
     return std::count_if(flags.begin(), flags.end(), [&](const char* flag) { return settings_.has(flag); }) >
            0;
@@ -83,7 +83,7 @@ class Merger {
       copy_count(flag, flag);
     }
     if (is_wanted("global-batch-size", "step-batch-size-schedule")) {
-      // Of "0:768 250B:1536", the batch that the run ends with.
+      // Takes the final batch size of a schedule such as "0:768 250B:1536".
       const std::string schedule = settings_.expression("step-batch-size-schedule");
       put("global-batch-size", schedule.substr(schedule.rfind(':') + 1));
     }
@@ -143,7 +143,7 @@ class Merger {
   }
 
   void add_recompute() {
-    // The names of 2021 and 2022.
+    // Releases of 2021 and 2022 used these names.
     const bool is_old_style = has_any({"checkpoint-activations", "activations-checkpoint-method"});
     const bool is_selective = settings_.has("recompute-activations");
     if (is_selective && !is_given({"recompute-granularity"})) {

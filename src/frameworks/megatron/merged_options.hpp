@@ -5,8 +5,8 @@
 
 namespace plumbline::inline frameworks {
 
-/// The flags for the batch, the layout and the number formats as job_options(), beneath those that the user
-/// gave. The options that name or change a model are left out. Throws InputError.
+/// Translates the flags for the batch, the layout and the number formats into job_options(). The user's
+/// `overrides` win. Options that name or change a model are left out. Throws InputError.
 Arguments merged_options(MegatronSettings& settings, const Arguments& overrides);
 
 }  // namespace plumbline::inline frameworks

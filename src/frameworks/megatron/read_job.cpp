@@ -82,7 +82,7 @@ Architecture named_model(MegatronSettings& settings, const std::string& name,
   return model;
 }
 
-/// An open choice would be searched, or take Plumbline's default in place of Megatron's.
+/// Fixes every open choice to Megatron-LM's default, so that it is neither searched nor given ours.
 void fix_the_rest(JobRequest& request, const Architecture& model, MegatronSettings& settings) {
   LayoutSpace& space = request.layouts;
   const UniformLayout layout = fixed_layout(model, space);
@@ -136,7 +136,7 @@ NotedJobRequest read_megatron_job(MegatronSettings settings, const Arguments& ov
   } catch (const InputError& error) {
     throw InputError("with the arguments of {}: {}", settings.source(), error.what());
   }
-  // Such a model has no table of positions, and a longer sequence is what the user asks about.
+  // A RoPE model has no position table, so the user may ask about a longer sequence.
   if (!model_name && model.rotary && overrides.has("seq-length")) {
     model.max_positions = std::max(model.max_positions, request.sequence.value_or(0));
   }

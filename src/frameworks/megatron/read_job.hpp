@@ -21,11 +21,11 @@ struct NotedJobRequest {
 /// InputError.
 NotedJobRequest read_megatron_file(const std::filesystem::path& file, const Arguments& overrides);
 
-/// The same, for flags that are already read. `edits` are those of --set that are still unused.
+/// Like `read_megatron_file`, for flags that are already parsed. `edits` holds the unused --set values.
 NotedJobRequest read_megatron_job(MegatronSettings settings, const Arguments& overrides,
                                   const std::vector<std::string>& edits);
 
-/// A script or a log, decoded. Throws InputError.
+/// Reads and decodes a script or a log. Throws InputError.
 std::string read_megatron_text(const std::filesystem::path& file);
 
 }  // namespace plumbline::inline frameworks

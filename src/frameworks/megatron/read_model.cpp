@@ -31,7 +31,7 @@ void refuse_other_models(MegatronSettings& settings) {
   }
 }
 
-/// `in_period` reads a plain number, whose meaning differs from flag to flag.
+/// `in_period` interprets a plain number, whose meaning differs from flag to flag.
 std::vector<int64_t> read_layers(MegatronSettings& settings, const std::string& flag,
                                  const Architecture& model,
                                  bool (*in_period)(int64_t layer, int64_t period)) {
@@ -175,7 +175,7 @@ void read_experts(MegatronSettings& settings, Architecture& model) {
   model.experts = experts.layers.empty() ? Experts() : experts;
 }
 
-/// With what it was taken from. Megatron asks the tokenizer, which is not at hand.
+/// Guesses the vocabulary size and names the source of the guess. Megatron asks the tokenizer, which we lack.
 std::optional<std::pair<int64_t, std::string>> likely_vocabulary(MegatronSettings& settings,
                                                                  const Architecture& model) {
   const std::string type = settings.unresolved_text("tokenizer-type");
@@ -192,7 +192,7 @@ std::optional<std::pair<int64_t, std::string>> likely_vocabulary(MegatronSetting
   if (type == "Llama2Tokenizer") {
     return std::pair(32000, "Llama 2's tokenizer");
   }
-  // Any other is the user's own, and the shape says nothing about its size.
+  // Any other tokenizer is the user's own, and the model's shape says nothing about its size.
   if (!type.empty() && type != "HuggingFaceTokenizer" && type != "Llama3Tokenizer") {
     return std::nullopt;
   }
@@ -200,7 +200,7 @@ std::optional<std::pair<int64_t, std::string>> likely_vocabulary(MegatronSetting
     return std::tuple(any.layers, any.hidden, any.heads, any.kv_heads, any.mlp_width, any.experts.count,
                       any.rotary, any.qk_norm);
   };
-  // Of models with one shape, the largest vocabulary reads high, which is the safe side.
+  // Among models of the same shape, take the largest vocabulary, since overestimating memory is safer.
   std::optional<std::pair<int64_t, std::string>> largest;
   for (const auto& [name, config] : builtin_models()) {
     const Architecture known = parse_model_config(config, name);

@@ -96,7 +96,7 @@ void MegatronSettings::add_words(const std::vector<std::string>& words) {
 
 void MegatronSettings::doubt(const std::string& flag, const std::string& reason) {
   flags_.erase(flag);
-  // The shortest names the fewest conditions.
+  // Keep the shortest reason, which names the fewest conditions.
   std::string& kept = doubts_.try_emplace(flag, reason).first->second;
   kept = reason.size() < kept.size() ? reason : kept;
 }

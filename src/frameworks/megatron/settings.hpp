@@ -29,13 +29,13 @@ class MegatronSettings {
 
   /// Makes it an error to ask whether the flag is there. `reason` follows the flag's name in the message.
   void doubt(const std::string& flag, const std::string& reason);
-  /// The same for each flag that only one of the two has, and for the value of each on which they differ.
+  /// Calls `doubt` for each flag that only one of the two has, and doubts each value on which they differ.
   void doubt_differences(const MegatronSettings& other, const std::string& reason);
 
   bool has(const std::string& flag);
-  /// The first value as it stands, which may hold gaps; empty if there is none.
+  /// Returns the first value, which may contain gaps, or an empty string if there is none.
   std::string unresolved_text(const std::string& flag);
-  /// Its text, without counting as a reading; empty if it is not there.
+  /// Returns the flag's text, or an empty string, without marking the flag as read.
   std::string peek(const std::string& flag) const;
   std::optional<std::string> text(const std::string& flag);
   std::vector<std::string> texts(const std::string& flag);
@@ -49,7 +49,7 @@ class MegatronSettings {
   std::map<std::string, std::string> unread() const;
   std::vector<std::string> flags_asked_for() const { return {read_.begin(), read_.end()}; }
 
-  /// What the user should know about the reading.
+  /// Adds a warning for the user.
   void note(const std::string& text) { notes_.push_back(source_ + ": " + text); }
   std::vector<std::string>& notes() { return notes_; }
 
@@ -62,7 +62,7 @@ class MegatronSettings {
   std::map<std::string, std::vector<std::string>> flags_;
   std::set<std::string> read_;
   std::vector<std::string> notes_;
-  /// Of a flag in `flags_`, only the value is in doubt.
+  /// Maps each doubted flag to the reason. If the flag is also in `flags_`, only its value is in doubt.
   std::map<std::string, std::string> doubts_;
 };
 
@@ -71,7 +71,7 @@ std::string megatron_flag_name(std::string spelling);
 /// The flag that a command's word starts with, or nothing.
 std::string megatron_flag_in(const std::string& word);
 
-/// The words without their unset variables, but for those that leave a flag with no value.
+/// Drops unset variables from the words, except those that leave a flag without a value.
 std::vector<std::string> with_unset_values(const std::vector<std::string>& words);
 /// The first word that is not known and may hold flags, or nothing.
 std::string hidden_flags(const std::vector<std::string>& words);

@@ -17,7 +17,7 @@ namespace {
 
 using LoggedValues = std::map<std::string, std::string>;
 
-/// Of a line such as "[rank0]:  num_layers ......... 32".
+/// Returns the name and the value of a line such as "[rank0]:  num_layers ......... 32".
 std::optional<std::pair<std::string, std::string>> table_row(std::string_view line) {
   const size_t dots = line.find(" ..");
   const size_t value = dots == npos ? npos : line.find_first_not_of('.', dots + 1);
@@ -67,7 +67,7 @@ std::vector<std::string> value_words(std::string value) {
   return is_list ? split(value, ',') : std::vector{value};
 }
 
-/// The table has the parser's destinations, and Megatron's own conclusions, in place of flags.
+/// The table lists argparse destinations and derived values, so this maps them back to flags.
 MegatronSettings settings_of(LoggedValues table, const std::string& source) {
   const LoggedValues flag_of{
       {"layernorm_epsilon", "norm-epsilon"},
@@ -95,11 +95,11 @@ MegatronSettings settings_of(LoggedValues table, const std::string& source) {
   if (table["expert_tensor_parallel_size"] == table["tensor_model_parallel_size"]) {
     table.erase("expert_tensor_parallel_size");
   }
-  // Megatron-DeepSpeed's way to say that there are none.
+  // Megatron-DeepSpeed logs [1] for a model without experts.
   if (table["num_experts"] == "[1]") {
     table.erase("num_experts");
   }
-  // Beside a schedule, the table holds a placeholder.
+  // With a batch-size schedule, the logged global batch is a placeholder.
   if (is_set("step_batch_size_schedule")) {
     table.erase("global_batch_size");
   }
@@ -147,7 +147,7 @@ struct Start {
 }  // namespace
 
 bool is_training_log(std::string_view text) {
-  // A longer line is none of these two rows.
+  // A longer line cannot be one of these two rows.
   constexpr size_t longest_row = 4096;
   for (const std::string name : {"hidden_size", "micro_batch_size"}) {
     for (size_t at = 0; (at = text.find(name, at)) != npos;) {

@@ -12,7 +12,7 @@ namespace plumbline::inline frameworks {
 /// One of Megatron-LM's progress lines. Its time is the mean since the line before.
 struct IterationReport {
   double seconds = 0;
-  /// 0 if the line does not say.
+  /// This is 0 if the line does not give it.
   int64_t global_batch = 0;
 };
 
@@ -24,7 +24,7 @@ struct TrainingLog {
 /// Whether the text holds the table of arguments that Megatron-LM prints when it starts.
 bool is_training_log(std::string_view text);
 
-/// Of a job that was restarted, the last start that reached an iteration. Launchers' prefixes do no harm.
+/// For a restarted job, reads the last start that reached an iteration. Launchers' line prefixes are ignored.
 TrainingLog read_training_log(std::string_view text, const std::string& source);
 
 /// The times at the full batch, without the first ones, which include compiling and allocating.

@@ -10,13 +10,13 @@
 namespace plumbline::inline frameworks {
 namespace {
 
-struct CostlyFlag {
+struct UnmodelledFlag {
   const char* name;
   /// The value, if any, at which it does what the planner assumes.
   const char* neutral = nullptr;
 };
 
-constexpr auto costly_flags = std::to_array<CostlyFlag>({
+constexpr auto unmodelled_flags = std::to_array<UnmodelledFlag>({
     // Other optimizers, and state kept elsewhere.
     {"optimizer", "adam"},
     {"optimizer-cpu-offload"},
@@ -182,7 +182,7 @@ bool is_harmless(const std::string& flag) {
                      [&](const char* pattern) { return fits_any(flag, pattern); });
 }
 
-/// The model of experts is not that of Megatron's defaults.
+/// We model the all-to-all dispatcher with grouped GEMMs, which are not Megatron's defaults.
 std::vector<std::string> unmodelled_expert_choices(MegatronSettings& settings, const Architecture& model) {
   const std::string dispatcher = settings.unresolved_text("moe-token-dispatcher-type");
   const bool is_grouped = settings.has("moe-grouped-gemm");
@@ -200,7 +200,7 @@ std::vector<std::string> unmodelled_expert_choices(MegatronSettings& settings, c
   return choices;
 }
 
-/// These concern a part that the run does not have.
+/// Drops flags that concern a part which the run does not have.
 void drop_idle_flags(MegatronSettings& settings, const JobRequest& request) {
   const Architecture& model = *request.model;
   const bool has_fsdp = request.layouts.sharding > Sharding::optimizer;
@@ -230,9 +230,9 @@ void note_unmodelled_flags(MegatronSettings& settings, const JobRequest& request
   std::vector<std::string> unknown;
   for (const auto& entry : settings.unread()) {
     const auto& [flag, value] = entry;
-    const auto* known = std::find_if(costly_flags.begin(), costly_flags.end(),
-                                     [&](const CostlyFlag& other) { return entry.first == other.name; });
-    if (known == costly_flags.end()) {
+    const auto* known = std::find_if(unmodelled_flags.begin(), unmodelled_flags.end(),
+                                     [&](const UnmodelledFlag& other) { return entry.first == other.name; });
+    if (known == unmodelled_flags.end()) {
       if (settings.origin() == MegatronSettings::Origin::script && !is_harmless(flag) && !has_gap(flag)) {
         unknown.push_back("--" + printable(flag));
       }

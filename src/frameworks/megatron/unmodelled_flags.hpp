@@ -5,8 +5,8 @@
 
 namespace plumbline::inline frameworks {
 
-/// Notes each unread flag that changes memory or time. Of a script, it also notes those that are not known.
-/// `request` is what was read, with its model.
+/// Warns of each unread flag that changes memory or time, and of a script's unknown flags. `request` must
+/// have its model.
 void note_unmodelled_flags(MegatronSettings& settings, const JobRequest& request);
 
 }  // namespace plumbline::inline frameworks

@@ -34,7 +34,7 @@ Wide power(Wide base, Wide exponent) {
   return result;
 }
 
-/// A symbol stands before those that it starts with.
+/// A symbol comes before any shorter symbol that is its prefix.
 constexpr auto operators = std::to_array<BinaryOperator>({
     {"||", 1, [](Wide a, Wide b) -> Wide { return a != 0 || b != 0; }},
     {"&&", 2, [](Wide a, Wide b) -> Wide { return a != 0 && b != 0; }},
@@ -52,7 +52,7 @@ constexpr auto operators = std::to_array<BinaryOperator>({
     {"%", 6, [](Wide a, Wide b) { return b == 0 ? no_number : a % b; }},
 });
 
-/// Works on numbers alone.
+/// Evaluates an expression whose variables have been replaced by numbers.
 struct Calculator {
   std::string_view rest;
 

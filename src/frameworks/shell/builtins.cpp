@@ -32,12 +32,12 @@ void store(ShellState& state, const std::string& written, ShellWords values) {
   }
 }
 
-/// Whether it is local to a function or a command.
+/// Whether the variable is local to a function or a command.
 bool hides_another(const ShellState& state, const std::string& name) {
   return std::ranges::any_of(state.variables, [&](auto& entry) { return entry.first.ends_with(":" + name); });
 }
 
-/// Readies a variable for what `declare`, or one of its kin, assigns to it.
+/// Prepares a variable for an assignment by `declare`, `local`, `export` or the like.
 void declare(ShellState& state, const std::string& command, const std::string& options,
              const std::string& name) {
   const bool in_function = state.variables.contains(":" + std::to_string(state.depth) + ":@");

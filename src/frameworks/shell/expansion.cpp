@@ -15,7 +15,7 @@ std::string without_ends(std::string_view text, size_t front, size_t back) {
   return std::string(text.size() < front + back ? "" : text.substr(front, text.size() - front - back));
 }
 
-/// Of a variable, a numbered parameter or a special one.
+/// Returns the length of the variable name, positional parameter or special parameter that starts `text`.
 size_t parameter_length(std::string_view text) {
   if (text.find_first_of("@*#?$!-") == 0) {
     return 1;
@@ -109,7 +109,7 @@ class Expander {
     return reading_.gap(text.find('@') == npos ? Gap::text : Gap::words, origin);
   }
 
-  /// No items, if it is unset.
+  /// Returns no items if the variable is unset.
   ShellWords items_of(const std::string& name, const std::string& subscript) {
     const bool is_argument = name != "0" && fits_any(name, "[0-9@*]*");
     ShellWords items = state_.look_up(is_argument ? "@" : name).value_or(ShellWords());

@@ -28,17 +28,17 @@ struct Gap {
   std::string described() const;
 };
 
-/// Those up to the kind `last`.
+/// Returns the gaps whose kind is at most `last`.
 std::vector<Gap> gaps_in(std::string_view text, Gap::Kind last = Gap::words);
 bool has_gap(std::string_view text);
 /// Whether it has a gap other than an unset variable.
 bool is_unknown(std::string_view text);
-/// Whether it may be more or fewer words than one.
+/// Whether the text may expand to any number of words.
 bool is_uncounted(std::string_view text);
 
-/// `value` as read from `variable`: if it is one gap, that now goes by the variable's name.
+/// If `value` is a single gap, records that it was read from `variable`, so that messages can name it.
 std::string named_gap(const std::string& value, const std::string& variable);
-/// Its gaps of any number of words become gaps of text.
+/// Turns each `Gap::words` in the text into a `Gap::text`.
 std::string as_one_word(std::string text);
 /// Takes out the gaps up to the kind `last`.
 std::string without_gaps(std::string_view text, Gap::Kind last = Gap::unset);

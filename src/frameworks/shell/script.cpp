@@ -28,7 +28,7 @@ auto fitting(std::string_view patterns) {
 
 void forget_status(ShellState& path) { path.succeeded.reset(); }
 
-/// Joins the paths that go on alike. Of too many, only what they agree on is kept.
+/// Merges paths with equal states. Beyond the limit, a merged path keeps only what its paths agree on.
 Paths merged(Paths paths) {
   constexpr size_t most_paths = 64;
   std::erase_if(paths, [](const ShellState& path) { return path.jump == Jump::out_of_shell; });
@@ -67,7 +67,7 @@ class Tracer {
   }
 
  private:
-  /// It has what `parent` exports. What else the parent sets is not known in it.
+  /// The new shell inherits what `parent` exports. The parent's other variables are unknown in it.
   ShellState new_shell(const ShellState& parent, const ShellEnvironment& environment) {
     ShellState shell{.reading = &reading_, .guesses = parent.guesses};
     for (const auto& [name, old] : parent.variables) {
@@ -148,7 +148,8 @@ class Tracer {
     return merged(std::move(after));
   }
 
-  /// For a shell, a trap or a condition of a loop; and, with the jump that ends it, a function or a file.
+  /// Runs a body that jumps must not leave: a subshell, trap or loop condition, or a function or sourced
+  /// file, which `ending` ends.
   Paths run_apart(const ShellStatement& body, const ShellState& path, Jump ending = Jump::none) {
     Paths paths = run(body, {path});
     for (ShellState& after : paths) {
@@ -159,7 +160,8 @@ class Tracer {
     return paths;
   }
 
-  /// The paths on which it holds, and the others. One that cannot tell is among both.
+  /// Returns the paths on which the condition holds, and those on which it fails. An undecided path is in
+  /// both.
   std::pair<Paths, Paths> run_condition(const ShellStatement& condition, const ShellState& start,
                                         bool may_jump) {
     const bool was_testing = std::exchange(is_testing_, true);
@@ -247,7 +249,7 @@ class Tracer {
     return again;
   }
 
-  /// Where the number of rounds is not known, neither is what a round changes.
+  /// If the iteration count is unknown, every variable that an iteration changes becomes unknown.
   Paths run_loop(const ShellStatement& loop, const ShellState& start) {
     constexpr size_t most_rounds = 100;
     Paths done;
@@ -445,7 +447,7 @@ class Tracer {
 
   const ShellPremises& premises_;
   ShellReading reading_;
-  /// By place and text. Functions point into these.
+  /// Parsed scripts, keyed by place and text. `functions_` points into them.
   std::map<std::string, ShellStatement> scripts_;
   std::vector<const ShellStatement*> functions_;
   /// The words of the commands that the current one runs inside.

@@ -8,23 +8,23 @@
 namespace plumbline::inline frameworks {
 
 struct ShellCommand {
-  /// Expanded. Those of `bash -c` are the words before it, then the inner command's.
+  /// The expanded words. Under `bash -c`, they are the words before it and then the inner command's.
   ShellWords words;
   std::string place;
-  /// What leads to it.
+  /// The outcomes of the undecided conditions that lead to this command.
   ShellGuesses guesses;
-  /// Those of the watched variables that are set.
+  /// The values of the watched variables.
   ShellEnvironment variables;
 };
 
 /// What a bash script may run when started with no arguments in an empty environment.
 struct ShellTrace {
-  /// Those of every path.
+  /// The commands of all paths through the script.
   std::vector<ShellCommand> commands;
   /// For each path that reaches the end: the words of the variables that hold flags.
   std::vector<ShellCommand> endings;
   std::set<std::string> variables_read;
-  /// What the reading rests on, and what it passed over.
+  /// The assumptions that were made, and the constructs that were skipped.
   std::vector<std::string> notes;
 };
 
@@ -39,8 +39,9 @@ struct ShellPremises {
       [](auto&&...) { return ShellEnvironment(); };
 };
 
-/// Takes both ways at each condition that only running the script would decide. It starts no process and
-/// writes nothing. Throws InputError for what bash would not take, or what could change any part of a launch.
+/// Follows both branches of each condition that only running the script would decide. It starts no process
+/// and writes nothing. Throws InputError for invalid bash, and for constructs that could change any part of a
+/// launch.
 ShellTrace trace_shell_script(std::string_view text, const std::filesystem::path& file,
                               const ShellPremises& premises = {});
 

@@ -25,14 +25,14 @@ struct ShellReading {
   std::set<std::string> variables_read;
   /// The variables that were given flags, in that order.
   ShellWords flag_holders;
-  /// What the user should know: an opening, and the items that follow it.
+  /// Warnings for the user, each as an opening phrase and the items that follow it.
   std::map<std::string, std::set<std::string>> notes;
   int64_t work = 0;
 
   std::string gap(Gap::Kind kind, const std::string& origin) const;
   /// Adds the unset variables in `text` to `needed`.
   void need(std::string_view text);
-  /// Counts work on so many bytes, and throws InputError if there is no end to it.
+  /// Counts the work of handling this many bytes, and throws InputError once the total passes a limit.
   void spend(size_t bytes);
   [[noreturn]] void refuse(const std::string& what) const;
 };
@@ -54,7 +54,7 @@ struct ShellState {
   /// Also the arguments ("@"), functions ("name()"), options (":e"), traps (":trap"), what a local variable
   /// hides (":DEPTH:name"), and what stands for every variable that is not listed ("*").
   std::map<std::string, Variable> variables;
-  /// Of the last command; nothing where only running the script would tell.
+  /// Whether the last command succeeded. It is empty if only running the script would tell.
   std::optional<bool> succeeded = true;
   Jump jump = Jump::none;
   int depth = 0;
@@ -62,18 +62,18 @@ struct ShellState {
   /// The words of the last test, for the unset variables among them.
   std::string last_tested;
 
-  /// Paths with the same key go on alike.
+  /// Paths with equal keys behave identically from here on.
   auto key() const { return std::tie(jump, variables, succeeded); }
 
   const Variable& stored(const std::string& name) const;
-  /// Its values as the script reads them.
+  /// Returns the values that the script sees, including pinned values and bash's own variables.
   std::optional<ShellWords> look_up(const std::string& name) const;
   bool has_option(char letter) const { return stored({':', letter}).values == ShellWords{"-"}; }
 
   void assign(const std::string& name, ShellWords values);
   /// Sets the first item alone, as NAME=value does.
   void assign_text(const std::string& name, const std::string& value, bool appends = false);
-  /// Makes it local to this `depth`, until leave(). False if it is already.
+  /// Makes the variable local to this `depth` until leave(). Returns false if it already is.
   bool localize(const std::string& name);
   void leave();
 
@@ -81,9 +81,9 @@ struct ShellState {
   void forget(const std::string& name, const std::string& origin);
   void forget_for_good(const std::string& name, const std::string& origin) const;
   void forget_all(const std::string& origin);
-  /// Those that an expansion or arithmetic may assign to. False if it has no operator that assigns.
+  /// Forgets the variables that `text` may assign to. Returns false if it has no assignment operator.
   bool forget_assigned_in(const std::string& text, const std::string& origin);
-  /// Those that differ in `other`, so that this state stands for both.
+  /// Forgets the variables that differ in `other`, so that this state stands for both.
   void forget_differences(const ShellState& other, const std::string& origin);
 };
 

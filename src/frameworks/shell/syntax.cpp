@@ -12,7 +12,7 @@ namespace {
 
 using StatementKind = ShellStatement::Kind;
 
-/// A symbol stands before those that it starts with.
+/// A symbol comes before any shorter symbol that is its prefix.
 constexpr auto shell_symbols =
     std::to_array<std::string_view>({"&>>", "&>", "<<<", "<<-", "<<", "<&", "<>", "<", ">>", ">&", ">|",
                                      ">",   ";;", ";",   "&&",  "&",  "||", "|&", "|", "(",  ")",  "\n"});
@@ -34,7 +34,7 @@ char closer_of(std::string_view rest, char enclosing) {
   return rest[0] == '(' && (enclosing == 0 || enclosing == ')') ? ')' : '\0';
 }
 
-/// Unlike a list in braces, it copies nothing.
+/// Moves the parts into a vector. An initializer list would copy them.
 std::vector<ShellStatement> parts_of(auto... parts) {
   std::vector<ShellStatement> all;
   (all.push_back(std::move(parts)), ...);

@@ -43,7 +43,7 @@ Benchmark transformerbench_for(const std::vector<std::string>& words) {
     return blocks;
   }
   if (!of_blocks.empty()) {
-    // The harness reports it, so that the ranks give one message.
+    // The error is thrown inside the harness, so that the ranks print it only once.
     training.command.options.insert(training.command.options.end(), of_blocks.begin(), of_blocks.end());
     training.plan = [timing = of_blocks.front().name, steps = of_training.front().name](
                         const Arguments&, const Machine&) -> BenchmarkPlan {

@@ -7,8 +7,8 @@
 
 namespace plumbline::inline training {
 
-/// transformerbench times blocks or trains, each with its own options. It trains if the words have an option
-/// that only training has, such as --plan. Options of both give a benchmark that refuses them.
+/// Chooses transformerbench's mode. It trains if the command line has a training-only option, such as --plan,
+/// and otherwise times blocks. Options of both modes together are an error.
 Benchmark transformerbench_for(const std::vector<std::string>& words);
 
 }  // namespace plumbline::inline training

@@ -17,7 +17,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankFindings, part_seconds, peak_bytes, loss_
 
 namespace {
 
-/// A device's own timer may hold work back, and a step includes the host's part.
+/// Uses the wall clock, because a step includes host time and a device timer may delay work.
 class WallTimer : public Timer {
  public:
   void start(Stream& /*stream*/) override { since_start_ = {}; }
@@ -87,7 +87,7 @@ class Trial : private TimedWork {
     const int64_t others_bytes = memory.live_bytes() - resting_bytes_;
     memory.reset_peak();
     const int64_t done = std::ssize(step_.gradient_norms);
-    // The clock slows a GPU, so there it divides the last of the untimed steps.
+    // The step clock slows a GPU, so on a GPU the breakdown comes from the last untimed step.
     is_clocked_ = is_on_gpu_ ? done == std::max<int64_t>(untimed_steps_ - 1, 0) : done >= untimed_steps_;
     WallTimer timer;
     RankSamples latest = sample(*this, {.fixed_samples = 1, .fixed_warm_up_calls = 0, .check = false},
@@ -107,7 +107,7 @@ class Trial : private TimedWork {
     }
   }
 
-  /// `prefix` starts the names of its tracks.
+  /// `prefix` goes before the names of this plan's tracks in the trace.
   TrainedStep finish(Trace* trace, const std::string& prefix) {
     samples_.waited_for_cpu = 2 * crowded_steps_ >= std::ssize(samples_.seconds);
     SamplesByRank by_rank;
@@ -151,7 +151,7 @@ class Trial : private TimedWork {
   int64_t untimed_steps_;
   TrainedStep step_;
   std::optional<Trainer> trainer_;
-  /// What it holds between steps.
+  /// The memory that the trainer holds between steps.
   int64_t resting_bytes_ = 0;
   bool is_clocked_ = false;
   int64_t crowded_steps_ = 0;
@@ -160,8 +160,8 @@ class Trial : private TimedWork {
   std::vector<StepAccount> accounts_;
 };
 
-/// A shared host's speed drifts, so on CPUs the plans from `first` that fit in memory together take turns, a
-/// step each. Returns their end.
+/// A shared host's speed drifts, so on CPUs the plans that fit in memory together take turns, one step each.
+/// Returns the end of the group that starts at `first`.
 size_t end_of_turns(const TrialRequest& request, size_t first, const Machine& machine) {
   // The pool also keeps each plan's released buffers.
   int64_t room_bytes = machine.planned_device.kind == "gpu" ? 0 : machine.usable_memory_bytes / 2;

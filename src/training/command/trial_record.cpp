@@ -11,7 +11,7 @@
 namespace plumbline::inline training {
 namespace {
 
-/// All that sets two layouts of one job apart.
+/// Builds a label with every setting that distinguishes two layouts of one job.
 std::string label_of(const Job& job, const UniformLayout& layout) {
   const Stage stage = to_stages(job, layout).stages.front();
   UniformLayout plain = layout;
@@ -34,8 +34,8 @@ std::string label_of(const Job& job, const UniformLayout& layout) {
   return label;
 }
 
-/// The mean over the ranks of the stage that the prediction is for, or else of the least idle, stretched to
-/// the median step.
+/// Averages the breakdown over the ranks of the predicted stage, or else of the least idle one, and scales it
+/// to the median step.
 void add_parts(const std::vector<RankFindings>& ranks, int64_t stages, TrainedStep& step) {
   std::vector<PartSeconds> sums(stages);
   for (size_t rank = 0; rank < ranks.size(); ++rank) {

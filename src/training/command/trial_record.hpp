@@ -6,23 +6,23 @@
 #include "profile/trained_steps.hpp"
 #include "training/command/trial_request.hpp"
 
-// From a request and the ranks' findings to what the profile stores.
+// Turns a request and the ranks' measurements into the record that the profile stores.
 
 namespace plumbline::inline training {
 
-/// One of the request's plans before it has run: its key, and its prediction.
+/// Returns a plan's record before it has run, with only its key and its prediction.
 TrainedStep expected_step(const TrialRequest& request, size_t index, const Machine& machine);
 
-/// What one rank saw, beside its times.
+/// What one rank measured, apart from its step times.
 struct RankFindings {
   PartSeconds part_seconds{};
   int64_t peak_bytes = 0;
-  /// By step.
+  /// This rank's share of the loss in each step.
   std::vector<double> loss_terms;
   double routing_imbalance = 0;
 };
 
-/// To a step that has its times and its gradient norms.
+/// Adds the ranks' findings to a step that already has its times and gradient norms.
 void add_findings(const std::vector<RankFindings>& ranks, int64_t stages, TrainedStep& step);
 
 }  // namespace plumbline::inline training

@@ -19,7 +19,7 @@
 namespace plumbline::inline training {
 namespace {
 
-/// The launch gives the devices.
+/// Leaves out the GPU counts, which come from the MPI launch.
 std::vector<Option> direct_options() {
   std::vector<Option> options = job_options();
   std::erase_if(options, [](const Option& option) { return option.name.starts_with("gpus"); });
@@ -63,7 +63,7 @@ void choose_plans(const Arguments& arguments, const std::string& source, TrialRe
   }
 }
 
-/// Whether the file's times are of this launch's devices.
+/// Whether the file's times were estimated for the devices that were launched.
 bool is_planned_machine(const Topology& planned, const Cluster& launched,
                         std::vector<std::string>& warnings) {
   const auto text_of = [&](const std::string& device, int64_t threads, int64_t devices_per_node) {
@@ -116,7 +116,7 @@ void read_plan_file(const Arguments& arguments, const Cluster& cluster, TrialReq
   if (file.job.library != &native_layers && cluster.is_gpu) {
     request.warnings.push_back(fmt::format(
         "the plan is for {}, whose host overheads and buffers this program does not have; what is "
-        "predicted below is this program's step, from the same prices",
+        "predicted below is this program's step, from the same operation times",
         file.framework.empty() ? "megatron" : printable(file.framework)));
   }
 }
@@ -161,7 +161,7 @@ void judge_plan(const Job& job, SavedPlan& plan, const Machine& machine, TrialOu
   }
 }
 
-/// Those that are named, or else those of the plan's that are here, or else the usual one.
+/// Returns the files of --profiles, or else the plan's profiles that exist here, or else the default one.
 std::vector<std::string> profiles_for(const Arguments& arguments, std::vector<std::string> planned) {
   if (arguments.has("profiles")) {
     return arguments.texts("profiles");
@@ -181,16 +181,18 @@ std::vector<Option> trial_options() {
   using enum OptionKind;
   std::vector<Option> options{
       {"plan", value, "FILE", "Train the first plan of a file from `planner --save-plan`"},
-      {"top", value, "N", "Train its first N plans in turn, and say which won"},
-      {"plan-number", list, "N", "Train these of its plans, counted from 1"},
+      {"top", value, "N", "Train the file's first N plans, and report which was fastest"},
+      {"plan-number", list, "N", "Train the file's plans with these numbers, counted from 1"},
       {.name = "train",
        .help = "Train the layout that the options below give; a degree that is left out is 1"},
       {"layers", value, "N", "Keep only the model's first N layers"},
-      {"steps", value, "N", "Steps to train; the first is not timed, nor on a GPU the second (default: 6)"},
-      {"profiles", list, "FILE.h5", "Predict from these (default: the plan's stored times, or else run.h5)"},
+      {"steps", value, "N",
+       "Steps to train; the first, or on a GPU the first two, are not timed (default: 6)"},
+      {"profiles", list, "FILE.h5",
+       "Predict the step time from these profiles (default: the plan's stored times, or else run.h5)"},
       {"trace", value, "FILE.json", "Write the median step's timeline, for Perfetto"},
-      {"seed", value, "N", "Of the weights, the tokens and dropout (default: 0)"},
-      {"learning-rate", value, "RATE", "Adam's (default: 1e-4)", {"lr"}},
+      {"seed", value, "N", "Random seed for the weights, the tokens and dropout (default: 0)"},
+      {"learning-rate", value, "RATE", "Adam's learning rate (default: 1e-4)", {"lr"}},
       {.name = "fresh-batches",
        .help = "Draw new tokens for each step, in place of repeating the first batch"},
       {"ddp-bucket-size", value, "N",

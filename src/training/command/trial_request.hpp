@@ -13,11 +13,11 @@ namespace plumbline::inline training {
 
 /// What is known of a plan before it runs.
 struct TrialOutlook {
-  /// In its file, from 1.
+  /// The plan's position in its file, counted from 1.
   int64_t number = 1;
-  /// By stage.
+  /// The predicted peak memory of each stage.
   std::vector<int64_t> peak_bytes;
-  /// If it cannot be run here: its row's status, and why.
+  /// If the plan cannot run here, these hold the status of its row and the reason.
   const char* status = status::ok;
   std::string refusal;
 };
@@ -26,11 +26,11 @@ struct TrialOutlook {
 struct TrialRequest {
   /// Only the chosen plans, and the job as it is trained.
   PlanFile file;
-  /// One for each of those plans. At least one can be run.
+  /// There is one for each plan, and at least one plan can run.
   std::vector<TrialOutlook> outlooks;
   TrainingSettings settings;
   int64_t steps = 6;
-  /// Whether the plans' times are to come from `file.profiles`, and not from the file.
+  /// Whether to estimate the times again from `file.profiles` instead of using the stored ones.
   bool is_estimated_again = false;
   std::vector<std::string> warnings;
 };
@@ -40,8 +40,8 @@ std::vector<Option> trial_options();
 /// Allocates nothing on the device. Throws InputError.
 TrialRequest read_trial_request(const Arguments& arguments, const Machine& machine);
 
-/// Gives the plans their times if they are to be priced again, or adds a warning that says why they have
-/// none. Throws InputError for a profile that cannot be read.
+/// Estimates the plans' times again if that is needed, and warns if they have none. Throws InputError for a
+/// profile that cannot be read.
 void estimate_trials(TrialRequest& request, const Machine& machine);
 
 }  // namespace plumbline::inline training

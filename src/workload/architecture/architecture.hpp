@@ -13,7 +13,7 @@ constexpr int64_t most_layers = 100'000;
 /// Multi-head latent attention, which a model has if `kv_rank` is above 0. Its head size counts the rotary
 /// part of a key, which all heads share.
 struct LatentAttention {
-  /// 0 if queries are not compressed.
+  /// This is 0 if queries are not compressed.
   int64_t query_rank = 0;
   int64_t kv_rank = 0;
   int64_t value_size = 0;
@@ -39,7 +39,7 @@ struct Balancing {
   /// A token chooses among the experts of its `top_groups` best groups.
   int64_t groups = 1;
   int64_t top_groups = 1;
-  /// Choices are steered by a bias that follows the load, and that no gradient trains.
+  /// Routing uses a per-expert bias that follows the load and is not trained (auxiliary-loss-free balancing).
   bool load_bias = false;
   double loss_weight = 0;
   bool loss_per_sequence = false;
@@ -53,14 +53,14 @@ struct Experts {
   int64_t count = 0;
   int64_t top_k = 0;
   int64_t width = 0;
-  /// Of an MLP that every token also passes through; 0 if there is none.
+  /// The width of the shared expert, which every token passes through, or 0 if there is none.
   int64_t shared_width = 0;
   bool shared_gate = false;
   RouterScore score = RouterScore::softmax;
   bool normalize = false;
   float scale = 1;
   Balancing balancing;
-  /// Biases in the router and the experts, also where the dense MLP has none.
+  /// The router and the experts have biases, even if the dense MLP has none.
   bool bias = false;
 
   bool operator==(const Experts&) const = default;
@@ -84,27 +84,27 @@ struct Architecture {
   float norm_epsilon = 1e-5F;
   ActivationFunction activation = ActivationFunction::gelu;
   bool gated_mlp = false;
-  /// Above 0 for gpt-oss's form of the gate, which clamps its inputs to this.
+  /// If this is above 0, the MLP has gpt-oss's gate, which clamps its inputs to this limit.
   double gate_limit = 0;
 
-  /// Otherwise positions are a learned table.
+  /// The model uses RoPE instead of learned position embeddings.
   bool rotary = false;
   double rope_base = 10000;
   RopeScaling rope_scaling;
   Yarn yarn;
-  /// Positions are divided by this.
+  /// Linear RoPE scaling divides positions by this factor.
   double rope_interpolation = 1;
-  /// The part of each head that rotates; 0 is all of it.
+  /// The number of elements of each head that RoPE rotates, or 0 for all of them.
   int64_t rotary_size = 0;
 
   bool qk_norm = false;
-  /// One learned logit for each head, which takes part in its softmax.
+  /// Each head has a learned logit that takes part in its softmax.
   bool attention_sinks = false;
   /// The outputs of the attention and the MLP are normalised too.
   bool post_norms = false;
   /// The MLP reads the layer's input, and not the attention's result.
   bool parallel_residual = false;
-  /// The keys that a query sees in `window_layers`.
+  /// The sliding window's size in tokens, which applies to `window_layers`.
   int64_t window = 0;
   std::vector<int64_t> window_layers;
   LatentAttention latent;
@@ -135,7 +135,8 @@ void check_architecture(const Architecture& model, const std::string& source);
 /// The model with only these of its layers, in this order.
 Architecture with_layers(Architecture model, const std::vector<int64_t>& kept);
 
-/// What the blocks do not compute: `unmodelled`, and the fields that only Megatron-LM's arguments carry.
+/// Lists what our blocks do not compute: `unmodelled`, and the fields that only Megatron-LM's arguments
+/// carry.
 std::vector<std::string> left_out_of_blocks(const Architecture& model);
 
 bool experts_have_bias(const Architecture& model);
@@ -145,7 +146,7 @@ double most_routing_imbalance(const Experts& experts, int64_t ep);
 int64_t rotary_size(const Architecture& model);
 int64_t padded_vocabulary(const Architecture& model, int64_t tp);
 
-/// "gpt2 (12 layers, hidden 768, 12 heads, vocabulary 50257)".
+/// Returns a line such as "gpt2 (12 layers, hidden 768, 12 heads, vocabulary 50257)".
 std::string summary(const Architecture& model);
 
 }  // namespace plumbline::inline workload

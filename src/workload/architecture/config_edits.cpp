@@ -9,7 +9,7 @@
 namespace plumbline::inline workload {
 namespace {
 
-/// JSON, Python's spellings of its constants, or else bare text.
+/// Parses JSON or Python's True, False and None. Anything else is a string.
 Json edit_value(const std::string& text) {
   const std::string lower = lower_case(text);
   if (lower == "none" || lower == "null") {
@@ -46,7 +46,7 @@ std::vector<Json> other_values(const Json& value) {
   return {Json("?"), Json::array({Json::array()})};
 }
 
-/// Without the width of a dense MLP that no layer has.
+/// Zeroes the dense MLP's width if no layer has a dense MLP.
 Architecture in_effect(Architecture model) {
   model.mlp_width = std::ssize(model.experts.layers) == model.layers ? 0 : model.mlp_width;
   return model;

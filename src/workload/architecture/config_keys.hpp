@@ -16,7 +16,7 @@ ActivationFunction read_activation(const JsonFields& config, const std::string& 
                                    const std::string& fallback);
 void read_rope(const JsonFields& config, Architecture& model);
 
-/// What a family takes for an absent key. A size of 0 has no default, or follows from the other sizes.
+/// A family's defaults for absent keys. A size of 0 has no default, or follows from the other sizes.
 struct FamilyDefaults {
   int64_t kv_heads = 0;
   int64_t head_size = 0;
@@ -29,7 +29,7 @@ struct FamilyDefaults {
   bool has_bias_key = true;
 };
 
-/// RMS norms, a gated MLP, rotary positions and no biases, under Llama's key names.
+/// Reads a model with RMSNorm, a gated MLP, RoPE and no biases, under Llama's key names.
 Architecture read_llama_style(const JsonFields& config, const FamilyDefaults& defaults);
 
 std::vector<int64_t> layers_where(const Architecture& model, const std::function<bool(int64_t)>& holds);

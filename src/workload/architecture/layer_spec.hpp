@@ -13,11 +13,11 @@ enum class Mixer { attention, latent_attention };
 
 enum class FeedForward { dense, experts };
 
-/// What sets a layer apart from the model's others. The sizes of its parts are the model's.
+/// Describes how a layer differs from the model's other layers. Its sizes come from the Architecture.
 struct LayerSpec {
   Mixer mixer = Mixer::attention;
   FeedForward feed_forward = FeedForward::dense;
-  /// The keys that a query sees, or 0 for all of them.
+  /// The sliding window's size in tokens, or 0 for full attention.
   int64_t window = 0;
 
   bool has_experts() const { return feed_forward == FeedForward::experts; }
@@ -58,7 +58,7 @@ class LayerList {
 
   std::vector<Kind> kinds_;
   std::vector<Layer> layers_;
-  /// By kind, and then by layer.
+  /// `counts_before_[kind][layer]` counts the layers of that kind that come before `layer`.
   std::vector<std::vector<int64_t>> counts_before_;
 };
 

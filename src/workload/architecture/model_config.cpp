@@ -39,7 +39,8 @@ const ModelFamily& family_of(const JsonFields& config) {
                    model_type.empty() ? class_name : model_type, join(known, ", "));
 }
 
-/// Such models carry a supported family's keys, and sometimes its class name.
+/// Refuses hybrid and sparse-attention models, which carry a supported family's keys and sometimes its class
+/// name.
 void refuse_other_layers(const Json& document, const JsonFields& config) {
   for (const std::string& type : config.list("layer_types").value_or(std::vector<std::string>())) {
     if (lower_case(type) != "full_attention" && lower_case(type) != "sliding_attention") {

@@ -13,7 +13,7 @@ namespace {
 
 bool every_layer(int64_t /*layer*/) { return true; }
 
-/// GPT-2's keys also answer to the other families' names, which win.
+/// A GPT-2 config may also use the other families' key names, which take precedence.
 int64_t gpt2_size(const JsonFields& config, const std::string& usual_key, const std::string& own_key) {
   const auto size = config.integer(usual_key);
   return size ? *size : config.required_integer(own_key);

@@ -45,28 +45,28 @@ enum class Routed {
   counts,
   /// Its first dimension grows with the rows that arrive.
   rows,
-  /// The host writes these three: each row's place once they are sorted by expert, the way back, and where
-  /// each of this rank's experts starts.
+  /// The host computes these three: each row's position when sorted by expert, the inverse order, and where
+  /// each local expert's rows start.
   slots_by_expert,
   slots_by_rank,
   offsets,
 };
 
 struct Tensor {
-  /// Seeds a parameter's first values.
+  /// The name also seeds a parameter's initial values.
   std::string name;
   DataType type = DataType::fp32;
   Role role = Role::activation;
-  /// For one micro-batch, over all those ranks.
+  /// The shape for one micro-batch, before it is sharded.
   std::vector<int64_t> global_shape;
   Shard shard;
-  /// Of a parameter's first values.
+  /// The distribution of a parameter's initial values.
   float initial_mean = 0;
   float initial_deviation = 0;
   Module module = Module::norms;
   Routed routed = Routed::no;
 
-  /// On one rank.
+  /// These three describe one rank's shard.
   int64_t size(size_t dimension) const;
   int64_t elements() const;
   int64_t bytes() const;
@@ -79,16 +79,15 @@ struct GroupCollective {
 
 using Work = std::variant<Kernel, GroupCollective>;
 
-/// What a collective may run beside, on a device with its own copy engines.
+/// The computation that a collective may overlap with, on a device that has its own copy engines.
 enum class Overlap {
   none,
-  /// The kernel after it, or the one before.
+  /// The collective overlaps the next kernel, or the previous one.
   next,
   previous,
-  /// The block that runs before the one whose weights it gathers, or after the one whose gradients it
-  /// scatters.
+  /// A weight gather overlaps the preceding block, and a gradient scatter overlaps the following one.
   other_block,
-  /// Bucket by bucket: each chunk's last backward pass, or its first forward pass of the next step.
+  /// Buckets overlap each chunk's last backward pass, or its first forward pass of the next step.
   last_backward,
   first_forward,
 };
@@ -99,12 +98,12 @@ struct Operation {
   Work work;
   /// A kernel's operands, in its order; a collective's input and output, which are the same if in place.
   std::vector<TensorId> tensors;
-  /// Seeds the dropout mask that it draws, if any.
+  /// This name seeds the operation's dropout mask, if it has one.
   std::string mask_name;
   Overlap overlap = Overlap::none;
   /// A forward operation that the backward pass repeats.
   bool recomputed = false;
-  /// Tensors beside its operands that are alive while it runs.
+  /// Tensors other than its operands that stay alive while it runs.
   std::vector<TensorId> held;
 
   std::vector<TensorId> all_tensors() const;
@@ -123,8 +122,8 @@ struct Block {
   TensorId output = 0;
   std::optional<TensorId> output_gradient;
   std::optional<TensorId> input_gradient;
-  /// If not empty, names what the executor cannot run. Such a block has the right work and tensor lifetimes,
-  /// but a kernel may stand for one of the same cost, with other operands than its own.
+  /// Names a feature that the executor cannot run, if the block has one. The block's work and tensor
+  /// lifetimes are still right, but a kernel may stand in for another of the same cost.
   std::string beyond_executor;
 };
 

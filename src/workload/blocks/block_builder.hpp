@@ -12,7 +12,7 @@ namespace plumbline::inline workload {
 
 /// One micro-batch on one rank of a stage. With the model, it is all that a block depends on.
 struct BlockShape {
-  /// Of tensors.
+  /// The type of weights and activations.
   DataType precision = DataType::fp32;
   int64_t micro_batch = 1;
   int64_t sequence = 1;
@@ -20,20 +20,20 @@ struct BlockShape {
   bool sequence_parallel = false;
   bool fused_attention = true;
   LayerSpec layer;
-  /// The busiest expert's tokens over the mean, where its products are timed on their own.
+  /// The busiest expert's tokens divided by the mean. Only benchmarks of the grouped GEMMs set it.
   float expert_imbalance = 1;
   const LayerLibrary* library = &native_layers;
-  /// fp8 or tf32, if products do not use `precision`.
+  /// This is fp8 or tf32 if GEMMs do not use `precision`.
   std::optional<DataType> gemms;
   int64_t cp = 1;
   ContextExchange context_exchange = ContextExchange::ring;
   int64_t ep = 1;
-  /// 0 is `tp`.
+  /// A value of 0 means that ETP equals TP.
   int64_t etp = 0;
   float routing_imbalance = 1;
   bool overlap_tensor_parallel = false;
   RecomputeModules recompute;
-  /// These two are the head's.
+  /// Only the head uses `loss` and `mtp_layers`.
   LossKernel loss = LossKernel::unfused;
   int64_t mtp_layers = 0;
 
@@ -41,15 +41,15 @@ struct BlockShape {
   int64_t tokens() const { return micro_batch * own_sequence(); }
   int64_t expert_tp() const { return etp > 0 ? etp : tp; }
   DataType gemm_type() const { return gemms.value_or(precision); }
-  /// For the products that fp8 leaves alone.
+  /// The type of the GEMMs that never run in fp8.
   DataType wide_gemm_type() const { return gemms == DataType::fp8 ? precision : gemm_type(); }
-  /// Of a group that works on one micro-batch.
+  /// Returns the size of a group that works on one micro-batch.
   int64_t ranks(Group group) const;
 
   auto operator<=>(const BlockShape&) const = default;
 };
 
-/// A collective, but for its size.
+/// Describes a collective, apart from its size.
 struct Communication {
   CollectiveKind kind = CollectiveKind::all_reduce;
   Group group = Group::tensor;
@@ -57,7 +57,7 @@ struct Communication {
   Reduction reduction = Reduction::sum;
 };
 
-/// What the forward pass does not keep of a recomputed part: its inner tensors, or also its result.
+/// Which tensors a recomputed part frees: only its intermediate ones, or its output too.
 enum class Dropped { inside, output_too };
 
 /// Writes a block as its forward pass. Each module adds its forward operations, and leaves a step that adds
@@ -67,7 +67,7 @@ class BlockBuilder {
   BlockBuilder(std::string name, const BlockShape& shape) : shape_(shape), block_{.name = std::move(name)} {}
 
   const BlockShape& shape() const { return shape_; }
-  /// A copy, since adding a tensor moves the others.
+  /// Returns a copy, because adding a tensor invalidates references.
   Tensor tensor(TensorId id) const { return block_.tensors.at(id); }
 
   /// Tensors belong to this module from now on.
@@ -80,22 +80,23 @@ class BlockBuilder {
   /// An activation in the block's precision.
   TensorId activation(std::string name, std::vector<int64_t> global_shape, Shard shard = {});
   TensorId activation_like(TensorId other, std::string name);
-  /// [tokens, columns], as it is held between the parallel products: split by token under sequence
-  /// parallelism, and otherwise whole on every rank.
+  /// Adds a [tokens, columns] activation as it is held between tensor-parallel GEMMs: split by token under
+  /// sequence parallelism, and otherwise whole on every rank.
   TensorId token_rows(std::string name, int64_t columns);
-  /// Adds its gradient too.
+  /// Adds a parameter and its gradient.
   TensorId parameter(std::string name, std::vector<int64_t> global_shape, Shard shard, float initial_mean,
                      float initial_deviation);
 
   /// Adds an operation to the pass being written. Absent operands are left out.
   void run(const std::string& label, const Kernel& kernel,
            const std::vector<std::optional<TensorId>>& operands, const std::string& mask_name = {});
-  /// Of the size of the larger tensor. Nothing if the group has one rank.
+  /// Adds a collective of the size of the larger tensor, unless the group has only one rank.
   void communicate(const std::string& label, const Communication& how, TensorId from, TensorId to);
   /// Keeps tensors alive while the operation added last runs.
   void hold(const std::vector<TensorId>& tensors);
 
-  /// Writes a part of the block, which the backward pass repeats if `chosen` and no part around it is.
+  /// Writes a part of the block. The backward pass recomputes it if `chosen`, unless an enclosing part is
+  /// recomputed.
   TensorId recompute_if(bool chosen, Dropped dropped, const std::function<TensorId()>& part);
 
   void on_backward(std::function<void()> step) { backward_steps_.push_back(std::move(step)); }

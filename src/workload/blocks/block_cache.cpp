@@ -19,10 +19,10 @@ Block describe_block(const Architecture& model, const BlockKey& key) {
   return head_block(model, key.shape);
 }
 
-/// The weights whose gradient a product adds to: one matrix, or one for each expert.
+/// The weights whose gradient a GEMM accumulates: one matrix, or one for each expert.
 struct Matrices {
   std::pair<int64_t, int64_t> shape;
-  DataType product;
+  DataType gemm_type;
   TensorId gradient;
 };
 
@@ -59,7 +59,7 @@ ParameterCounts count_parameters(const Block& block, std::optional<Module> modul
   }
   for (const Matrices& matrices : matrices_of(block)) {
     const Tensor& tensor = block.tensors[matrices.gradient];
-    if (matrices.product == DataType::fp8 && module.value_or(tensor.module) == tensor.module) {
+    if (matrices.gemm_type == DataType::fp8 && module.value_or(tensor.module) == tensor.module) {
       (tensor.module == Module::experts ? counts.fp8_expert : counts.fp8_dense) += tensor.elements();
     }
   }

@@ -23,20 +23,20 @@ struct BlockKey {
   auto operator<=>(const BlockKey&) const = default;
 };
 
-/// With all that does not concern the block at its default, so that layouts share as many blocks as they can.
-/// The last two are for layers and MTP layers.
+/// Leaves settings that do not affect the block at their defaults, so that layouts share as many blocks as
+/// possible. `layer` and `full_recompute` apply only to layers and MTP layers.
 BlockKey block_key(BlockKind kind, const Job& job, const Layout& layout, const Stage& stage,
                    const LayerSpec& layer = {}, bool full_recompute = false);
 
-/// On one rank, with padding.
+/// Counts the parameters on one rank, including padding.
 struct ParameterCounts {
-  /// All but the routed experts'.
+  /// `dense` counts everything except the routed experts.
   int64_t dense = 0;
   int64_t expert = 0;
   /// The parts of `dense` that every TP rank holds whole, and that are the embedding's table.
   int64_t replicated = 0;
   int64_t embedding = 0;
-  /// The parts of each that fp8 products use.
+  /// The parts of `dense` and `expert` that fp8 GEMMs use.
   int64_t fp8_dense = 0;
   int64_t fp8_expert = 0;
 
@@ -45,7 +45,7 @@ struct ParameterCounts {
   void add(const ParameterCounts& block, int64_t repeats);
 };
 
-/// Of the whole block, or of one of its modules.
+/// Counts the parameters of the whole block, or of one module.
 ParameterCounts count_parameters(const Block& block, std::optional<Module> module = std::nullopt);
 
 /// A block with the totals that memory needs.
@@ -55,9 +55,9 @@ struct CountedBlock : Block {
   size_t index = 0;
   ParameterCounts parameters;
   BlockMemory memory;
-  /// What its forward pass keeps when full recompute repeats it.
+  /// The activations that the forward pass keeps when full recompute reruns it.
   int64_t rebuilt_bytes = 0;
-  /// Of its weight matrices; for experts, of one.
+  /// The shapes of its weight matrices. For experts, each is the shape of one expert's matrix.
   std::vector<std::pair<int64_t, int64_t>> matrix_shapes;
 };
 

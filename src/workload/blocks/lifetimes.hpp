@@ -6,7 +6,7 @@
 
 namespace plumbline::inline workload {
 
-/// The activations that one operation is the first, and the last, to use.
+/// The activations that one operation uses for the first time, and for the last time.
 struct Turnover {
   std::vector<TensorId> created;
   std::vector<TensorId> released;
@@ -24,8 +24,8 @@ Lifetimes lifetimes_of(const Block& block);
 /// What the forward pass leaves for the backward pass.
 std::vector<TensorId> kept_tensors(const Block& block);
 
-/// The activations of one micro-batch in a block, or in several. All three count the input, and the peaks the
-/// workspace.
+/// The activation memory of one micro-batch in one or more blocks. All figures include the input, and the
+/// peaks include short-lived tensors.
 struct BlockMemory {
   /// Held from the end of the forward pass to the backward pass.
   int64_t kept_bytes = 0;

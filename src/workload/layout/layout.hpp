@@ -47,12 +47,12 @@ struct Stage {
   int64_t etp = 1;
   bool sequence_parallel = false;
   Recompute recompute;
-  /// They follow the layers of its last chunk.
+  /// MTP layers follow the layers of the stage's last chunk.
   int64_t mtp_layers = 0;
 
   int64_t layers() const;
   int64_t devices() const { return tp * cp * dp; }
-  /// The ranks that hold the same dense weights, and the same experts.
+  /// These count the ranks that hold the same dense weights, and the same experts.
   int64_t dense_copies() const { return dp * cp; }
   int64_t expert_copies() const { return devices() / (ep * etp); }
 
@@ -60,7 +60,7 @@ struct Stage {
 };
 
 struct Layout {
-  /// All have the same number of chunks.
+  /// All stages have the same number of chunks.
   std::vector<Stage> stages;
   int64_t micro_batch = 1;
   Sharding sharding = Sharding::optimizer;
@@ -81,10 +81,10 @@ struct Layout {
 
 /// Megatron-LM's three ways to depart from equal chunks, which exclude each other.
 struct LayerSplit {
-  /// Of a whole pipeline rank.
+  /// These count the layers of a whole pipeline rank, over all its chunks.
   std::optional<int64_t> first_stage_layers;
   std::optional<int64_t> last_stage_layers;
-  /// Whether each takes a layer's place.
+  /// Whether the embedding and the loss each count as a layer in the split.
   bool counts_embedding = false;
   bool counts_loss = false;
   std::optional<PipelinePattern> pattern;
@@ -104,9 +104,9 @@ struct UniformLayout {
   Sharding sharding = Sharding::optimizer;
   int64_t cp = 1;
   int64_t ep = 1;
-  /// TP, unless it is given.
+  /// ETP defaults to TP.
   std::optional<int64_t> etp;
-  /// Chunks on each pipeline rank, also where a pattern says so.
+  /// The chunks on each pipeline rank. It is set even if a pattern gives the split.
   int64_t vpp = 1;
   int64_t interleave_group = 0;
   LayerSplit split;
@@ -125,38 +125,38 @@ struct UniformLayout {
   bool operator==(const UniformLayout&) const = default;
 };
 
-/// The one validator: the first rule that the layout breaks, in plain words and with values that would do.
+/// Validates a layout. Returns the first rule that it breaks, with values that would satisfy it.
 std::optional<std::string> find_violation(const Job& job, const UniformLayout& layout);
 
 /// The options behind the first rule that the layout breaks, for InputError::about.
 std::vector<std::string> options_at_fault(const Job& job, const UniformLayout& layout);
 
-/// Checks only whether a step can be described at all, and not the rules of the job's layer library. That is
-/// all that is asked of a stored plan.
+/// Checks only that the step can be described, and skips the rules of the job's layer library. A stored plan
+/// needs to pass no more than this.
 std::optional<std::string> find_shape_violation(const Job& job, const UniformLayout& layout);
 
-/// The ring, unless Transformer Engine cannot run the model's attention in one.
+/// Returns the ring, unless Transformer Engine cannot run the model's attention in one.
 ContextExchange default_context_exchange(const Architecture& model);
 
 /// The part of the validator that concerns one layer on `tp` ranks, with its experts split the same way.
 std::optional<std::string> find_tp_violation(const Architecture& model, int64_t tp);
 
-/// For a layout that breaks no rule, whichever way it gives its split.
+/// Returns a valid layout's split as a pattern, however the split was given.
 PipelinePattern pattern_of(const Job& job, const UniformLayout& layout);
 Layout to_stages(const Job& job, const UniformLayout& layout);
-/// The way back, with its split as a pattern. Nothing if the stages' settings differ.
+/// Inverts `to_stages`, and gives the split as a pattern. Returns nothing if the stages' settings differ.
 std::optional<UniformLayout> to_uniform(const Layout& layout);
 
-/// "TP 2, PP 4, DP 8, micro-batch 1, full recompute".
+/// Returns text such as "TP 2, PP 4, DP 8, micro-batch 1, full recompute".
 std::string layout_text(const UniformLayout& layout);
 
-/// Who takes part in a collective.
+/// The process group of a collective.
 enum class Group {
   tensor,
   context,
-  /// All that hold the same dense weights: DP x CP ranks.
+  /// The DP x CP ranks that hold the same dense weights.
   data,
-  /// Those that split one expert, those that share the experts out, and those that hold the same experts.
+  /// These three are the ETP group, the EP group, and the ranks that hold the same experts.
   expert_tensor,
   expert,
   expert_data,

@@ -15,7 +15,7 @@ namespace {
 
 using Violation = std::optional<std::string>;
 
-/// Those of the ascending `values` on either side of `wanted`: "4 or 8".
+/// Names the sorted `values` on either side of `wanted`, as in "4 or 8".
 std::string nearest_among(const std::vector<int64_t>& values, int64_t wanted) {
   const auto above = std::upper_bound(values.begin(), values.end(), wanted);
   if (above == values.begin() || above == values.end()) {
@@ -324,7 +324,7 @@ struct ShapeRule {
   std::vector<std::string> options;
 };
 
-/// Each may rely on those before it.
+/// Each rule may assume that the rules before it hold.
 const std::vector<ShapeRule>& shape_rules() {
   static const std::vector<std::string> split{"pipeline-model-parallel-layout",
                                               "decoder-first-pipeline-num-layers",

@@ -15,17 +15,17 @@ struct LayoutSpace {
   std::optional<int64_t> micro_batch;
   /// Full recompute may leave its method and layer count open.
   std::optional<Recompute> recompute;
-  /// Unless it is given, a search has it on wherever the sequence divides.
+  /// By default, the search turns sequence parallelism on wherever the sequence divides.
   std::optional<bool> sequence_parallel;
   std::optional<Sharding> sharding;
   std::optional<int64_t> cp;
   std::optional<int64_t> ep;
   std::optional<int64_t> etp;
-  /// At most one of these two, and neither beside a pattern.
+  /// At most one of these two may be set, and neither with a pattern.
   std::optional<int64_t> vpp;
   std::optional<int64_t> layers_per_chunk;
   std::optional<int64_t> interleave_group;
-  /// Open if it is the default, unless that even split is to be kept.
+  /// A default split is searched, unless `keeps_even_split` is set.
   LayerSplit split;
   bool keeps_even_split = false;
   std::optional<ContextExchange> context_exchange;
@@ -37,8 +37,8 @@ struct LayoutSpace {
   std::optional<std::string> schedule;
 };
 
-/// The layout that has the given values and the defaults elsewhere. It may break rules. Throws InputError if
-/// `layers_per_chunk` gives no whole number of chunks.
+/// Builds a layout from the given values and the defaults, without validating it. Throws InputError if
+/// `layers_per_chunk` does not give a whole number of chunks.
 UniformLayout fixed_layout(const Architecture& model, const LayoutSpace& space);
 
 }  // namespace plumbline::inline workload

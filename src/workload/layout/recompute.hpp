@@ -36,13 +36,13 @@ enum class RecomputeGranularity { none, selective, full };
 /// one.
 enum class RecomputeMethod { unset, uniform, block };
 
-/// What the backward pass works out again, so that the forward pass need not keep it.
+/// Which activations the backward pass recomputes, so that the forward pass need not keep them.
 struct Recompute {
   RecomputeGranularity granularity = RecomputeGranularity::none;
-  /// These two are for full recompute.
+  /// `method` and `layers` apply only to full recompute.
   RecomputeMethod method = RecomputeMethod::unset;
   int64_t layers = 0;
-  /// For selective recompute.
+  /// `modules` applies only to selective recompute.
   RecomputeModules modules;
 
   static const Recompute none;

@@ -62,7 +62,7 @@ std::optional<Reduction> find_reduction(std::string_view name);
 std::vector<CollectiveKind> all_collective_kinds();
 std::vector<Reduction> all_reductions();
 
-/// What sets it apart from a sum, out of place, with root 0: "", "max" or "max root=1 in_place".
+/// Describes how it differs from an out-of-place sum with root 0: "", "max" or "max root=1 in_place".
 std::string variant_of(const Collective& collective);
 
 bool reduces(CollectiveKind kind);

@@ -7,7 +7,7 @@
 #include "core/counts.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-// What `describe` is made of. Other code calls that.
+// These are the internals of `describe`, which is what other code should call.
 
 namespace plumbline::inline workload {
 

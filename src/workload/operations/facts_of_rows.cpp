@@ -1,4 +1,4 @@
-// The facts of products, and of the kernels that work on token rows or on parameters.
+// The facts of GEMMs, and of the kernels that work on token rows or on parameters.
 
 #include <fmt/core.h>
 

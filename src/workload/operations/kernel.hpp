@@ -15,7 +15,7 @@ namespace plumbline::inline workload {
 
 enum class Pass { forward, backward };
 
-/// c[m,n] = a[m,k] b[k,n] for each of `batch` independent products.
+/// c[m,n] = a[m,k] b[k,n] for each of `batch` independent GEMMs.
 /// Operands: a, b, [bias[n]], c. Both bias and c have `output_type`.
 struct Gemm {
   DataType type = DataType::fp32;
@@ -309,7 +309,7 @@ struct Combine {
   int64_t top_k = 1;
 };
 
-/// The products of y[rows, outputs] = x[rows, inputs] weight[groups, outputs, inputs]^T, where each group has
+/// The GEMMs of y[rows, outputs] = x[rows, inputs] weight[groups, outputs, inputs]^T, where each group has
 /// the rows that offsets (int32) gives it, which may be none.
 enum class GemmRole {
   output,           ///< x, weight, offsets, y
@@ -328,7 +328,7 @@ struct GroupedGemm {
   float imbalance = 1;
 };
 
-/// One group's share of a GroupedGemm as a plain product, and the elements at which its matrices start in the
+/// One group's share of a GroupedGemm as a plain GEMM, and the elements at which its matrices start in the
 /// first, second and last operands.
 struct GroupGemm {
   Gemm gemm;

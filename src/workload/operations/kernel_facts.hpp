@@ -53,8 +53,8 @@ struct KernelFacts {
   std::vector<Dimension> shape;
   /// Transposes and the other switches that change its time, separated by spaces.
   std::string variant;
-  /// Of matrix products only; 0 for a kernel that is bound by memory. Causal attention counts
-  /// sequence^2 / 2 pairs, and its backward pass the five products that it runs.
+  /// Of GEMMs only; 0 for a kernel that is bound by memory. Causal attention counts
+  /// sequence^2 / 2 pairs, and its backward pass the five GEMMs that it runs.
   int64_t flops = 0;
   /// The least possible traffic: each input read once and each output written once.
   int64_t bytes = 0;

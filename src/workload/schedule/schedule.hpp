@@ -103,7 +103,7 @@ class Schedule {
   }
 };
 
-// Each of these has a file of its own in this folder, and an entry in `schedules`.
+// Each function below has its own source file and an entry in `schedules`.
 const Schedule& one_forward_one_backward();
 const Schedule& gpipe();
 

@@ -218,8 +218,8 @@ TensorId dispatch(BlockBuilder& builder, TensorId x, const Choices& choices, con
                ? from
                : move_to(builder, from, builder.activation("experts.input", {rows, model.hidden}), how);
   };
-  // Rows arrive rank by rank, and the products need them expert by expert. Our executor pools padded parts,
-  // which leaves gaps even in a lone expert's rows.
+  // Rows arrive grouped by rank, and the GEMMs need them grouped by expert. Our executor gathers padded
+  // parts, which leaves gaps even with a single local expert.
   const bool is_mixed = (moves && model.experts.count > shape.ep) || (!is_megatrons && shape.expert_tp() > 1);
   const auto sort_again = [&](TensorId rows, const Order& wanted) {
     return is_mixed ? permute(builder, rows, wanted, "moe_permute.by_expert") : rows;

@@ -27,7 +27,8 @@ struct LinearGemm {
   }
 };
 
-/// Of the gathers and scatters that are hidden only on request, by cutting the product into pieces.
+/// Applies to the gathers and scatters that overlap only under --tp-comm-overlap, which splits the GEMM into
+/// pieces.
 Overlap if_asked(const BlockBuilder& builder, Overlap overlap) {
   return builder.shape().overlap_tensor_parallel ? overlap : Overlap::none;
 }
@@ -81,8 +82,8 @@ TensorId regroup(BlockBuilder& builder, TensorId columns, TensorId part, const s
   return part;
 }
 
-TensorId as_operand(BlockBuilder& builder, TensorId x, DataType product, const std::string& label) {
-  if (product != DataType::fp8) {
+TensorId as_operand(BlockBuilder& builder, TensorId x, DataType gemm_type, const std::string& label) {
+  if (gemm_type != DataType::fp8) {
     return x;
   }
   builder.beyond_executor("fp8");
@@ -96,18 +97,18 @@ TensorId as_operand(BlockBuilder& builder, TensorId x, DataType product, const s
 
 TensorId replicated_linear(BlockBuilder& builder, TensorId x, const Linear& linear, DataType type) {
   const Tensor input = builder.tensor(x);
-  const LinearGemm product{type, input.size(0), input.size(1), linear.outputs};
+  const LinearGemm gemm{type, input.size(0), input.size(1), linear.outputs};
   const TensorId weight =
-      builder.parameter(linear.name + ".weight", {product.outputs, product.inputs}, {}, 0, weight_deviation);
-  const TensorId y = builder.token_rows(linear.name + ".output", product.outputs);
+      builder.parameter(linear.name + ".weight", {gemm.outputs, gemm.inputs}, {}, 0, weight_deviation);
+  const TensorId y = builder.token_rows(linear.name + ".output", gemm.outputs);
   const TensorId operand = as_operand(builder, x, type, linear.label);
-  builder.run(linear.label, product.forward(false), {operand, weight, y});
+  builder.run(linear.label, gemm.forward(false), {operand, weight, y});
 
   builder.on_backward([=, &builder] {
     const TensorId d_y = as_operand(builder, builder.gradient(y), type, linear.label);
     const TensorId d_x = builder.activation_like(x, linear.name + ".input_gradient");
-    builder.run(linear.label + ".input_gradient", product.input_gradient(), {d_y, weight, d_x});
-    builder.run(linear.label + ".weight_gradient", product.weight_gradient(),
+    builder.run(linear.label + ".input_gradient", gemm.input_gradient(), {d_y, weight, d_x});
+    builder.run(linear.label + ".weight_gradient", gemm.weight_gradient(),
                 {d_y, operand, builder.gradient(weight)});
     builder.add_gradient(linear.label, x, d_x);
   });
@@ -116,35 +117,34 @@ TensorId replicated_linear(BlockBuilder& builder, TensorId x, const Linear& line
 
 TensorId column_parallel_linear(BlockBuilder& builder, TensorId x, const Linear& linear) {
   const BlockShape& shape = builder.shape();
-  const LinearGemm product{shape.gemm_type(), shape.tokens(), builder.tensor(x).size(1),
-                           linear.sections * linear.outputs / shape.tp};
+  const LinearGemm gemm{shape.gemm_type(), shape.tokens(), builder.tensor(x).size(1),
+                        linear.sections * linear.outputs / shape.tp};
   const TensorId weight =
-      builder.parameter(linear.name + ".weight", {linear.sections, linear.outputs, product.inputs},
+      builder.parameter(linear.name + ".weight", {linear.sections, linear.outputs, gemm.inputs},
                         {1, shape.tp}, 0, weight_deviation);
   std::optional<TensorId> bias;
   if (linear.bias) {
     bias = builder.parameter(linear.name + ".bias", {linear.sections, linear.outputs}, {1, shape.tp}, 0, 0);
   }
   const TensorId y = builder.activation(linear.name + ".output",
-                                        {product.tokens, linear.sections, linear.outputs}, {2, shape.tp});
-  const TensorId operand = as_operand(builder, x, product.type, linear.label);
+                                        {gemm.tokens, linear.sections, linear.outputs}, {2, shape.tp});
+  const TensorId operand = as_operand(builder, x, gemm.type, linear.label);
   builder.run(
-      linear.label, product.forward(linear.bias),
+      linear.label, gemm.forward(linear.bias),
       {gather_tokens(builder, operand, linear.label, if_asked(builder, Overlap::next)), weight, bias, y});
 
   builder.on_backward([=, &builder] {
-    const TensorId d_y = as_operand(builder, builder.gradient(y), product.type, linear.label);
+    const TensorId d_y = as_operand(builder, builder.gradient(y), gemm.type, linear.label);
     // Only this rank's tokens were kept, so the input is gathered again.
     const TensorId all_x = gather_tokens(builder, operand, linear.label, Overlap::next);
-    const TensorId partial =
-        builder.activation(linear.name + ".input_gradient", {product.tokens, product.inputs});
-    builder.run(linear.label + ".input_gradient", product.input_gradient(), {d_y, weight, partial});
+    const TensorId partial = builder.activation(linear.name + ".input_gradient", {gemm.tokens, gemm.inputs});
+    builder.run(linear.label + ".input_gradient", gemm.input_gradient(), {d_y, weight, partial});
     const TensorId d_x = reduce_to_token_rows(builder, partial, linear.label, Overlap::next);
-    builder.run(linear.label + ".weight_gradient", product.weight_gradient(),
+    builder.run(linear.label + ".weight_gradient", gemm.weight_gradient(),
                 {d_y, all_x, builder.gradient(weight)});
     if (bias) {
       builder.run(linear.label + ".bias_gradient",
-                  BiasGradient{builder.shape().precision, product.tokens, product.outputs},
+                  BiasGradient{builder.shape().precision, gemm.tokens, gemm.outputs},
                   {builder.gradient(y), builder.gradient(*bias)});
     }
     builder.add_gradient(linear.label, x, d_x);
@@ -154,23 +154,22 @@ TensorId column_parallel_linear(BlockBuilder& builder, TensorId x, const Linear&
 
 TensorId row_parallel_linear(BlockBuilder& builder, TensorId x, const Linear& linear) {
   const BlockShape& shape = builder.shape();
-  const LinearGemm product{shape.gemm_type(), shape.tokens(), builder.tensor(x).size(1), linear.outputs};
-  const TensorId weight =
-      builder.parameter(linear.name + ".weight", {linear.outputs, product.inputs * shape.tp}, {1, shape.tp},
-                        0, weight_deviation);
-  const TensorId partial = builder.activation(linear.name + ".output", {product.tokens, product.outputs});
-  const TensorId operand = as_operand(builder, x, product.type, linear.label);
-  builder.run(linear.label, product.forward(false), {operand, weight, partial});
+  const LinearGemm gemm{shape.gemm_type(), shape.tokens(), builder.tensor(x).size(1), linear.outputs};
+  const TensorId weight = builder.parameter(linear.name + ".weight", {linear.outputs, gemm.inputs * shape.tp},
+                                            {1, shape.tp}, 0, weight_deviation);
+  const TensorId partial = builder.activation(linear.name + ".output", {gemm.tokens, gemm.outputs});
+  const TensorId operand = as_operand(builder, x, gemm.type, linear.label);
+  builder.run(linear.label, gemm.forward(false), {operand, weight, partial});
   const TensorId y =
       reduce_to_token_rows(builder, partial, linear.label, if_asked(builder, Overlap::previous));
 
   builder.on_backward([=, &builder] {
     const TensorId d_y =
-        gather_tokens(builder, as_operand(builder, builder.gradient(y), product.type, linear.label),
+        gather_tokens(builder, as_operand(builder, builder.gradient(y), gemm.type, linear.label),
                       linear.label, if_asked(builder, Overlap::next));
-    builder.run(linear.label + ".input_gradient", product.input_gradient(),
+    builder.run(linear.label + ".input_gradient", gemm.input_gradient(),
                 {d_y, weight, builder.new_gradient(x)});
-    builder.run(linear.label + ".weight_gradient", product.weight_gradient(),
+    builder.run(linear.label + ".weight_gradient", gemm.weight_gradient(),
                 {d_y, operand, builder.gradient(weight)});
   });
   return y;

@@ -11,36 +11,36 @@
 
 namespace plumbline::inline workload {
 
-/// Of weight matrices, as in GPT-2.
+/// The standard deviation of initial weights, as in GPT-2.
 constexpr float weight_deviation = 0.02F;
 
-/// The same for all forms of attention, which therefore drop the same probabilities.
+/// All forms of attention share this mask name, so they drop the same probabilities.
 constexpr const char* attention_mask_name = "attention";
 
 struct Linear {
   std::string name;
   std::string label;
   int64_t outputs = 0;
-  /// Added inside the product. A bias that the next kernel adds is not the linear layer's.
+  /// The GEMM adds this bias. A bias that the next kernel adds does not belong to the linear layer.
   bool bias = false;
-  /// 2 for a gated MLP, whose gate and linear halves are each split among the ranks.
+  /// This is 2 for a gated MLP, whose gate and linear halves are each split among the ranks.
   int64_t sections = 1;
 };
 
-/// Token rows in, and this rank's part of the output columns out.
+/// Takes token rows, and returns this rank's shard of the output columns.
 TensorId column_parallel_linear(BlockBuilder& builder, TensorId x, const Linear& linear);
-/// This rank's part of the input columns in, and token rows out.
+/// Takes this rank's shard of the input columns, and returns token rows.
 TensorId row_parallel_linear(BlockBuilder& builder, TensorId x, const Linear& linear);
-/// Token rows in and out, with the whole weight on every rank.
+/// Takes and returns token rows. Every rank holds the whole weight.
 TensorId replicated_linear(BlockBuilder& builder, TensorId x, const Linear& linear, DataType type);
 
-/// x itself, or for a product in fp8 a narrow copy, made in whichever pass is being written.
-TensorId as_operand(BlockBuilder& builder, TensorId x, DataType product, const std::string& label);
+/// Returns x, or for an fp8 GEMM an fp8 copy that is made in the current pass.
+TensorId as_operand(BlockBuilder& builder, TensorId x, DataType gemm_type, const std::string& label);
 /// One pass over the smaller of two tensors, which stands for a cast, a slice or a scaling.
 void copy_rows(BlockBuilder& builder, const std::string& label, TensorId from, TensorId to);
 
-/// These two only move data, in whichever pass is being written: every token's row from token rows, and
-/// token rows from a [tokens, columns] tensor of which each rank holds one term.
+/// These two add no backward step. The first all-gathers token rows, and the second reduces the ranks'
+/// partial [tokens, columns] tensors to token rows.
 TensorId gather_tokens(BlockBuilder& builder, TensorId rows, const std::string& label,
                        Overlap overlap = Overlap::none);
 TensorId reduce_to_token_rows(BlockBuilder& builder, TensorId partial, const std::string& label,
@@ -60,19 +60,19 @@ struct Move {
 /// Returns `to`. Nothing else may read `from`.
 TensorId move_to(BlockBuilder& builder, TensorId from, TensorId to, const Move& move);
 
-/// Gathers all ranks' columns of a product, and returns the `part` of them that this rank goes on with.
+/// All-gathers the output columns of a GEMM, and returns the `part` that this rank continues with.
 TensorId regroup(BlockBuilder& builder, TensorId columns, TensorId part, const std::string& label);
 
 TensorId normalize(BlockBuilder& builder, TensorId x, const Architecture& model, const std::string& name);
 
 struct Activate {
   std::string name;
-  /// The label is the activation's name after this.
+  /// The operation's label is this prefix followed by the activation function's name.
   std::string label_prefix;
   bool bias = false;
 };
 
-/// For the output of a column-parallel linear layer with the model's sections.
+/// Applies the activation function to the output of a column-parallel linear layer.
 TensorId activate(BlockBuilder& builder, TensorId x, const Architecture& model, const Activate& how);
 
 struct DropoutAdd {
@@ -86,7 +86,6 @@ struct DropoutAdd {
 /// residual + dropout(x + bias), for token rows or for attention probabilities.
 TensorId dropout_add(BlockBuilder& builder, TensorId x, const DropoutAdd& dropout);
 
-/// This rank's heads.
 Heads local_heads(const Architecture& model, const BlockShape& shape);
 
 /// These two are the mixers. Each takes token rows and returns token rows, without the bias of its last GEMM.
