@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/lists.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 
 namespace plumbline::inline frameworks {
@@ -41,19 +42,16 @@ std::span<const StepConstantName> step_constant_names() {
 
 const std::vector<Framework>& all_frameworks() {
   static const std::vector<Framework> all = [] {
-    std::vector<Framework> list;
-    for (const std::vector<Framework>& some :
-         {megatron_frameworks(), timed_frameworks(), {native_framework()}}) {
-      list.insert(list.end(), some.begin(), some.end());
-    }
+    std::vector<Framework> list = megatron_frameworks();
+    append_range(list, timed_frameworks());
+    list.push_back(native_framework());
     return list;
   }();
   return all;
 }
 
 std::vector<std::string> framework_names() {
-  std::vector<std::string> names(all_frameworks().size());
-  std::ranges::transform(all_frameworks(), names.begin(), &Framework::name);
+  std::vector<std::string> names = transformed(all_frameworks(), &Framework::name);
   std::ranges::sort(names);
   return names;
 }

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/files/files.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -81,11 +82,7 @@ const GpuSpec& required_device(const Catalogue& catalogue, const std::string& na
   if (const GpuSpec* device = find_device(catalogue, name)) {
     return *device;
   }
-  std::vector<std::string> names;
-  for (const GpuSpec& device : catalogue) {
-    names.push_back(device.name);
-  }
-  const auto nearest = nearest_name(name, names);
+  const auto nearest = nearest_name(name, transformed(catalogue, &GpuSpec::name));
   throw InputError(
       "{} '{}' is not in the catalogue; {}`planner gpus` lists it, and --catalogue FILE extends it", role,
       printable(name), nearest ? fmt::format("did you mean {}? ", *nearest) : "")

@@ -10,6 +10,7 @@
 #include "core/json/json_fields.hpp"
 #include "core/json/json_settings.hpp"
 #include "core/json/known_keys.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "hardware/catalogue.hpp"
@@ -123,7 +124,7 @@ void read_figures(const JsonFields& fields, bool is_new, GpuSpec& device) {
   if (const auto given = fields.text("link")) {
     const std::string link = lower_case(*given);
     const std::vector<std::string> kinds{"switch", "mesh", "pcie"};
-    if (std::find(kinds.begin(), kinds.end(), link) == kinds.end()) {
+    if (!contains(kinds, link)) {
       throw InputError(R"({}: "link" is '{}'; {})", fields.source(), printable(*given),
                        suggest_among(link, kinds));
     }

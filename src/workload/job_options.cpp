@@ -4,6 +4,7 @@
 
 #include "core/counts.hpp"
 #include "core/error.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "workload/architecture/model_config.hpp"
 #include "workload/architecture/model_loader.hpp"
@@ -131,9 +132,8 @@ std::vector<Option> job_options() {
       {"global-batch-size", value, "N", "Samples in one optimizer step"},
       {"gpus", value, "N", "Devices in the job"},
       {"gpus-per-node", value, "N", "Devices in each node"}};
-  for (const std::vector<Option>& more : {layout_options(), setting_options()}) {
-    options.insert(options.end(), more.begin(), more.end());
-  }
+  append_range(options, layout_options());
+  append_range(options, setting_options());
   return options;
 }
 

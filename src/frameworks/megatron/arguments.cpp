@@ -36,7 +36,6 @@ class ArgumentWords {
   std::vector<std::string> words_;
 };
 
-bool has_experts(const Architecture& model) { return model.has_experts(); }
 bool is_latent(const Architecture& model) { return model.has_latent_attention(); }
 bool is_whole(double number) { return number == std::floor(number); }
 
@@ -50,8 +49,8 @@ void add_degrees(ArgumentWords& words, const Job& job, const UniformLayout& layo
   words.option("--context-parallel-size", layout.cp, layout.cp > 1);
   words.option("--cp-comm-type", to_string(layout.context_exchange),
                layout.cp > 1 && layout.context_exchange != ContextExchange::ring);
-  words.option("--expert-model-parallel-size", layout.ep, has_experts(job.model));
-  words.option("--expert-tensor-parallel-size", layout.expert_tp(), has_experts(job.model));
+  words.option("--expert-model-parallel-size", layout.ep, job.model.has_experts());
+  words.option("--expert-tensor-parallel-size", layout.expert_tp(), job.model.has_experts());
 }
 
 void add_pipeline(ArgumentWords& words, const UniformLayout& layout) {
@@ -250,7 +249,7 @@ void add_model(ArgumentWords& words, const Architecture& model, int64_t tp) {
   words.flag("--add-qkv-bias", model.qkv_bias && !has_linear_bias(model));
   words.option("--hidden-dropout", model.hidden_dropout);
   words.option("--attention-dropout", model.attention_dropout);
-  if (has_experts(model)) {
+  if (model.has_experts()) {
     add_experts(words, model);
   }
 }

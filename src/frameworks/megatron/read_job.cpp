@@ -5,6 +5,7 @@
 #include "core/counts.hpp"
 #include "core/error.hpp"
 #include "core/files/files.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "frameworks/megatron/launch_script.hpp"
@@ -36,7 +37,7 @@ void apply_edit(MegatronSettings& settings, const std::string& edit) {
 void check_edit_was_used(const MegatronSettings& settings, const std::string& edit) {
   const std::string key = split_edit(edit).first;
   const std::vector<std::string> read = settings.flags_asked_for();
-  if (std::find(read.begin(), read.end(), megatron_flag_name(key)) == read.end()) {
+  if (!contains(read, megatron_flag_name(key))) {
     const auto nearest = nearest_name(megatron_flag_name(key), read);
     throw InputError(
         "--set {} would have no effect on {}; {}it takes a variable of the script, or a flag of Megatron-LM, "

@@ -184,10 +184,8 @@ std::optional<std::pair<int64_t, std::string>> likely_vocabulary(MegatronSetting
   }
   const std::string tokenizer =
       std::filesystem::path(after_gaps(settings.unresolved_text("tokenizer-model"))).filename();
-  if (builtin_model(tokenizer)) {
-    const Architecture named =
-        parse_model_config(builtin_model(tokenizer).value_or(BuiltinModel()).config, "");
-    return std::pair(named.vocabulary, "the tokenizer's name");
+  if (const auto named = builtin_model(tokenizer)) {
+    return std::pair(parse_model_config(named->config, "").vocabulary, "the tokenizer's name");
   }
   if (type == "Llama2Tokenizer") {
     return std::pair(32000, "Llama 2's tokenizer");

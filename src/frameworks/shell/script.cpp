@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/files/files.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "frameworks/shell/builtins.hpp"
@@ -16,11 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using Jump = ShellState::Jump;
 using Paths = std::vector<ShellState>;
-
-template <typename Item>
-void append(std::vector<Item>& items, std::vector<Item> more) {
-  std::ranges::move(more, std::back_inserter(items));
-}
 
 auto fitting(std::string_view patterns) {
   return [=](const std::string& word) { return fits_any(without_gaps(word), patterns); };
@@ -90,7 +86,7 @@ class Tracer {
     state.variables["PWD"] = {ShellWords{Gap{Gap::text, "$PWD", "line 1"}.spelled()}, true};
     ShellWords& arguments = *state.variables["@"].values;
     while (reading_.pinned.contains(std::to_string(arguments.size() + 1))) {
-      append(arguments, *state.look_up(std::to_string(arguments.size() + 1)));
+      append_range(arguments, *state.look_up(std::to_string(arguments.size() + 1)));
     }
     for (const auto& [name, place] : reading_.needed) {
       reading_.notes["it is read as if it were given"].insert("$" + name);
@@ -125,7 +121,7 @@ class Tracer {
   void record_ending(ShellState& path) {
     ShellWords words;
     for (const std::string& name : ShellWords(reading_.flag_holders)) {
-      append(words, expand_words(path, ShellWords{"${" + name + "[@]}"}));
+      append_range(words, expand_words(path, ShellWords{"${" + name + "[@]}"}));
     }
     trace_.endings.push_back(recorded(std::move(words), path));
   }
@@ -142,7 +138,7 @@ class Tracer {
         reading_.work += std::ssize(variable.values ? join(*variable.values, " ") : "") / 8 + 4;
       }
       reading_.spend(200);
-      append(after, path.jump == Jump::none ? run_by_kind(statement, std::move(path)) : Paths{path});
+      append_range(after, path.jump == Jump::none ? run_by_kind(statement, std::move(path)) : Paths{path});
     }
     --depth_;
     return merged(std::move(after));
@@ -199,7 +195,7 @@ class Tracer {
           std::ranges::for_each(held, forget_status);
         }
         paths = run(statement.parts[1], std::move(held));
-        append(paths, run(statement.parts[2], std::move(failed)));
+        append_range(paths, run(statement.parts[2], std::move(failed)));
         break;
       }
       case sequence:
@@ -263,7 +259,7 @@ class Tracer {
       auto [inside, outside] = run_condition(loop.parts[0], before, false);
       std::ranges::for_each(inside, forget_status);
       std::ranges::for_each(outside, forget_status);
-      append(done, std::move(outside));
+      append_range(done, std::move(outside));
       for (ShellState& after : run_round(loop, std::move(inside), done)) {
         reading_.place = loop.place;
         if (after.guesses != start.guesses || round > most_rounds) {
@@ -289,7 +285,7 @@ class Tracer {
       std::ranges::for_each(going, [&](ShellState& path) { path.assign_text(loop.words[0], value); });
       going = run_round(loop, std::move(going), done);
     }
-    append(done, std::move(going));
+    append_range(done, std::move(going));
     return done;
   }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 
 // The sizes are those of each model's published config.json; docs/models.md gives the exceptions.
@@ -187,13 +188,7 @@ const std::vector<BuiltinModel>& builtin_models() {
   return models;
 }
 
-std::vector<std::string> builtin_model_names() {
-  std::vector<std::string> names;
-  for (const BuiltinModel& model : builtin_models()) {
-    names.push_back(model.name);
-  }
-  return names;
-}
+std::vector<std::string> builtin_model_names() { return transformed(builtin_models(), &BuiltinModel::name); }
 
 std::optional<BuiltinModel> builtin_model(const std::string& name) {
   for (const BuiltinModel& model : builtin_models()) {

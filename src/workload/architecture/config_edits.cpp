@@ -48,7 +48,7 @@ std::vector<Json> other_values(const Json& value) {
 
 /// Zeroes the dense MLP's width if no layer has a dense MLP.
 Architecture in_effect(Architecture model) {
-  model.mlp_width = std::ssize(model.experts.layers) == model.layers ? 0 : model.mlp_width;
+  model.mlp_width = model.has_dense_mlp() ? model.mlp_width : 0;
   return model;
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/counts.hpp"
 #include "core/error.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "workload/architecture/config_keys.hpp"
 
@@ -135,12 +136,9 @@ Architecture with_qwen_experts(const JsonFields& config, Architecture model, con
   const std::vector<std::string> dense = config.list("mlp_only_layers").value_or(std::vector<std::string>());
   const int64_t step = std::max<int64_t>(config.integer("decoder_sparse_step").value_or(1), 1);
   model.experts = {
-      .layers = layers_where(model,
-                             [&](int64_t layer) {
-                               return (layer + 1) % step == 0 &&
-                                      std::find(dense.begin(), dense.end(), std::to_string(layer)) ==
-                                          dense.end();
-                             }),
+      .layers = layers_where(
+          model,
+          [&](int64_t layer) { return (layer + 1) % step == 0 && !contains(dense, std::to_string(layer)); }),
       .count =
           config.integer("num_experts").value_or(config.integer("num_local_experts").value_or(usual.count)),
       .top_k = config.integer("num_experts_per_tok").value_or(usual.top_k),

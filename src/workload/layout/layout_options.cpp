@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/lists.hpp"
 #include "core/text.hpp"
 #include "workload/job_options.hpp"
 
@@ -48,7 +49,7 @@ std::optional<Recompute> read_recompute(const Arguments& arguments) {
     modules.emplace_back("core_attn");
   }
   for (const auto& [name, chosen] : recompute_module_names()) {
-    recompute.modules.*chosen = std::find(modules.begin(), modules.end(), name) != modules.end();
+    recompute.modules.*chosen = contains(modules, name);
   }
   return recompute;
 }
