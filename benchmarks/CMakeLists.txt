@@ -2,9 +2,9 @@ add_executable(layer_dump EXCLUDE_FROM_ALL layer_dump.cpp)
 target_link_libraries(layer_dump PRIVATE plumbline_transformer plumbline_backend_cpu)
 set_target_properties(layer_dump PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
 
-add_executable(pricing_probe EXCLUDE_FROM_ALL pricing_probe.cpp)
-target_link_libraries(pricing_probe PRIVATE plumbline_planner)
-set_target_properties(pricing_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
+add_executable(estimate_probe EXCLUDE_FROM_ALL estimate_probe.cpp)
+target_link_libraries(estimate_probe PRIVATE plumbline_planner)
+set_target_properties(estimate_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
 
 add_executable(fit_constants EXCLUDE_FROM_ALL fit_constants.cpp)
 target_link_libraries(fit_constants PRIVATE plumbline_planner)

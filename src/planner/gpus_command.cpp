@@ -14,12 +14,13 @@ namespace plumbline::inline planner {
 namespace {
 
 Command gpus_command() {
-  return {.name = "planner gpus",
-          .summary =
-              "Lists the GPUs that --gpu takes. Those that are named also get their other names and sources.",
-          .positional = "[NAME...]",
-          .options = with_answer_options({catalogue_option()}),
-          .examples = {"planner gpus", "planner gpus 'NVIDIA H100 80GB HBM3' --catalogue site.json"}};
+  return {
+      .name = "planner gpus",
+      .summary =
+          "Lists the GPUs that --gpu takes. Name a GPU to see its aliases and the sources of its figures.",
+      .positional = "[NAME...]",
+      .options = with_answer_options({catalogue_option()}),
+      .examples = {"planner gpus", "planner gpus 'NVIDIA H100 80GB HBM3' --catalogue site.json"}};
 }
 
 Cell peak_cell(double flops_per_second) { return flops_per_second > 0 ? Cell(flops_per_second) : Cell(); }
@@ -83,7 +84,7 @@ std::string details_of(const GpuSpec& device) {
   return "\n" + device.name + "\n" +
          (device.aliases.empty() ? "" : line("Also called: " + join(device.aliases, "; "))) +
          line(fmt::format(
-             "Products: {} at best and {} sustained, in {}; tf32 peak: {}", format_rate(best, "FLOP/s"),
+             "GEMMs: {} at best and {} sustained, in {}; tf32 peak: {}", format_rate(best, "FLOP/s"),
              format_rate(best * device.sustained_share_of_best, "FLOP/s"),
              device.has_bf16 ? "fp16 or bf16" : "fp16 (it has no bf16)",
              device.tf32_flops_per_second > 0 ? format_rate(device.tf32_flops_per_second, "FLOP/s")

@@ -46,4 +46,7 @@ std::string trained_steps_text(const std::vector<TrainedStep>& steps);
 Json trained_steps_json(const std::vector<TrainedStep>& steps);
 Table trained_steps_table(const std::vector<TrainedStep>& steps);
 
+/// The label that reports print for a step part's stored name, such as "GEMMs" for "products".
+std::string part_label(std::string name);
+
 }  // namespace plumbline::inline profile

@@ -87,7 +87,7 @@ MixedProblem random_problem(std::mt19937& random) {
   return problem;
 }
 
-/// Writes out every pipeline, first stage first, and prices each whole.
+/// Writes out every pipeline, first stage first, and estimates each as a whole.
 struct BruteForce {
   const MixedProblem& problem;
   std::vector<Pool> pools;
@@ -104,8 +104,8 @@ struct BruteForce {
       return;
     }
     for (const Pool& pool : pools) {
-      for (const auto& [stage, estimate] : pool.stages) {
-        const int64_t total = estimate + (&pool == latest ? spent : 0);
+      for (const auto& [stage, budget_share] : pool.stages) {
+        const int64_t total = budget_share + (&pool == latest ? spent : 0);
         if (total > pool.budget || (&pool != latest && (pool.types & taken) != 0)) {
           continue;
         }

@@ -6,8 +6,8 @@
 #include <random>
 
 #include "core/units.hpp"
+#include "measured_rows.hpp"
 #include "planner/inputs/profile_runs.hpp"
-#include "priced_rows.hpp"
 
 namespace plumbline {
 namespace {

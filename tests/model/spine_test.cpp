@@ -4,8 +4,8 @@
 #include <random>
 
 #include "core/units.hpp"
+#include "measured_rows.hpp"
 #include "model/timing/operations/link_model.hpp"
-#include "priced_rows.hpp"
 
 namespace plumbline {
 namespace {

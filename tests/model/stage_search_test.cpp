@@ -194,7 +194,7 @@ TEST(StageSearch, CountsTheMicroBatchesInFlight) {
   EXPECT_EQ(recomputes, (std::vector<uint32_t>{0, 0, 0, 1}));
 }
 
-TEST(StageSearch, NeverOpensABranchWhoseFloorIsTooHigh) {
+TEST(StageSearch, NeverOpensABranchWhoseLowerBoundIsTooHigh) {
   const Toy toy{.types = {{2, 1}}, .layers = std::vector<ToyLayer>(2)};
   const auto open = [&] { return std::make_shared<ToySpace>(toy, 2); };
   const StageSearchResult result = search_stages({{100, open}, {0, open}}, {});

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "measured_rows.hpp"
 #include "model/timing/calibration.hpp"
-#include "priced_rows.hpp"
 #include "support/megatron_job.hpp"
 #include "workload/architecture/model_config.hpp"
 

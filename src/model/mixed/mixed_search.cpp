@@ -193,7 +193,7 @@ class PoolSpace : public StageSpace {
     Option& option = options_[index];
     const TypeSet types = types_of(option);
     const int64_t stages = problem_.pp ? place.stages + 1 : 0;
-    const int64_t spent = place.spent + option.stage->estimate;
+    const int64_t spent = place.spent + option.stage->budget_share;
     Move move{index};
     if (stages == problem_.pp) {
       return move;
@@ -219,7 +219,7 @@ class PoolSpace : public StageSpace {
       for (size_t index = 0; index < options_.size(); ++index) {
         const Option& option = options_[index];
         if ((place.pool ? option.pool == *place.pool : place.types == 0 || types_of(option) == place.types) &&
-            place.spent + option.stage->estimate <= family_.pools[option.pool].budget) {
+            place.spent + option.stage->budget_share <= family_.pools[option.pool].budget) {
           known.moves->push_back(move_from(place, index));
         }
       }

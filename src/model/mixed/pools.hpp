@@ -16,7 +16,7 @@ struct PoolStage {
   /// Without layers or recompute.
   MixedStage stage;
   /// Of the pool's budget.
-  int64_t estimate = 1;
+  int64_t budget_share = 1;
 };
 
 /// Either the GPUs of one type, of which each stage takes what it needs for equal shares; or those of some

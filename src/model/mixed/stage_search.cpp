@@ -206,7 +206,7 @@ StageSearchResult search_stages(const std::vector<StageBranch>& branches, const 
   Ranking ranking(limits.plan_count, limits.ceiling);
   StageSearchResult result;
   for (const StageBranch& branch : branches) {
-    result.branches.push_back({.lower_bound = branch.floor});
+    result.branches.push_back({.lower_bound = branch.lower_bound});
   }
   std::vector<std::shared_ptr<StageSpace>> spaces(branches.size());
   std::vector<size_t> open(branches.size());

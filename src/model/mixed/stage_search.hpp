@@ -12,7 +12,7 @@ namespace plumbline::inline model {
 /// One space to search. It is opened only if its floor is low enough, and freed once it is settled.
 struct StageBranch {
   /// No pipeline of it costs less.
-  double floor = -infinite_cost;
+  double lower_bound = -infinite_cost;
   std::function<std::shared_ptr<StageSpace>()> open;
 };
 

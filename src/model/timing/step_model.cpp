@@ -8,17 +8,17 @@
 namespace plumbline::inline model {
 namespace {
 
-void book(Ledger* ledger, int64_t stage, const Contributions& contributions, double times,
-          const StepConstants& constants) {
-  if (ledger == nullptr) {
+void record_times(TimeRecords* records, int64_t stage, const Contributions& contributions, double times,
+                  const StepConstants& constants) {
+  if (records == nullptr) {
     return;
   }
   for (const auto& [operation, part, seconds] : contributions) {
-    ledger->lines.push_back(operation == nullptr
-                                ? Ledger::Line{stage, part, nullptr, times * seconds, times * seconds}
-                                : Ledger::Line{stage, part, operation->entry, times * seconds,
-                                               times * operation->seconds(constants),
-                                               times * operation->entry->second.seconds});
+    records->lines.push_back(operation == nullptr
+                                 ? TimeRecords::Line{stage, part, nullptr, times * seconds, times * seconds}
+                                 : TimeRecords::Line{stage, part, operation->entry, times * seconds,
+                                                     times * operation->seconds(constants),
+                                                     times * operation->entry->second.seconds});
   }
 }
 
@@ -37,20 +37,20 @@ std::array<int64_t, 9> parameter_facts(const Layout& layout, const Stage& stage,
 class StepModel::StageEstimator {
  public:
   StageEstimator(StepModel& model, const Step& step, int64_t stage, const Placements& placements,
-                 Ledger* ledger)
+                 TimeRecords* records)
       : model_(model),
         constants_(model.constants_),
         step_(step),
         index_(stage),
         placements_(placements),
-        ledger_(ledger) {}
+        records_(records) {}
 
   void add_passes(Pipeline& pipeline) {
     for (int64_t chunk = 0; chunk < pipeline.shape.chunks; ++chunk) {
       PassTimes& times = pipeline.chunks[pipeline.shape.number_of({index_, chunk})];
       for (const RepeatedBlock& repeated : step_.stages[index_].chunks[chunk].blocks) {
         const auto repeats = static_cast<double>(repeated.repeats);
-        if (repeated.block.get() != latest_block_ || ledger_ != nullptr) {
+        if (repeated.block.get() != latest_block_ || records_ != nullptr) {
           latest_times_ = times_of(*repeated.block, repeats * static_cast<double>(step_.micro_batches));
           latest_block_ = repeated.block.get();
         }
@@ -75,10 +75,10 @@ class StepModel::StageEstimator {
 
   PassTimes times_of(const CountedBlock& block, double calls) {
     PassTimes times = model_.block_times(block, placements_);
-    if (ledger_ != nullptr) {
+    if (records_ != nullptr) {
       const EstimatedBlock& estimated = model_.estimated_block(block, placements_);
-      book(ledger_, index_, pass_contributions(estimated.forward, constants_), calls, constants_);
-      book(ledger_, index_, pass_contributions(estimated.backward, constants_), calls, constants_);
+      record_times(records_, index_, pass_contributions(estimated.forward, constants_), calls, constants_);
+      record_times(records_, index_, pass_contributions(estimated.backward, constants_), calls, constants_);
     }
     if (step_.layout.sharding >= Sharding::gradients) {
       const EstimatedPasses& traffic =
@@ -92,7 +92,7 @@ class StepModel::StageEstimator {
   double beside(const EstimatedList& operations, double hidden_seconds, double calls) {
     contributions_.clear();
     add_overlapped(operations, hidden_seconds, constants_, contributions_);
-    book(ledger_, index_, contributions_, calls, constants_);
+    record_times(records_, index_, contributions_, calls, constants_);
     return total_seconds(contributions_);
   }
 
@@ -123,7 +123,7 @@ class StepModel::StageEstimator {
   const Step& step_;
   int64_t index_;
   const Placements& placements_;
-  Ledger* ledger_;
+  TimeRecords* records_;
   const CountedBlock* latest_block_ = nullptr;
   PassTimes latest_times_;
   Contributions contributions_;
@@ -161,12 +161,12 @@ void StepModel::set_constants(const StepConstants& constants) {
   }
 }
 
-EstimatedStep StepModel::estimate(const Step& step, Ledger* ledger) {
+EstimatedStep StepModel::estimate(const Step& step, TimeRecords* records) {
   const std::vector<Placements> placements = placements_of(step.layout, cluster());
-  EstimatedStep estimated{.pipeline = empty_pipeline(step, placements, ledger),
+  EstimatedStep estimated{.pipeline = empty_pipeline(step, placements, records),
                           .straggler_factor = straggler_factor(placements.front()[Group::world].ranks)};
   for (int64_t stage = 0; stage < step.layout.pp(); ++stage) {
-    StageEstimator estimator(*this, step, stage, placements[stage], ledger);
+    StageEstimator estimator(*this, step, stage, placements[stage], records);
     estimator.add_passes(estimated.pipeline);
     estimator.add_update(estimated);
   }
@@ -203,7 +203,7 @@ PassTimes StepModel::shard_traffic_times(const Layout& layout, const Stage& stag
 }
 
 Pipeline StepModel::empty_pipeline(const Step& step, const std::vector<Placements>& placements,
-                                   Ledger* ledger) {
+                                   TimeRecords* records) {
   const Layout& layout = step.layout;
   const StepConstants& constants = constants_;
   const auto calls = static_cast<double>(step.micro_batches);
@@ -214,8 +214,8 @@ Pipeline StepModel::empty_pipeline(const Step& step, const std::vector<Placement
   EstimatedOperation send;
   for (int64_t chunk = 0; chunk < std::ssize(pipeline.chunks); ++chunk) {
     const auto [stage, own_chunk] = pipeline.shape.place_of(chunk);
-    if (ledger != nullptr) {
-      book(ledger, stage, {{nullptr, Part::host, 2 * constants.pass_seconds}}, calls, constants);
+    if (records != nullptr) {
+      record_times(records, stage, {{nullptr, Part::host, 2 * constants.pass_seconds}}, calls, constants);
     }
     const auto& transfer = step.stages[stage].chunks[own_chunk].transfer;
     if (!transfer) {
@@ -236,10 +236,10 @@ Pipeline StepModel::empty_pipeline(const Step& step, const std::vector<Placement
     pipeline.chunks[chunk].forward_delay_seconds = seconds - busy_seconds;
     pipeline.chunks[chunk + 1].backward_seconds += busy_seconds;
     pipeline.chunks[chunk + 1].backward_delay_seconds = seconds - busy_seconds;
-    if (ledger != nullptr) {
-      book(ledger, stage, {{&send, send.part, busy_seconds}}, calls, constants);
-      book(ledger, pipeline.shape.place_of(chunk + 1).stage, {{&send, send.part, busy_seconds}}, calls,
-           constants);
+    if (records != nullptr) {
+      record_times(records, stage, {{&send, send.part, busy_seconds}}, calls, constants);
+      record_times(records, pipeline.shape.place_of(chunk + 1).stage, {{&send, send.part, busy_seconds}},
+                   calls, constants);
     }
   }
   return pipeline;

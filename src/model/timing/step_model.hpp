@@ -33,7 +33,7 @@ struct UpdateTimes {
 };
 
 /// What pricing a step charged, for those who ask why.
-struct Ledger {
+struct TimeRecords {
   struct Line {
     int64_t stage = 0;
     Part part = Part::host;
@@ -65,7 +65,7 @@ class StepModel {
 
   /// Of a valid layout. The steps that the others take must come from `blocks`.
   Step outline(const UniformLayout& layout) { return outline_step(job_, to_stages(job_, layout), blocks_); }
-  EstimatedStep estimate(const Step& step, Ledger* ledger = nullptr);
+  EstimatedStep estimate(const Step& step, TimeRecords* records = nullptr);
 
   /// One micro-batch in one block, without the traffic of ZeRO-2 and ZeRO-3.
   PassTimes block_times(const CountedBlock& block, const Placements& placements);
@@ -76,7 +76,7 @@ class StepModel {
                            const Placements& placements);
   /// The step's pipeline without its blocks: the transfers, and the host's work between passes.
   Pipeline empty_pipeline(const Step& step, const std::vector<Placements>& placements,
-                          Ledger* ledger = nullptr);
+                          TimeRecords* records = nullptr);
   double straggler_factor(int64_t devices) const;
 
  private:

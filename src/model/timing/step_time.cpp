@@ -21,9 +21,9 @@ constexpr double most_validated_devices = 512;
 
 double sum_of(const PartSeconds& parts) { return std::accumulate(parts.begin(), parts.end(), 0.0); }
 
-void add_parts(const Ledger& ledger, const EstimatedStep& estimated, StepTime& time) {
+void add_parts(const TimeRecords& records, const EstimatedStep& estimated, StepTime& time) {
   std::vector<PartSeconds> stages(estimated.pipeline.shape.stages);
-  for (const Ledger::Line& line : ledger.lines) {
+  for (const TimeRecords::Line& line : records.lines) {
     stages[line.stage].at(static_cast<size_t>(line.part)) += line.seconds;
   }
   const auto busiest =
@@ -38,7 +38,7 @@ void add_parts(const Ledger& ledger, const EstimatedStep& estimated, StepTime& t
         std::max(0.0, time.seconds - sum_of(time.part_seconds));
   }
   time.whole_seconds = time.part_seconds;
-  for (const Ledger::Line& line : ledger.lines) {
+  for (const TimeRecords::Line& line : records.lines) {
     if (line.stage == static_cast<int64_t>(time.busiest_stage)) {
       time.whole_seconds.at(static_cast<size_t>(line.part)) += line.whole_seconds - line.seconds;
     }
@@ -46,10 +46,10 @@ void add_parts(const Ledger& ledger, const EstimatedStep& estimated, StepTime& t
 }
 
 /// Returns the share that the framework's constants add.
-double add_operations(const Ledger& ledger, double straggler_factor, StepTime& time) {
+double add_operations(const TimeRecords& records, double straggler_factor, StepTime& time) {
   std::map<const Estimator::Entry*, double> estimated_seconds;
   double working_seconds = 0;
-  for (const Ledger::Line& line : ledger.lines) {
+  for (const TimeRecords::Line& line : records.lines) {
     working_seconds += line.seconds * straggler_factor;
     if (line.entry != nullptr && line.whole_seconds > 0) {
       estimated_seconds[line.entry] +=
@@ -88,11 +88,11 @@ double operations_doubt(const StepTime& time, double Estimate::* end) {
 }
 
 StepTime explain_by_own_rows(StepModel& model, const Step& step) {
-  Ledger ledger;
-  const EstimatedStep estimated = model.estimate(step, &ledger);
+  TimeRecords records;
+  const EstimatedStep estimated = model.estimate(step, &records);
   StepTime time{.seconds = estimated.seconds()};
-  add_parts(ledger, estimated, time);
-  const double added_share = add_operations(ledger, estimated.straggler_factor, time);
+  add_parts(records, estimated, time);
+  const double added_share = add_operations(records, estimated.straggler_factor, time);
 
   const double doubt = std::hypot(model_doubt, added_share * constants_doubt,
                                   model.framework().is_fitted ? 0 : software_doubt);

@@ -152,7 +152,8 @@ ImportResult read_logs(const ImportRequest& request) {
         continue;
       }
       if (mixes_devices(run)) {
-        result.left_out.push_back(run.source + ": its ranks have unlike GPUs, so it measures no one kind");
+        result.left_out.push_back(run.source +
+                                  ": its ranks have unlike GPUs, so its times describe no single GPU type");
       } else {
         add_run(std::move(run), request, result);
       }

@@ -14,13 +14,13 @@ constexpr int64_t most_ranks = 1 << 20;
 Command import_command() {
   std::vector<Option> options{
       {"collective", OptionKind::repeated, "NAME",
-       "For a table that could be several, such as gather or scatter; with several names, one for each such "
-       "table in turn"},
-      {"ranks", OptionKind::value, "N", "The ranks that ran, for a log that does not show them"},
-      {"nodes", OptionKind::value, "N", "The nodes that they ran on, for a log that does not show them"},
+       "The collective of a log table that does not show which it is, such as gather or scatter. Several "
+       "names apply to such tables in order"},
+      {"ranks", OptionKind::value, "N", "The number of ranks, for a log that does not show them"},
+      {"nodes", OptionKind::value, "N", "The number of nodes, for a log that does not show them"},
       {"gpu", OptionKind::value, "NAME", "The GPU, such as A100-80GB, for a log that does not name it"},
       catalogue_option(),
-      {"notes", OptionKind::value, "TEXT", "Kept with each run"}};
+      {"notes", OptionKind::value, "TEXT", "A note to store with each imported run"}};
   for (Option& option : report_options(
            "The profile to add to (default: run.h5), or a .csv, .json or text file; may be repeated")) {
     options.push_back(std::move(option));

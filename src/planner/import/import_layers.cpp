@@ -54,7 +54,7 @@ class LayerGatherer {
       if (add_file(file)) {
         found = true;
       } else if (is_table_name(file)) {
-        warnings.push_back(file.string() + " is no layer profile of Metis or Sailor, and is not read");
+        warnings.push_back(file.string() + " is not a layer profile of Metis or Sailor, and is not read");
       }
     }
     if (!found) {

@@ -57,7 +57,7 @@ std::vector<std::string> assumed_links(const std::vector<Plan>& plans, const Clu
   } else if (!uses_network && is_network_given && !plans.empty() &&
              cluster.devices > cluster.devices_per_node) {
     notes.emplace_back(
-        "--node-gbps has no effect here: no time of these plans rests on the catalogue's network.");
+        "--node-gbps has no effect here: these plans take no time from the catalogue's network.");
   }
   return notes;
 }

@@ -80,9 +80,10 @@ void note_doubts(MemoryResult& result) {
     note_if(job.routing_imbalance == 1 && result.layout.ep > 1,
             "Routing is taken as even, which it is not early in training; see --routing-imbalance.");
   }
-  note_if(job.precision == DataType::fp8 || result.layout.sharding >= Sharding::gradients ||
-              job.optimizer.precision_aware,
-          "fp8, ZeRO-2, ZeRO-3 and the precision-aware optimizer have not been held against measured runs.");
+  note_if(
+      job.precision == DataType::fp8 || result.layout.sharding >= Sharding::gradients ||
+          job.optimizer.precision_aware,
+      "fp8, ZeRO-2, ZeRO-3 and the precision-aware optimizer have not been validated against measured runs.");
 }
 
 void judge_fit(const MemoryRequest& request, MemoryResult& result, BlockCache& cache) {

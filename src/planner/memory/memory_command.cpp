@@ -1,8 +1,8 @@
 #include "core/cli/program.hpp"
 #include "planner/gpus_command.hpp"
+#include "planner/inputs/capacity_options.hpp"
 #include "planner/inputs/command_options.hpp"
 #include "planner/inputs/megatron_options.hpp"
-#include "planner/inputs/room_options.hpp"
 #include "planner/memory/memory.hpp"
 #include "planner/mixed/mixed_command.hpp"
 #include "planner/plan/launch.hpp"
@@ -12,26 +12,29 @@ namespace plumbline::inline planner {
 
 Command memory_command() {
   std::vector<Option> options = planner_job_options();
-  options.insert(options.end(),
-                 {{"gpu", OptionKind::value, "NAME",
-                   "Say whether the run fits a GPU of the catalogue, such as H100-80GB"},
-                  catalogue_option(),
-                  {"profiles", OptionKind::list, "FILE.h5",
-                   "Or the device that a profile measured, by default with its model"},
-                  run_option(),
-                  {"framework", OptionKind::value, "NAME",
-                   "As in the search. Any but megatron keeps the parts of a model that Megatron-LM has no "
-                   "arguments for"},
-                  {"node-gbps", OptionKind::value, "N", "As in the search; memory does not depend on it"},
-                  {.name = "detail", .help = "Break each rank down by module"}});
-  for (const std::vector<Option>& more : {room_options(), cluster_options()}) {
+  options.insert(options.end(), {{"gpu", OptionKind::value, "NAME",
+                                  "Say whether the run fits a GPU of the catalogue, such as H100-80GB"},
+                                 catalogue_option(),
+                                 {"profiles", OptionKind::list, "FILE.h5",
+                                  "Say whether the run fits the device that these profiles measured. Their "
+                                  "model is the default for --model"},
+                                 run_option(),
+                                 {"framework", OptionKind::value, "NAME",
+                                  "The training software (default: megatron). Any other keeps the parts of a "
+                                  "model that Megatron-LM has no arguments for"},
+                                 {"node-gbps", OptionKind::value, "N",
+                                  "The network bandwidth of a node in Gbit/s. It is accepted as in the "
+                                  "search, and does not affect memory"},
+                                 {.name = "detail", .help = "Break each rank down by module"}});
+  for (const std::vector<Option>& more : {capacity_options(), cluster_options()}) {
     options.insert(options.end(), more.begin(), more.end());
   }
   options.push_back(save_plan_option());
   return {
       .name = "planner memory",
       .summary =
-          "Says what each pipeline rank of a Megatron-LM run holds at its peak, whether that fits a GPU "
+          "Estimates the peak memory of each pipeline rank of a Megatron-LM run, and says whether that fits "
+          "a GPU "
           "(exit status 1 if not), and what would make it fit. A degree that is left out is 1.",
       .options = with_answer_options(std::move(options)),
       .examples = {
@@ -40,15 +43,15 @@ Command memory_command() {
 }
 
 MemoryRequest read_memory_request(const Arguments& arguments, CommandInputs& inputs) {
-  const Room room = read_room(arguments);
+  const CapacityOptions capacity = read_capacity(arguments);
   MemoryRequest request{.job = inputs.job(arguments),
                         .gpu = arguments.text("gpu"),
-                        .device_memory_bytes = room.device_memory_bytes,
+                        .device_memory_bytes = capacity.device_memory_bytes,
                         .runs = inputs.runs(arguments, false),
-                        .overhead_bytes = room.overhead_bytes,
+                        .overhead_bytes = capacity.overhead_bytes,
                         .detail = arguments.has("detail"),
-                        .margin = room.given_margin,
-                        .advised_margin = room.advised_margin,
+                        .margin = capacity.given_margin,
+                        .advised_margin = capacity.advised_margin,
                         .framework = read_framework_option(arguments)};
   apply_cluster(arguments, inputs, request);
   if (arguments.has("node-gbps")) {

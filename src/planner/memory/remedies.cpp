@@ -75,7 +75,7 @@ class Advisor {
     try_moving_layers();
     try_degree("--ep", &UniformLayout::ep, widest_advised, "all-to-alls among more GPUs");
     try_deeper_pipelines();
-    try_degree("--tp", &UniformLayout::tp, widest_advised_split, "more TP traffic, and smaller products");
+    try_degree("--tp", &UniformLayout::tp, widest_advised_split, "more TP traffic, and smaller GEMMs");
     try_degree("--cp", &UniformLayout::cp, widest_advised_split, "keys and values sent in every layer");
     try_sharding();
     try_full_recompute();
@@ -154,7 +154,7 @@ class Advisor {
     std::vector<int64_t> sizes = divisors(job_.global_batch / layout_.dp());
     std::erase_if(sizes, [&](int64_t size) { return size >= layout_.micro_batch; });
     offer_least("--micro-batch-size", &UniformLayout::micro_batch, {sizes.rbegin(), sizes.rend()},
-                "smaller products");
+                "smaller GEMMs");
   }
 
   void offer_recompute(const Recompute& recompute, Words options, Words dropped) {
@@ -228,7 +228,7 @@ class Advisor {
 
   void try_fewer_chunks() {
     for (int64_t vpp = layout_.vpp - 1; vpp >= 1 && !layout_.split.pattern; --vpp) {
-      if (offer(job_, with(&UniformLayout::vpp, vpp), with_vpp(vpp, {.cost = "a more idle pipeline"}))) {
+      if (offer(job_, with(&UniformLayout::vpp, vpp), with_vpp(vpp, {.cost = "a larger pipeline bubble"}))) {
         return;
       }
     }
@@ -299,7 +299,7 @@ class Advisor {
         continue;
       }
       const UniformLayout changed = with(&UniformLayout::pp, pp);
-      const Remedy remedy{{"--pp", std::to_string(pp)}, {}, "a more idle pipeline"};
+      const Remedy remedy{{"--pp", std::to_string(pp)}, {}, "a larger pipeline bubble"};
       if (!layout_.split.pattern && !find_violation(job_, changed)
               ? offer(job_, changed, wording_.counts_chunk_layers ? with_vpp(layout_.vpp, remedy) : remedy)
               : offer_pattern(changed, balanced_pattern(job_.model.layers, pp * layout_.vpp, job_.mtp_layers),

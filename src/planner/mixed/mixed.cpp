@@ -178,7 +178,7 @@ ClusterResult plan_cluster(ClusterRequest request, double time_limit_seconds) {
   const Stopwatch watch;
   if (request.plan.job.layouts.split != LayerSplit() || request.plan.job.layouts.keeps_even_split) {
     throw InputError(
-        "the search over several GPU types chooses the split of the layers; price yours with `planner "
+        "the search over several GPU types chooses the split of the layers; estimate yours with `planner "
         "predict`");
   }
   ClusterResult result = start_result(std::move(request));

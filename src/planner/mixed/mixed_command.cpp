@@ -69,16 +69,16 @@ ClusterResult answer(Question question, const Arguments& arguments, ClusterReque
 }  // namespace
 
 std::vector<Option> cluster_options() {
-  return {
-      {"cluster", OptionKind::value, "FILE", "The GPUs, of one type or several; see docs/mixed-clusters.md"},
-      {"hostfile", OptionKind::value, "FILE",
-       "A hostfile of Metis or MPI, if --cluster is Metis's clusterfile"}};
+  return {{"cluster", OptionKind::value, "FILE",
+           "A JSON file that lists the cluster's GPUs, of one type or several; see docs/mixed-clusters.md"},
+          {"hostfile", OptionKind::value, "FILE",
+           "A hostfile of Metis or MPI, if --cluster is Metis's clusterfile"}};
 }
 
 Option time_limit_option() {
   return {"time-limit", OptionKind::value, "SECONDS",
-          "Stop the search then, with the best plans so far (default: 10 for one GPU type; for several, "
-          "none, and the gap is proven)"};
+          "Stop the search after this time, and list the best plans so far (default: 10 for one GPU type, "
+          "and no limit for several)"};
 }
 
 std::optional<ClusterResult> answer_for_cluster(Question question, const Arguments& arguments,
@@ -132,7 +132,7 @@ void apply_cluster(const Arguments& arguments, CommandInputs& inputs, MemoryRequ
   request.job.devices = devices;
   if (groups.size() > 1) {
     inputs.warn(
-        {"every rank is held against the smallest GPU; `planner predict` holds each against its own"});
+        {"every rank is checked against the smallest GPU; `planner predict` checks each against its own"});
   } else if (!groups.front().memory_bytes) {
     request.device_memory_bytes.reset();
   }

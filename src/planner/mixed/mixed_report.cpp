@@ -91,7 +91,8 @@ Table stage_table(const MixedSetting& setting, const ClusterPlan& plan) {
                {"tp", "TP"},
                {"replicas", "replicas"},
                {"samples", "samples each"},
-               {"recompute", "recompute"},
+               {"recompute"},
+               {"", "recompute"},
                {"stage_seconds", "micro-batch", Unit::seconds},
                {"in_flight", "in flight"},
                {"peak_bytes", "memory", Unit::bytes},
@@ -103,7 +104,7 @@ Table stage_table(const MixedSetting& setting, const ClusterPlan& plan) {
       const Replicas& some = stage.replicas[kind];
       table.rows.push_back({static_cast<int64_t>(index), stage.layers, type_name(setting, some.type),
                             stage.tp, some.count, some.samples, to_string(stage.recompute),
-                            cost != nullptr ? Cell(cost->seconds) : Cell(),
+                            recompute_cell(stage.recompute), cost != nullptr ? Cell(cost->seconds) : Cell(),
                             cost != nullptr ? Cell(cost->in_flight) : Cell(),
                             cost != nullptr ? Cell(cost->peak_bytes[kind]) : Cell(),
                             setting.types[some.type].cluster.memory_bytes});
@@ -203,15 +204,16 @@ std::string plans_text(const ClusterResult& result, const Table& table) {
                   to_text(stage_table(result.setting, best)), verdict_text(result));
   if (const ClusterPlan* plan = best_expressible(result)) {
     if (plan != &best) {
-      text += fmt::format("\nThe best that it can express takes {}\n{}", format_seconds(plan->cost.seconds),
-                          to_text(stage_table(result.setting, *plan)));
+      text += fmt::format("\nThe best plan that Megatron-LM can express takes {}\n{}",
+                          format_seconds(plan->cost.seconds), to_text(stage_table(result.setting, *plan)));
     }
     if (plan->layout && plan->cost.stages.empty()) {
-      text += fmt::format("\nThat is from the search for one type: {}.\n", layout_text(*plan->layout));
+      text += fmt::format("\nThat plan comes from the search on a single GPU type: {}.\n",
+                          layout_text(*plan->layout));
     }
     if (plan->layout && !result.translation.obstacle) {
-      text += launch_text("it, with ranks in the order of those rows", launched_job(result.setting, *plan),
-                          *plan->layout);
+      text += launch_text("that plan, with ranks in the order of those rows",
+                          launched_job(result.setting, *plan), *plan->layout);
     }
   }
   return text;

@@ -68,11 +68,13 @@ void take_profiled_settings(ClusterRequest& request, std::vector<std::string>& n
   if (const int64_t sequence = profiled_sequence(profile, job.model.value()); sequence > 0) {
     job.sequence = sequence;
   } else {
-    notes.emplace_back("Nor do they record their sequence length; --seq-length must be theirs.");
+    notes.emplace_back("The layer profiles do not record their sequence length; --seq-length must match it.");
   }
   if (!job.precision) {
     job.precision = DataType::fp32;
-    notes.emplace_back("They are taken to be in fp32, as Sailor's and Metis's own; set yours with --dtype.");
+    notes.emplace_back(
+        "The layer profiles are taken to be in fp32, as Sailor's and Metis's own are; set yours with "
+        "--dtype.");
   }
 }
 

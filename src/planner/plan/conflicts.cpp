@@ -16,9 +16,10 @@ void note_conflicts(const std::vector<Plan>& plans, std::vector<std::string>& no
       };
       const auto furthest = std::ranges::max_element(time.rivals, {}, change);
       if (furthest != time.rivals.end() && change(*furthest) > least_telling_share) {
-        notes.push_back(fmt::format(
-            "{} By the other, a step of plan {} takes {}, and its range covers that. Choose with --run.",
-            furthest->conflict, index + 1, format_seconds(furthest->seconds)));
+        notes.push_back(
+            fmt::format("{} With the other run's times, a step of plan {} takes {}, and its range covers "
+                        "that. Choose with --run.",
+                        furthest->conflict, index + 1, format_seconds(furthest->seconds)));
         break;
       }
     }

@@ -106,7 +106,8 @@ void finish_result(PlanResult& result, StepModel& model, const PlanRequest& requ
     if (plans.front().layout.sharding >= Sharding::gradients &&
         !result.problem.framework.is_zero_3_validated) {
       result.problem.notes.emplace_back(
-          "ZeRO-2 and ZeRO-3 have been held against runs of PyTorch's FSDP only, and for time only; --zero 1 "
+          "ZeRO-2 and ZeRO-3 have been validated against runs of PyTorch's FSDP only, and for time only; "
+          "--zero 1 "
           "leaves them out.");
     }
     note_shared_cpus(plans.front(), result.problem.notes);
@@ -150,12 +151,12 @@ PlanResult plan(const PlanRequest& request) {
       Choices(problem.job, problem.layouts, problem.framework).refuse();
     }
     if (result.leanest->required_bytes <= problem.cluster.memory_bytes) {
-      throw InputError("no layout can be priced: {}", unestimated);
+      throw InputError("no layout can be estimated: {}", unestimated);
     }
     result.on_more_devices = fewest_devices(model, problem.layouts);
   } else if (!unestimated.empty()) {
     problem.notes.push_back(
-        fmt::format("Some layouts could not be priced, and may be faster: {}.", unestimated));
+        fmt::format("Some layouts could not be estimated, and may be faster: {}.", unestimated));
   }
   finish_result(result, model, request);
   return result;

@@ -9,9 +9,9 @@
 #include "frameworks/megatron/job_script.hpp"
 #include "hardware/tiers.hpp"
 #include "planner/gpus_command.hpp"
+#include "planner/inputs/capacity_options.hpp"
 #include "planner/inputs/command_options.hpp"
 #include "planner/inputs/megatron_options.hpp"
-#include "planner/inputs/room_options.hpp"
 #include "planner/mixed/mixed_command.hpp"
 #include "planner/plan/plan_report.hpp"
 #include "planner/plan/saved_plans.hpp"
@@ -24,11 +24,13 @@ namespace {
 std::vector<Option> machine_options() {
   using enum OptionKind;
   std::vector<Option> options{
-      {"profiles", list, "FILE.h5", "Price from these measurements (default: run.h5, unless --gpu is given)"},
+      {"profiles", list, "FILE.h5",
+       "Take times from these profiles (default: run.h5, unless --gpu is given)"},
       run_option(),
       {"gpu", value, "NAME", "Plan for a GPU of the catalogue, such as H100-80GB"},
       catalogue_option(),
-      {"node-gbps", value, "N", "Gbit/s that leave a node, where the catalogue prices the network"},
+      {"node-gbps", value, "N",
+       "The network bandwidth of a node in Gbit/s, for times that come from the catalogue"},
       {"framework", value, "NAME",
        "The training software: " + join(framework_names(), ", ") + " (default on GPUs: megatron)"},
       {"calibrate", list, "FILE",
@@ -41,19 +43,22 @@ std::vector<Option> machine_options() {
 std::vector<Option> outcome_options() {
   using enum OptionKind;
   return {{"tokens", value, "N",
-           "Tokens to train on, such as 15T or 2e12; adds the days, and sets the steps of --sbatch"},
-          {"price-per-gpu-hour", value, "PRICE", "With --tokens, adds the cost"},
+           "The tokens to train on, such as 15T or 2e12. Adds the training time in days, and sets the step "
+           "count of --sbatch"},
+          {"price-per-gpu-hour", value, "PRICE",
+           "The price of one GPU for an hour. With --tokens, adds the cost of the run"},
           save_plan_option(),
           {"trace", value, "FILE.json", "Write the first plan's timeline, for Perfetto"},
-          {"sbatch", value, "FILE", "Write a Slurm script that trains it with Megatron-LM"},
+          {"sbatch", value, "FILE", "Write a Slurm script that trains the first plan with Megatron-LM"},
           {"shrink-to", value, "N",
-           "Add a trial on at most N GPUs with the same shapes on each; --sbatch then writes that"}};
+           "Also plan a trial run on at most N GPUs, with the same kernel shapes on each GPU. --sbatch then "
+           "writes the trial's script"}};
 }
 
 Command command_with(Command command) {
   std::vector<Option> options = machine_options();
   for (const std::vector<Option>& more :
-       {room_options(), cluster_options(), planner_job_options(), outcome_options(), command.options}) {
+       {capacity_options(), cluster_options(), planner_job_options(), outcome_options(), command.options}) {
     options.insert(options.end(), more.begin(), more.end());
   }
   command.options = with_answer_options(std::move(options));
@@ -139,11 +144,11 @@ PlanRequest read_request(Question question, const Arguments& arguments, CommandI
   JobRequest job = inputs.job(arguments);
   PlanRequest request = read_machine(arguments, inputs, !arguments.has("cluster"));
   request.job = std::move(job);
-  const Room room = read_room(arguments);
-  request.device_memory_bytes = room.device_memory_bytes;
-  request.overhead_bytes = room.overhead_bytes;
-  request.margin = question == Question::search ? room.advised_margin : room.given_margin;
-  request.advised_margin = room.advised_margin;
+  const CapacityOptions capacity = read_capacity(arguments);
+  request.device_memory_bytes = capacity.device_memory_bytes;
+  request.overhead_bytes = capacity.overhead_bytes;
+  request.margin = question == Question::search ? capacity.advised_margin : capacity.given_margin;
+  request.advised_margin = capacity.advised_margin;
   if (!request.gpu && !arguments.has("profiles") && !arguments.has("cluster") && request.runs.empty()) {
     request.gpu = "H100-80GB";
     request.job.model = request.job.model ? request.job.model : example_model();
@@ -208,7 +213,7 @@ ExitStatus deliver_answer(const PlanAnswer& answer, const Arguments& arguments,
 
 void refuse_job_options(const Arguments& arguments, const char* occasion) {
   for (const std::vector<Option>& options :
-       {room_options(), cluster_options(), planner_job_options(), outcome_options()}) {
+       {capacity_options(), cluster_options(), planner_job_options(), outcome_options()}) {
     for (const Option& option : options) {
       if (arguments.has(option.name) && option.name != "gpus-per-node") {
         throw InputError("--{} has no effect {}; leave it out", option.name, occasion).about({option.name});
@@ -234,7 +239,8 @@ ExitStatus answer_runs(const Arguments& arguments, CommandInputs& inputs, const 
   }
   const std::vector<PredictedRun> predicted = predict_runs(std::move(runs), std::move(defaults));
   if (std::ranges::none_of(predicted, [](const PredictedRun& entry) { return entry.forecast.has_value(); })) {
-    throw InputError("no run can be priced. {}: {}", predicted.front().run.place, predicted.front().refusal);
+    throw InputError("no run can be estimated. {}: {}", predicted.front().run.place,
+                     predicted.front().refusal);
   }
   print_warnings(notes);
   deliver(to_report(predicted), destinations);
@@ -257,7 +263,7 @@ Command search_command() {
            "is held fixed, and --gpus takes a list of sizes to compare. Its other commands, each with its "
            "own "
            "--help, are predict, memory, metis, fit, serve, show, import, models and gpus.",
-       .options = {{"top", value, "N", "Plans to list (default: 10)"}, time_limit_option()},
+       .options = {{"top", value, "N", "The number of plans to list (default: 10)"}, time_limit_option()},
        .examples = {
            "planner --profiles run.h5",
            "planner --model llama-3.1-8b --gpu H100-80GB --gpus 64 --global-batch-size 512 --seq-length 8192",
@@ -267,16 +273,17 @@ Command search_command() {
 
 Command predict_command() {
   using enum OptionKind;
-  return command_with({.name = "planner predict",
-                       .summary = "Predicts the step time and memory of one layout (exit status 1 if it does "
-                                  "not fit), or of each run "
-                                  "in a table. A degree that is left out is 1.",
-                       .options = {{"runs", value, "FILE.csv",
-                                    "Price each run of a table, and score those that were measured"}},
-                       .examples = {"planner predict --model llama-3.1-70b --gpu H100-80GB --gpus 256 --tp 8 "
-                                    "--pp 4 --vpp 5 --global-batch-size 512",
-                                    "planner predict --megatron-args train.sh --gpu H100-80GB",
-                                    "planner predict --runs runs.csv"}});
+  return command_with(
+      {.name = "planner predict",
+       .summary = "Predicts the step time and memory of one layout (exit status 1 if it does "
+                  "not fit), or of each run "
+                  "in a table. A degree that is left out is 1.",
+       .options = {{"runs", value, "FILE.csv",
+                    "Predict each run of a table, and compare with the measured times where it has them"}},
+       .examples = {"planner predict --model llama-3.1-70b --gpu H100-80GB --gpus 256 --tp 8 "
+                    "--pp 4 --vpp 5 --global-batch-size 512",
+                    "planner predict --megatron-args train.sh --gpu H100-80GB",
+                    "planner predict --runs runs.csv"}});
 }
 
 PlanAnswer answer_search(const Arguments& arguments, CommandInputs& inputs) {

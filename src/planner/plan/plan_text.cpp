@@ -5,15 +5,12 @@
 #include "core/units.hpp"
 #include "planner/labelled.hpp"
 #include "planner/plan/plan_report.hpp"
+#include "profile/trained_steps.hpp"
 
 namespace plumbline::inline planner {
 namespace {
 
-std::string name_of(size_t part) {
-  std::string name(to_string(static_cast<Part>(part)));
-  std::replace(name.begin(), name.end(), '_', ' ');
-  return name;
-}
+std::string name_of(size_t part) { return part_label(std::string(to_string(static_cast<Part>(part)))); }
 
 std::string subject_of(const PlanResult& result) { return result.is_prediction ? "this plan" : "plan 1"; }
 
@@ -33,7 +30,7 @@ std::string breakdown_text(const PlanResult& result) {
       text += fmt::format("  {:<21}{:>9}{:>8}{}{}\n", name_of(part), format_seconds(seconds),
                           format_percent(seconds / time.seconds), bar > 0 ? "  " + std::string(bar, '#') : "",
                           hidden_seconds > seconds / 100
-                              ? fmt::format("  ({} more is hidden)", format_seconds(hidden_seconds))
+                              ? fmt::format("  ({} more is overlapped)", format_seconds(hidden_seconds))
                               : "");
     }
   }
@@ -68,10 +65,10 @@ std::string evidence_text(const PlanResult& result) {
       labelled("Step", fmt::format("{}, and likely between {} and {}", format_seconds(time.seconds),
                                    format_seconds(time.low_seconds), format_seconds(time.high_seconds)));
   text +=
-      labelled("Rests on", fmt::format("{} measured, {} estimated from other measurements, {} assumed from "
-                                       "the catalogue and the framework",
-                                       percent_from(Source::measured), percent_from(Source::estimated),
-                                       percent_from(Source::catalogue)));
+      labelled("Sources", fmt::format("{} measured, {} estimated from other measurements, {} assumed from "
+                                      "the catalogue and the framework",
+                                      percent_from(Source::measured), percent_from(Source::estimated),
+                                      percent_from(Source::catalogue)));
   int shown = 0;
   for (const auto& [key, estimate, share] : time.operations) {
     if (estimate.source == Source::estimated && share > 0.005 && shown++ < 3) {
@@ -80,10 +77,12 @@ std::string evidence_text(const PlanResult& result) {
     }
   }
   if (const auto advice = most_useful_measurement(time); advice && advice->share > 0.02) {
-    text += labelled("Measure",
-                     fmt::format("`{}`{} would help most: it times {} of the plan", advice->command,
-                                 advice->command == profile_command_name ? ", with this job's options," : "",
-                                 format_percent(advice->share)));
+    text += labelled(
+        "Measure",
+        fmt::format("`{}`{} would improve the estimate most: it measures operations that take {} of the step",
+                    advice->command,
+                    advice->command == profile_command_name ? ", with this job's options," : "",
+                    format_percent(advice->share)));
   }
   return text;
 }
@@ -123,8 +122,8 @@ std::string resources_text(const PlanResult& result) {
   if (result.peak_flops_per_second) {
     text += labelled(
         "MFU",
-        fmt::format("against {} a device, {}", format_rate(*result.peak_flops_per_second, "FLOP/s"),
-                    result.problem.cluster.gpu ? "the data sheet's peak" : "the best measured product"));
+        fmt::format("relative to {} per device, {}", format_rate(*result.peak_flops_per_second, "FLOP/s"),
+                    result.problem.cluster.gpu ? "the data sheet's peak" : "the best measured GEMM"));
   }
   return text;
 }
@@ -145,9 +144,9 @@ std::string no_fit_text(const PlanResult& result) {
   const std::optional<SizedLayout>& larger = result.on_more_devices;
   return wrapped(fmt::format(
                      "{} needs {} with its overhead{}, which is {} more than a device has. {}{}",
-                     result.is_prediction
-                         ? "It does not fit: it"
-                         : fmt::format("Nothing fits. The leanest layout ({})", layout_text(leanest.layout)),
+                     result.is_prediction ? "It does not fit: it"
+                                          : fmt::format("Nothing fits. The layout with the least memory ({})",
+                                                        layout_text(leanest.layout)),
                      format_bytes(leanest.required_bytes),
                      leanest.required_bytes > leanest.needed_bytes() ? " and the margin" : "",
                      format_bytes(leanest.required_bytes - capacity_bytes),

@@ -174,13 +174,13 @@ Report to_report(const std::vector<PredictedRun>& runs) {
   for (const PredictedRun& entry : runs) {
     text += entry.forecast
                 ? ""
-                : printable(fmt::format("{} is not priced: {}", entry.run.id, entry.refusal)) + "\n";
+                : printable(fmt::format("{} is not estimated: {}", entry.run.id, entry.refusal)) + "\n";
   }
   for (const Table* more : {&scores, &sweeps}) {
     text += more->rows.empty() ? "" : "\n" + to_text(*more);
   }
   if (finished + failed > 0) {
-    text += fmt::format("\nSaid to fit: {} of the {} that finished, and {} of the {} that failed.\n",
+    text += fmt::format("\nPredicted to fit: {} of the {} that finished, and {} of the {} that failed.\n",
                         finished_fitting, finished, failed_fitting, failed);
   }
   std::set<std::string> notes;

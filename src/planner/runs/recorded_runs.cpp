@@ -153,7 +153,7 @@ ModelledRun RunModeller::model(const TrainingRun& run) {
   if (const auto& rank = run.measured_on;
       rank && (device_identity(rank->device) != device_identity(problem.cluster.device) ||
                rank->threads != problem.cluster.threads)) {
-    throw InputError("it ran on other devices or threads than the prices are for ({})",
+    throw InputError("it ran on other devices or threads than the profile measured ({})",
                      summary(problem.cluster));
   }
   if (run.settled) {

@@ -44,9 +44,7 @@ std::string time_lines(const TrainedStep& step) {
     constexpr double least_share = 0.0005;
     if (const double predicted = seconds_in(step.predicted_parts, name);
         std::max(predicted, seconds) >= least_share * whole_seconds) {
-      std::string words = printable(name);
-      std::ranges::replace(words, '_', ' ');
-      text += line("  " + words, predicted, seconds);
+      text += line("  " + part_label(printable(name)), predicted, seconds);
     }
   }
   return text;
@@ -150,6 +148,14 @@ Json parts_json(const std::vector<PartTime>& parts) {
 }
 
 }  // namespace
+
+std::string part_label(std::string name) {
+  std::ranges::replace(name, '_', ' ');
+  if (name.starts_with("tp ") || name.starts_with("cp ")) {
+    return (name.front() == 't' ? "TP" : "CP") + name.substr(2);
+  }
+  return name == "products" ? std::string("GEMMs") : name;
+}
 
 Table trained_steps_table(const std::vector<TrainedStep>& steps) {
   Table table{{{"plan", "plan"},

@@ -46,6 +46,11 @@ export function parameters(value) {
   return scale ? `${number(value / scale[0])}${scale[1]}` : count(value);
 }
 
+/** Spells out a recompute setting that JSON abbreviates, such as "block 2" or "uniform 4". */
+export const recomputeText = (setting) => setting
+  .replace(/^block (\d+)$/, (_, layers) => `full, ${counted(Number(layers), "layer")} per chunk`)
+  .replace(/^uniform (\d+)$/, "full, in groups of $1");
+
 export const shellWord = (word) =>
   (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 

@@ -4,7 +4,7 @@ import { post } from "./api.js";
 import { barChart, stack } from "./bars.js";
 import { code, commandCard } from "./copy.js";
 import { button, card, el, figures, fill, hint, notes, table } from "./dom.js";
-import { bytes, count, counted, parameters, shellWord } from "./format.js";
+import { bytes, count, counted, parameters, recomputeText, shellWord } from "./format.js";
 import { History } from "./history.js";
 import { degreesText } from "./job_fields.js";
 import { memoryForm } from "./memory_form.js";
@@ -79,8 +79,8 @@ function tryOf(answer, settings) {
     .map(([name, value]) => (value === "1" && /^(no|use|account|fp8|cross|profiles)/.test(name) ? name
       : `${name} ${value}`));
   const layout = [degreesText(answer), `micro-batch ${answer.micro_batch_size}`,
-    `sequence ${answer.seq_length}`, answer.recompute !== "none" && `recompute ${answer.recompute}`,
-    ...others];
+    `sequence ${answer.seq_length}`,
+    answer.recompute !== "none" && `recompute ${recomputeText(answer.recompute)}`, ...others];
   const gpu = settings.gpu && settings.gpu !== "other" ? settings.gpu : "GPU";
   return {
     settings,

@@ -3,10 +3,11 @@
 import { legend } from "./bars.js";
 import { copyable } from "./copy.js";
 import { card, el, figures, hint, table } from "./dom.js";
-import { bytes, percent, seconds, shellWord } from "./format.js";
+import { bytes, percent, recomputeText, seconds, shellWord } from "./format.js";
 
 const partName = (key) =>
-  key.replace(/_seconds$/, "").replaceAll("_", " ").replace(/^(tp|cp|.)/, (start) => start.toUpperCase());
+  key.replace(/_seconds$/, "").replace("products", "GEMMs").replaceAll("_", " ")
+    .replace(/^(tp|cp|.)/, (start) => start.toUpperCase());
 
 export function breakdown(plan) {
   const parts = Object.entries(plan.breakdown).filter(([, time]) => time > 0).map(([key, time]) =>
@@ -48,7 +49,7 @@ export function stageCard(plan) {
     { title: "TP", cell: (row) => row.tp },
     { title: "Replicas", cell: (row) => row.replicas },
     { title: "Samples each", cell: (row) => row.samples },
-    { title: "Recompute", isText: true, cell: (row) => row.recompute },
+    { title: "Recompute", isText: true, cell: (row) => recomputeText(row.recompute) },
     { title: "Time per micro-batch", shown: isCosted, cell: (row) => seconds(row.stage_seconds) },
     { title: "Memory", shown: isCosted, cell: (row) => bytes(row.peak_bytes) },
     { title: "Capacity", cell: (row) => bytes(row.device_memory_bytes) },

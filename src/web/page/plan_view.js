@@ -4,7 +4,7 @@ import { linkTo } from "./address.js";
 import { post } from "./api.js";
 import { commandCard, copyable } from "./copy.js";
 import { card, el, figures, fill, hint, notes, table } from "./dom.js";
-import { bytes, count, counted, number, percent, seconds } from "./format.js";
+import { bytes, count, counted, number, percent, recomputeText, seconds } from "./format.js";
 import { degreesText } from "./job_fields.js";
 import { modelName } from "./model_field.js";
 import { argumentCard, breakdown, rangeText, stageCard, trustFigures } from "./plan_details.js";
@@ -24,7 +24,7 @@ function defaultsFor(site) {
 }
 
 const recomputeCell = (text) => (text.includes("+") ? el("span", { class: "wrapping" },
-  text.replaceAll("+", " + ")) : text);
+  text.replaceAll("+", " + ")) : recomputeText(text));
 
 function planColumns(plans) {
   const some = (test) => plans.some(test);
@@ -56,7 +56,7 @@ function planColumns(plans) {
 
 const layoutText = (plan) =>
   [degreesText(plan), plan.zero_stage > 1 && `ZeRO-${plan.zero_stage}`,
-    plan.recompute !== "none" && `recompute ${plan.recompute}`].filter(Boolean).join(", ");
+    plan.recompute !== "none" && `recompute ${recomputeText(plan.recompute)}`].filter(Boolean).join(", ");
 
 function noFitText(answer) {
   if (answer.missing_bytes === undefined) {

@@ -3,7 +3,7 @@
 namespace plumbline::inline model {
 
 /// All that turns a data sheet into times. Each comes from benchmarks of single operations, and none from a
-/// training run. docs/pricing.md names the tables.
+/// training run. docs/estimates.md names the tables.
 struct CatalogueConstants {
   /// A kernel's least time on the device, without the host's launch. Vidur's smallest kernels take 1 to 6 us.
   double kernel_floor_seconds = 3e-6;

@@ -199,7 +199,7 @@ Estimate catalogue_kernel_estimate(const GpuSpec& device, const CatalogueConstan
   }
   if (kernel.flops > 0 && kernel.type == DataType::fp8 && !device.has_fp8()) {
     estimate.caveat =
-        fmt::format("is fp8 products, which {} lacks and which are priced as 16-bit ones", device.name);
+        fmt::format("is fp8 GEMMs, which {} lacks and which are estimated as 16-bit ones", device.name);
   }
   return estimate;
 }

@@ -96,11 +96,11 @@ std::string caveat_on(const CollectiveCurve& curve, Call wanted, double own_byte
            "ranking; run commsbench to larger sizes";
   }
   if (is_other_library(curve.name().variant)) {
-    return "is priced from MPI or Gloo, which can be many times slower on GPUs than NCCL; import a log of "
+    return "is estimated from MPI or Gloo, which can be many times slower on GPUs than NCCL; import a log of "
            "nccl-tests";
   }
   return assumed_saving(curve.name().call, wanted) > 1
-             ? "is priced from all_reduce on two nodes, whose busbw can be nearly twice what the rails "
+             ? "is estimated from all_reduce on two nodes, whose busbw can be nearly twice what the rails "
                "carry; "
                "the lower rate is assumed, so measure or import all_gather, or a wider run"
              : "";
@@ -110,7 +110,7 @@ std::string caveat_on(const CollectiveCurve& curve, Call wanted, double own_byte
 /// since larger jobs cross more switches.
 constexpr double doubt_per_node_doubling = 0.08;
 
-/// The logarithm of the factor that an estimate may be off by. docs/pricing.md shows how often it holds.
+/// The logarithm of the factor that an estimate may be off by. docs/estimates.md shows how often it holds.
 double doubt_of(const CollectiveCurve& curve, Call wanted, double bytes) {
   const Call& call = curve.name().call;
   const double own_bytes = curve.matching_bytes(wanted, bytes);

@@ -12,7 +12,7 @@
 
 namespace plumbline::inline model {
 
-/// Prices operations on one cluster, and remembers each answer. docs/pricing.md gives the method.
+/// Prices operations on one cluster, and remembers each answer. docs/estimates.md gives the method.
 class Estimator {
  public:
   /// Takes the rows of the cluster's device, under any of its names, as `choose_rows` does. A run on CPUs

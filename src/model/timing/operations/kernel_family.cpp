@@ -260,7 +260,7 @@ std::optional<Estimate> KernelFamily::estimate(const KernelFacts& kernel, const 
                    (estimate.extrapolated ? ", extrapolated" : ", interpolated");
   const double overreach =
       std::max({1.0, model_seconds / model_extent_.second, model_extent_.first / model_seconds});
-  // Sized by the leave-out tests of docs/pricing.md. A CPU's caches add steps that no model here has.
+  // Sized by the leave-out tests of docs/estimates.md. A CPU's caches add steps that no model here has.
   const double doubt = (cluster.is_gpu ? 0.03 : 0.1) + 1.5 * std::sqrt(variance) +
                        (cluster.is_gpu ? 0.12 : 0.2) * std::sqrt(found.front().distance) +
                        0.1 * std::log(overreach) + (one_operation_ ? 0 : std::log(2));

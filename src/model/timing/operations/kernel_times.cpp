@@ -99,8 +99,8 @@ Estimate KernelTimes::unmeasured(const KernelFacts& kernel) const {
   }
   if (!estimate) {
     throw MissingMeasurement(
-        "the profile has no {} on {} to price {} from; run `clusterbench profile` for this model",
-        kernel.flops > 0 ? fmt::format("{} product", to_string(kernel.type)) : "element-wise kernel",
+        "the profile has no {} on {} to estimate {} from; run `clusterbench profile` for this model",
+        kernel.flops > 0 ? fmt::format("{} GEMM", to_string(kernel.type)) : "element-wise kernel",
         cluster_.device, kernel.operation);
   }
   return std::move(*estimate);

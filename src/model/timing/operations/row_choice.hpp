@@ -6,7 +6,7 @@
 #include "model/cluster.hpp"
 #include "model/timing/operations/measured_row.hpp"
 
-// Which of several runs gives an operation's time. docs/pricing.md has the rules.
+// Which of several runs gives an operation's time. docs/estimates.md has the rules.
 
 namespace plumbline::inline model {
 

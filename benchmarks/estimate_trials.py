@@ -1,4 +1,4 @@
-"""Asks the planner's own pricing, through pricing_probe, for times that it was not shown."""
+"""Asks the planner's own estimator, through estimate_probe, for times that it was not shown."""
 
 import json
 import subprocess
@@ -21,7 +21,7 @@ class Trial:
 
 
 def probe(word: str, text: str = "") -> Any:
-    command = [str(BUILD / "benchmarks" / "pricing_probe"), word]
+    command = [str(BUILD / "benchmarks" / "estimate_probe"), word]
     return json.loads(
         subprocess.run(command, input=text, text=True, stdout=subprocess.PIPE, check=True).stdout
     )
@@ -50,13 +50,13 @@ def errors_text(errors: list[float]) -> str:
 def score(trials: list[Trial], **cluster: object) -> list[str]:
     """The mean and worst error, the share of true times inside their range, and the mean range."""
     request = [{"known": trial.known, "asked": trial.asked, **cluster, **trial.cluster} for trial in trials]
-    prices = [price for answer in probe("-", json.dumps(request)) for price in answer]
+    estimates = [estimate for answer in probe("-", json.dumps(request)) for estimate in answer]
     truths = [row["seconds"] for trial in trials for row in trial.asked]
-    pairs = list(zip(prices, truths, strict=True))
+    pairs = list(zip(estimates, truths, strict=True))
     held = mean(low <= truth <= high for (_, low, high), truth in pairs)
-    below = mean(low / seconds - 1 for seconds, low, _ in prices)
-    above = mean(high / seconds - 1 for seconds, _, high in prices)
-    errors = [abs(price[0] / truth - 1) for price, truth in pairs]
+    below = mean(low / seconds - 1 for seconds, low, _ in estimates)
+    above = mean(high / seconds - 1 for seconds, _, high in estimates)
+    errors = [abs(estimate[0] / truth - 1) for estimate, truth in pairs]
     return [errors_text(errors), f"{held:.0%} in {below:+.0%} to {above:+.0%}"]
 
 

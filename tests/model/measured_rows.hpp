@@ -3,7 +3,7 @@
 #include "model/timing/operations/estimator.hpp"
 #include "profile/keys.hpp"
 
-// Small profiles for the tests of pricing.
+// Small profiles for the tests of the estimator.
 
 namespace plumbline {
 

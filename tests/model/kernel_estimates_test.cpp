@@ -2,8 +2,8 @@
 
 #include <random>
 
+#include "measured_rows.hpp"
 #include "model/timing/operations/neighbours.hpp"
-#include "priced_rows.hpp"
 #include "support/errors.hpp"
 
 namespace plumbline {
@@ -121,7 +121,7 @@ TEST(KernelEstimates, ACpuRunNeverEstimatesAGpuEvenUnderItsName) {
   EXPECT_EQ(Estimator(gpu("H100"), runs).estimate(square(64)).second.source, Source::catalogue);
   EXPECT_THAT(
       error_message([&] { Estimator({{.device = "H100", .is_gpu = true}}, runs).estimate(square(64)); }),
-      testing::HasSubstr("has no fp32 product"));
+      testing::HasSubstr("has no fp32 GEMM"));
 }
 
 TEST(CatalogueKernels, ShowTheStepsOfTheA100sLogs) {
@@ -143,12 +143,12 @@ TEST(CatalogueKernels, AttentionIsNearCudnnsPublishedRates) {
 }
 
 TEST(CatalogueKernels, EachTypeRunsAtItsOwnRateOrTheNextWiderOnes) {
-  const auto product = [](DataType type) { return Gemm{type, gemm_type(type), 1, 8192, 8192, 8192}; };
-  const double half = teraflops("H100", product(bf16));
-  EXPECT_NEAR(teraflops("H100", product(DataType::fp8)) / half, 1403.0 / 795, 0.05);
-  EXPECT_NEAR(teraflops("H100", product(DataType::tf32)) / half, 0.5, 0.02);
-  EXPECT_LT(teraflops("V100", product(DataType::tf32)), 15.7);
-  EXPECT_THAT(Estimator(gpu("A100"), {}).estimate(product(DataType::fp8)).second.caveat,
+  const auto gemm_of = [](DataType type) { return Gemm{type, gemm_type(type), 1, 8192, 8192, 8192}; };
+  const double half = teraflops("H100", gemm_of(bf16));
+  EXPECT_NEAR(teraflops("H100", gemm_of(DataType::fp8)) / half, 1403.0 / 795, 0.05);
+  EXPECT_NEAR(teraflops("H100", gemm_of(DataType::tf32)) / half, 0.5, 0.02);
+  EXPECT_LT(teraflops("V100", gemm_of(DataType::tf32)), 15.7);
+  EXPECT_THAT(Estimator(gpu("A100"), {}).estimate(gemm_of(DataType::fp8)).second.caveat,
               testing::HasSubstr("lacks"));
 }
 

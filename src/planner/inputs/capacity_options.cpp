@@ -1,4 +1,4 @@
-#include "planner/inputs/room_options.hpp"
+#include "planner/inputs/capacity_options.hpp"
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -39,29 +39,30 @@ Margin parse_margin(const std::string& text) {
 
 }  // namespace
 
-std::vector<Option> room_options() {
+std::vector<Option> capacity_options() {
   using enum OptionKind;
   return {
       {"gpu-memory", value, "SIZE",
        "The memory of each GPU, such as 80G (default: that of --gpu or the profile)"},
       {"overhead", value, "SIZE",
-       "What a GPU holds beside state and activations (default: the kernels' buffers, plus 4G for the CUDA "
+       "Memory that each GPU uses besides model state and activations (default: the kernels' buffers, plus "
+       "4G for the CUDA "
        "context, NCCL and the libraries)"},
       {"margin", value, "SHARE|SIZE",
        "Memory to keep free on each GPU, such as 5% or 4G (default: 3% in the layouts that are searched for "
        "or advised, and 0 for one that is given)"}};
 }
 
-Room read_room(const Arguments& arguments) {
-  Room room{
+CapacityOptions read_capacity(const Arguments& arguments) {
+  CapacityOptions capacity{
       read_size(arguments, "gpu-memory", false), read_size(arguments, "overhead", true), {}, Margin::usual()};
   if (const auto text = arguments.text("margin")) {
-    room.given_margin = room.advised_margin = parse_margin(*text);
+    capacity.given_margin = capacity.advised_margin = parse_margin(*text);
   }
   // The job itself carries an imbalance that is given.
-  room.advised_margin.routing_imbalance =
+  capacity.advised_margin.routing_imbalance =
       arguments.has("routing-imbalance") ? 1 : Margin::usual().routing_imbalance;
-  return room;
+  return capacity;
 }
 
 }  // namespace plumbline::inline planner

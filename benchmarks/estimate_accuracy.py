@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Leaves measurements out, prices them from the rest, and prints the errors as mean / worst.
+"""Leaves measurements out, estimates them from the rest, and prints the errors as mean / worst.
 
-Build first: cmake --build build --target planner pricing_probe
+Build first: cmake --build build --target planner estimate_probe
 """
 
 import argparse
@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from pathlib import Path
 
-from pricing_trials import Row, Trial, errors_text, print_table, rows_of, score
+from estimate_trials import Row, Trial, errors_text, print_table, rows_of, score
 
 MIB = 1 << 20
 RANGES = 4

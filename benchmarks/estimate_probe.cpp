@@ -1,8 +1,8 @@
-// Lets pricing_accuracy.py question the planner's pricing.
+// Gives estimate_accuracy.py access to the estimator.
 //
-//   pricing_probe FILE.h5   lists a profile's usable rows
-//   pricing_probe -         reads trials of {device, devices_per_node, known: [row], asked: [row]}, and
-//   prices them pricing_probe --speed   times the pricing of many products against a large profile
+//   estimate_probe FILE.h5   lists a profile's usable rows
+//   estimate_probe -         estimates trials of {device, devices_per_node, known: [row], asked: [row]}
+//   estimate_probe --speed   times the estimates of many GEMMs from a large profile
 
 #include <chrono>
 #include <iostream>
@@ -80,7 +80,7 @@ Json time_estimates() {
   constexpr int count = 10'000;
   const Cluster cluster = catalogue_cluster(find_catalogue_device("H100").value());
   std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same shapes in every run
-  const auto product = [&] {
+  const auto random_gemm = [&] {
     const auto size = [&] {
       return 8 * std::llround(std::exp(std::uniform_real_distribution(3.0, 8.5)(random)));
     };
@@ -89,13 +89,13 @@ Json time_estimates() {
   std::vector<Run> runs(1);
   for (int index = 0; index < count; ++index) {
     Measurement& row =
-        runs[0].measurements.emplace_back(kernel_record(describe(product()), cluster.device, 0));
+        runs[0].measurements.emplace_back(kernel_record(describe(random_gemm()), cluster.device, 0));
     row.time.median_seconds = 5e-6 + static_cast<double>(row.flops) / 6e14;
   }
   const auto start = std::chrono::steady_clock::now();
   Estimator estimator(cluster, runs);
   for (int index = 0; index < count; ++index) {
-    estimator.estimate(product());
+    estimator.estimate(random_gemm());
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   return {{"rows", count}, {"operations", count}, {"seconds", elapsed.count()}};
@@ -117,7 +117,7 @@ Json answer(const std::string& word) {
 
 int main(int count, char** words) {
   using namespace plumbline;
-  return run_program("pricing_probe", [&] {
+  return run_program("estimate_probe", [&] {
     if (count != 2) {
       throw InputError("give one of FILE.h5, - and --speed");
     }

@@ -10,7 +10,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-from pricing_trials import Row, Trial, print_table, score
+from estimate_trials import Row, Trial, print_table, score
 
 MIB = 1 << 20
 
@@ -21,7 +21,7 @@ def kernel(operation: str, variant: str, flops: int, traffic: int, seconds: floa
     return {**names, "ranks": 0, "nodes": 0, "flops": flops, "bytes": traffic, "seconds": seconds}
 
 
-def product(m: int, n: int, k: int, variant: str, result_bytes: int, seconds: float, batch: int = 1) -> Row:
+def gemm_row(m: int, n: int, k: int, variant: str, result_bytes: int, seconds: float, batch: int = 1) -> Row:
     traffic = batch * (2 * k * (m + n) + result_bytes * m * n)
     flops = 2 * batch * m * n * k
     return kernel("gemm", variant, flops, traffic, seconds, batch=batch, rows=m, inner=k, columns=n)
@@ -32,7 +32,7 @@ def read_csv(file: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(lines))
 
 
-def vidur_products(folder: Path) -> list[Row]:
+def vidur_gemms(folder: Path) -> list[Row]:
     rows = []
     for model in ("7b", "70b"):
         for line in read_csv(folder / "meta-llama" / f"Llama-2-{model}-hf" / "mlp.csv"):
@@ -45,7 +45,7 @@ def vidur_products(folder: Path) -> list[Row]:
                 "mlp_down_proj": (hidden, wide),
             }
             for name, (n, k) in sizes.items() if tokens % 256 == 0 else ():
-                rows.append(product(tokens, n, k, "nt", 2, float(line[f"time_stats.{name}.median"]) / 1e3))
+                rows.append(gemm_row(tokens, n, k, "nt", 2, float(line[f"time_stats.{name}.median"]) / 1e3))
     return rows
 
 
@@ -54,7 +54,7 @@ def simumax_row(table: str, key: dict[str, str], rate: float) -> Row:
     if table == "matmul":
         result_bytes = (4 if key["out_dtype"] == "fp32" else 2) * (2 if key["accumulate"] == "True" else 1)
         b, m, n, k = (size[name] for name in "bmnk")
-        return product(m, n, k, key["layout"].lower()[::-1], result_bytes, 2 * b * m * n * k / rate, b)
+        return gemm_row(m, n, k, key["layout"].lower()[::-1], result_bytes, 2 * b * m * n * k / rate, b)
     if table == "group_matmul":
         groups, rows, n, k = size["ng"], size["ng"] * size["M"], size["N"], size["K"]
         variant = {"fwd": "output", "bwd_grad_act": "input_gradient"}.get(key["stage"], "weight_gradient")
@@ -83,10 +83,10 @@ def simumax_row(table: str, key: dict[str, str], rate: float) -> Row:
 
 def kernel_sets(vidur: Path, simumax: Path) -> dict[str, tuple[str, list[Row]]]:
     sets = {
-        f"Vidur, {gpu}, products": (gpu, vidur_products(vidur / "compute" / gpu.lower()))
+        f"Vidur, {gpu}, GEMMs": (gpu, vidur_gemms(vidur / "compute" / gpu.lower()))
         for gpu in ("A100", "H100", "A40")
     }
-    titles = {"matmul": "products", "group_matmul": "grouped", "sdp_fwd": "attention", "sdp_bwd": "attention"}
+    titles = {"matmul": "GEMMs", "group_matmul": "grouped", "sdp_fwd": "attention", "sdp_bwd": "attention"}
     for file, gpu in (("a100_pcie", "A100-PCIe"), ("b200_bf16_ceperm", "B200")):
         tables = json.loads((simumax / f"{file}.json").read_text())["accelerator"]["op"]
         for table, title in titles.items():

@@ -9,9 +9,9 @@
 namespace plumbline::inline planner {
 
 /// --gpu-memory, --overhead and --margin, which say how much room a device has for a job.
-std::vector<Option> room_options();
+std::vector<Option> capacity_options();
 
-struct Room {
+struct CapacityOptions {
   std::optional<int64_t> device_memory_bytes;
   std::optional<int64_t> overhead_bytes;
   /// For judging a layout that the user gave: only what was asked for.
@@ -21,6 +21,6 @@ struct Room {
 };
 
 /// Throws InputError.
-Room read_room(const Arguments& arguments);
+CapacityOptions read_capacity(const Arguments& arguments);
 
 }  // namespace plumbline::inline planner

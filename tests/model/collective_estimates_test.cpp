@@ -3,7 +3,7 @@
 #include <random>
 
 #include "core/units.hpp"
-#include "priced_rows.hpp"
+#include "measured_rows.hpp"
 
 namespace plumbline {
 namespace {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "core/units.hpp"
-#include "priced_rows.hpp"
+#include "measured_rows.hpp"
 #include "support/errors.hpp"
 
 namespace plumbline {
@@ -108,12 +108,12 @@ TEST(Estimates, SharedMemoryNeverEstimatesTheNetwork) {
 TEST(Estimates, TheCatalogueNeverBeatsTheDataSheet) {
   for (const GpuSpec& device : device_catalogue()) {
     Estimator estimator(catalogue_cluster(device), {});
-    const Estimate product =
+    const Estimate gemm_time =
         estimator.estimate(Gemm{DataType::fp16, DataType::fp16, 1, 8192, 8192, 8192}).second;
     const double peak_seconds = 2.0 * 8192 * 8192 * 8192 / device.half_flops_per_second;
-    EXPECT_EQ(product.source, Source::catalogue);
-    EXPECT_GT(product.seconds, peak_seconds) << device.name;
-    EXPECT_LT(product.seconds, 3.5 * peak_seconds) << device.name;
+    EXPECT_EQ(gemm_time.source, Source::catalogue);
+    EXPECT_GT(gemm_time.seconds, peak_seconds) << device.name;
+    EXPECT_LT(gemm_time.seconds, 3.5 * peak_seconds) << device.name;
   }
 }
 
@@ -200,10 +200,10 @@ TEST(Estimates, AllReduceOnTwoNodesIsTheLastResortForMoreNodes) {
 }
 
 TEST(Estimates, AnAlignedFp16GemmEstimatesBf16AndAMisalignedOneDoesNot) {
-  const auto product = [](DataType type, int64_t inner) { return Gemm{type, type, 1, 4096, 4096, inner}; };
+  const auto gemm_of = [](DataType type, int64_t inner) { return Gemm{type, type, 1, 4096, 4096, inner}; };
   const auto estimate = [&](int64_t inner) {
-    return estimator_of({kernel_row(product(DataType::fp16, inner), 1, 0, "H100")}, h100_cluster())
-        .estimate(product(DataType::bf16, 4096))
+    return estimator_of({kernel_row(gemm_of(DataType::fp16, inner), 1, 0, "H100")}, h100_cluster())
+        .estimate(gemm_of(DataType::bf16, 4096))
         .second;
   };
   EXPECT_NEAR(estimate(4096).seconds, 1, 1e-9);
