@@ -8,7 +8,7 @@
 
 namespace plumbline::inline formats {
 
-/// Equal nodes. What is absent comes from a profile or the catalogue.
+/// A group of identical nodes. A figure that is absent comes from a profile or the catalogue.
 struct GpuGroup {
   std::string gpu;
   std::optional<int64_t> devices;
@@ -20,10 +20,10 @@ struct GpuGroup {
   bool operator==(const GpuGroup&) const = default;
 };
 
-/// The file that docs/mixed-clusters.md describes, or with `hostfile` a clusterfile of Metis. Groups that
-/// differ only in their size become one. Throws InputError.
+/// Reads the file that docs/mixed-clusters.md describes, or with `hostfile` a clusterfile of Metis. Groups
+/// that differ only in their size are merged. Throws InputError.
 std::vector<GpuGroup> read_cluster_file(const std::string& file, const std::optional<std::string>& hostfile);
-/// The same for our own kind of file, once it has been read.
+/// Does the same for our own kind of file, once its JSON has been parsed.
 std::vector<GpuGroup> parse_cluster_file(std::string_view text, const std::string& file);
 
 }  // namespace plumbline::inline formats

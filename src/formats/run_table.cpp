@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t largest_size = int64_t{1} << 30;
 constexpr int64_t widest_group = 1024;
 
-/// A row whose cells may be empty. It notes the columns that are asked for.
+/// Reads a row whose cells may be empty, and records which columns were asked for.
 class RunCells {
  public:
   RunCells(const CsvRow& row, std::set<std::string>& asked) : row_(row), asked_(asked) {}
@@ -44,12 +44,12 @@ class RunCells {
 
   int64_t count(const std::string& column) const { return integer(column, largest_size, 0).value_or(0); }
 
-  /// Zero is how some mark a figure that they lack.
+  /// Some tables write 0 for a figure that they lack.
   std::optional<double> positive(const std::string& column) const {
     return has(column) && row_.number(column) > 0 ? std::optional(row_.number(column)) : std::nullopt;
   }
 
-  /// Its position among `words`.
+  /// Returns the position of the cell's text among `words`.
   std::optional<size_t> choice(const std::string& column, const std::vector<std::string>& words) const {
     if (!has(column)) {
       return std::nullopt;

@@ -10,7 +10,7 @@
 
 namespace plumbline::inline formats {
 
-/// What was seen of a run. No prediction may depend on it.
+/// What was measured in a run. No prediction may depend on it.
 struct Observation {
   std::optional<double> step_seconds;
   std::optional<int64_t> peak_bytes;
@@ -23,7 +23,7 @@ struct Observation {
 /// A training run as someone recorded it. A setting that is absent was not recorded.
 struct TrainingRun {
   std::string id;
-  /// Its file and line.
+  /// The file and line that it came from.
   std::string place;
   std::string source;
   std::string sweep;
@@ -32,22 +32,22 @@ struct TrainingRun {
   std::optional<std::string> gpu;
   std::optional<double> node_network_bytes_per_second;
   JobRequest job;
-  /// Where every setting is known, as from a log.
+  /// This is set if every setting is known, as it is from a log.
   std::optional<std::pair<Job, UniformLayout>> settled;
   /// Only the model's sizes are known, and not its dropout.
   bool has_sizes_only = false;
   std::optional<int64_t> dp;
-  /// For each stage, its transformer layers.
+  /// The number of transformer layers in each stage.
   std::vector<int64_t> stage_layers;
   /// For each stage of a mixed cluster, the GPU of each replica.
   std::vector<std::vector<std::string>> placement;
   Observation observed;
-  /// For a step of our own, the first of its ranks.
+  /// The first rank of the run, if our own trainer measured it.
   std::optional<RankRecord> measured_on;
 };
 
-/// A table with the columns that docs/planner.md lists; `notes` gets any others. Throws InputError, naming
-/// the line and the column.
+/// Reads a table with the columns that docs/planner.md lists, and names any others in `notes`. Throws
+/// InputError, naming the line and the column.
 std::vector<TrainingRun> read_run_table(std::string_view text, const std::string& file,
                                         std::vector<std::string>& notes);
 

@@ -8,7 +8,7 @@
 namespace plumbline::inline formats {
 
 struct TraceSpan {
-  /// A position among the trace's tracks.
+  /// An index into the trace's tracks.
   size_t track = 0;
   std::string name;
   /// Such as "forward".
@@ -26,7 +26,7 @@ struct Trace {
 /// "forward 3", or under interleaving "forward 3, chunk 1".
 std::string action_name(const Action& action, bool is_interleaved);
 
-/// In Chrome's trace event format, which Perfetto opens.
+/// Writes Chrome's trace event format, which Perfetto opens.
 std::string to_trace_events(const Trace& trace);
 
 }  // namespace plumbline::inline formats

@@ -14,15 +14,15 @@
 
 namespace plumbline::inline model {
 
-/// A topology as a job finds it, with the memory that is set aside on each device.
+/// A topology, with the memory that is set aside on each device.
 struct Cluster : Topology {
   /// Whether ranks share CPUs.
   bool shares_cpus = false;
-  /// What a device holds beside state and activations, if the user knows it.
+  /// The memory that a device uses besides state and activations, if the user gave it.
   std::optional<int64_t> overhead_bytes;
   /// What a layout must leave free to be said to fit.
   Margin margin;
-  /// Where Plumbline measured it. Logs, which may be anyone's, add none.
+  /// The hosts on which Plumbline measured it. Imported logs add none, since they may come from anywhere.
   std::set<std::string> hosts;
 };
 
@@ -35,12 +35,13 @@ Cluster measured_cluster(const std::vector<RankRecord>& ranks);
 
 bool is_imported(const Run& run);
 
-/// The machine behind logs, which never give a device's memory and may not fill a node. `runs` are all of one
-/// device, and any that were measured there supply what they know. Throws InputError if that is too little.
+/// Infers the machine from imported logs, which never give a device's memory and may not fill a node. `runs`
+/// are all of one device, and our own runs among them fill the gaps. Throws InputError if too little is
+/// known.
 Cluster imported_cluster(const std::vector<const Run*>& runs);
 
-/// The cluster of a job that may be larger than what was measured. Adds what it assumes to `notes`, and
-/// throws InputError for more CPU ranks on a host than were measured there.
+/// Resizes the cluster for a job that may be larger than what was measured. Adds its assumptions to `notes`,
+/// and throws InputError for more CPU ranks on a host than were measured there.
 Cluster resized(const Cluster& measured, std::optional<int64_t> devices,
                 std::optional<int64_t> devices_per_node, std::vector<std::string>& notes);
 

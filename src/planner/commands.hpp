@@ -8,7 +8,7 @@
 
 namespace plumbline::inline planner {
 
-/// By name. Each is given the words after that.
+/// Subcommands by name. Each receives the words after its name.
 using Subcommands = std::map<std::string, ExitStatus (*)(const std::vector<std::string>&)>;
 
 /// The planner's command line: parses the words after the program's name, answers, and prints. `commands` are

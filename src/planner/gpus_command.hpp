@@ -13,13 +13,13 @@ namespace plumbline::inline planner {
 /// --catalogue, for every command that names a GPU.
 Option catalogue_option();
 
-/// Reads its files into the catalogue. Call it before any GPU is looked up. Throws InputError.
+/// Adds the files of --catalogue to the catalogue. Call it before any GPU is looked up. Throws InputError.
 void read_catalogue_option(const Arguments& arguments);
 
-/// `planner gpus`, given the words after it.
+/// Runs `planner gpus` with the words that follow it.
 ExitStatus run_gpus(const std::vector<std::string>& words);
 
-/// What it prints with --json.
+/// The document that `planner gpus --json` prints.
 Json to_document(const Catalogue& devices);
 
 }  // namespace plumbline::inline planner

@@ -37,7 +37,7 @@ std::string imported_machine_text(const Run& run) {
                      group.nodes > 0 ? counted(group.nodes, "node") : "an unknown number of nodes", device);
 }
 
-/// A log's one time is no median: its run's notes say what it is.
+/// A log's time is not a median, so its column is headed "time". The run's notes say what it is.
 std::string imported_rows_text(const Run& part) {
   const Measurement& first = part.measurements.front();
   const bool timings_differ =

@@ -11,7 +11,7 @@ namespace plumbline::inline planner {
 /// Each run with its results, as its benchmark printed them.
 Report show(std::vector<Run> runs);
 
-/// What each run is, without its results.
+/// Describes each run, without its results.
 Json runs_json(const std::vector<Run>& runs);
 
 }  // namespace plumbline::inline planner

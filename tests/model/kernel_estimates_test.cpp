@@ -179,7 +179,7 @@ TEST(CatalogueKernels, NoShapeBeatsThePeakOrTheMemory) {
 
 TEST(CatalogueKernels, FollowTheConstantsThatTheEstimatorHolds) {
   const Kernel clear = Clear{1'000'000'000};
-  Estimator estimator(gpu("H100"), {}, {.kernel_floor_seconds = 1, .streaming_efficiency = 0.5});
+  Estimator estimator(gpu("H100"), {}, {.least_kernel_seconds = 1, .streaming_efficiency = 0.5});
   EXPECT_DOUBLE_EQ(estimator.estimate(clear).second.seconds, 1 + 4e9 / (3350e9 * 0.5));
 }
 

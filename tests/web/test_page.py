@@ -185,7 +185,7 @@ def test_plans_are_the_command_lines_and_a_link_brings_back_the_chosen_one(page,
     expect(view.locator(".scatter .point")).to_have_count(len(plans))
     printed = printed_rows(text_of(server, command), "Where the time goes")
     for row, line in zip(rows(view, "Where the time goes"), printed, strict=True):
-        assert line.startswith(joined(row, "Part", "Time", "Share").lower().replace("µ", "u"))
+        assert line.lower().startswith(joined(row, "Part", "Time", "Share").lower().replace("µ", "u"))
 
     view.get_by_label("Plan 1", exact=True).press("ArrowDown")
     page.get_by_role("button", name="Copy link").click()

@@ -10,13 +10,13 @@ namespace plumbline::inline model {
 
 struct ModuleMemory : StateBytes {
   int64_t parameters = 0;
-  /// Kept for the backward pass, at the stage's peak.
+  /// The bytes that are kept for the backward pass, at the stage's peak.
   int64_t activation_bytes = 0;
 };
 
 /// What a StageMemory is made of.
 struct StageBreakdown {
-  /// By Module. A tied table counts with the first that uses it.
+  /// Indexed by Module. A tied embedding table counts with the first module that uses it.
   std::array<ModuleMemory, module_count> modules;
   /// The inputs that full recompute keeps of one micro-batch, and the bytes of all in flight.
   int64_t checkpoints = 0;

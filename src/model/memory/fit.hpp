@@ -13,7 +13,7 @@ namespace plumbline::inline model {
 /// What is set aside on each device, beside state and activations.
 struct Reserve {
   bool is_gpu = true;
-  /// Replaces the kernels' buffers and the process's context.
+  /// If given, it replaces the estimate of the kernels' buffers and the process's context.
   std::optional<int64_t> overhead_bytes;
 };
 
@@ -22,17 +22,17 @@ struct RankNeed {
   int64_t overhead_bytes = 0;
   int64_t slack_bytes = 0;
 
-  /// At their peak, with the workspace.
+  /// The activations at their peak, including the workspace.
   int64_t activation_bytes() const { return memory.activation_bytes + memory.workspace_bytes; }
   int64_t total_bytes() const;
-  /// What the device must have for the run to be said to fit.
+  /// The memory that a device needs for the run to fit.
   int64_t needed_bytes() const;
 };
 
 RankNeed rank_need(const StageMemory& memory, const Reserve& reserve);
 std::vector<RankNeed> rank_needs(const Job& job, const Step& step, const Reserve& reserve);
 
-/// Sizes variations of one model's run against one kind of device.
+/// Checks whether variations of one model's run fit one kind of device.
 class FitCheck {
  public:
   FitCheck(BlockCache& cache, Reserve reserve, int64_t capacity_bytes, Margin margin = {})
@@ -40,15 +40,15 @@ class FitCheck {
 
   int64_t capacity_bytes() const { return capacity_bytes_; }
 
-  /// All four are for a valid layout.
+  /// These four need a valid layout.
   Step outline(const Job& job, const UniformLayout& layout) const;
   std::vector<RankNeed> needs(const Job& job, const UniformLayout& layout) const;
-  /// By the fullest rank.
+  /// The memory that the fullest rank needs.
   int64_t needed_bytes(const Job& job, const UniformLayout& layout) const;
-  /// That, with the margin.
+  /// The same, plus the margin.
   int64_t required_bytes(const Job& job, const UniformLayout& layout) const;
 
-  /// With the margin. False too if the layout is not valid.
+  /// Whether the layout is valid and fits with the margin.
   bool fits(const Job& job, const UniformLayout& layout) const;
 
  private:
@@ -58,8 +58,8 @@ class FitCheck {
   Margin margin_;
 };
 
-/// The highest routing imbalance at which the run fits, in hundredths and never above what routing can give.
-/// Nothing if even routing does not fit.
+/// The highest routing imbalance at which the run fits, in steps of 0.01 and never above what routing can
+/// produce. Returns nothing if it does not fit with even routing.
 std::optional<double> survived_imbalance(Job job, const UniformLayout& layout, const FitCheck& check);
 
 }  // namespace plumbline::inline model

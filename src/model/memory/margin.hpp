@@ -6,19 +6,20 @@
 
 namespace plumbline::inline model {
 
-/// What a layout must have to spare, beyond all that it is estimated to need. By default, nothing.
+/// The memory that a layout must leave free beyond its estimate. The default is none.
 struct Margin {
-  /// Left free on each device: a share of its memory, and an amount.
+  /// A share of each device's memory, and a fixed amount.
   double share = 0;
   int64_t bytes = 0;
-  /// That holds even if the busiest expert-parallel rank receives this many times the mean of tokens.
+  /// The margin must hold even if the busiest expert-parallel rank receives this many times the mean of
+  /// tokens.
   float routing_imbalance = 1;
 
-  /// For the layouts that we recommend. docs/memory.md gives the sources of both figures.
+  /// The margin for the layouts that we recommend. docs/memory.md gives the sources of both figures.
   static Margin usual() { return {.share = 0.03, .routing_imbalance = 1.25F}; }
 
   int64_t free_bytes(int64_t capacity_bytes) const;
-  /// The job at the worst moment that is allowed for.
+  /// Returns the job with the worst routing imbalance that the margin allows for.
   Job at_its_worst(Job job) const;
 };
 

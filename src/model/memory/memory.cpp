@@ -9,7 +9,8 @@
 namespace plumbline::inline model {
 namespace {
 
-/// While a block runs, in either pass, the blocks before it hold what they kept and those after it nothing.
+/// While a block runs, in either pass, the earlier blocks hold their saved activations and the later ones
+/// hold nothing.
 void append(BlockMemory& chunk, const BlockMemory& block, int64_t repeats) {
   const int64_t before_last =
       checked_sum({chunk.kept_bytes, checked_product({block.kept_bytes, repeats - 1})});
@@ -48,8 +49,8 @@ class CheckpointGroup {
   int64_t layers_ = 0;
 };
 
-/// Under ZeRO-2 and ZeRO-3 two layers are whole at a time: the one that runs, and the one that is on its way.
-/// The embedding and the head stay gathered through the step.
+/// Under ZeRO-2 and ZeRO-3, two layers are unsharded at a time: the one that runs and the one that is being
+/// prefetched. The embedding and the head stay gathered throughout the step.
 int64_t unsharded_bytes(const Job& job, const Layout& layout, const Stage& stage, const StageWork& work) {
   ParameterCounts ends;
   std::array<int64_t, 2> largest_layers{};

@@ -8,14 +8,14 @@
 
 namespace plumbline::inline model {
 
-/// One micro-batch in all of a chunk's blocks.
+/// The memory of one micro-batch in all of a chunk's blocks.
 BlockMemory chunk_memory(const Chunk& chunk);
 
-/// The moment at which a stage's activations take the most room.
+/// The moment at which a stage's activations take the most memory.
 struct SchedulePeak {
-  /// Kept for the backward pass by all passes in flight, the running one included.
+  /// The bytes that all passes in flight keep for the backward pass, including the running one.
   int64_t kept_bytes = 0;
-  /// With the running pass's workspace.
+  /// The same, plus the running pass's workspace.
   int64_t peak_bytes = 0;
   /// The micro-batches that each chunk holds then.
   std::vector<int64_t> in_flight;
@@ -26,7 +26,7 @@ SchedulePeak replay_memory(std::span<const BlockMemory> chunks, PipelineShape sh
 
 /// Live tensors on one rank of a stage, at the worst moment of the step.
 struct StageMemory : StateBytes {
-  /// Kept for the backward pass, by all micro-batches in flight.
+  /// The bytes that all micro-batches in flight keep for the backward pass.
   int64_t activation_bytes = 0;
   /// What short-lived tensors add to the peak, the whole weights and gradients of ZeRO-2 and ZeRO-3 included.
   int64_t workspace_bytes = 0;
@@ -36,16 +36,17 @@ struct StageMemory : StateBytes {
   int64_t peak_bytes() const;
 };
 
-/// For a step or its outline.
+/// `step` may be a whole step or its outline.
 StageMemory stage_memory(const Job& job, const Step& step, int64_t stage);
 std::vector<StageMemory> step_memory(const Job& job, const Step& step);
 
 /// The stage with the highest peak.
 StageMemory fullest_stage(const std::vector<StageMemory>& stages);
 
-/// What a process takes beside tensors: the driver's context, and the libraries' code and channels.
+/// The memory that a process uses besides tensors: the driver's context, and the libraries' code and
+/// channels.
 int64_t context_bytes(bool is_gpu);
-/// Room for the allocator's slack, and for an estimate that reads low.
+/// An allowance for the allocator's slack, and for an estimate that is too low.
 int64_t slack_bytes(int64_t peak_bytes);
 
 }  // namespace plumbline::inline model

@@ -137,8 +137,8 @@ class DeviceCosts : public MixedCosts {
     return seconds;
   }
 
-  /// One micro-batch of the stage, as if all its replicas were like this one. The stages around it only hold
-  /// its place: each fills a node, and does nothing.
+  /// Describes one micro-batch of the stage, as if all its replicas were like this one. The stages around it
+  /// are placeholders: each fills a node and does nothing.
   Step step_around(StepModel& model, const MixedStage& stage, int64_t samples) const {
     const Job& job = model.job();
     UniformLayout alone = plain_layout(setting_, stage.tp, stage.dp(), samples);
@@ -155,7 +155,7 @@ class DeviceCosts : public MixedCosts {
       add_other(true, stage.first_layer);
     }
     if (!stage.is_last) {
-      // Two, so that the head is on another node than the embedding.
+      // Two stages put the head on another node than the embedding.
       add_other(false, 0);
       add_other(false, 0);
     }
@@ -171,7 +171,7 @@ class DeviceCosts : public MixedCosts {
     return step;
   }
 
-  /// `senders` GPUs of a node each send `bytes`.
+  /// The time for `senders` GPUs of a node to send `bytes` each.
   double send_seconds(size_t from, size_t to, bool between_nodes, int64_t senders, double bytes) {
     if (!between_nodes || !(setting_.types[from].has_given_network || setting_.types[to].has_given_network)) {
       if (const auto seconds = curve_seconds(links_, identities_[from], identities_[to], between_nodes,
@@ -194,8 +194,8 @@ class DeviceCosts : public MixedCosts {
     return seconds;
   }
 
-  /// An all-reduce over the slowest link from this type, with nothing hidden. A node's replicas share the
-  /// sending.
+  /// The time of an all-reduce over the slowest link from this type, with no overlap. A node's replicas share
+  /// the sending.
   double ring_seconds(const MixedStage& stage, size_t type, double bytes) {
     if (stage.dp() == 1) {
       return 0;
@@ -215,7 +215,7 @@ class DeviceCosts : public MixedCosts {
   const MixedSetting& setting_;
   std::vector<LinkCurve> links_;
   std::vector<std::string> identities_;
-  /// By type; empty without layer profiles.
+  /// Indexed by GPU type. It is empty without layer profiles.
   std::vector<MeasuredLayers> measured_;
   std::map<std::pair<size_t, int64_t>, std::unique_ptr<Machine>> machines_;
   std::map<std::tuple<size_t, int64_t, int64_t>, std::optional<double>> layer_seconds_;

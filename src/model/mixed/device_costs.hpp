@@ -15,7 +15,7 @@ namespace plumbline::inline model {
 struct TypedCluster {
   Job job;
   Cluster cluster;
-  /// Its network was stated, and so no link curve replaces it.
+  /// Whether the user gave its network rate, which no link curve then replaces.
   bool has_given_network = false;
 };
 
@@ -23,17 +23,18 @@ struct MixedSetting {
   std::vector<TypedCluster> types;
   LayoutSpace layouts;
   Framework framework;
-  /// Measurements of operations.
+  /// The runs that measured single operations.
   std::vector<Run> runs;
-  /// With `profiled_model`, its layers' times replace those of operations.
+  /// If `profiled_model` is set, its measured layer times replace the sums of operations.
   LayerProfiles layer_profiles;
   std::optional<std::string> profiled_model;
 };
 
-/// One stage alone on `tp` x `dp` devices, with the setting's sharding and overlaps.
+/// Returns a single stage on `tp` x `dp` devices, with the setting's sharding and overlaps.
 UniformLayout plain_layout(const MixedSetting& setting, int64_t tp, int64_t dp, int64_t samples);
 
-/// The problem under the step-time and memory models. The setting must outlive it. Throws InputError.
+/// Builds the search problem from the step-time and memory models. The setting must outlive it. Throws
+/// InputError.
 MixedProblem physical_problem(const MixedSetting& setting);
 
 }  // namespace plumbline::inline model

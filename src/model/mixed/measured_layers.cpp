@@ -12,7 +12,7 @@ double both_passes_seconds(const ProfiledLayer& layer) {
                                                     : layer.forward_backward_seconds;
 }
 
-/// The backward pass has twice the products.
+/// The backward pass has twice the GEMMs of the forward pass.
 double forward_seconds(const ProfiledLayer& layer) {
   return std::isnan(layer.forward_seconds) ? layer.forward_backward_seconds / 3 : layer.forward_seconds;
 }
@@ -89,7 +89,7 @@ std::optional<double> curve_seconds(const std::vector<LinkCurve>& links, const s
   if (best == nullptr) {
     return std::nullopt;
   }
-  // The fit turns negative for small messages, and falls again after its top.
+  // The fitted curve turns negative for small messages, and falls again after its maximum.
   constexpr double megabyte = 1e6;
   const double sent_bytes = std::max(bytes, megabyte);
   const double top = best->c2 < 0 ? std::max(0.0, -best->c1 / best->c2 / 2) : infinite_cost;

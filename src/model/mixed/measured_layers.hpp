@@ -18,9 +18,9 @@ class MeasuredLayers {
 
   bool empty() const { return profiles_.empty(); }
 
-  /// Nothing if that TP has no profile of so many samples, or more.
+  /// Returns nothing if that TP has no profile with at least this many samples.
   std::optional<double> least_layer_seconds(int64_t tp, int64_t samples) const;
-  /// These two are for a replica that has a time. Any recompute repeats the layers' forward pass.
+  /// These two need a replica that has a time. Any recompute repeats the layers' forward pass.
   double pass_seconds(const MixedStage& stage, int64_t samples) const;
   double update_seconds(int64_t tp, int64_t samples) const;
 
@@ -28,12 +28,12 @@ class MeasuredLayers {
   template <typename Figure>
   std::optional<double> interpolated(int64_t tp, int64_t samples, Figure figure) const;
 
-  /// By TP and samples.
+  /// Keyed by TP and samples.
   std::map<std::pair<int64_t, int64_t>, LayerProfile> profiles_;
 };
 
-/// The time for `senders` GPUs of a node to send `bytes` in all, by the curve of the nearest count. That of
-/// the other direction serves where there is none.
+/// The time for `senders` GPUs of a node to send `bytes` in all, from the curve with the nearest sender
+/// count. If this direction has no curve, that of the other direction is used.
 std::optional<double> curve_seconds(const std::vector<LinkCurve>& links, const std::string& from_device,
                                     const std::string& to_device, bool between_nodes, int64_t senders,
                                     double bytes);

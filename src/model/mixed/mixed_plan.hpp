@@ -22,7 +22,7 @@ struct GpuType {
   std::string name;
   int64_t devices = 1;
   int64_t devices_per_node = 1;
-  /// The most live tensors that leave room for the overhead.
+  /// The most bytes of live tensors that still leave memory for the overhead.
   int64_t most_peak_bytes = 0;
 
   bool is_one_node() const { return devices <= devices_per_node; }
@@ -32,7 +32,7 @@ struct GpuType {
 struct Replicas {
   size_t type = 0;
   int64_t count = 1;
-  /// Of each, in every micro-batch.
+  /// The samples that each replica takes from every micro-batch.
   int64_t samples = 1;
 
   bool operator==(const Replicas&) const = default;
@@ -56,28 +56,30 @@ struct MixedStage {
   bool operator==(const MixedStage&) const = default;
 };
 
-/// On each GPU of a replica.
+/// The costs on each GPU of a replica.
 struct ReplicaCost {
-  /// One micro-batch, forward and backward.
+  /// The forward and backward time of one micro-batch.
   double pass_seconds = 0;
-  /// What is not hidden of each.
+  /// The part of each that does not overlap other work.
   double reduction_seconds = 0;
   double update_seconds = 0;
-  /// With one micro-batch in flight, and what each further one adds.
+  /// The memory with one micro-batch in flight, and what each further one adds.
   int64_t peak_bytes = 0;
   int64_t kept_bytes = 0;
 };
 
-/// Where the times and sizes come from. More layers or more recompute never take less time, and more layers
-/// never less memory.
+/// The source of times and sizes. More layers or more recompute never take less time, and more layers never
+/// take less memory.
 class MixedCosts {
  public:
   virtual ~MixedCosts() = default;
 
-  /// Of the quickest layer, forward and backward. Nothing if such a replica cannot be priced.
+  /// The forward and backward time of the fastest layer. Returns nothing if such a replica cannot be
+  /// estimated.
   virtual std::optional<double> layer_seconds(size_t type, int64_t tp, int64_t samples) = 0;
   virtual ReplicaCost replica_cost(const MixedStage& stage, const Replicas& replicas) = 0;
-  /// A micro-batch's activations from a stage on `other_type`, and their gradient back.
+  /// The time to receive a micro-batch's activations from a stage on `other_type`, and to send their gradient
+  /// back.
   virtual double exchange_seconds(const MixedStage& stage, const Replicas& replicas, size_t other_type) = 0;
 };
 
@@ -87,10 +89,11 @@ struct MixedProblem {
   /// Whether a stage costs the same wherever it lies between the first and the last.
   bool has_equal_layers = false;
   int64_t global_batch = 1;
-  /// What a stage may choose among. Recomputes come by rising time.
+  /// The values that a stage may choose from. The recompute settings are ordered from the fastest to the
+  /// slowest.
   std::vector<int64_t> tps{1};
   std::vector<Recompute> recomputes{Recompute::none};
-  /// Held fixed, if given.
+  /// The search keeps these fixed if they are given.
   std::optional<int64_t> pp;
   std::optional<int64_t> replica_samples;
   double straggler_factor = 1;
@@ -99,7 +102,7 @@ struct MixedProblem {
   TypeSet all_types() const { return only_type(types.size()) - 1; }
 };
 
-/// The times of a stage's slowest replicas, and how many micro-batches the tightest has room for.
+/// The times of a stage's slowest replicas, and how many micro-batches fit on its fullest one.
 struct StageLoad {
   double pass_seconds = 0;
   double reduction_seconds = 0;
@@ -109,11 +112,11 @@ struct StageLoad {
 
 StageLoad load_of(const MixedProblem& problem, const MixedStage& stage);
 
-/// Over the slowest link between the stage and one on `others`.
+/// The transfer time over the slowest link between this stage and one on `others`.
 double exchange_seconds(const MixedProblem& problem, const MixedStage& stage, TypeSet others);
 
-/// A stage waits for its exchange with the one before. That with the next only keeps its links busy, since it
-/// has another micro-batch to work on. `plain` is its load under the least recompute.
+/// A stage waits for its exchange with the previous stage. The exchange with the next one only keeps its
+/// links busy, since it has another micro-batch to work on. `plain` is its load under the least recompute.
 inline StageTerms terms_of(const MixedProblem& problem, const StageLoad& plain, double pass_seconds,
                            double inward_seconds, double outward_seconds) {
   const double seconds =
@@ -126,10 +129,10 @@ inline StagePeaks peak_weights(int64_t micro_batches) {
 }
 
 struct StageCost {
-  /// For one micro-batch, with its transfers.
+  /// The time of one micro-batch, including its transfers.
   double seconds = 0;
   int64_t in_flight = 0;
-  /// For each of its `replicas`.
+  /// One entry for each of the stage's `replicas`.
   std::vector<int64_t> peak_bytes;
 };
 
@@ -141,7 +144,7 @@ struct MixedCost {
   std::vector<StageCost> stages;
 };
 
-/// Every stage must take the same samples, which divide the batch.
+/// Every stage must take the same number of samples, which must divide the batch.
 MixedCost estimate_stages(const MixedProblem& problem, const std::vector<MixedStage>& stages);
 
 }  // namespace plumbline::inline model

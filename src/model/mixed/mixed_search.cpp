@@ -19,7 +19,7 @@ struct PoolFamily {
   int64_t micro_batches = 1;
   std::vector<Pool> pools;
   std::vector<Recompute> recomputes;
-  /// Of any layer on any of its stages.
+  /// A lower bound on the time of any layer on any of its stages.
   double least_layer_seconds = infinite_cost;
   double least_seconds = 0;
 
@@ -35,7 +35,7 @@ struct PoolFamily {
   }
 };
 
-/// `placed` layers lie behind it.
+/// `placed` layers have been placed before it.
 MixedStage with_layers(const MixedProblem& problem, MixedStage stage, int64_t placed, int64_t layers,
                        const Recompute& recompute) {
   stage.recompute = recompute;
@@ -99,13 +99,14 @@ class PoolSpace : public StageSpace {
 
  private:
   struct Place {
-    /// Those of the pools that were left, and of the next stage; the second is empty at the start.
+    /// The types of the pools that are finished, and those of the next stage. The second is empty at the
+    /// start.
     TypeSet closed = 0;
     TypeSet types = 0;
-    /// Set once a stage has entered it.
+    /// This is set once a stage has entered the pool.
     std::optional<size_t> pool;
     int64_t spent = 0;
-    /// Counted only where PP is fixed.
+    /// Stages are counted only if PP is fixed.
     int64_t stages = 0;
 
     auto operator<=>(const Place&) const = default;
@@ -121,14 +122,15 @@ class PoolSpace : public StageSpace {
   };
   struct Loads {
     StageLoad plain;
-    /// As far as they were needed.
+    /// These are filled in only as far as they are needed.
     std::vector<StageLoad> by_recompute;
   };
   struct Option {
     const PoolStage* stage = nullptr;
     size_t pool = 0;
     std::map<TypeSet, double> exchanges;
-    /// By the layers behind, and the stage's own. Those of a first stage are apart, by its layers.
+    /// Indexed by the layers already placed and by the stage's own. First stages are kept separately, by
+    /// their layers.
     std::vector<std::vector<Loads>> loads;
     std::vector<Loads> first_loads;
   };
@@ -155,7 +157,7 @@ class PoolSpace : public StageSpace {
                : grown(grown(option.loads, problem_.has_equal_layers ? std::min(placed, 1) : placed), count);
   }
 
-  /// Nothing if the stage is too slow or too large, which it then is with more layers too.
+  /// Returns nothing if the stage is too slow or too large, in which case more layers would not help.
   std::optional<size_t> least_recompute(const Option& option, Loads& loads, StagePosition position,
                                         int32_t count, double ceiling) const {
     const auto load_under = [&](const Recompute& recompute) {
@@ -231,13 +233,14 @@ class PoolSpace : public StageSpace {
   const PoolFamily& family_;
   std::set<TypeSet> type_sets_;
   std::vector<Option> options_;
-  /// Adding one moves none.
+  /// Adding an element does not move the others.
   std::deque<KnownPlace> places_;
   std::map<Place, uint64_t> numbers_;
   RestTable rests_;
 };
 
-/// One micro-batch passes every layer, and each other takes at least what all GPUs need for its work.
+/// One micro-batch passes through every layer, and each further one takes at least the time that all GPUs
+/// together need for its work.
 void add_lower_bound(const MixedProblem& problem, PoolFamily& family) {
   std::vector<double> samples_per_second(problem.types.size());
   for (const PoolStage* option : family.options()) {

@@ -9,9 +9,9 @@ namespace plumbline::inline model {
 
 struct MixedQuestion {
   TypeSet types = 0;
-  /// Only pipelines with one TP, DP, micro-batch and recompute, as Megatron-LM needs.
+  /// Restricts the search to pipelines with one TP, DP, micro-batch and recompute, as Megatron-LM needs.
   bool is_even = false;
-  /// As in StageSearchLimits.
+  /// These have the same meaning as in StageSearchLimits.
   double time_limit_seconds = forever_seconds;
   double ceiling_seconds = infinite_cost;
 };

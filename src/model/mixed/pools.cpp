@@ -8,7 +8,7 @@ namespace plumbline::inline model {
 namespace {
 
 constexpr int64_t most_parts = 8;
-/// With more types, a stage mixes two of them or all.
+/// With more types than this, a stage mixes either two of them or all.
 constexpr int types_with_every_mix = 4;
 
 /// A stage smaller than a node must not straddle two, so it takes a whole fraction of one.
@@ -41,7 +41,7 @@ Pool pool_of_type(const MixedProblem& problem, size_t type, int64_t samples, std
   return pool;
 }
 
-/// The same share for all, on the quickest replicas.
+/// Gives every replica the same number of samples, and uses the fastest replicas.
 std::vector<Replicas> share_evenly(const MixedProblem& problem, const std::vector<int64_t>& available,
                                    EvenShape shape, int64_t samples) {
   std::vector<std::pair<double, size_t>> by_speed;
@@ -84,7 +84,7 @@ Pool pool_of_parts(const MixedProblem& problem, TypeSet types, int64_t parts, in
     const std::vector<int64_t> available = replicas_in_part(problem, types, parts, tp);
     MixedStage stage{tp, fixed ? share_evenly(problem, available, {tp, *fixed}, samples)
                                : share_samples(problem, available, tp, samples)};
-    // Any other is in a pool of fewer types, or of equal shares.
+    // Any other stage already belongs to a pool with fewer types, or to one with equal shares.
     if (stage.types() == types && stage.replicas.size() > 1) {
       pool.stages.push_back({std::move(stage)});
     }

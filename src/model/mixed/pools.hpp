@@ -13,9 +13,9 @@ namespace plumbline::inline model {
 constexpr int64_t most_replica_samples = 32;
 
 struct PoolStage {
-  /// Without layers or recompute.
+  /// Its layers and recompute are not set yet.
   MixedStage stage;
-  /// Of the pool's budget.
+  /// How much of the pool's budget the stage uses.
   int64_t budget_share = 1;
 };
 
@@ -38,7 +38,7 @@ struct EvenShape {
 std::vector<Replicas> share_samples(const MixedProblem& problem, const std::vector<int64_t>& available,
                                     int64_t tp, int64_t samples);
 
-/// For micro-batches of `samples` on the types of `allowed`.
+/// Returns the pools for micro-batches of `samples` on the GPU types in `allowed`.
 std::vector<Pool> pools_of(const MixedProblem& problem, TypeSet allowed, int64_t samples,
                            std::optional<EvenShape> even = std::nullopt);
 

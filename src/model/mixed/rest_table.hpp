@@ -6,8 +6,8 @@
 
 namespace plumbline::inline model {
 
-/// A ready-made StageSpace::least_rest: the least that each term can be on its own, by dynamic programming at
-/// depth 0. Places must be small numbers. A space with too many can tabulate a coarser copy of itself.
+/// Implements StageSpace::least_rest by dynamic programming at depth 0, minimising each term separately.
+/// Places must be small numbers. A space with too many can tabulate a coarser copy of itself.
 class RestTable {
  public:
   explicit RestTable(StageSpace& space) : space_(&space) {}
@@ -16,7 +16,7 @@ class RestTable {
 
  private:
   StageSpace* space_;
-  /// By place and layer. A negative sum is not yet worked out.
+  /// Indexed by place and layer. A negative sum marks an entry that has not been computed yet.
   std::vector<StageTerms> known_;
   /// One list for each layer, since a call only leads to calls for later layers.
   std::vector<std::vector<StageChoice>> choices_;

@@ -4,10 +4,11 @@
 #include <unordered_map>
 #include <utility>
 
-// Partial pipelines are extended in order of the layers that they have placed. One is dropped when its bound
-// reaches the cost of the last plan wanted, or when enough others at the same place beat it whatever follows.
-// A pass extends only the most promising few at each layer, which finds good plans early, and the least bound
-// among the rest is what it has proved. Passes widen until they leave nothing out.
+// Partial pipelines (labels) are extended in order of the layers that they have placed. One is dropped when
+// its lower bound reaches the cost of the last plan wanted, or when enough others at the same place dominate
+// it. A pass extends only the most promising few at each layer, like a beam search, which finds good plans
+// early. The lowest bound among the rest is what that pass has proved. The beam widens until it leaves
+// nothing out.
 
 namespace plumbline::inline model {
 namespace {
@@ -17,10 +18,11 @@ constexpr size_t width_growth = 8;
 
 struct Label {
   double bound = 0;
-  /// The peaks are raised to what the rest must reach anyway, so that more labels compare.
+  /// The peaks are raised to what the remaining stages must reach anyway, so that more labels can be
+  /// compared.
   StageTerms terms;
   StagePosition position;
-  /// Among the labels that were extended.
+  /// An index into the labels that were extended.
   uint32_t parent = 0;
   uint32_t option = 0;
   /// Breaks ties.
@@ -43,7 +45,7 @@ class Ranking {
 
   void offer(StagePath path) {
     const auto [first, last] = std::ranges::equal_range(paths_, path.cost, {}, &StagePath::cost);
-    // A wider pass meets the narrower ones' pipelines again.
+    // A wider pass finds the pipelines of the narrower passes again.
     if (std::none_of(first, last, [&](const StagePath& known) {
           return known.branch == path.branch && known.stages == path.stages;
         })) {
@@ -97,7 +99,7 @@ class BeamPass {
   }
 
  private:
-  /// Queues the label unless it is bounded away, and returns its bound.
+  /// Queues the label unless its lower bound rules it out, and returns that bound.
   double admit(Label label) {
     const double ceiling = ranking_.ceiling();
     const StageTerms rest = space_.least_rest(label.position, ceiling);
@@ -127,7 +129,8 @@ class BeamPass {
     });
   }
 
-  /// A label can only be beaten by one with a bound as low, so one sweep in that order finds them all.
+  /// Only a label with an equal or lower bound can dominate another, so one sweep in that order finds all
+  /// such cases.
   void extend_best(std::vector<Label>& labels, const Deadline& deadline) {
     const auto is_later = [](const Label& left, const Label& right) { return right < left; };
     std::make_heap(labels.begin(), labels.end(), is_later);
@@ -191,7 +194,7 @@ class BeamPass {
   size_t width_;
   Ranking& ranking_;
   BranchOutcome& outcome_;
-  /// By the layers that they have placed.
+  /// Indexed by the number of layers that they have placed.
   std::vector<std::vector<Label>> waiting_;
   std::vector<Label> extended_;
   std::vector<StageChoice> choices_;

@@ -9,16 +9,16 @@
 
 namespace plumbline::inline model {
 
-/// One space to search. It is opened only if its floor is low enough, and freed once it is settled.
+/// One space to search. It is opened only if its lower bound is low enough, and freed once its search ends.
 struct StageBranch {
-  /// No pipeline of it costs less.
+  /// No pipeline in the space costs less.
   double lower_bound = -infinite_cost;
   std::function<std::shared_ptr<StageSpace>()> open;
 };
 
 struct StageSearchLimits {
   int64_t plan_count = 1;
-  /// The search outlasts it only to find a first plan, and not at all under a ceiling.
+  /// The search runs past this limit only to find a first plan, and never if it has a ceiling.
   double seconds = forever_seconds;
   /// The cost of a plan that is known already. Only cheaper ones are wanted.
   double ceiling = infinite_cost;
@@ -39,14 +39,14 @@ struct StagePath {
   std::vector<StageStep> stages;
 };
 
-/// What became of one branch. The counts are of partial pipelines, in its last pass.
+/// The outcome of one branch. The counts are of partial pipelines in its last pass.
 struct BranchOutcome {
   bool opened = false;
-  /// Whether all of it was searched or bounded away.
+  /// Whether every pipeline in it was either searched or ruled out by a bound.
   bool settled = false;
-  /// Proven: none of its pipelines costs less.
+  /// The search has proved that none of its pipelines costs less.
   double lower_bound = -infinite_cost;
-  /// Of the cheapest pipeline that was met.
+  /// The cost of the cheapest pipeline that was found.
   double best_cost = infinite_cost;
   int64_t extended = 0;
   int64_t dominated = 0;
@@ -58,7 +58,7 @@ struct StageSearchResult {
   std::vector<StagePath> paths;
   std::vector<BranchOutcome> branches;
   bool complete = false;
-  /// Proven: no pipeline costs less.
+  /// The search has proved that no pipeline costs less.
   double lower_bound = infinite_cost;
 };
 

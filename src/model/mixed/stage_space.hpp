@@ -14,10 +14,10 @@ namespace plumbline::inline model {
 
 constexpr double infinite_cost = std::numeric_limits<double>::infinity();
 
-/// Such as a stage's time, its update and its gradient reduction.
+/// The terms whose maximum counts, such as a stage's time, its update and its gradient reduction.
 using StagePeaks = std::array<double, 3>;
 
-/// Of one stage or of several. None is negative.
+/// The cost terms of one stage or of several. None is negative.
 struct StageTerms {
   double sum = 0;
   StagePeaks peaks{};
@@ -29,7 +29,7 @@ struct StageTerms {
   }
 };
 
-/// Where a partial pipeline stands. Every pipeline starts at the default.
+/// The state of a partial pipeline. Every pipeline starts at the default.
 struct StagePosition {
   /// The model's own code for all else that the coming stages depend on, such as the GPUs that are left.
   uint64_t place = 0;
@@ -45,7 +45,7 @@ struct StageChoice {
   /// The model's own code for the stage's devices and degrees. It should say the same whenever the space
   /// is opened, since a plan is read from it after the space is gone.
   uint32_t option = 0;
-  /// Beyond the position's layer. The stage that places the last layer ends the pipeline.
+  /// It lies beyond the position's layer. The stage that places the last layer ends the pipeline.
   int32_t end_layer = 0;
   uint64_t next_place = 0;
   StageTerms terms;

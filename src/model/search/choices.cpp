@@ -14,15 +14,16 @@ std::vector<int64_t> candidates(std::optional<int64_t> fixed, int64_t whole) {
   return fixed ? std::vector{*fixed} : divisors(whole);
 }
 
-/// A ring lists every one of its steps, and beyond this its ranks have too little to compute.
+/// The limit on CP. A ring lists every one of its steps, and beyond this size its ranks have too little to
+/// compute.
 int64_t widest_context_group(const Job& job) {
   return !job.library->has_context_parallelism
              ? 1
              : std::clamp<int64_t>(job.sequence / 512, 16, std::max<int64_t>(64, job.sequence / 4096));
 }
 
-/// Each set adds the module that frees the most for its cost. Attention's core is dear and frees next to
-/// nothing when it is fused.
+/// Each set adds the module that frees the most memory for its time. Recomputing core attention is expensive,
+/// and frees almost nothing when attention is fused.
 std::vector<RecomputeModules> selective_ladder(const Job& job) {
   using Modules = RecomputeModules;
   const Experts& experts = job.model.experts;
@@ -147,7 +148,7 @@ bool Choices::is_valid_alone(const Shape& shape) const {
   alone.pp = alone.vpp = 1;
   alone.split = {};
   Job job = job_;
-  // Its tokens are a multiple of all that fp8 asks for, so only the degrees can be at fault.
+  // Its token count satisfies all of fp8's rules, so any violation comes from the degrees.
   alone.micro_batch = 32;
   job.global_batch = alone.dp() * alone.micro_batch;
   return !find_violation(job, alone);
@@ -192,7 +193,7 @@ std::span<const Schedule* const> Choices::schedules(int64_t pp) const {
 std::vector<int64_t> Choices::vpps(const UniformLayout& layout) const {
   std::vector<int64_t> all{by_pp_.at(layout.pp).vpp};
   if (!space_.vpp && !space_.layers_per_chunk && !space_.split.pattern && layout.pp > 1) {
-    // The validator has the last word. This only spares it the schedules that cannot interleave at all.
+    // The validator decides later. This check only skips the layouts that cannot interleave at all.
     PipelineShape interleaved = layout.pipeline(micro_batches(shape_of(layout), layout.pp));
     interleaved.chunks = 2;
     if (!layout.schedule->find_violation(interleaved, layout.overlaps.pipeline)) {

@@ -31,30 +31,32 @@ class Choices {
  public:
   Choices(const Job& job, LayoutSpace space, const Framework& framework);
 
-  /// Those that have some PP. Of shapes that differ only in the micro-batch, the smallest comes first.
+  /// Returns the shapes that are valid with some PP. Among shapes that differ only in the micro-batch, the
+  /// smallest comes first.
   const std::vector<Shape>& shapes() const { return shapes_; }
-  /// Of shapes, each counted with each of its PPs.
+  /// The number of pairs of a shape and a PP.
   int64_t degree_count() const { return degree_count_; }
   std::vector<int64_t> pps(const Shape& shape) const;
-  /// The usual one first.
+  /// The framework's default comes first.
   std::vector<Sharding> shardings(const Shape& shape, int64_t pp) const;
-  /// By rising cost. One with the `block` method may leave its layer count at 0, for the search to choose.
+  /// These are ordered by rising cost. One with the `block` method may leave its layer count at 0, for the
+  /// search to choose.
   const std::vector<Recompute>& recomputes() const { return recomputes_; }
   std::span<const Schedule* const> schedules(int64_t pp) const;
   std::vector<int64_t> vpps(const UniformLayout& layout) const;
-  /// Otherwise `layout` has the only split.
+  /// If this is false, `layout` already has the only split.
   bool is_split_open() const {
     return space_.split == LayerSplit() && !space_.keeps_even_split && !space_.layers_per_chunk;
   }
 
   int64_t devices() const { return space_.devices; }
-  /// For a layout whose PP does not matter. Only if there are shapes.
+  /// Returns any valid PP, for a layout whose PP does not matter. There must be at least one shape.
   int64_t some_pp() const { return by_pp_.begin()->first; }
   int64_t micro_batches(const Shape& shape, int64_t pp) const;
-  /// It has no recompute, and the first of the schedules.
+  /// The layout has no recompute, and the first of the schedules.
   UniformLayout layout(const Shape& shape, int64_t pp, Sharding sharding) const;
 
-  /// Throws InputError with the rule that the plainest layout breaks.
+  /// Throws InputError, naming the rule that the simplest layout breaks.
   [[noreturn]] void refuse() const;
 
  private:

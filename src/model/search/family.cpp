@@ -18,7 +18,7 @@ void lower_to(BlockBound& least, const BlockBound& block) {
 }
 
 struct Allowance {
-  /// For one micro-batch.
+  /// The time is that of one micro-batch.
   double seconds;
   double bytes;
 };
@@ -37,7 +37,7 @@ Allowance after_ends(Allowance allowance, const ModelBound& bound, int64_t rank,
   return allowance;
 }
 
-/// With the best mixture of plain and recomputed layers.
+/// Assumes the best mixture of plain and recomputed layers.
 double layers_within(Allowance allowance, const BlockBound& plain, const BlockBound& saving,
                      double in_flight) {
   const double plain_bytes = plain.state_bytes + in_flight * plain.kept_bytes;
@@ -79,7 +79,7 @@ bool Family::may_end_by(double seconds, const LowerBounds& bounds, int64_t inner
   if (calls * bounds.total_seconds(plain) / static_cast<double>(layout.pp) > seconds) {
     return false;
   }
-  // Layers of a rare kind are left out, and the others stand for each other.
+  // Layers of a rare kind are left out, and the others are treated as interchangeable.
   BlockBound usual = unbounded_block();
   BlockBound usual_saving = unbounded_block();
   const auto& kinds = bounds.layers().kinds();

@@ -13,11 +13,11 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 std::pair<Recompute, Recompute> sides_of(const Recompute& recompute);
 
 /// The layouts that differ only in how their layers are cut into chunks, and perhaps in how many of each
-/// chunk's layers are recomputed. It bounds them without describing a step.
+/// chunk's layers are recomputed. It gives their lower bounds without describing a step.
 struct Family {
   UniformLayout layout;
   int64_t micro_batches = 1;
-  /// For tensors, on each device.
+  /// The memory that is available for tensors on each device.
   double room_bytes = 0;
   /// The blocks that are not recomputed in full, and those that are. Both are the same unless the method is
   /// `block`.
@@ -27,8 +27,8 @@ struct Family {
   /// Takes the bounds of the blocks, and adds what follows from the layout's sharding.
   void set_bounds(LowerBounds& bounds, const ModelBound& plain_blocks, const ModelBound& saving_blocks);
 
-  /// Whether the layers could be spread so that the pipeline ends in time, if each rank might recompute as
-  /// much as it liked and no inner chunk had fewer than `inner_layers`.
+  /// Whether some split of the layers could meet the time limit, if each rank could recompute as much as it
+  /// liked and no inner chunk had fewer than `inner_layers`.
   bool may_end_by(double seconds, const LowerBounds& bounds, int64_t inner_layers) const;
 };
 
@@ -38,14 +38,15 @@ class SplitBounds {
   /// `empty` is its pipeline without the blocks.
   SplitBounds(const Family& family, Pipeline empty, const LayerList& layers);
 
-  /// Whether a rank with so many layers, of whichever kind, may fit and do its work in time.
+  /// Whether a rank with this many layers, of any kind, might fit and meet the time limit.
   bool may_hold(int64_t rank, int64_t layers, double seconds) const;
-  /// Both for `recomputed` layers at the start of each chunk.
+  /// Both take `recomputed` layers at the start of each chunk to be recomputed.
   bool may_fit(const std::vector<int64_t>& chunks, int64_t recomputed);
   double least_seconds(const std::vector<int64_t>& chunks, int64_t recomputed);
 
  private:
-  /// Calls `add` with each chunk's number, and each of its blocks' floors with their repeats.
+  /// Calls `add` with each chunk's number, and with the lower bounds and the repeat count of each of its
+  /// blocks.
   template <typename Add>
   void for_each_block(const std::vector<int64_t>& chunks, int64_t recomputed, const Add& add) const;
 

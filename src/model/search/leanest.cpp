@@ -18,7 +18,7 @@ struct Lean {
   double least_bytes;
 };
 
-/// Of the average rank, with one micro-batch in flight.
+/// The memory of the average rank, with one micro-batch in flight.
 double least_bytes(const UniformLayout& layout, LowerBounds& bounds) {
   ModelBound bound = bounds.scaled(shape_of(layout), layout.recompute);
   bounds.hold_state(layout, bound);
@@ -31,7 +31,7 @@ double least_bytes(const UniformLayout& layout, LowerBounds& bounds) {
   return std::max(bytes / static_cast<double>(layout.pp), bound.running_bytes);
 }
 
-/// Likeliest first.
+/// The candidates that are most likely to need the least memory come first.
 std::vector<Lean> lean_layouts(const Job& job, const Choices& choices, LowerBounds& bounds) {
   std::vector<Lean> layouts;
   std::set<std::pair<Shape, int64_t>> seen;
@@ -60,7 +60,7 @@ std::vector<Lean> lean_layouts(const Job& job, const Choices& choices, LowerBoun
   return layouts;
 }
 
-/// It stops at one that needs no more than `enough_bytes`, and passes over those that must hold more than
+/// Stops at a layout that needs at most `enough_bytes`, and skips those that must hold more than
 /// `most_bytes`.
 std::optional<SizedLayout> leanest_within(StepModel& model, const LayoutSpace& space, int64_t enough_bytes,
                                           double most_bytes) {
@@ -109,7 +109,7 @@ std::optional<SizedLayout> fewest_devices(StepModel& model, LayoutSpace space) {
   };
   const int64_t given = space.devices;
   const int64_t fixed_devices = space.tp.value_or(1) * space.cp.value_or(1) * space.pp.value_or(1);
-  // Doubling finds a count that does, if any will, and the smaller ones are then tried in turn.
+  // Doubling finds a count that fits, if there is one. The smaller counts are then tried in turn.
   std::optional<SizedLayout> doubled;
   for (int64_t devices = 2 * fixed_devices; !doubled && devices <= most_devices; devices *= 2) {
     doubled = devices > given ? fitting_on(devices) : std::nullopt;

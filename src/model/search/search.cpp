@@ -9,26 +9,27 @@
 namespace plumbline::inline model {
 namespace {
 
-/// Bounds multiply where the replay adds. Of two plans this near, the first that is found is kept.
+/// A bound multiplies where the replay adds, so they round differently. Of two plans this close, the first
+/// that is found is kept.
 constexpr double rounding_share = 1e-9;
 constexpr double boundless_bytes = 1e15;
 
 Reserve reserve_of(const Cluster& cluster) { return {cluster.is_gpu, cluster.overhead_bytes}; }
 
 /// The fastest layouts so far, one for each shape and PP.
-class Leaders {
+class BestPlans {
  public:
-  struct Leader {
+  struct TimedLayout {
     UniformLayout layout;
     double seconds;
   };
 
-  explicit Leaders(int64_t count) : count_(count) {}
+  explicit BestPlans(int64_t count) : count_(count) {}
 
-  const std::vector<Leader>& all() const { return leaders_; }
-  double last_seconds() const { return std::ssize(leaders_) == count_ ? leaders_.back().seconds : infinity; }
+  const std::vector<TimedLayout>& all() const { return layouts_; }
+  double last_seconds() const { return std::ssize(layouts_) == count_ ? layouts_.back().seconds : infinity; }
 
-  /// What a layout with these degrees must beat to enter.
+  /// The time that a layout with these degrees must beat to enter the list.
   double seconds_to_beat(const UniformLayout& layout) const {
     const auto rival = best_seconds_.find({shape_of(layout), layout.pp});
     return std::min(rival == best_seconds_.end() ? infinity : rival->second, last_seconds()) *
@@ -40,24 +41,25 @@ class Leaders {
       return;
     }
     best_seconds_[{shape_of(layout), layout.pp}] = seconds;
-    std::erase_if(leaders_, [&](const Leader& other) {
+    std::erase_if(layouts_, [&](const TimedLayout& other) {
       return other.layout.pp == layout.pp && shape_of(other.layout) == shape_of(layout);
     });
-    leaders_.insert(
-        std::find_if(leaders_.begin(), leaders_.end(),
-                     [&](const Leader& other) { return seconds < other.seconds * (1 - rounding_share); }),
-        {layout, seconds});
-    leaders_.resize(std::min(std::ssize(leaders_), count_));
+    layouts_.insert(std::find_if(layouts_.begin(), layouts_.end(),
+                                 [&](const TimedLayout& other) {
+                                   return seconds < other.seconds * (1 - rounding_share);
+                                 }),
+                    {layout, seconds});
+    layouts_.resize(std::min(std::ssize(layouts_), count_));
   }
 
  private:
   int64_t count_;
-  std::vector<Leader> leaders_;
+  std::vector<TimedLayout> layouts_;
   std::map<std::pair<Shape, int64_t>, double> best_seconds_;
 };
 
-/// Branch and bound under a ceiling on the step's time, which rises until enough plans lie below it. So no
-/// effort goes into layouts that only the lack of a good plan would have kept alive.
+/// Branch and bound under a ceiling on the step time, which rises until enough plans lie below it. The
+/// ceiling prunes slow layouts even before a good plan is known.
 class Search {
  public:
   Search(StepModel& model, const LayoutSpace& space, const SearchLimits& limits)
@@ -65,7 +67,7 @@ class Search {
         worst_job_(model.cluster().margin.at_its_worst(model.job())),
         choices_(model.job(), space, model.framework()),
         bounds_(model, choices_),
-        leaders_(limits.plan_count),
+        best_plans_(limits.plan_count),
         limit_seconds_(limits.seconds),
         heeds_memory_(limits.heeds_memory),
         straggler_factor_(model.straggler_factor(space.devices)),
@@ -76,20 +78,21 @@ class Search {
     result_.degree_choices = choices_.degree_count();
     list_shapes();
     const double least_seconds = shapes_.empty() ? 0 : shapes_.front().least_seconds;
-    for (double ratio = 1; leaders_.last_seconds() > ceiling_seconds_ && !is_out_of_time();) {
+    for (double ratio = 1; best_plans_.last_seconds() > ceiling_seconds_ && !is_out_of_time();) {
       constexpr double last_ratio = 100;
       ratio *= ratio < 5 ? 1.12 : 2;
       ceiling_seconds_ = ratio < last_ratio && least_seconds > 0 ? least_seconds * ratio : infinity;
       admit_shapes();
       for (const RankedShape& ranked : admitted_) {
-        if (ranked.least_seconds > std::min(ceiling_seconds_, leaders_.last_seconds()) || is_out_of_time()) {
+        if (ranked.least_seconds > std::min(ceiling_seconds_, best_plans_.last_seconds()) ||
+            is_out_of_time()) {
           break;
         }
         unless_unestimated([&] { search_shape(ranked.shape); });
       }
     }
-    for (const Leaders::Leader& leader : leaders_.all()) {
-      result_.plans.push_back(predict_layout(model_, leader.layout));
+    for (const BestPlans::TimedLayout& timed : best_plans_.all()) {
+      result_.plans.push_back(predict_layout(model_, timed.layout));
     }
     return std::move(result_);
   }
@@ -99,7 +102,7 @@ class Search {
     Shape shape;
     double least_seconds;
   };
-  /// One shape's floors under each choice of recompute, worked out when they are first needed.
+  /// One shape's lower bounds under each choice of recompute, computed when they are first needed.
   struct ShapeBounds {
     Shape shape;
     std::vector<std::pair<ModelBound, ModelBound>> sketched;
@@ -143,10 +146,10 @@ class Search {
     sort(shapes_);
   }
 
-  /// Gives a closer bound to those that the ceiling has reached.
+  /// Computes a tighter bound for the shapes that the ceiling has reached.
   void admit_shapes() {
     for (; next_shape_ < shapes_.size() &&
-           shapes_[next_shape_].least_seconds <= std::min(ceiling_seconds_, leaders_.last_seconds());
+           shapes_[next_shape_].least_seconds <= std::min(ceiling_seconds_, best_plans_.last_seconds());
          ++next_shape_) {
       const Shape& shape = shapes_[next_shape_].shape;
       unless_unestimated([&] {
@@ -158,18 +161,18 @@ class Search {
     sort(admitted_);
   }
 
-  /// For the pipeline alone.
+  /// The limit applies to the pipeline alone, without the update.
   double seconds_allowed(const Family& family) {
     const double seconds =
-        is_out_of_time() ? 0 : std::min(ceiling_seconds_, leaders_.seconds_to_beat(family.layout));
+        is_out_of_time() ? 0 : std::min(ceiling_seconds_, best_plans_.seconds_to_beat(family.layout));
     return bounds_.seconds_before_update(family.layout, family.micro_batches, family.plain, seconds) /
            straggler_factor_;
   }
 
-  /// The search outlasts its limit only to find a first plan.
+  /// The search runs past its time limit only to find a first plan.
   bool is_out_of_time() {
     result_.ran_out_of_time =
-        result_.ran_out_of_time || (!leaders_.all().empty() && watch_.seconds() > limit_seconds_);
+        result_.ran_out_of_time || (!best_plans_.all().empty() && watch_.seconds() > limit_seconds_);
     return result_.ran_out_of_time;
   }
 
@@ -197,7 +200,7 @@ class Search {
   }
 
   void search_recomputes(Family& family, ShapeBounds& bounds) {
-    // With no activations at all, which no recompute can better.
+    // This check leaves out all activations, so no recompute could do better.
     ModelBound bare = bounds.sketched.front().first;
     for (BlockBound& layer : bare.layers) {
       layer.kept_bytes = 0;
@@ -286,7 +289,7 @@ class Search {
     return recompute.layers > 0 ? recompute.layers : *std::max_element(chunks.begin(), chunks.end());
   }
 
-  /// With the fewest recomputed layers that may fit.
+  /// Uses the fewest recomputed layers that may fit.
   static std::optional<Candidate> bounded(const Family& family, SplitBounds& bounds,
                                           const std::vector<int64_t>& chunks, double seconds) {
     const int64_t most = most_recomputed(family, chunks);
@@ -316,9 +319,9 @@ class Search {
       if (!heeds_memory_ || fits(worst)) {
         const EstimatedStep estimated =
             layout.ep > 1 ? model_.estimate(model_.outline(layout)) : model_.estimate(worst);
-        if (estimated.lower_bound_seconds() < leaders_.seconds_to_beat(layout)) {
+        if (estimated.lower_bound_seconds() < best_plans_.seconds_to_beat(layout)) {
           ++result_.replayed_layouts;
-          leaders_.offer(layout, estimated.seconds());
+          best_plans_.offer(layout, estimated.seconds());
         }
         return;
       }
@@ -337,11 +340,11 @@ class Search {
   }
 
   StepModel& model_;
-  /// Memory is sized for this one, and times are the model's own job's.
+  /// Memory is estimated for this job, and times for the model's own.
   Job worst_job_;
   Choices choices_;
   LowerBounds bounds_;
-  Leaders leaders_;
+  BestPlans best_plans_;
   Stopwatch watch_;
   double limit_seconds_;
   bool heeds_memory_;

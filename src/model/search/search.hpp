@@ -14,7 +14,7 @@ namespace plumbline::inline model {
 struct SizedLayout {
   UniformLayout layout;
   StageMemory memory;
-  /// With the allocator's slack.
+  /// This includes the allocator's slack.
   int64_t overhead_bytes = 0;
   /// The memory that a device must have for it to fit with the cluster's margin.
   int64_t required_bytes = 0;
@@ -26,22 +26,22 @@ struct Plan : SizedLayout {
   StepTime time;
 };
 
-/// The most live tensors that leave a device room for its overhead and its margin.
+/// The most bytes of live tensors that leave a device enough memory for its overhead and its margin.
 int64_t most_peak_bytes(const Cluster& cluster);
 
-/// Both are for a valid layout, whether or not it fits. The second throws MissingMeasurement.
+/// Both need a valid layout, which need not fit. The second throws MissingMeasurement.
 SizedLayout size_layout(StepModel& model, const UniformLayout& layout);
 Plan predict_layout(StepModel& model, const UniformLayout& layout);
 
 struct SearchResult {
-  /// Fastest first: for each choice of TP, CP, PP, EP, ETP and micro-batch, its best layout.
+  /// The best layout for each choice of TP, CP, PP, EP, ETP and micro-batch, with the fastest first.
   std::vector<Plan> plans;
-  /// The valid ones among those choices, and the layouts whose schedule was played out.
+  /// How many of those choices are valid, and how many layouts had their schedule replayed.
   int64_t degree_choices = 0;
   int64_t replayed_layouts = 0;
-  /// If some layout needed an operation with no price, the first such message.
+  /// The first error message, if some layout needed an operation that could not be estimated.
   std::string unestimated_reason;
-  /// The plans are then only the best that were found.
+  /// If this is set, the plans are only the best that were found in time.
   bool ran_out_of_time = false;
 };
 

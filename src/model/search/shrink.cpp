@@ -21,14 +21,14 @@ struct Degrees {
   int64_t pp;
   int64_t dp;
 
-  /// The sequence matters most, then that each kind of traffic occurs at all.
+  /// Keeping the sequence length matters most, and then keeping each kind of communication.
   auto merit() const {
     return std::tuple(cp, (ep > 1 ? 1 : 0) + (pp > 1 ? 1 : 0) + (dp > 1 ? 1 : 0), devices, ep, pp);
   }
 };
 
-/// A shorter ring over a shorter sequence has the same blocks of queries and keys. The other exchanges do
-/// not.
+/// A shorter ring over a shorter sequence has the same blocks of queries and keys. That is not so for the
+/// other CP exchanges.
 std::vector<int64_t> context_degrees(const UniformLayout& layout) {
   std::vector<int64_t> degrees = divisors(layout.cp);
   std::erase_if(degrees, [&](int64_t cp) {
@@ -44,8 +44,8 @@ std::vector<int64_t> expert_degrees(const Experts& experts, int64_t full_ep) {
   return degrees;
 }
 
-/// Every choice of degrees on the most GPUs, up to `gpus`, that it can use; or on the fewest, if that is
-/// more.
+/// Lists every choice of degrees on the largest usable GPU count up to `gpus`, or on the smallest usable
+/// count if that is above `gpus`.
 std::vector<Degrees> candidates(const Job& job, const UniformLayout& layout, int64_t node, int64_t gpus) {
   std::vector<Degrees> found;
   for (const int64_t cp : context_degrees(layout)) {
@@ -231,7 +231,7 @@ Trial shrink_job(const Job& job, const UniformLayout& layout, int64_t devices_pe
   std::sort(choices.begin(), choices.end(),
             [](const Degrees& left, const Degrees& right) { return left.merit() > right.merit(); });
 
-  // The best that needs no more memory than the job, or else the one that needs least.
+  // Takes the best trial that needs no more memory than the job, or else the one that needs the least.
   const int64_t budget_bytes = peak_bytes(job, layout);
   std::optional<int64_t> least_bytes;
   Trial best;

@@ -11,8 +11,8 @@ int64_t most_end_layers(int64_t layers, int64_t chunks) {
   return std::min(layers, 2 * ceil_div(layers, chunks));
 }
 
-/// The chunks between the two ends, in the order that they take a layer that is left over. Each round serves
-/// every rank once, and the rounds with the ends come last.
+/// The inner chunks, in the order in which they take leftover layers. Each round serves every rank once, and
+/// the rounds that hold the first or the last chunk come last.
 std::vector<int64_t> dealing_order(int64_t pp, int64_t vpp, bool latest_first) {
   std::vector<int64_t> order;
   for (int64_t round = 1; round <= vpp; ++round) {
@@ -57,7 +57,8 @@ void vary_end_chunks(int64_t layers, int64_t pp, int64_t vpp, const Wanted& want
   }
 }
 
-/// What --decoder-first-pipeline-num-layers and its twin give under interleaving.
+/// The split that --decoder-first-pipeline-num-layers and --decoder-last-pipeline-num-layers give under
+/// interleaving.
 void vary_end_ranks(int64_t layers, int64_t pp, int64_t vpp, const Wanted& wanted, const Visit& visit) {
   const int64_t most = most_end_layers(layers, pp * vpp);
   std::vector<int64_t> chunks(pp * vpp);
@@ -120,7 +121,7 @@ LayerSplit plainest_split(const Job& job, const UniformLayout& layout,
 }
 
 std::vector<int64_t> split_by_weight(const Architecture& model, int64_t pp) {
-  // Each is that many columns of `hidden` weights.
+  // Each weight is counted in columns of `hidden` parameters.
   const int64_t layer = 4 * model.heads * model.head_size + (model.gated_mlp ? 3 : 2) * model.mlp_width;
   const int64_t whole = model.layers * layer + model.vocabulary;
   std::vector<int64_t> stages(pp);

@@ -25,14 +25,14 @@ void for_each_split(int64_t layers, int64_t pp, int64_t vpp,
                     const std::function<bool(const SplitOutline&)>& wanted,
                     const std::function<void(const std::vector<int64_t>&)>& visit);
 
-/// No split gives a chunk fewer, but for those of the first and the last rank.
+/// The fewest layers that any split gives a chunk, apart from the chunks of the first and the last rank.
 int64_t least_inner_layers(int64_t layers, int64_t pp, int64_t vpp);
 
-/// The plainest of Megatron-LM's ways to ask for these chunks.
+/// Returns the simplest Megatron-LM options that give these chunks.
 LayerSplit plainest_split(const Job& job, const UniformLayout& layout,
                           const std::vector<int64_t>& chunk_layers);
 
-/// Stages take blocks until they pass their share of the model's products, as in nanotron. Without
+/// Gives each stage blocks until it passes its share of the model's GEMM work, as nanotron does. There is no
 /// interleaving.
 std::vector<int64_t> split_by_weight(const Architecture& model, int64_t pp);
 

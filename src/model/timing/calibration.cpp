@@ -8,10 +8,11 @@ namespace {
 using Vector = std::vector<double>;
 using Matrix = std::vector<Vector>;
 
-/// The error that repeats of one run show. Beyond it, an error counts linearly and not by its square.
+/// The noise between repeats of one run. A larger error counts linearly and not by its square, as in a Huber
+/// loss.
 constexpr double run_noise = 0.02;
 
-/// For a positive definite matrix, which needs no pivoting.
+/// Solves a positive definite system, which needs no pivoting.
 Vector solve(Matrix matrix, Vector right) {
   for (size_t pivot = 0; pivot < right.size(); ++pivot) {
     for (size_t row = 0; row < right.size(); ++row) {
@@ -28,7 +29,7 @@ Vector solve(Matrix matrix, Vector right) {
   return right;
 }
 
-/// Its unknowns are the constants' distances from the start, in doubts.
+/// The unknowns are the constants' distances from their starting values, in units of each constant's `doubt`.
 class Fit {
  public:
   Fit(const std::vector<MeasuredStep>& steps, const StepConstants& start,

@@ -15,11 +15,11 @@ struct MeasuredStep {
   double weight = 1;
 };
 
-/// Of each step, the predicted time over the measured one, less 1. The models are left with `constants`.
+/// Returns predicted / measured - 1 for each step. The models keep `constants` afterwards.
 std::vector<double> relative_errors(const std::vector<MeasuredStep>& steps, const StepConstants& constants);
 
-/// The constants that explain the steps best, with only `free` ones changed. Each is held near its `start` by
-/// its doubt, so one that the steps say nothing about stays as it is, and a stray step counts little.
+/// Fits the `free` constants to the steps. A prior keeps each near its `start`, so a constant that the steps
+/// do not exercise stays as it is. Outliers count little.
 StepConstants calibrate(const std::vector<MeasuredStep>& steps, const StepConstants& start,
                         std::span<const StepConstantName> free = step_constant_names());
 

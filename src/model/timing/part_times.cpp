@@ -91,7 +91,7 @@ std::vector<Placements> placements_of(const Layout& layout, const Topology& topo
   };
   std::vector<Placements> all;
   all.reserve(layout.stages.size());
-  // Equal stages that fill whole units of every level lie alike.
+  // Equal stages that fill whole units of every level have the same placement.
   bool is_alike = layout.stages.front().devices() % topology.largest_unit_devices() == 0;
   for (int64_t stage = 0; stage < layout.pp(); ++stage) {
     is_alike = is_alike && degrees_of(stage) == degrees_of(0);
@@ -149,7 +149,7 @@ Contributions pass_contributions(const EstimatedList& operations, const StepCons
   Contributions contributions;
   contributions.reserve(operations.size() + 1);
   double host_seconds = 0;
-  // Of each kernel, the time that no collective runs beside yet.
+  // The time of each kernel that no collective overlaps yet.
   std::vector<double> free_seconds;
   free_seconds.reserve(operations.size());
   for (const EstimatedOperation& operation : operations) {
@@ -168,7 +168,8 @@ Contributions pass_contributions(const EstimatedList& operations, const StepCons
     }
   }
   if (with_host && host_seconds > 0) {
-    // The host runs ahead during long kernels and falls behind during short ones, so the corner is round.
+    // The host runs ahead during long kernels and falls behind during short ones, so this is a smooth
+    // maximum.
     const double device_seconds = total_seconds(contributions);
     const double seconds =
         std::sqrt(std::hypot(device_seconds * device_seconds, host_seconds * host_seconds));

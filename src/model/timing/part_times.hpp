@@ -8,8 +8,8 @@
 #include "model/timing/operations/estimator.hpp"
 #include "workload/blocks/block.hpp"
 
-// From the prices of single operations to what each adds to a step, once the framework has had its share and
-// communication has been hidden.
+// Turns the times of single operations into what each adds to a step, after the framework's factors and the
+// overlap of communication.
 
 namespace plumbline::inline model {
 
@@ -36,7 +36,7 @@ using PartSeconds = std::array<double, part_count>;
 /// Such as "tp_communication".
 std::string_view to_string(Part part);
 bool is_communication(Part part);
-/// What an operation of a block counts as.
+/// The part of the breakdown that an operation of a block belongs to.
 Part part_of(const Operation& operation);
 
 /// Where each of a stage's groups sits.
@@ -48,7 +48,7 @@ struct Placements {
 };
 
 Placements placements_of(const Layout& layout, int64_t stage, const Topology& topology);
-/// Of every stage.
+/// Returns one entry for each stage.
 std::vector<Placements> placements_of(const Layout& layout, const Topology& topology);
 
 struct EstimatedOperation {
@@ -70,7 +70,7 @@ EstimatedOperation estimate_collective(const Collective& collective, const Span&
                                        Estimator& estimator);
 EstimatedList estimate_pass(const std::vector<Operation>& operations, const Placements& placements,
                             Estimator& estimator);
-/// For the work on parameters: an update's lists, and the traffic of ZeRO-2 and ZeRO-3.
+/// Estimates the work on parameters: an update's operations, and the traffic of ZeRO-2 and ZeRO-3.
 EstimatedList estimate_update(const std::vector<Operation>& operations, const Placements& placements,
                               Estimator& estimator);
 
@@ -85,11 +85,11 @@ using Contributions = std::vector<Contribution>;
 
 double total_seconds(const Contributions& contributions);
 
-/// The operations one after another, and the waiting for the host. `with_host` is off for a part of a pass.
+/// Adds up the operations in sequence, and the wait for the host. Turn `with_host` off for a part of a pass.
 Contributions pass_contributions(const EstimatedList& operations, const StepConstants& constants,
                                  bool with_host = true);
 
-/// The time of those that may overlap other work.
+/// The time of the operations that may overlap other work.
 double overlapping_seconds(const EstimatedList& operations, const StepConstants& constants);
 
 /// Adds the operations, with `hidden_seconds` of those that may overlap running beside other work.

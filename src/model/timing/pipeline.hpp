@@ -7,12 +7,12 @@
 
 namespace plumbline::inline model {
 
-/// One micro-batch in one chunk.
+/// The times of one micro-batch in one chunk.
 struct PassTimes {
-  /// They include a transfer that occupies the sender.
+  /// These include any transfer that blocks the sender.
   double forward_seconds = 0;
   double backward_seconds = 0;
-  /// How long the result of each is on its way, while the sender goes on.
+  /// How long each pass's result is in transit, while the sender continues.
   double forward_delay_seconds = 0;
   double backward_delay_seconds = 0;
 };
@@ -30,14 +30,14 @@ struct TimedAction {
   double end_seconds = 0;
 };
 
-/// Plays the schedule out task by task, and returns when each stage's last backward pass ends. Of a very long
-/// one, it plays the start and the end, and extends the steady state.
+/// Replays the schedule action by action, and returns when each stage's last backward pass ends. For a very
+/// long schedule, it replays the start and the end, and extrapolates the steady state.
 std::vector<double> replay_pipeline(const Pipeline& pipeline);
 
-/// Every task, however many there are.
+/// Replays every action, however many there are.
 std::vector<TimedAction> pipeline_timeline(const Pipeline& pipeline);
 
-/// Never above the first stage's end, and without a cost in the micro-batch count.
+/// A lower bound on the first stage's end. Its cost does not grow with the micro-batch count.
 double pipeline_lower_bound(const Pipeline& pipeline);
 
 }  // namespace plumbline::inline model

@@ -33,7 +33,7 @@ std::array<int64_t, 9> parameter_facts(const Layout& layout, const Stage& stage,
 
 }  // namespace
 
-/// Adds one stage to a priced step.
+/// Adds one stage to an estimated step.
 class StepModel::StageEstimator {
  public:
   StageEstimator(StepModel& model, const Step& step, int64_t stage, const Placements& placements,
@@ -246,7 +246,7 @@ Pipeline StepModel::empty_pipeline(const Step& step, const std::vector<Placement
 }
 
 double StepModel::straggler_factor(int64_t devices) const {
-  // The largest of n normal draws lies about this many deviations above their mean.
+  // The largest of n normal draws lies about this many standard deviations above their mean.
   const auto nodes = static_cast<double>(ceil_div(devices, cluster().devices_per_node));
   return 1 + constants_.node_spread * std::sqrt(2 * std::log(nodes));
 }

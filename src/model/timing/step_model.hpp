@@ -10,37 +10,37 @@
 
 namespace plumbline::inline model {
 
-/// A step with every operation priced, before its schedule is played out.
+/// A step with every operation estimated, before its schedule is replayed.
 struct EstimatedStep {
   Pipeline pipeline;
   /// For each stage, what is left of its gradient reduction after its last backward pass.
   std::vector<double> reduction_seconds;
   /// The slowest stage's optimizer and gathering of weights. The gradient norm makes all start it together.
   double update_seconds = 0;
-  /// Stretches all before the update, for the slowest node.
+  /// Multiplies all times before the update, to allow for the slowest node.
   double straggler_factor = 1;
 
   double seconds() const;
   double lower_bound_seconds() const;
 };
 
-/// An update with nothing hidden.
+/// The times of an update with no overlap.
 struct UpdateTimes {
   double fixed_seconds = 0;
-  /// Of the communication that may overlap passes.
+  /// The time of the communication that may overlap passes.
   double reduction_seconds = 0;
   double gather_seconds = 0;
 };
 
-/// What pricing a step charged, for those who ask why.
+/// Every time that went into a step's estimate, from which the breakdown is made.
 struct TimeRecords {
   struct Line {
     int64_t stage = 0;
     Part part = Part::host;
     /// Null for time that no operation accounts for.
     const Estimator::Entry* entry = nullptr;
-    /// Over the whole step: what it adds, its time with nothing hidden, and that without the framework's
-    /// factor.
+    /// Summed over the step: the time that it adds, its time with no overlap, and that time without the
+    /// framework's factor.
     double seconds = 0;
     double whole_seconds = 0;
     double estimate_seconds = 0;
@@ -48,28 +48,28 @@ struct TimeRecords {
   std::vector<Line> lines;
 };
 
-/// Prices the steps of one job on one cluster. It remembers blocks and updates, so that a further layout
-/// takes microseconds. All that prices throws MissingMeasurement.
+/// Estimates the steps of one job on one cluster. It caches blocks and updates, so that a further layout
+/// takes microseconds. Every function that estimates a time may throw MissingMeasurement.
 class StepModel {
  public:
   StepModel(Job job, Estimator& estimator, Framework framework);
 
   const Job& job() const { return job_; }
   const Framework& framework() const { return framework_; }
-  /// The framework's, as they apply to this device.
+  /// The framework's constants, as they apply to this device.
   const StepConstants& constants() const { return constants_; }
   const Cluster& cluster() const { return estimator_.cluster(); }
   Estimator& estimator() { return estimator_; }
   BlockCache& blocks() { return blocks_; }
   void set_constants(const StepConstants& constants);
 
-  /// Of a valid layout. The steps that the others take must come from `blocks`.
+  /// The layout must be valid. Steps that are passed to the other functions must be built from `blocks`.
   Step outline(const UniformLayout& layout) { return outline_step(job_, to_stages(job_, layout), blocks_); }
   EstimatedStep estimate(const Step& step, TimeRecords* records = nullptr);
 
-  /// One micro-batch in one block, without the traffic of ZeRO-2 and ZeRO-3.
+  /// The times of one micro-batch in one block, without the traffic of ZeRO-2 and ZeRO-3.
   PassTimes block_times(const CountedBlock& block, const Placements& placements);
-  /// That traffic, with nothing hidden.
+  /// The time of that traffic, with no overlap.
   PassTimes shard_traffic_times(const Layout& layout, const Stage& stage, const ParameterCounts& block,
                                 const Placements& placements);
   UpdateTimes update_times(const Layout& layout, const Stage& stage, const ParameterCounts& counts,
@@ -91,7 +91,7 @@ class StepModel {
     EstimatedList reduce_gradients;
     EstimatedList optimize;
   };
-  /// All that the work on some parameters depends on.
+  /// Everything that the work on a set of parameters depends on.
   using ParameterKey = std::tuple<std::array<int64_t, 9>, Placements>;
   class StageEstimator;
 
@@ -106,7 +106,7 @@ class StepModel {
   Framework framework_;
   StepConstants constants_;
   BlockCache blocks_;
-  /// By the block's index, and the spans of the groups that work on one micro-batch.
+  /// Keyed by the block's index and by the spans of the groups that work on one micro-batch.
   std::map<std::pair<size_t, std::array<Span, 4>>, EstimatedBlock> estimated_blocks_;
   std::map<ParameterKey, EstimatedPasses> estimated_traffic_;
   std::map<ParameterKey, EstimatedUpdate> estimated_updates_;

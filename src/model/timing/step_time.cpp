@@ -7,15 +7,15 @@
 namespace plumbline::inline model {
 namespace {
 
-// As logarithms of factors. docs/accuracy.md shows how often the range holds.
+// These uncertainties are logarithms of factors. docs/accuracy.md shows how often the range holds.
 
-/// What is left with every operation measured: the model of the step itself.
+/// The uncertainty of the step model itself, which remains when every operation is measured.
 constexpr double model_doubt = 0.08;
-/// The framework's constants, on what they add.
+/// The uncertainty of the time that the framework's constants add.
 constexpr double constants_doubt = 0.4;
-/// Software that the constants were not fitted to.
+/// The uncertainty for software that the constants were not fitted to.
 constexpr double software_doubt = 0.15;
-/// Upwards, for each doubling beyond the largest run that the model was held against.
+/// This widens the upper end for each doubling beyond the largest run that the model was validated against.
 constexpr double doubling_doubt = 0.04;
 constexpr double most_validated_devices = 512;
 
@@ -73,7 +73,7 @@ double add_operations(const TimeRecords& records, double straggler_factor, StepT
   return added_share;
 }
 
-/// Operations of one kind err together, and the kinds apart.
+/// Errors are taken to be correlated within one kind of operation, and independent between kinds.
 double operations_doubt(const StepTime& time, double Estimate::* end) {
   std::map<std::pair<std::string, bool>, double> kinds;
   for (const auto& [key, estimate, share] : time.operations) {
@@ -109,7 +109,7 @@ StepTime explain_by_own_rows(StepModel& model, const Step& step) {
 
 StepTime explain_step(StepModel& model, const Step& step) {
   StepTime time = explain_by_own_rows(model, step);
-  // The step is played out again, since slower communication may no longer be hidden.
+  // The step is replayed, since slower communication may no longer overlap fully.
   for (std::string& conflict : model.estimator().conflicts()) {
     StepModel rival(model.job(), model.estimator().rival(time.rivals.size()), model.framework());
     const StepTime other = explain_by_own_rows(rival, step);

@@ -12,30 +12,31 @@ namespace plumbline::inline model {
 struct OperationShare {
   MeasurementKey key;
   Estimate estimate;
-  /// Of the time that all stages work.
+  /// Its share of the working time of all stages.
   double share = 0;
 };
 
-/// A step's time by a run that conflicts with those in use.
+/// A step's time according to a run that conflicts with those in use.
 struct RivalTime {
   std::string conflict;
   double seconds = 0;
 };
 
-/// A step's time, with where it goes and what it rests on.
+/// A step's time, with its breakdown and the sources of its estimates.
 struct StepTime {
   double seconds = 0;
-  /// A range meant to hold nine real runs in ten, whichever of two conflicting runs is right.
+  /// A range that should contain nine real runs in ten, whichever of two conflicting runs is right.
   double low_seconds = 0;
   double high_seconds = 0;
-  /// Those of the busiest stage, which add up to `seconds`.
+  /// The parts of the busiest stage, which add up to `seconds`.
   PartSeconds part_seconds{};
-  /// The same with no communication hidden.
+  /// The same parts, with no communication overlapped.
   PartSeconds whole_seconds{};
   size_t busiest_stage = 0;
-  /// By Source; they add up to 1. What the framework's constants add counts with the catalogue, as assumed.
+  /// Indexed by Source, and adding up to 1. The time that the framework's constants add counts as the
+  /// catalogue's.
   std::array<double, source_count> source_shares{};
-  /// Largest first.
+  /// The largest share comes first.
   std::vector<OperationShare> operations;
   std::vector<RivalTime> rivals;
 };
@@ -49,7 +50,7 @@ struct Advice {
   double share = 0;
 };
 
-/// The one that would narrow the range most; nothing if all was measured.
+/// Returns the measurement that would narrow the range most, or nothing if everything was measured.
 std::optional<Advice> most_useful_measurement(const StepTime& time);
 
 }  // namespace plumbline::inline model

@@ -20,7 +20,7 @@ namespace {
 /// With NCCL_DEBUG=INFO, a large job's log is mostly messages.
 constexpr int64_t largest_log_bytes = gibibyte;
 
-/// FNV-1a, since std::hash may differ between builds.
+/// Uses FNV-1a, since std::hash may differ between builds.
 std::string id_of(const LogRun& log) {
   uint64_t hash = 0xcbf29ce484222325;
   for (const unsigned char byte : log.tool + log.identity) {
@@ -80,7 +80,7 @@ void apply_gpu(const std::string& gpu, std::vector<Run>& runs) {
   }
 }
 
-/// A plan needs one kind of device, and a collective among several is no measure of any one of them.
+/// A plan needs one kind of device, and a collective among several kinds describes none of them.
 bool mixes_devices(const Run& run) {
   std::set<std::string> names;
   for (const RankRecord& rank : run.ranks) {
@@ -189,7 +189,7 @@ int64_t save_runs(std::vector<Run>& runs, const std::filesystem::path& profile) 
       }
     }
   }
-  // The last merges them all, so the profile is rewritten once.
+  // Committing the last run merges them all, so the profile is rewritten only once.
   for (const Run& run : runs) {
     &run == &runs.back() ? writer.commit(run) : writer.checkpoint(run);
   }

@@ -14,17 +14,18 @@ namespace plumbline::inline planner {
 struct ImportRequest {
   std::vector<std::string> logs;
   GivenFacts given;
-  /// For the logs that name no GPU. If all do, it stands for the names that the catalogue lacks.
+  /// The GPU of the logs that name none. If all logs name one, it replaces the names that the catalogue
+  /// lacks.
   std::optional<std::string> gpu;
   std::string notes;
   std::string command;
 };
 
 struct ImportResult {
-  /// One for each table that has a sound row, or one with wrong data. Its id depends only on the log's
+  /// One run for each table that has a usable row or a row with wrong data. Its id depends only on the log's
   /// figures.
   std::vector<Run> runs;
-  /// What was wrong or damaged, and so is in no plan.
+  /// Messages about the rows that were wrong or damaged, which no plan uses.
   std::vector<std::string> left_out;
   std::vector<std::string> warnings;
 };

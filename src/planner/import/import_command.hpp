@@ -7,7 +7,7 @@
 
 namespace plumbline::inline planner {
 
-/// `planner import`, given the words after those two.
+/// Runs `planner import` with the words that follow it.
 ExitStatus run_import(const std::vector<std::string>& words);
 
 }  // namespace plumbline::inline planner

@@ -20,7 +20,7 @@ bool is_table_name(const fs::path& file) {
   return extension == ".csv" || extension == ".tsv" || extension == ".json";
 }
 
-/// Its own reader copes with a file that was cut short, which is not valid JSON.
+/// nccl-tests' JSON has its own reader, which also accepts a truncated file.
 bool is_nccl_json(std::string_view text) { return text.find("\"bus_bw\"") != std::string_view::npos; }
 
 class LayerGatherer {
@@ -47,7 +47,7 @@ class LayerGatherer {
     const std::set<fs::path> files(fs::directory_iterator(folder, error), fs::directory_iterator());
     bool found = false;
     for (const fs::path& file : files) {
-      // Such as the ._NAME files in an archive from macOS.
+      // Skips hidden files, such as the ._NAME files in an archive from macOS.
       if (file.filename().string().starts_with('.')) {
         continue;
       }

@@ -8,7 +8,7 @@
 namespace plumbline::inline planner {
 
 struct ImportedLayers {
-  /// Each has its run's source.
+  /// Each run's source is already set.
   std::vector<LogRun> runs;
   /// The paths that are not layer profiles.
   std::vector<std::string> logs;

@@ -59,7 +59,7 @@ CapacityOptions read_capacity(const Arguments& arguments) {
   if (const auto text = arguments.text("margin")) {
     capacity.given_margin = capacity.advised_margin = parse_margin(*text);
   }
-  // The job itself carries an imbalance that is given.
+  // If the user gave an imbalance, the job already includes it.
   capacity.advised_margin.routing_imbalance =
       arguments.has("routing-imbalance") ? 1 : Margin::usual().routing_imbalance;
   return capacity;

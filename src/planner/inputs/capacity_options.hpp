@@ -8,15 +8,15 @@
 
 namespace plumbline::inline planner {
 
-/// --gpu-memory, --overhead and --margin, which say how much room a device has for a job.
+/// Returns --gpu-memory, --overhead and --margin, which say how much of a device's memory a job may use.
 std::vector<Option> capacity_options();
 
 struct CapacityOptions {
   std::optional<int64_t> device_memory_bytes;
   std::optional<int64_t> overhead_bytes;
-  /// For judging a layout that the user gave: only what was asked for.
+  /// The margin for a layout that the user gave. It is zero unless an option sets it.
   Margin given_margin;
-  /// For the layouts that we recommend: the usual one, but for what was asked for.
+  /// The margin for the layouts that we recommend. It is the default one unless an option sets it.
   Margin advised_margin;
 };
 

@@ -9,17 +9,17 @@
 
 namespace plumbline::inline planner {
 
-/// Where a command finds what its options name, and where its remarks go: the disk and standard error for the
-/// command line, a request and its answer for the web page.
+/// Supplies the inputs that a command's options name, and takes its notes and warnings. The command line uses
+/// the disk and standard error, and the web page uses a request and its answer.
 class CommandInputs {
  public:
   virtual ~CommandInputs() = default;
 
-  /// That of planner_job_options().
+  /// Reads the job that planner_job_options() describe.
   virtual JobRequest job(const Arguments& arguments) = 0;
-  /// That of --cluster, which is given.
+  /// Reads the groups of --cluster, which must be given.
   virtual std::vector<GpuGroup> cluster(const Arguments& arguments) = 0;
-  /// Those of --profiles; without it, and if `or_default`, those of run.h5 if it is there.
+  /// Reads the runs of --profiles. Without that option, `or_default` reads run.h5 if it exists.
   virtual std::vector<Run> runs(const Arguments& arguments, bool or_default) = 0;
 
   virtual void note(const std::string& line) = 0;

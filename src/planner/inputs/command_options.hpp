@@ -10,14 +10,13 @@
 
 namespace plumbline::inline planner {
 
-/// With --json and --output.
+/// Appends --json and --output.
 std::vector<Option> with_answer_options(std::vector<Option> options);
 /// Throws InputError for a profile, and for a file that cannot be written.
 Destinations answer_destinations(const Arguments& arguments);
 
-/// --run.
 Option run_option();
-/// Those that --run selects, with the files' warnings printed.
+/// Returns the runs that --run selects, and prints the files' warnings.
 std::vector<Run> read_profiles(const std::vector<std::string>& files, const Arguments& arguments);
 
 void print_warnings(const std::vector<std::string>& warnings);

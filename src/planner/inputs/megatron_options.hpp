@@ -7,17 +7,17 @@
 
 namespace plumbline::inline planner {
 
-/// job_options(), and --megatron-args.
+/// Returns job_options() with --megatron-args added.
 std::vector<Option> planner_job_options();
 
 /// The job that those options describe. With --megatron-args it is the file's, with its whole layout fixed,
 /// and the other options override it. Throws InputError.
 NotedJobRequest read_planner_job(const Arguments& arguments);
 
-/// Ends an error about a job whose GPU count was not given.
+/// The sentence to append to an error about a job whose GPU count was not given.
 std::string guessed_count(int64_t devices);
 
-/// What a command answers for when it is given no model.
+/// The model that a command uses if it is given none.
 Architecture example_model();
 
 }  // namespace plumbline::inline planner

@@ -25,7 +25,7 @@ bool ran_on_gpus(const Run* run) { return run->ranks.front().device_kind == "gpu
 
 std::string device_of(const Run* run) { return device_identity(run->ranks.front().device); }
 
-/// What keeps an imported run out of every plan; empty if nothing does.
+/// Says why no plan can use an imported run, or returns an empty string.
 std::string gap_in(const Run& run) {
   const GroupPlacement group = run.measurements.front().key.group;
   if (!is_imported(run)) {
@@ -40,7 +40,7 @@ std::string gap_in(const Run& run) {
   return group.ranks > 0 && group.nodes == 0 ? "does not show its nodes; import it again with --nodes N" : "";
 }
 
-/// Those that have times, and only the GPUs' if any ran on GPUs.
+/// Returns the runs that have times. If any ran on GPUs, the CPU runs are dropped.
 Runs usable_runs(const PlanRequest& request, std::vector<std::string>& notes) {
   Runs runs;
   std::string first_gap;
@@ -72,8 +72,9 @@ struct MeasuredJob {
   RecordedJob recorded;
 };
 
-/// The most trusted run that profiled a model, or else that timed a layer's products. If the user named
-/// a model, only a profile of that one counts: a look at one of its blocks says nothing of their job.
+/// Finds the most trusted run that profiled a model, or else one that timed a layer's GEMMs. If the user
+/// named a model, only a profile of that model counts, since a benchmark of one block says nothing about
+/// their job.
 std::optional<MeasuredJob> find_measured_job(const Runs& runs, const std::optional<Architecture>& wanted) {
   std::optional<MeasuredJob> best;
   for (const Run* run : runs) {
@@ -98,8 +99,8 @@ std::optional<MeasuredJob> find_measured_job(const Runs& runs, const std::option
   return best;
 }
 
-/// The run whose ranks stand for the machine: the one that profiled the job, or else the most trusted of
-/// the widest.
+/// Finds the run whose ranks describe the machine: the one that profiled the job, or else the most trusted of
+/// those with the most ranks.
 const Run* find_machine_run(const Runs& runs, const std::optional<MeasuredJob>& measured) {
   const bool profiled = measured && measured->recorded.devices > 0;
   if (profiled && std::find(runs.begin(), runs.end(), measured->run) != runs.end()) {
@@ -151,7 +152,7 @@ Cluster machine_cluster(const Run* machine, Runs runs, const PlanRequest& reques
   return cluster;
 }
 
-/// The fewest that the fixed degrees divide.
+/// The smallest device count that the fixed degrees divide.
 int64_t least_devices(const LayoutSpace& space) {
   const int64_t dense = space.tp.value_or(1) * space.cp.value_or(1);
   const int64_t expert = space.ep.value_or(1) * space.etp.value_or(space.ep > 1 ? space.tp.value_or(1) : 1);

@@ -10,7 +10,7 @@
 
 namespace plumbline::inline planner {
 
-/// A framework's constants, fitted to a user's runs. The errors are means of their sizes.
+/// A framework's constants, fitted to a user's runs. The errors are mean absolute relative errors.
 struct Calibration {
   std::string framework;
   StepConstants before;
@@ -21,7 +21,7 @@ struct Calibration {
   std::optional<double> held_out_error;
 };
 
-/// Of a whole training run.
+/// The length of a whole training run, and the price of its GPUs.
 struct Budget {
   std::optional<double> tokens;
   std::optional<double> price_per_device_hour;
@@ -31,21 +31,21 @@ struct PlanRequest {
   JobRequest job;
   /// A catalogue name.
   std::optional<std::string> gpu;
-  /// In the order of `sort_by_trust`; may be empty.
+  /// These are in the order of `sort_by_trust`, and may be empty.
   std::vector<Run> runs;
   int64_t plan_count = 10;
-  /// Replaces the catalogue's.
+  /// If given, it replaces the catalogue's rate.
   std::optional<double> node_network_bytes_per_second;
-  /// By default, the only one that was calibrated, or else the device's.
+  /// The default is the calibrated framework if there is exactly one, or else the device's default.
   std::optional<std::string> framework;
   std::vector<Calibration> calibrations;
   Budget budget;
-  /// From a cluster file; they replace what the profile or the catalogue says.
+  /// These come from a cluster file, and replace what the profile or the catalogue says.
   std::optional<int64_t> device_memory_bytes;
   std::optional<double> link_bytes_per_second;
   double search_seconds = 10;
   std::optional<int64_t> overhead_bytes;
-  /// What a layout must have to spare. A given one that lacks `advised_margin` is noted.
+  /// A layout must leave `margin` free. A given layout that does not leave `advised_margin` gets a note.
   Margin margin;
   Margin advised_margin;
   /// What was assumed in making the request.

@@ -15,16 +15,16 @@
 namespace plumbline::inline planner {
 namespace {
 
-/// How a log's times stand among those of the other logs.
+/// How a log's times compare with those of the other logs.
 struct Standing {
-  /// Of the logarithms of their ratios to the medians.
+  /// The sum of |log(time / median)| over the compared rows.
   double distance_sum = 0;
   double compared_rows = 0;
-  /// In bytes or FLOPs per second. It decides between logs with no key in common.
+  /// The rate is in bytes or FLOPs per second. It decides between logs with no key in common.
   double best_rate = 0;
 };
 
-/// By run id.
+/// The result is keyed by run id.
 std::map<std::string, Standing> standings_of_logs(const std::vector<Run>& runs) {
   std::map<std::string, Standing> standings;
   std::map<std::string, std::string> identities;
@@ -50,7 +50,7 @@ std::map<std::string, Standing> standings_of_logs(const std::vector<Run>& runs) 
       continue;
     }
     std::ranges::sort(peers, {}, [](const auto& peer) { return peer.first; });
-    // Of two, the faster: a fault slows a run, and nothing speeds one up.
+    // Of two runs this takes the faster, since a fault can slow a run but not speed it up.
     const double median_seconds = peers[(peers.size() - 1) / 2].first;
     for (const auto& [seconds, standing] : peers) {
       standing->distance_sum += std::abs(std::log(seconds / median_seconds));
@@ -66,7 +66,7 @@ void sort_by_trust(std::vector<Run>& runs) {
   const std::map<std::string, Standing> standings = standings_of_logs(runs);
   std::ranges::sort(runs, {}, [&](const Run& run) {
     const Standing& standing = standings.at(run.id);
-    // A log with no key in common is at no distance from the others, and has none of them to bear it out.
+    // A log that shares no key with the others has a distance of 0, but nothing confirms it.
     return std::tuple(run.state == "complete", !is_imported(run), standing.compared_rows > 0,
                       -standing.distance_sum / std::max(standing.compared_rows, 1.0), standing.best_rate,
                       is_imported(run) ? std::string_view() : std::string_view(run.started),

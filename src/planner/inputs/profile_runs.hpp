@@ -7,13 +7,13 @@
 
 namespace plumbline::inline planner {
 
-/// Puts last the runs that are to be trusted most, so that whatever takes the last match takes the best:
-/// complete runs after unfinished ones, our own after logs, and our newer after our older. A log's age is
-/// unknown, so the last log is the one that is nearest to the others' median, or the faster of two.
+/// Sorts the most trusted runs last, so that the last match is the best. Complete runs follow unfinished
+/// ones, our own follow logs, and our newer follow our older. A log's age is unknown, so the last log is the
+/// one nearest to the median of the logs, or the faster of two.
 void sort_by_trust(std::vector<Run>& runs);
 
-/// The runs of several profiles, in that order and without their samples. With `ids`, only the runs named.
-/// Throws InputError.
+/// Loads the runs of several profiles in that order, without their samples. If `ids` is not empty, only those
+/// runs are loaded. Throws InputError.
 Profile load_runs(const std::vector<std::string>& files, const std::vector<std::string>& ids);
 
 }  // namespace plumbline::inline planner

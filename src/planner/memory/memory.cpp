@@ -13,7 +13,8 @@
 namespace plumbline::inline planner {
 namespace {
 
-/// Settles the job and the device as the search does. The batch and the GPU count wait for the layout.
+/// Resolves the job and the device as the search does. The batch and the GPU count are set later, from the
+/// layout.
 Problem settled_problem(const MemoryRequest& request) {
   JobRequest wanted = request.job;
   wanted.global_batch = 1;
@@ -35,7 +36,7 @@ Problem settled_problem(const MemoryRequest& request) {
   return problem;
 }
 
-/// The fewest that the degrees divide, and at least a node's.
+/// The smallest device count that the degrees divide and that fills a node.
 int64_t default_devices(const UniformLayout& layout, int64_t node_devices) {
   const int64_t dense = checked_product({layout.tp, layout.cp});
   const int64_t expert = checked_product({layout.expert_tp(), layout.ep});

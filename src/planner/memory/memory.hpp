@@ -18,15 +18,15 @@ namespace plumbline::inline planner {
 struct MemoryRequest {
   /// A degree that is left out is 1.
   JobRequest job;
-  /// Any of these three says what the run must fit. `gpu` is a catalogue name, and the runs of a profile also
-  /// supply a model.
+  /// Any of these three gives the memory that the run must fit. `gpu` is a catalogue name, and the runs of a
+  /// profile also supply a model.
   std::optional<std::string> gpu;
   std::optional<int64_t> device_memory_bytes;
   std::vector<Run> runs;
   std::optional<int64_t> overhead_bytes;
   /// Whether the report lists modules.
   bool detail = false;
-  /// What the run must have to spare, and what a change to it should leave.
+  /// The memory that the run must leave free, and the memory that a suggested change should leave free.
   Margin margin;
   Margin advised_margin;
   std::optional<std::string> framework;
@@ -43,7 +43,7 @@ struct MemoryResult {
   Job job;
   UniformLayout layout;
   int64_t micro_batches = 0;
-  /// Of the whole model, unpadded.
+  /// The parameters of the whole model, without padding.
   int64_t parameters = 0;
   /// One for each pipeline rank.
   std::vector<RankMemory> ranks;
@@ -56,11 +56,12 @@ struct MemoryResult {
   std::string device;
   std::optional<int64_t> device_memory_bytes;
   std::optional<bool> fits;
-  /// What it must leave free for that.
+  /// The memory that the run must leave free to count as fitting.
   int64_t kept_free_bytes = 0;
-  /// If it does not fit; see find_remedies.
+  /// The changes that would help, if the run does not fit. See find_remedies.
   std::vector<Remedy> remedies;
-  /// With expert parallelism, if even routing fits.
+  /// The highest routing imbalance that fits. It is set only with expert parallelism, and if even routing
+  /// fits.
   std::optional<double> survived_imbalance;
 
   size_t fullest_rank() const;
@@ -70,7 +71,7 @@ struct MemoryResult {
 MemoryResult estimate_memory(const MemoryRequest& request);
 
 Report to_report(const MemoryResult& result);
-/// What the report has as its JSON.
+/// The report's JSON document.
 Json to_document(const MemoryResult& result);
 
 /// `planner memory`'s options, and the request that they make.

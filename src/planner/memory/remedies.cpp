@@ -16,7 +16,7 @@ using Words = std::vector<std::string>;
 
 constexpr const char* chunk_layers_option = "--num-layers-per-virtual-pipeline-stage";
 
-/// Recomputed products over the others.
+/// The FLOPs of recomputed GEMMs, divided by those of all other GEMMs.
 double recomputed_share(const Step& step) {
   std::map<const CountedBlock*, double> repeats;
   for (const StageWork& work : step.stages) {
@@ -84,7 +84,7 @@ class Advisor {
   }
 
  private:
-  /// Says whether the changed run fits, and then lists the change.
+  /// Returns whether the changed run fits, and lists the change if it does.
   bool offer(const Job& job, const UniformLayout& layout, Remedy remedy) {
     if (find_violation(job, layout)) {
       return false;
@@ -135,8 +135,8 @@ class Advisor {
             {{}, {"--cross-entropy-loss-fusion"}, "a slower loss"});
   }
 
-  /// `values` go from the smallest change to the largest, which is taken to save the most. Each that is tried
-  /// costs a description of every block, so they are bisected.
+  /// `values` go from the smallest change to the largest, which is assumed to save the most. Trying one means
+  /// describing every block, so they are bisected.
   void offer_least(const char* option, int64_t UniformLayout::* field, std::vector<int64_t> values,
                    const char* cost) {
     std::erase_if(values,
@@ -202,7 +202,7 @@ class Advisor {
     }
   }
 
-  /// The fewest layers of each chunk that will do, or else all.
+  /// Offers to recompute the fewest layers of each chunk with which the run fits, or else all layers.
   void try_full_recompute() {
     const int64_t all = longest_chunk(pattern_of(job_, layout_));
     int64_t fitting = all;
@@ -234,7 +234,7 @@ class Advisor {
     }
   }
 
-  /// With the split as a pattern, which takes the place of the other ways to give one.
+  /// Offers the split as a layout string, which replaces the other options that give a split.
   bool offer_pattern(UniformLayout changed, const PipelinePattern& pattern, Remedy remedy) {
     const LayerSplit& old = layout_.split;
     for (const auto& [is_given, option] :
@@ -253,7 +253,7 @@ class Advisor {
     return offer(job_, changed, std::move(remedy));
   }
 
-  /// One at a time, from the fullest rank's longest chunk to the emptiest rank's shortest.
+  /// Moves one layer at a time, from the fullest rank's longest chunk to the emptiest rank's shortest.
   void try_moving_layers() {
     constexpr int64_t most_moves = 16;
     UniformLayout changed = with(&UniformLayout::split, LayerSplit{.pattern = pattern_of(job_, layout_)});
@@ -335,7 +335,7 @@ class Advisor {
     }
   }
 
-  /// Of any one degree, and of those that split a sample, whose traffic grows with them.
+  /// The largest value suggested for any degree, and for TP and CP, whose traffic grows with them.
   static constexpr int64_t widest_advised = 256;
   static constexpr int64_t widest_advised_split = 32;
 

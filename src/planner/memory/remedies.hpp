@@ -10,7 +10,7 @@ namespace plumbline::inline planner {
 
 /// One change to a run.
 struct Remedy {
-  /// The words to give, and the options that they replace, beside any of the same name.
+  /// The options to add, and the options to drop besides any of the same name.
   std::vector<std::string> options;
   std::vector<std::string> dropped;
   /// What it costs, in words.
@@ -19,7 +19,7 @@ struct Remedy {
   bool fits = false;
 };
 
-/// How the run was asked for, where that decides what a change of one option leads to.
+/// How the user expressed the run, where that affects the result of changing one option.
 struct Wording {
   /// The global batch was left out, so it grows with the devices.
   bool batch_follows_devices = false;
@@ -27,8 +27,8 @@ struct Wording {
   bool counts_chunk_layers = false;
 };
 
-/// For each kind of change, the smallest that makes a valid layout fit, the kinds that cost least coming
-/// first. If none does, the one change that comes nearest.
+/// Returns the smallest change of each kind that makes a valid layout fit, with the cheapest kinds first. If
+/// none fits, returns the one change that comes nearest.
 std::vector<Remedy> find_remedies(const Job& job, const UniformLayout& layout, const FitCheck& check,
                                   const Wording& wording = {});
 

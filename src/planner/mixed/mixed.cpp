@@ -9,7 +9,7 @@
 namespace plumbline::inline planner {
 namespace {
 
-/// With no replicas yet.
+/// Returns the layout's stages, with no replicas yet.
 std::vector<MixedStage> stages_of(const Job& job, const UniformLayout& layout) {
   std::vector<MixedStage> stages;
   int64_t first_layer = 0;
@@ -68,7 +68,7 @@ ClusterPlan plan_of(const MixedSetting& setting, const MixedProblem& problem,
   return plan;
 }
 
-/// The best of the search for one type, which also tries CP, EP, interleaving and sharding.
+/// Returns the best plan of the single-type search, which also tries CP, EP, interleaving and sharding.
 std::optional<ClusterPlan> uniform_plan(const MixedSetting& setting, size_t type) {
   const TypedCluster& own = setting.types[type];
   LayoutSpace space = setting.layouts;
@@ -125,7 +125,7 @@ double least_seconds(const std::vector<ClusterPlan>& plans, Filter counts) {
   return seconds;
 }
 
-/// Keeps those that are the best of some kind.
+/// Keeps the fastest plan, the fastest that Megatron-LM can express, and the fastest on each single type.
 std::vector<ClusterPlan> best_of_each_kind(std::vector<ClusterPlan> plans) {
   std::ranges::stable_sort(plans, {}, [](const ClusterPlan& plan) { return plan.cost.seconds; });
   std::vector<ClusterPlan> kept;

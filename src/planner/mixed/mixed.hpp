@@ -14,7 +14,7 @@ struct ClusterPlan {
   std::vector<MixedStage> stages;
   /// It has no `stages` if the plan is from the search for one type.
   MixedCost cost;
-  /// If Megatron-LM can express it; otherwise `obstacle` says why not.
+  /// This is set if Megatron-LM can express the plan. Otherwise `obstacle` says why not.
   std::optional<UniformLayout> layout;
   std::string obstacle;
 
@@ -32,7 +32,7 @@ struct ClusterResult {
   double lower_bound_seconds = 0;
   Budget budget;
   std::vector<std::string> notes;
-  /// With the first obstacle that any type has.
+  /// It has the first obstacle that any GPU type has.
   Translation translation;
 
   bool fits() const { return !plans.empty() && plans.front().cost.fits; }
@@ -42,7 +42,7 @@ struct ClusterResult {
 ClusterResult plan_cluster(ClusterRequest request, double time_limit_seconds);
 ClusterResult predict_cluster(ClusterRequest request);
 
-/// The setting's one layout, with the type of each replica given stage after stage.
+/// Estimates the setting's fixed layout. `replica_types` gives each replica's GPU type, stage by stage.
 ClusterPlan predict_placement(const MixedSetting& setting, const std::vector<size_t>& replica_types);
 
 /// Lists at most `plan_count` plans.

@@ -24,7 +24,7 @@ std::vector<GpuGroup> read_cluster(const Arguments& arguments, CommandInputs& in
   return inputs.cluster(arguments);
 }
 
-/// Those of --gpu; or else each type that has times, as large as it was measured.
+/// Returns the group of --gpu, or else a group for each GPU type that has times, as large as it was measured.
 std::vector<GpuGroup> groups_of_profiles(const ClusterRequest& request) {
   const PlanRequest& plan = request.plan;
   std::set<std::string> names;

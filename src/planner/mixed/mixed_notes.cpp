@@ -9,10 +9,10 @@
 namespace plumbline::inline planner {
 namespace {
 
-/// Of the size that pipeline stages and gradient buckets send.
+/// A typical size of a pipeline transfer or a gradient bucket.
 constexpr int64_t usual_message_bytes = 64 * mebibyte;
 
-/// Asks the pricer and the link curves where one type's times come from.
+/// Asks the estimator and the link curves where one GPU type's times come from.
 class TypeSources {
  public:
   TypeSources(const MixedSetting& setting, size_t type)

@@ -13,7 +13,7 @@ namespace plumbline::inline planner {
 void note_assumed_hardware(const MixedSetting& setting, const std::vector<GpuGroup>& groups,
                            std::vector<std::string>& notes);
 
-/// Groups of one GPU are told apart by their place in the cluster file.
+/// Groups with the same GPU are told apart by their position in the cluster file.
 std::string type_name(const MixedSetting& setting, size_t type);
 
 }  // namespace plumbline::inline planner

@@ -27,7 +27,7 @@ std::string gpus_text(const MixedSetting& setting, const ClusterPlan& plan) {
   return gpus_text(setting, [&](size_t type) { return plan.devices_of(type); });
 }
 
-/// Empty unless all replicas of all stages agree.
+/// Returns an empty cell unless all replicas of all stages have the same value.
 template <typename Figure>
 Cell common(const ClusterPlan& plan, Figure figure) {
   const int64_t first = figure(plan.stages.front(), plan.stages.front().replicas.front());

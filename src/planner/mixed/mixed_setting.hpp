@@ -10,15 +10,16 @@
 
 namespace plumbline::inline planner {
 
-/// Makes it a request for these GPUs alone.
+/// Restricts the request to this group's GPUs.
 void aim_at_group(const GpuGroup& group, PlanRequest& request);
 
 /// Moves the imported layer profiles out of `runs`.
 LayerProfiles take_layer_profiles(std::vector<Run>& runs);
 
-/// The profiled model with this name. Throws InputError if its layers or sequence are not the job's.
+/// Finds the profiled model with the job's model name. Throws InputError if its layers or sequence differ
+/// from the job's.
 std::optional<std::string> profiled_model_named(const LayerProfiles& stored, const JobRequest& job);
-/// That, or else the only one with the job's layers, width and sequence.
+/// Finds the profiled model by name, or else the only one with the job's layers, width and sequence.
 std::optional<std::string> profiled_model_like(const LayerProfiles& stored, const JobRequest& job);
 
 struct ClusterRequest {
@@ -29,7 +30,7 @@ struct ClusterRequest {
   std::optional<std::string> profiled_model;
 };
 
-/// Fills the blanks, with one job for all types. Throws InputError.
+/// Applies the defaults, with one job for all GPU types. Throws InputError.
 MixedSetting resolve_setting(ClusterRequest request, std::vector<std::string>& notes);
 
 }  // namespace plumbline::inline planner

@@ -7,7 +7,8 @@
 
 namespace plumbline::inline planner {
 
-/// Names the runs by which a plan would be slowest and fastest, for the best plan that a conflict touches.
+/// Adds notes that name the conflicting runs with the slowest and the fastest times, for the best plan that
+/// each affects.
 void note_conflicts(const std::vector<Plan>& plans, std::vector<std::string>& notes);
 
 }  // namespace plumbline::inline planner

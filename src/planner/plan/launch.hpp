@@ -10,15 +10,15 @@
 #include "hardware/catalogue.hpp"
 #include "workload/layout/layout.hpp"
 
-// The rule kept here: an answer's arguments train exactly what it estimated, and Megatron-LM takes them.
+// An answer's arguments must train exactly the job that it estimated, and Megatron-LM must accept them.
 
 namespace plumbline::inline planner {
 
-/// How the job that is estimated stands to Megatron-LM's arguments.
+/// How far Megatron-LM's arguments can express the estimated job.
 struct Translation {
-  /// The settings of the model that was asked for which have no argument.
+  /// The settings of the requested model that have no argument.
   std::vector<std::string> untranslated;
-  /// Why no arguments train the job that is estimated, if that is so. None are printed then.
+  /// If it is set, it says why no arguments train the estimated job, and none are printed.
   std::optional<std::string> obstacle;
 };
 
@@ -30,7 +30,7 @@ Translation translate(Job& job, const Framework& framework, const std::optional<
 /// Says why Megatron-LM cannot run the layout's schedule, if that is so.
 std::optional<std::string> find_schedule_obstacle(const UniformLayout& layout);
 
-/// --framework. Other software may be named, but a misspelling of a known name is refused.
+/// Reads --framework. Other software may be named, but a misspelling of a known name is refused.
 std::optional<std::string> read_framework_option(const Arguments& arguments);
 
 /// Throws InputError unless a job script would train the model that was asked for.
@@ -41,7 +41,7 @@ void check_launchable(const Job& job);
 
 /// `megatron_args` and `megatron_environment`, which are empty without a layout.
 Json launch_json(const Job& job, const std::optional<UniformLayout>& layout);
-/// The same for people. Lines end in backslashes, so that the arguments can be pasted into a script.
+/// Returns the same as text. Lines end in backslashes, so that the arguments can be pasted into a script.
 std::string launch_text(const std::string& subject, const Job& job, const UniformLayout& layout);
 
 }  // namespace plumbline::inline planner

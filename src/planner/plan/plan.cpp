@@ -48,7 +48,7 @@ void note_shared_cpus(const Plan& best, std::vector<std::string>& notes) {
   }
 }
 
-/// Each doubt is noted once, for the best plan that it touches: it may be why that plan lost.
+/// Each caveat is noted once, for the best plan that it affects, since it may be why that plan lost.
 void note_caveats(const std::vector<Plan>& plans, std::vector<std::string>& notes) {
   std::set<std::string> noted{""};
   for (size_t index = 0; index < plans.size(); ++index) {

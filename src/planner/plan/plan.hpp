@@ -22,28 +22,28 @@ struct UsedRun {
 
 struct PlanResult {
   Problem problem;
-  /// Of the model that was asked for, which may differ from the problem's.
+  /// The parameters of the requested model, which may differ from the problem's.
   int64_t parameters = 0;
   Translation translation;
   /// A search has no plans if nothing fits. A prediction has one, which may not fit.
   SearchResult search;
   bool is_prediction = false;
-  /// If nothing fits: what comes nearest, and what fits on the fewest devices.
+  /// If nothing fits, these are the layout with the least memory and the one that fits on the fewest devices.
   std::optional<SizedLayout> leanest;
   std::optional<SizedLayout> on_more_devices;
-  /// The first plan's.
+  /// The step of the first plan.
   EstimatedStep estimated;
-  /// Of one step, and of one device; MFU is their ratio per second.
+  /// The FLOPs of one step and the peak rate of one device, from which MFU is computed.
   double model_flops = 0;
   std::optional<double> peak_flops_per_second;
   /// The runs that the listed plans' times come from.
   std::vector<UsedRun> runs;
   Budget budget;
-  /// With the prices that the plans rest on.
+  /// It holds the estimates that the plans were made from.
   std::optional<Estimator> estimator;
 
   bool fits() const;
-  /// Of a plan of this result.
+  /// `plan` must be one of this result's plans.
   double tokens_per_second(const Plan& plan) const;
 };
 
@@ -62,14 +62,14 @@ struct SizedResult {
 /// Throws InputError if every size is refused.
 std::vector<SizedResult> compare_sizes(PlanRequest request, const std::vector<int64_t>& device_counts);
 
-/// The one with the most tokens per second, or else the last that has a result.
+/// Returns the result with the most tokens per second, or else the largest size that has a result.
 const PlanResult& fastest_of(const std::vector<SizedResult>& sizes);
 
-/// A trial of the first plan on at most `devices`. Throws InputError, naming a count that would do, if none
-/// fits the GPUs.
+/// Returns a trial of the first plan on at most `devices`. If none fits, throws InputError and names a count
+/// that would.
 Trial fitting_trial(const PlanResult& result, int64_t devices);
 
-/// The first plan's step. Throws InputError if it has too many passes to draw.
+/// Returns the timeline of the first plan's step. Throws InputError if it has too many passes to draw.
 Trace trace_of(const PlanResult& result);
 
 }  // namespace plumbline::inline planner

@@ -14,7 +14,7 @@ namespace plumbline::inline planner {
 /// cluster.
 struct PlanAnswer {
   std::variant<PlanResult, std::vector<SizedResult>, ClusterResult> result;
-  /// The most that a mixed cluster's report lists.
+  /// The most plans that a mixed cluster's report lists.
   int64_t plan_count = 1;
 
   /// The result whose first plan is the answer; null for a mixed cluster.

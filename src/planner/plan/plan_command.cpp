@@ -83,7 +83,7 @@ std::optional<double> read_tokens(const Arguments& arguments) {
   return tokens;
 }
 
-/// Everything but the job.
+/// Reads everything but the job.
 PlanRequest read_machine(const Arguments& arguments, CommandInputs& inputs, bool needs_machine) {
   read_catalogue_option(arguments);
   PlanRequest request{.gpu = arguments.text("gpu"),
@@ -101,7 +101,7 @@ PlanRequest read_machine(const Arguments& arguments, CommandInputs& inputs, bool
   request.runs = inputs.runs(arguments, needs_machine && !request.gpu);
 
   if (request.runs.empty() && !request.gpu) {
-    // Trained steps are priced from the profile that holds them.
+    // Trained steps are estimated from the profile that holds them.
     std::vector<std::string> holders = arguments.texts("calibrate");
     std::ranges::copy(arguments.texts("runs"), std::back_inserter(holders));
     std::erase_if(holders, std::not_fn(names_a_profile));
@@ -121,7 +121,7 @@ PlanRequest read_machine(const Arguments& arguments, CommandInputs& inputs, bool
   return request;
 }
 
-/// The same arguments with one count of GPUs.
+/// Returns the same arguments with a single GPU count.
 Arguments with_devices(const Command& command, const Arguments& arguments, int64_t devices) {
   Arguments::Values values;
   for (const Option& option : command.options) {

@@ -13,11 +13,11 @@ namespace plumbline::inline planner {
 Command search_command();
 Command predict_command();
 
-/// Their answers, with nothing printed or written. Both throw InputError.
+/// These compute the commands' answers, and print and write nothing. Both throw InputError.
 PlanAnswer answer_search(const Arguments& arguments, CommandInputs& inputs);
 PlanAnswer answer_prediction(const Arguments& arguments, CommandInputs& inputs);
 
-/// The whole commands, given the words after them.
+/// These run the commands with the words that follow them.
 ExitStatus run_search(const std::vector<std::string>& words);
 ExitStatus run_predict(const std::vector<std::string>& words);
 

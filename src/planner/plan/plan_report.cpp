@@ -31,7 +31,7 @@ Json launch_keys(const PlanResult& result, const Job& job, const UniformLayout& 
   return launch_json(job, result.translation.obstacle ? std::nullopt : std::optional(layout));
 }
 
-/// To the plan's row of the table.
+/// Adds the keys that only JSON has to the plan's row of the table.
 void add_details(const PlanResult& result, const Plan& plan, Json& entry) {
   const Job& job = result.problem.job;
   entry["state_bytes"] = plan.memory.state_bytes();

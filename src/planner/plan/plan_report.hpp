@@ -10,18 +10,19 @@
 
 namespace plumbline::inline planner {
 
-/// With a small trial of the first plan, if one was asked for.
+/// The report includes a small trial of the first plan, if one was asked for.
 Report to_report(const PlanResult& result, const std::optional<Trial>& trial = std::nullopt);
 Report to_report(const std::vector<SizedResult>& sizes, const std::optional<Trial>& trial = std::nullopt);
 
-// The parts that those are made of.
+// The reports are made of these parts.
 
-/// Text leaves out the columns that say nothing.
+/// The text form leaves out the columns that have only their default value.
 Table plan_table(const std::vector<std::pair<const PlanResult*, const Plan*>>& plans);
 Table plan_table(const PlanResult& result);
 
 std::string heading_text(const PlanResult& result);
-/// Of the first plan: where its time goes, what it rests on, and its arguments; or why there is none.
+/// Describes the first plan's breakdown, the sources of its times and its arguments, or says why there is no
+/// plan.
 std::string details_text(const PlanResult& result, const std::optional<Trial>& trial);
 
 }  // namespace plumbline::inline planner

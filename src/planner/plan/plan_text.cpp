@@ -87,7 +87,7 @@ std::string evidence_text(const PlanResult& result) {
   return text;
 }
 
-/// Empty if there is none.
+/// Returns an empty string if there is no margin.
 std::string margin_text(const Problem& problem) {
   const Cluster& cluster = problem.cluster;
   const int64_t free_bytes = cluster.margin.free_bytes(cluster.memory_bytes);

@@ -48,7 +48,7 @@ std::optional<TrialForecast> trial_of(const Problem& problem, const UniformLayou
                ? std::nullopt
                : std::optional(forecast_trial(problem.job, layout, estimator, problem.framework));
   } catch (const MissingMeasurement&) {
-    // Our executor has a few operations that Megatron-LM lacks. The plan is then run without a time.
+    // Our trainer has a few operations that Megatron-LM lacks. The plan then runs without a predicted time.
     return std::nullopt;
   }
 }

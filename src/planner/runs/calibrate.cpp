@@ -31,7 +31,7 @@ void refuse_if_absurd(const std::vector<MeasuredStep>& steps, const StepConstant
   }
 }
 
-/// Each run's error under constants that were fitted without it.
+/// Cross-validates: each run is predicted with constants that were fitted without it.
 double held_out_error(const std::vector<MeasuredStep>& steps, const StepConstants& start) {
   constexpr size_t most_folds = 4;
   const size_t folds = std::min(most_folds, steps.size());

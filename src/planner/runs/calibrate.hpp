@@ -8,12 +8,12 @@
 
 namespace plumbline::inline planner {
 
-/// Fits each framework that the runs used to those of them that finished. `defaults` is as for RunModeller.
-/// Runs that cannot be priced are named in `notes`. Throws InputError if that leaves none.
+/// Fits the constants of each framework to its finished runs. `defaults` is as for RunModeller. Runs that
+/// cannot be estimated are named in `notes`. Throws InputError if that leaves none.
 std::vector<Calibration> calibrate_frameworks(const std::vector<TrainingRun>& runs, PlanRequest defaults,
                                               std::vector<std::string>& notes);
 
-/// One sentence.
+/// Describes the fit in one sentence.
 std::string summary(const Calibration& calibration);
 
 Report to_report(const std::vector<Calibration>& calibrations);

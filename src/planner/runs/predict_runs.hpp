@@ -22,11 +22,11 @@ struct RunForecast {
 
 struct PredictedRun {
   TrainingRun run;
-  /// Without one, `refusal` says why.
+  /// If there is no forecast, `refusal` says why.
   std::optional<RunForecast> forecast;
   std::string refusal;
 
-  /// Predicted over measured, less 1, where both are known and comparable.
+  /// These return predicted / measured - 1, if both are known and comparable.
   std::optional<double> time_error() const;
   std::optional<double> memory_error() const;
 };
@@ -34,7 +34,7 @@ struct PredictedRun {
 /// `defaults` is as for RunModeller.
 std::vector<PredictedRun> predict_runs(std::vector<TrainingRun> runs, PlanRequest defaults);
 
-/// With scores, where the runs were measured.
+/// The report includes the errors, for the runs that were measured.
 Report to_report(const std::vector<PredictedRun>& runs);
 
 }  // namespace plumbline::inline planner

@@ -150,7 +150,7 @@ Table sweep_table(const std::vector<PredictedRun>& runs) {
   return table;
 }
 
-/// Of the runs with one of these outcomes, how many there are and how many are said to fit.
+/// Counts the runs that finished, or those that failed, and how many of them are predicted to fit.
 std::pair<int64_t, int64_t> count_fitting(const std::vector<PredictedRun>& runs, bool finished) {
   std::pair<int64_t, int64_t> counts;
   for (const PredictedRun& entry : runs) {

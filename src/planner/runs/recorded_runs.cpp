@@ -66,7 +66,7 @@ std::vector<TrainingRun> runs_of_profile(const std::string& file) {
   return runs;
 }
 
-/// A row under our own name for Megatron-LM, or under none, is priced as our plans are.
+/// A row whose framework is `megatron` or blank is estimated with the overlaps of our own plans.
 bool is_taken_not_to_overlap(const TrainingRun& run) {
   const auto framework = find_framework(run.framework);
   return framework && framework->overlaps_on_request && framework->name != run.framework &&

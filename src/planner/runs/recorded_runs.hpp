@@ -14,10 +14,10 @@ namespace plumbline::inline planner {
 
 bool names_a_profile(const std::string& file);
 
-/// A table of runs, one log of Megatron-LM, or a profile with trained steps. Throws InputError.
+/// Reads a table of runs, one log of Megatron-LM, or a profile with trained steps. Throws InputError.
 std::vector<TrainingRun> read_training_runs(const std::string& file, std::vector<std::string>& notes);
 
-/// Gives what a run does not record the values that are usual in its framework.
+/// Fills in the settings that a run does not record with its framework's defaults.
 void assume_as_recorded(const TrainingRun& run, const Framework& framework, Architecture& architecture,
                         LayoutSpace& space);
 
@@ -26,7 +26,7 @@ struct ModelledRun {
   UniformLayout layout;
 };
 
-/// Turns recorded runs into steps to price. It must outlive them.
+/// Turns recorded runs into steps to estimate. It must outlive them.
 class RunModeller {
  public:
   /// `defaults` has the profile, and the GPU and the network of runs that name none. Its framework replaces

@@ -2,13 +2,13 @@
 
 namespace plumbline::inline model {
 
-/// All that turns a data sheet into times. Each comes from benchmarks of single operations, and none from a
-/// training run. docs/estimates.md names the tables.
+/// The constants that turn a data sheet into times. Each comes from benchmarks of single operations, and none
+/// from a training run. docs/estimates.md names the sources.
 struct CatalogueConstants {
   /// A kernel's least time on the device, without the host's launch. Vidur's smallest kernels take 1 to 6 us.
-  double kernel_floor_seconds = 3e-6;
+  double least_kernel_seconds = 3e-6;
 
-  // Products, fitted together to the sizing logs and to Vidur's and SimuMax's tables.
+  // GEMMs. These were fitted together to the sizing logs and to Vidur's and SimuMax's tables.
 
   /// Scales every device's sustained rate.
   double sustained_rate_scale = 1;
@@ -22,9 +22,9 @@ struct CatalogueConstants {
   double rate_at_16_byte_rows = 0.96;
   double rate_at_4_byte_rows = 0.62;
   double rate_at_odd_rows = 0.30;
-  /// Their share of the memory's bandwidth.
+  /// The share of the memory bandwidth that GEMMs reach.
   double gemm_memory_efficiency = 0.74;
-  /// What each group adds to a grouped product.
+  /// The time that each group adds to a grouped GEMM.
   double group_seconds = 3.6e-6;
 
   // Fused attention, from cuDNN's results on the H200 and SimuMax's on the A100 and B200.

@@ -18,7 +18,7 @@ struct Tile {
   int losses;
 };
 
-/// The library is taken to choose the quickest of these.
+/// The GEMM library is assumed to choose the fastest of these.
 constexpr std::array<Tile, 6> tiles{
     {{256, 128, 0}, {128, 256, 0}, {128, 128, 1}, {128, 64, 3}, {64, 128, 3}, {64, 64, 6}}};
 constexpr double inner_step = 32;
@@ -42,19 +42,19 @@ int64_t alignment_of(DataType type, std::initializer_list<int64_t> row_elements)
 double sustained_flops_per_second(const GpuSpec& device, const CatalogueConstants& constants, DataType type) {
   const double best_share =
       type == DataType::fp8 && device.has_fp8() ? device.best_fp8_gemm_share : device.best_gemm_share;
-  // Without tensor cores, the power limit does not bite.
+  // Without tensor cores, the GPU does not reach its power limit.
   const double sustained_share = type == DataType::fp32 ? 1 : device.sustained_share_of_best;
   return device.peak_flops_per_second(type) *
          std::min(1.0, best_share * sustained_share * constants.sustained_rate_scale);
 }
 
-double aligned_rate(const GemmShape& product, DataType type, const CatalogueConstants& constants) {
-  if (type == DataType::fp32 || product.alignment_bytes > tensor_core_alignment_bytes) {
+double aligned_rate(const GemmShape& gemm, DataType type, const CatalogueConstants& constants) {
+  if (type == DataType::fp32 || gemm.alignment_bytes > tensor_core_alignment_bytes) {
     return 1;
   }
-  return product.alignment_bytes == tensor_core_alignment_bytes ? constants.rate_at_16_byte_rows
-         : product.alignment_bytes >= 4                         ? constants.rate_at_4_byte_rows
-                                                                : constants.rate_at_odd_rows;
+  return gemm.alignment_bytes == tensor_core_alignment_bytes ? constants.rate_at_16_byte_rows
+         : gemm.alignment_bytes >= 4                         ? constants.rate_at_4_byte_rows
+                                                             : constants.rate_at_odd_rows;
 }
 
 bool is_attention(const KernelFacts& kernel) { return kernel.operation.starts_with("attention"); }
@@ -139,19 +139,19 @@ std::optional<GemmShape> gemm_shape(const KernelFacts& kernel) {
              : GemmShape{groups, tokens, real(outputs), real(inputs), alignment, true};
 }
 
-double tile_waste(const GemmShape& product, int64_t sm_count, const CatalogueConstants& constants) {
+double tile_waste(const GemmShape& gemm, int64_t sm_count, const CatalogueConstants& constants) {
   const auto sms = static_cast<double>(sm_count);
   double least_area = std::numeric_limits<double>::infinity();
   for (const Tile& tile : tiles) {
     const double waves =
-        product.batch * std::ceil(product.rows / tile.rows) * std::ceil(product.columns / tile.columns) / sms;
+        gemm.batch * std::ceil(gemm.rows / tile.rows) * std::ceil(gemm.columns / tile.columns) / sms;
     const double lost = waves < 1 ? 1 : constants.wave_loss;
     least_area =
         std::min(least_area, std::lerp(waves, std::ceil(waves), lost) * sms * tile.rows * tile.columns *
                                  std::pow(1 + constants.small_tile_loss, tile.losses));
   }
-  return least_area / (product.batch * product.rows * product.columns) *
-         (rounded_up(product.inner, inner_step) + constants.tile_overhead_steps) / product.inner;
+  return least_area / (gemm.batch * gemm.rows * gemm.columns) *
+         (rounded_up(gemm.inner, inner_step) + constants.tile_overhead_steps) / gemm.inner;
 }
 
 double catalogue_kernel_seconds(const GpuSpec& device, const CatalogueConstants& constants,
@@ -159,19 +159,19 @@ double catalogue_kernel_seconds(const GpuSpec& device, const CatalogueConstants&
   const double memory_seconds = static_cast<double>(kernel.bytes) /
                                 (device.memory_bytes_per_second * memory_efficiency(kernel, constants));
   if (kernel.flops == 0) {
-    return constants.kernel_floor_seconds + memory_seconds;
+    return constants.least_kernel_seconds + memory_seconds;
   }
-  double fixed_seconds = constants.kernel_floor_seconds;
+  double fixed_seconds = constants.least_kernel_seconds;
   double compute_seconds =
       static_cast<double>(kernel.flops) / sustained_flops_per_second(device, constants, kernel.type);
-  if (const auto product = gemm_shape(kernel)) {
+  if (const auto gemm = gemm_shape(kernel)) {
     compute_seconds *=
-        tile_waste(*product, device.sm_count, constants) / aligned_rate(*product, kernel.type, constants);
-    fixed_seconds += product->grouped ? product->batch * constants.group_seconds : 0;
+        tile_waste(*gemm, device.sm_count, constants) / aligned_rate(*gemm, kernel.type, constants);
+    fixed_seconds += gemm->grouped ? gemm->batch * constants.group_seconds : 0;
   } else if (is_attention(kernel)) {
     compute_seconds = attention_seconds(device, constants, kernel);
   }
-  // Arithmetic and traffic overlap, but not wholly, so the roofline's corner is round.
+  // Arithmetic and memory traffic overlap only partly, so the roofline's corner is rounded.
   return fixed_seconds + std::cbrt(std::pow(compute_seconds, 3) + std::pow(memory_seconds, 3));
 }
 
@@ -180,19 +180,19 @@ Estimate catalogue_kernel_estimate(const GpuSpec& device, const CatalogueConstan
   Estimate estimate{.seconds = catalogue_kernel_seconds(device, constants, kernel),
                     .source = Source::catalogue,
                     .basis = "the catalogue's " + device.name};
-  const auto product = gemm_shape(kernel);
-  // Only plain 16-bit products have been checked on many shapes.
+  const auto gemm = gemm_shape(kernel);
+  // Only plain 16-bit GEMMs have been validated on many shapes.
   double doubt = 0.4;
-  if (product && !product->grouped && element_bytes(kernel.type) == 2) {
+  if (gemm && !gemm->grouped && element_bytes(kernel.type) == 2) {
     const double peak_share =
         static_cast<double>(kernel.flops) / estimate.seconds / device.half_flops_per_second;
-    doubt = product->alignment_bytes < tensor_core_alignment_bytes ? 0.4 : peak_share > 0.4 ? 0.15 : 0.3;
+    doubt = gemm->alignment_bytes < tensor_core_alignment_bytes ? 0.4 : peak_share > 0.4 ? 0.15 : 0.3;
   } else if (is_attention(kernel)) {
     doubt = 0.25;
   }
-  doubt += constants.kernel_floor_seconds / estimate.seconds;
+  doubt += constants.least_kernel_seconds / estimate.seconds;
   // Older attention kernels, and norms that are not fused, take up to twice as long.
-  estimate.set_range(doubt, product ? doubt : std::max(doubt, std::log(2)));
+  estimate.set_range(doubt, gemm ? doubt : std::max(doubt, std::log(2)));
   if (kernel.flops > 0) {
     const double peak_seconds = static_cast<double>(kernel.flops) / device.peak_flops_per_second(kernel.type);
     estimate.low_seconds = std::min(estimate.seconds, std::max(estimate.low_seconds, peak_seconds));

@@ -8,12 +8,12 @@
 #include "model/timing/operations/estimate.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
-// Kernels' times from a data sheet and their shapes. A kernel's operands are not looked at, so the facts may
-// come from a profile's key.
+// Estimates a kernel's time from a data sheet and its shape. The operands are not read, so the kernel's facts
+// may come from a profile's key.
 
 namespace plumbline::inline model {
 
-/// A plain or grouped product, as a batch of equal ones.
+/// A plain or grouped GEMM, as a batch of equal ones.
 struct GemmShape {
   double batch = 1;
   double rows = 1;
@@ -29,8 +29,8 @@ constexpr int64_t tensor_core_alignment_bytes = 16;
 
 std::optional<GemmShape> gemm_shape(const KernelFacts& kernel);
 
-/// The work of all the tiles and waves that a product occupies, over its own: at least 1.
-double tile_waste(const GemmShape& product, int64_t sm_count, const CatalogueConstants& constants);
+/// The work of all the tiles and waves that a GEMM occupies, divided by its useful work. It is at least 1.
+double tile_waste(const GemmShape& gemm, int64_t sm_count, const CatalogueConstants& constants);
 
 /// Time on the device, without the host's launch.
 double catalogue_kernel_seconds(const GpuSpec& device, const CatalogueConstants& constants,

@@ -52,13 +52,13 @@ double CollectiveCurve::misfit(Points::const_iterator point) const {
 double CollectiveCurve::own_seconds(double bytes) const {
   const auto above = points_.lower_bound(bytes);
   if (above == points_.begin()) {
-    // With no latency to fall to, the first time is all that is known.
+    // If the latency is unknown, the first point's time is the best estimate for smaller sizes.
     return model_.seconds(name_.call, 0) > 0 ? misfit(above) * model_.seconds(name_.call, bytes)
                                              : above->second->seconds;
   }
   const auto below = std::prev(above);
   if (above == points_.end()) {
-    // Up to about a packet, the size costs nothing.
+    // Up to about one packet, the time does not depend on the size.
     constexpr double packet_bytes = 4 * kibibyte;
     return below->second->seconds * std::max(bytes, packet_bytes) / std::max(below->first, packet_bytes);
   }

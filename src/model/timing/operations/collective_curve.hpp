@@ -19,11 +19,11 @@ struct CurveName {
   auto operator<=>(const CurveName&) const = default;
 };
 
-/// One collective's measured times by size, and the two-level model fitted to them. The points decide the
-/// times, since curves jump where libraries change algorithm. The model carries them to other calls.
+/// One collective's measured times by size, and the link model fitted to them. Times come from the points,
+/// since curves jump where libraries change algorithm. The model extends them to other calls.
 class CollectiveCurve {
  public:
-  /// By size in bytes; never empty.
+  /// Keyed by size in bytes, and never empty.
   using Points = std::map<double, const MeasuredRow*>;
 
   CollectiveCurve(CurveName name, Points points, const LinkModel& links, bool is_gpu);

@@ -10,7 +10,7 @@
 namespace plumbline::inline model {
 namespace {
 
-/// The others load links unevenly, and say little about these.
+/// The other collectives load links unevenly, so their curves say little about these.
 bool gives_curves(CollectiveKind kind) {
   return kind == CollectiveKind::all_reduce || kind == CollectiveKind::all_gather ||
          kind == CollectiveKind::reduce_scatter || is_one_message(kind) || is_all_to_all(kind);
@@ -34,8 +34,9 @@ double doublings(int64_t left, int64_t right) {
   return std::abs(std::log2(static_cast<double>(left) / static_cast<double>(right)));
 }
 
-/// An all-reduce may first reduce inside each node, and then send less between few nodes than a ring would.
-/// A curve does not show whether it did. This is how much less, for carrying it to other calls.
+/// An all-reduce may first reduce inside each node, and then send less between a few nodes than a ring would.
+/// A curve does not show whether it did. This returns the possible saving, for extending the curve to other
+/// calls.
 double possible_saving(Call measured, Call wanted) {
   const bool is_same_use = wanted.kind == measured.kind && wanted.group.nodes == measured.group.nodes &&
                            wanted.group.ranks > wanted.group.nodes;
@@ -55,7 +56,7 @@ double effective_bytes(const CurveName& name, Call wanted, double bytes) {
   return bytes * name.crowding * assumed_saving(name.call, wanted);
 }
 
-/// How unlike the wanted call a curve's calls are. A factor of 2 in ranks counts 0.7.
+/// The distance between the wanted call and a curve's calls. A factor of 2 in ranks counts 0.7.
 double call_distance(const CurveName& name, const CurveName& wanted) {
   constexpr double queued_distance = 0.2;
   constexpr double in_place_distance = 0.05;
@@ -106,8 +107,8 @@ std::string caveat_on(const CollectiveCurve& curve, Call wanted, double own_byte
              : "";
 }
 
-/// No log here checks an extension beyond a few nodes, so each doubling adds to the doubt: mostly upwards,
-/// since larger jobs cross more switches.
+/// No available log validates an extrapolation beyond a few nodes, so each doubling widens the range. It
+/// widens mostly upwards, since larger jobs cross more switches.
 constexpr double doubt_per_node_doubling = 0.08;
 
 /// The logarithm of the factor that an estimate may be off by. docs/estimates.md shows how often it holds.
@@ -261,7 +262,7 @@ void CollectiveTimes::bound_by_node(const CurveName& wanted, double bytes, Estim
 }
 
 std::string CollectiveTimes::command(Call call, double bytes, const CollectiveCurve* curve) const {
-  // A few nodes settle most of the doubt. Only after that is the whole group worth its cost.
+  // Measuring a few nodes removes most of the uncertainty, so the whole group is suggested only after that.
   constexpr int64_t few_nodes = 4;
   const bool has_few_nodes = curve != nullptr && move_alike(curve->name().call.kind, call.kind) &&
                              curve->name().call.group.nodes >= few_nodes;

@@ -8,13 +8,13 @@
 
 namespace plumbline::inline model {
 
-/// Prices collectives from one device's measurements. `rows` must outlive it.
+/// Estimates collectives from one device's measurements. `rows` must outlive it.
 class CollectiveTimes {
  public:
   CollectiveTimes(Cluster cluster, const CatalogueConstants& constants, const MeasuredRows& rows);
 
-  /// The collective's own measurement; else the nearest curve over the same kind of link, carried over by
-  /// the two-level model; else the catalogue. A curve inside a node never prices the network, nor the
+  /// Uses the collective's own measurement, or else the nearest curve over the same kind of link, extended by
+  /// the link model, or else the catalogue. A curve inside a node is never used for the network, nor the
   /// reverse. Throws MissingMeasurement.
   Estimate estimate(const Collective& collective, const Span& group, const MeasurementKey& key) const;
 

@@ -7,16 +7,16 @@
 
 namespace plumbline::inline model {
 
-/// What comes from the catalogue is assumed: nothing was measured on the user's machine.
+/// A time from the catalogue is an assumption: nothing was measured on the user's machine.
 enum class Source { measured, estimated, catalogue };
 
 constexpr size_t source_count = 3;
 
-/// An operation's time, and what it rests on.
+/// An operation's time, and where it comes from.
 struct Estimate {
   double seconds = 0;
   Source source = Source::measured;
-  /// Unless it was measured, what it was made from.
+  /// What the estimate was derived from, unless the operation was measured.
   std::string basis;
   /// The run of the profile that it came from, if any.
   std::string run;
@@ -26,10 +26,11 @@ struct Estimate {
   std::string caveat;
   /// Whether an estimate lies outside what was measured, and not between measurements.
   bool extrapolated = false;
-  /// A range meant to hold nine true times in ten. For a measurement, both are `seconds`.
+  /// A range that should contain nine true times in ten. For a measurement, both ends are `seconds`.
   double low_seconds = 0;
   double high_seconds = 0;
-  /// What would measure it; empty if it was measured. `profile_command_name` needs the job's options added.
+  /// The command that would measure it, or empty if it was measured. `profile_command_name` needs the job's
+  /// options added.
   std::string command;
 
   /// Sets the range to factors of e^below and e^above around `seconds`.
@@ -41,7 +42,7 @@ struct Estimate {
 
 constexpr const char* profile_command_name = "clusterbench profile";
 
-/// Nothing in the profile or the catalogue says what an operation costs.
+/// Thrown if neither the profile nor the catalogue gives a time for an operation.
 class MissingMeasurement : public InputError {
  public:
   using InputError::InputError;

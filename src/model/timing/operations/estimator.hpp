@@ -12,33 +12,34 @@
 
 namespace plumbline::inline model {
 
-/// Prices operations on one cluster, and remembers each answer. docs/estimates.md gives the method.
+/// Estimates the times of operations on one cluster, and caches each answer. docs/estimates.md gives the
+/// method.
 class Estimator {
  public:
-  /// Takes the rows of the cluster's device, under any of its names, as `choose_rows` does. A run on CPUs
-  /// never prices a GPU.
+  /// Takes the rows of the cluster's device, under any of its names, as `choose_rows` does. A run on CPUs is
+  /// never used for a GPU.
   Estimator(Cluster cluster, const std::vector<Run>& runs, const CatalogueConstants& constants = {});
 
   const Cluster& cluster() const { return cluster_; }
   const CatalogueConstants& constants() const { return constants_; }
 
-  /// An operation's key, with its price.
+  /// An operation's key, with its estimate.
   using Entry = std::pair<const MeasurementKey, Estimate>;
 
-  /// These throw MissingMeasurement. The entry lives as long as the pricer.
+  /// These throw MissingMeasurement. The entry lives as long as the estimator.
   const Entry& estimate(const Kernel& kernel);
   const Entry& estimate_at(const Collective& collective, const Span& group);
-  /// For a group on neighbouring nodes.
+  /// Assumes that the group is on neighbouring nodes.
   const Entry& estimate(const Collective& collective, GroupPlacement group) {
     return estimate_at(collective, cluster_.place(group));
   }
 
-  /// The denominator of MFU: the catalogue's peak, or else the best measured product.
+  /// The denominator of MFU: the catalogue's peak, or else the best measured GEMM rate.
   std::optional<double> peak_flops_per_second(DataType type) const;
 
   /// A sentence for each run that conflicts with those in use, the largest conflict first.
   std::vector<std::string> conflicts() const;
-  /// The pricer that believes that run instead. It lives until the next call.
+  /// Returns an estimator that prefers that run instead. It lives until the next call.
   Estimator& rival(size_t conflict);
 
  private:
@@ -48,9 +49,9 @@ class Estimator {
   Cluster cluster_;
   CatalogueConstants constants_;
   std::shared_ptr<const Evidence> evidence_;
-  /// By the numbers that a key is made from, which are far quicker to compare than its words.
+  /// Keyed by the numbers that a key is made from, which are much faster to compare than its strings.
   std::unordered_map<std::string, Entry> estimates_;
-  /// Made when first asked for.
+  /// This is built on first use.
   std::vector<Estimator> rivals_;
 };
 

@@ -18,7 +18,7 @@ enum Coordinate : size_t {
   alignment_coordinate,
   waste_coordinate,
   type_coordinate,
-  /// How poorly a row was measured for this cluster; 0 in what is asked for.
+  /// A penalty for a row whose conditions differ from this cluster's. It is 0 for the query.
   handicap_coordinate,
   first_variant_coordinate,
   first_dimension_coordinate = first_variant_coordinate + 4,
@@ -29,7 +29,8 @@ constexpr size_t dimension_coordinates =
     std::tuple_size_v<NeighbourSearch::Point> - first_dimension_coordinate;
 constexpr size_t neighbour_count = 6;
 
-/// For a GPU outside the catalogue: an A100's balance, and one SM, so that no waves are imagined.
+/// A GPU outside the catalogue gets an A100's ratio of FLOPs to bandwidth, and one SM so that there are no
+/// wave effects.
 GpuSpec unknown_gpu() {
   return {.fp32_flops_per_second = 20e12,
           .tf32_flops_per_second = 150e12,
@@ -78,7 +79,7 @@ double ShapeModel::seconds(const KernelFacts& kernel) const {
   if (gpu_) {
     return catalogue_kernel_seconds(*gpu_, constants_, kernel);
   }
-  // One core, on which a product of 16 rows takes twice the time of its arithmetic.
+  // A CPU is modelled as one core, on which a GEMM of 16 rows takes twice the time of its arithmetic.
   constexpr double flops_per_second = 96e9;
   constexpr double bytes_per_second = 12e9;
   return static_cast<double>(kernel.flops) / flops_per_second +
@@ -86,21 +87,21 @@ double ShapeModel::seconds(const KernelFacts& kernel) const {
 }
 
 std::pair<double, double> ShapeModel::texture(const KernelFacts& kernel) const {
-  const auto product = gemm_shape(kernel);
-  if (!product) {
+  const auto gemm = gemm_shape(kernel);
+  if (!gemm) {
     return {0, 0};
   }
   constexpr double doubled_alignment_distance = 0.1;
   constexpr double misaligned_distance = 3;
   constexpr double waste_weight = 2;
-  const double alignment = doubled_alignment_distance * std::log2(product->alignment_bytes);
+  const double alignment = doubled_alignment_distance * std::log2(gemm->alignment_bytes);
   return {alignment - (is_misaligned(kernel) ? misaligned_distance : 0),
-          gpu_ ? waste_weight * std::log(tile_waste(*product, gpu_->sm_count, constants_)) : 0};
+          gpu_ ? waste_weight * std::log(tile_waste(*gemm, gpu_->sm_count, constants_)) : 0};
 }
 
 bool ShapeModel::is_misaligned(const KernelFacts& kernel) const {
-  const auto product = gpu_ && kernel.type != DataType::fp32 ? gemm_shape(kernel) : std::nullopt;
-  return product && product->alignment_bytes < tensor_core_alignment_bytes;
+  const auto gemm = gpu_ && kernel.type != DataType::fp32 ? gemm_shape(kernel) : std::nullopt;
+  return gemm && gemm->alignment_bytes < tensor_core_alignment_bytes;
 }
 
 KernelFamily::KernelFamily(std::vector<MeasuredKernel> members, bool one_operation, const ShapeModel& model,
@@ -126,7 +127,7 @@ KernelFamily::KernelFamily(std::vector<MeasuredKernel> members, bool one_operati
   model_extent_ = {std::ranges::min(model_seconds_), std::ranges::max(model_seconds_)};
   fit_overhead(cluster.gpu.has_value());
 
-  // Beside times at a GPU's sustained clock, a brief one counts as a distant neighbour.
+  // Among times taken at a GPU's sustained clock, a time from a brief run counts as a distant neighbour.
   const bool has_sustained =
       cluster.is_gpu && std::ranges::any_of(members_, [](const auto& member) { return member.row->in_step; });
   const float brief_distance = has_sustained ? 1 : 0;
@@ -143,13 +144,15 @@ void KernelFamily::fit_overhead(bool has_catalogue) {
   const size_t count = members_.size();
   constexpr double least_telling_ratio = 4;
   if (count < 4 || model_extent_.second < least_telling_ratio * model_extent_.first) {
-    // Too few to show it. The catalogue's times are absolute, though, so what they leave over may be it.
+    // There are too few rows to fit the overhead. The catalogue's times are absolute, though, so the excess
+    // over them may be the overhead.
     constexpr double host_clock_seconds = 40e-6;
     double least_excess = has_catalogue ? host_clock_seconds : 0;
     for (size_t index = 0; index < count; ++index) {
       least_excess = std::min(least_excess, members_[index].seconds - model_seconds_[index]);
     }
-    // It is scaled with the model's time, which must not stretch it on a device that is slower throughout.
+    // The overhead is scaled with the model's time, so it must not grow on a device that is slower
+    // throughout.
     double least_scale = std::numeric_limits<double>::infinity();
     for (size_t index = 0; index < count; ++index) {
       least_scale = std::min(least_scale, (members_[index].seconds - least_excess) / model_seconds_[index]);
@@ -157,7 +160,8 @@ void KernelFamily::fit_overhead(bool has_catalogue) {
     overhead_ = std::max(0.0, least_excess) / std::max(least_scale, 1.0);
     return;
   }
-  // Tries overheads up to many times the smallest work, for the one that leaves the most even misfit.
+  // Tries overheads up to many times the smallest work, and keeps the one with the most uniform ratio of
+  // measurement to model.
   double least_scatter = std::numeric_limits<double>::infinity();
   for (const double times_smallest :
        {0.0, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0, 30.0}) {
@@ -234,7 +238,7 @@ std::optional<Estimate> KernelFamily::estimate(const KernelFacts& kernel, const 
     return std::nullopt;
   }
 
-  // Among near twins, the differences are noise, so they count alike.
+  // Differences between nearly identical shapes are noise, so those get equal weights.
   constexpr double twin_distance = 0.03;
   std::array<double, neighbour_count> weights{};
   std::array<double, neighbour_count> misfits{};
@@ -260,7 +264,8 @@ std::optional<Estimate> KernelFamily::estimate(const KernelFacts& kernel, const 
                    (estimate.extrapolated ? ", extrapolated" : ", interpolated");
   const double overreach =
       std::max({1.0, model_seconds / model_extent_.second, model_extent_.first / model_seconds});
-  // Sized by the leave-out tests of docs/estimates.md. A CPU's caches add steps that no model here has.
+  // The leave-one-out tests of docs/estimates.md set these widths. A CPU's caches add steps that no model
+  // here has.
   const double doubt = (cluster.is_gpu ? 0.03 : 0.1) + 1.5 * std::sqrt(variance) +
                        (cluster.is_gpu ? 0.12 : 0.2) * std::sqrt(found.front().distance) +
                        0.1 * std::log(overreach) + (one_operation_ ? 0 : std::log(2));

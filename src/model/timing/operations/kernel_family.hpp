@@ -18,13 +18,14 @@ class ShapeModel {
   ShapeModel(const Cluster& cluster, const CatalogueConstants& constants);
 
   double seconds(const KernelFacts& kernel) const;
-  /// Two coordinates that set apart products of nearly one size: by alignment, and by tiles and waves.
+  /// Two coordinates that separate GEMMs of similar size: their alignment, and their waste in tiles and
+  /// waves.
   std::pair<double, double> texture(const KernelFacts& kernel) const;
   /// Whether tensor cores cannot load its rows.
   bool is_misaligned(const KernelFacts& kernel) const;
 
  private:
-  /// Absent for a CPU.
+  /// A CPU has none.
   std::optional<GpuSpec> gpu_;
   CatalogueConstants constants_;
 };
@@ -34,19 +35,19 @@ struct MeasuredKernel {
   const MeasurementKey* key = nullptr;
   const MeasuredRow* row = nullptr;
   KernelFacts facts;
-  /// On the cluster's threads.
+  /// The time, scaled to the cluster's thread count.
   double seconds = 0;
 };
 
-/// Measured kernels that stand in for each other. An estimate is the shape model's time, corrected by how
-/// far the model was off for the nearest of them.
+/// Measured kernels that can be estimated from each other. An estimate is the shape model's time, corrected
+/// by the model's error on the nearest of them.
 class KernelFamily {
  public:
   /// `members` is not empty. Unless they are `one_operation`, shapes are not compared.
   KernelFamily(std::vector<MeasuredKernel> members, bool one_operation, const ShapeModel& model,
                const Cluster& cluster);
 
-  /// Nothing if the cluster has a catalogue entry that is likely to know better.
+  /// Returns nothing if the cluster's catalogue entry is likely to give a better estimate.
   std::optional<Estimate> estimate(const KernelFacts& kernel, const ShapeModel& model,
                                    const Cluster& cluster) const;
 
@@ -68,8 +69,8 @@ class KernelFamily {
   std::vector<Extent> dimensions_;
   std::vector<std::string> variants_;
   std::pair<double, double> model_extent_;
-  /// What each measurement holds beyond its work, such as a host clock's launch and wait, in the model's
-  /// time.
+  /// The fixed overhead in each measurement, such as the launch and wait that a host clock includes, in units
+  /// of the model's time.
   double overhead_ = 0;
   NeighbourSearch search_;
 };

@@ -27,13 +27,12 @@ double seconds_on(const Cluster& cluster, const MeasurementKey& key, const Measu
 
 /// gemmbench has no switch but the transposes.
 std::string command_for(const KernelFacts& kernel) {
-  const auto product = kernel.variant.size() == 2 ? gemm_shape(kernel) : std::nullopt;
-  if (!product) {
+  const auto gemm = kernel.variant.size() == 2 ? gemm_shape(kernel) : std::nullopt;
+  if (!gemm) {
     return profile_command_name;
   }
-  return fmt::format("gemmbench -b {:.0f} -m {:.0f} -n {:.0f} -k {:.0f} --dtype {} --layout {}",
-                     product->batch, product->rows, product->inner, product->columns, to_string(kernel.type),
-                     kernel.variant);
+  return fmt::format("gemmbench -b {:.0f} -m {:.0f} -n {:.0f} -k {:.0f} --dtype {} --layout {}", gemm->batch,
+                     gemm->rows, gemm->inner, gemm->columns, to_string(kernel.type), kernel.variant);
 }
 
 }  // namespace

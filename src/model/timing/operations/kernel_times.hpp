@@ -9,20 +9,22 @@
 
 namespace plumbline::inline model {
 
-/// Prices kernels from one device's measurements. `rows` must outlive it.
+/// Estimates kernels from one device's measurements. `rows` must outlive it.
 class KernelTimes {
  public:
   KernelTimes(Cluster cluster, const CatalogueConstants& constants, const MeasuredRows& rows);
 
-  /// The kernel's own measurement; else an estimate from the nearest shapes of the same operation; else the
-  /// catalogue; else the rate of other operations with the same bound. Throws MissingMeasurement.
+  /// Uses the kernel's own measurement, or else the nearest shapes of the same operation, or else the
+  /// catalogue, or else the rate of other kernels that are likewise compute-bound or memory-bound. Throws
+  /// MissingMeasurement.
   Estimate estimate(const KernelFacts& kernel, const MeasurementKey& key) const;
 
-  /// The best measured rate of a matrix product, for the cluster's threads; 0 if there is none.
+  /// The best measured GEMM rate for the cluster's threads, or 0 if there is none.
   double best_flops_per_second(DataType type) const;
 
  private:
-  /// An operation, or none for all with one bound; and a type, or none for all that are bound by memory.
+  /// An operation and a data type. No operation means all compute-bound or all memory-bound kernels, and no
+  /// type means all memory-bound ones.
   using FamilyName = std::pair<std::string, std::optional<DataType>>;
 
   FamilyName family_of(const std::string& operation, const KernelFacts& kernel) const;

@@ -7,7 +7,7 @@
 namespace plumbline::inline model {
 namespace {
 
-/// A switch speeds up no all-reduce of four GPUs, and gives its whole gain from eight.
+/// In-switch reduction does not speed up an all-reduce of four GPUs, and gives its whole gain from eight.
 constexpr double ranks_without_switch_gain = 4;
 /// More PCIe devices than this span two sockets.
 constexpr int64_t pcie_devices_per_socket = 4;

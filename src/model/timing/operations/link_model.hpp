@@ -20,7 +20,7 @@ struct Call {
 bool is_all_to_all(CollectiveKind kind);
 /// pt2pt and sendrecv, whose messages each take one link.
 bool is_one_message(CollectiveKind kind);
-/// On the fullest node.
+/// Counts the ranks on the group's fullest node.
 int64_t ranks_per_node(GroupPlacement group);
 
 /// The time of a collective over a topology's levels: the link inside a node, a rail for each device between
@@ -32,17 +32,17 @@ class LinkModel {
   LinkModel(const Topology& topology, const CatalogueConstants& constants);
 
   double seconds(Call call, double bytes) const;
-  /// What each further byte of a large buffer adds.
+  /// The time that each further byte of a large buffer adds.
   double seconds_per_byte(Call call) const;
 
-  /// The model that gives `call` this latency and this slope. Fitted between nodes, it has no limit
-  /// inside them.
+  /// Returns the model that gives `call` this latency and this slope. If it is fitted between nodes, the
+  /// links inside a node set no limit.
   LinkModel fitted(Call call, double latency_seconds, double slope_seconds_per_byte) const;
 
  private:
   struct LevelRates {
     int64_t unit_devices = 0;
-    /// The share of one device.
+    /// One device's share of the level's bandwidth.
     double bytes_per_second = 1;
     double hop_seconds = 0;
   };

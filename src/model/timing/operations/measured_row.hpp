@@ -10,7 +10,7 @@
 
 namespace plumbline::inline model {
 
-/// What pricing needs of a measurement.
+/// The parts of a measurement that the estimator needs.
 struct MeasuredRow {
   int64_t flops = 0;
   int64_t bytes = 0;
@@ -19,7 +19,7 @@ struct MeasuredRow {
   bool oversubscribed = false;
   /// The ranks of each node that took part, in all groups that ran at once; 0 if that is not known.
   int64_t busy_ranks_per_node = 0;
-  /// Timed with the caches and buffers of a training step.
+  /// Whether it was timed with the caches and buffers of a training step.
   bool in_step = false;
 
   Estimate estimate() const {

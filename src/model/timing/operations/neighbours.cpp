@@ -9,7 +9,7 @@ namespace plumbline::inline model {
 namespace {
 
 float distance_between(const NeighbourSearch::Point& left, const NeighbourSearch::Point& right) {
-  // Four separate sums, which the compiler may keep in one vector.
+  // The compiler can keep four separate sums in one vector register.
   std::array<float, 4> sums{};
   for (size_t first = 0; first < left.size(); first += sums.size()) {
     for (size_t lane = 0; lane < sums.size(); ++lane) {

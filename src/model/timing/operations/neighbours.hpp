@@ -13,7 +13,7 @@ class NeighbourSearch {
   using Point = std::array<float, 16>;
 
   struct Found {
-    /// Among the points as they were given.
+    /// An index into the points, in the order in which they were given.
     size_t index = 0;
     float distance = 0;
   };
@@ -21,11 +21,11 @@ class NeighbourSearch {
   NeighbourSearch() = default;
   explicit NeighbourSearch(const std::vector<Point>& points);
 
-  /// Up to `count` of them, nearest first.
+  /// Returns up to `count` neighbours, with the nearest first.
   std::vector<Found> nearest(const Point& wanted, size_t count) const;
 
  private:
-  /// Both are in the order of the first coordinate.
+  /// Both are sorted by the first coordinate.
   std::vector<Point> points_;
   std::vector<size_t> indices_;
 };

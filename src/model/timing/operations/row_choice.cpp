@@ -14,7 +14,7 @@
 namespace plumbline::inline model {
 namespace {
 
-/// Another data type, way of timing or nearby size does not explain more.
+/// A different data type, timing mode or nearby size cannot explain a larger ratio than this.
 constexpr double gross_ratio = 3;
 /// From this size on, it hardly matters whether calls were queued.
 constexpr int64_t bandwidth_bound_bytes = 16 * mebibyte;
@@ -38,7 +38,7 @@ int64_t busy_ranks_per_node(const Measurement& row, const Run& run) {
              : std::max(ranks_per_node(row.key.group), std::ssize(row.ranks) / row.key.group.nodes);
 }
 
-/// The greater is trusted more. The last member is the run's position.
+/// A run with a greater value is trusted more. The last member is the run's position.
 using Trust = std::tuple<bool, bool, bool, bool, bool, bool, size_t>;
 /// Each holds rows of one run.
 using RowsByTrust = std::map<Trust, MeasuredRows, std::greater<>>;
@@ -91,7 +91,7 @@ struct Difference {
   std::string trusted_run;
 };
 
-/// Holds rows against those that are trusted more.
+/// Compares rows with those that are trusted more.
 class TrustedRows {
  public:
   TrustedRows(const MeasuredRows& rows, bool is_gpu) : rows_(rows), is_gpu_(is_gpu) {
@@ -102,7 +102,7 @@ class TrustedRows {
     }
   }
 
-  /// Nothing if they say nothing about this row.
+  /// Returns nothing if no trusted row is comparable with this one.
   std::optional<Difference> compare(const MeasurementKey& key, const MeasuredRow& row) const {
     if (const auto same = rows_.find(key); same != rows_.end()) {
       const MeasuredRow& trusted = same->second;
@@ -154,8 +154,8 @@ MeasurementKey sweep_of(MeasurementKey key) {
   return key;
 }
 
-/// Adds the rows that `chosen` lacks and does not contradict, and returns the contradictions. A sweep that is
-/// mostly far off adds nothing, since its other sizes would make one curve out of two machines.
+/// Adds the rows that `chosen` lacks and does not contradict, and returns the contradictions. A sweep that
+/// mostly disagrees adds nothing, since its other sizes would mix two machines in one curve.
 std::vector<Difference> add_lacking(const MeasuredRows& rows, bool is_gpu, MeasuredRows& chosen) {
   std::vector<Difference> conflicts;
   std::set<const MeasurementKey*> contradicted;
@@ -201,7 +201,7 @@ ChosenRows choose_rows(const Cluster& cluster, const std::vector<Run>& runs) {
   }
   std::ranges::stable_sort(conflicts, std::greater(),
                            [](const auto& conflict) { return factor_of(conflict.first.ratio); });
-  // Hundreds of runs may share a key, and those between its extremes widen no range.
+  // Hundreds of runs may share a key, and only the fastest and the slowest affect the range.
   std::set<std::pair<MeasurementKey, bool>> extremes;
   std::set<Trust> rivals;
   for (const auto& [difference, batch] : conflicts) {
