@@ -104,9 +104,7 @@ Report show(std::vector<Run> runs) {
   std::vector<Table> tables;
   for (const Run& run : runs) {
     texts.push_back(is_imported(run) ? imported_run_text(run) : run_text(run));
-    for (Table& table : result_tables(run)) {
-      tables.push_back(std::move(table));
-    }
+    std::ranges::move(result_tables(run), std::back_inserter(tables));
   }
   return {runs.empty() ? "The profile holds no runs.\n" : join(texts, "\n"),
           json_text({{"runs", runs_json(runs)}, {"results", json_rows(tables)}}), to_csv(tables)};

@@ -1,6 +1,7 @@
 #include "planner/import/import.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -82,11 +83,7 @@ void apply_gpu(const std::string& gpu, std::vector<Run>& runs) {
 
 /// A plan needs one kind of device, and a collective among several kinds describes none of them.
 bool mixes_devices(const Run& run) {
-  std::set<std::string> names;
-  for (const RankRecord& rank : run.ranks) {
-    names.insert(rank.device);
-  }
-  return names.size() > 1;
+  return std::ranges::adjacent_find(run.ranks, std::not_equal_to(), &RankRecord::device) != run.ranks.end();
 }
 
 void warn_of_gaps(const Run& run, std::vector<std::string>& warnings) {

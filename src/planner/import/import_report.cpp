@@ -60,9 +60,7 @@ Report to_report(const ImportResult& result) {
   std::vector<Table> tables;
   for (const Run& run : result.runs) {
     summary.rows.push_back(summary_row(run));
-    for (Table& table : result_tables(run)) {
-      tables.push_back(std::move(table));
-    }
+    std::ranges::move(result_tables(run), std::back_inserter(tables));
   }
   return {to_text(summary),
           json_text({{"runs", runs_json(result.runs)},

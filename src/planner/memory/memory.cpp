@@ -115,11 +115,8 @@ void judge_fit(const MemoryRequest& request, MemoryResult& result, BlockCache& c
 }  // namespace
 
 size_t MemoryResult::fullest_rank() const {
-  return std::max_element(ranks.begin(), ranks.end(),
-                          [](const RankMemory& left, const RankMemory& right) {
-                            return left.need.needed_bytes() < right.need.needed_bytes();
-                          }) -
-         ranks.begin();
+  const auto needed_bytes = [](const RankMemory& rank) { return rank.need.needed_bytes(); };
+  return std::ranges::max_element(ranks, {}, needed_bytes) - ranks.begin();
 }
 
 MemoryResult estimate_memory(const MemoryRequest& request) {

@@ -41,10 +41,6 @@ double recomputed_share(const Step& step) {
   return recomputed_flops / other_flops;
 }
 
-int64_t longest_chunk(const PipelinePattern& pattern) {
-  return *std::max_element(pattern.layers.begin(), pattern.layers.end());
-}
-
 bool has_module(const Architecture& model, bool RecomputeModules::* module) {
   const bool has_experts = model.has_experts();
   const bool has_latents = model.has_latent_attention();
@@ -204,7 +200,7 @@ class Advisor {
 
   /// Offers to recompute the fewest layers of each chunk with which the run fits, or else all layers.
   void try_full_recompute() {
-    const int64_t all = longest_chunk(pattern_of(job_, layout_));
+    const int64_t all = std::ranges::max(pattern_of(job_, layout_).layers);
     int64_t fitting = all;
     for (int64_t failing = 0; fitting - failing > 1;) {
       const int64_t middle = (fitting + failing) / 2;
@@ -270,10 +266,7 @@ class Advisor {
     };
     for (int64_t moves = 1; moves <= most_moves; ++moves) {
       const std::vector<RankNeed> needs = check_.needs(job_, changed);
-      const auto [emptiest, fullest] =
-          std::minmax_element(needs.begin(), needs.end(), [](const RankNeed& left, const RankNeed& right) {
-            return left.needed_bytes() < right.needed_bytes();
-          });
+      const auto [emptiest, fullest] = std::ranges::minmax_element(needs, {}, &RankNeed::needed_bytes);
       const int64_t from = chunk_of(fullest - needs.begin(), 1);
       const int64_t to = chunk_of(emptiest - needs.begin(), -1);
       if (emptiest->needed_bytes() > check_.capacity_bytes() || pattern.layers[from] == 0 || to >= chunks) {

@@ -1,5 +1,7 @@
 #include "planner/mixed/mixed.hpp"
 
+#include <bit>
+
 #include "core/lists.hpp"
 #include "core/text.hpp"
 #include "model/mixed/mixed_search.hpp"
@@ -131,11 +133,10 @@ std::vector<ClusterPlan> best_of_each_kind(std::vector<ClusterPlan> plans) {
   std::vector<ClusterPlan> kept;
   for (ClusterPlan& plan : plans) {
     const TypeSet types = plan.types();
-    const bool is_one_type = (types & (types - 1)) == 0;
     if (kept.empty() ||
         (plan.layout &&
          std::ranges::none_of(kept, [](const auto& other) { return other.layout.has_value(); })) ||
-        (is_one_type &&
+        (std::has_single_bit(types) &&
          std::ranges::none_of(kept, [&](const auto& other) { return other.types() == types; }))) {
       kept.push_back(std::move(plan));
     }
