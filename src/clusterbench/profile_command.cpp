@@ -71,6 +71,8 @@ BenchmarkPlan plan_profile(const Arguments& arguments, const Machine& machine) {
   const Cluster target =
       resized(measured_cluster(machine.ranks), request.devices, request.devices_per_node, notes);
   request.layouts.devices = target.devices;
+  // Every schedule runs the same operations.
+  request.layouts.schedule.reset();
 
   Job job = job_on(target, request);
   if (arguments.has("cut-to-fit")) {

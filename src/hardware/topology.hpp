@@ -32,8 +32,9 @@ constexpr size_t most_levels = 4;
 struct Span : GroupPlacement {
   /// The units that it touches in each level but the top one.
   std::array<int64_t, most_levels - 1> units{1, 1, 1};
-  /// The distance between its ranks, if that leaves some GPUs of a leaf with no traffic for another leaf.
-  int64_t stride = 0;
+  /// The most rings of such groups that leave one leaf. It is 0 inside a leaf, and where the ranks are not
+  /// known.
+  int64_t leaving_rings = 0;
 
   /// Whether it uses the NICs, and not only the link that joins a node or a rack.
   bool uses_network() const { return units[0] > 1; }

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "hardware/tiers.hpp"
 #include "workload/architecture/builtin_models.hpp"
 #include "workload/architecture/model_loader.hpp"
 
@@ -18,8 +19,10 @@ std::vector<std::string> allowed_job_options() {
   std::vector<std::string> names{"gpu",       "gpu-memory", "overhead", "detail",
                                  "node-gbps", "framework",  "tokens",   "price-per-gpu-hour",
                                  "top",       "time-limit", "margin"};
-  for (const Option& option : job_options()) {
-    names.push_back(option.name);
+  for (const std::vector<Option>& options : {job_options(), tier_options()}) {
+    for (const Option& option : options) {
+      names.push_back(option.name);
+    }
   }
   return names;
 }

@@ -85,6 +85,10 @@ Job resolve_job(const JobRequest& request, const Topology& machine, const LayerL
   }
   job.half_gradients = library.has_narrow_state && job.tensor_type() != DataType::fp32 &&
                        request.half_gradients.value_or(job.precision == DataType::fp16);
+  if (request.half_gradients == true && !library.has_narrow_state) {
+    notes.push_back(
+        fmt::format("{} sums gradients in fp32, so gradients in bf16 are not estimated.", library.name));
+  }
   if (job.precision == DataType::fp8) {
     job.fp8_recipe = request.fp8_recipe.value_or(default_fp8_recipe(job.model, request.layouts.recompute));
   } else if (request.fp8_recipe) {

@@ -215,7 +215,7 @@ def test_layer_profiles_give_the_plan_worked_out_by_hand(programs):
     )
 
 
-def test_runs_with_a_placement_are_priced_and_scored_apart(programs):
+def test_runs_with_a_placement_are_estimated_and_scored_apart(programs):
     header = "source,model,layers,hidden,heads,ffn,vocab,seq,global_batch,micro_batch,dtype,step_seconds"
     job = "own,tiny,2,64,4,256,200,32,8,1,fp32,80"
     (programs.folder / "runs.csv").write_text(

@@ -121,7 +121,7 @@ def test_measured_columns_score_a_table_and_never_change_it(programs):
     assert answer["scores"][0]["time_bias"] == pytest.approx(-0.1)
 
 
-def test_a_row_is_priced_as_its_options_are(programs):
+def test_a_row_is_estimated_as_its_options_are(programs):
     (programs.folder / "a.csv").write_text(
         "My runs\r\nModel;GPU;GPUs;Seq;Global batch;Micro batch;TP;PP;VPP;Recompute\r\n"
         "llama-3.1-8b;H100;16;8192;64;1;2;2;4;Full\r\nllama-3.1-8b;H100;16;8192;64;1;3;1;1;none\r\n",

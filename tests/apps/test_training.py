@@ -125,7 +125,7 @@ def test_the_trace_has_the_planners_passes_in_the_planners_order(planned):
     assert passes("measured.json") == passes("planned.json")
 
 
-def test_a_layout_given_directly_or_cut_down_is_priced_from_the_profile(planned):
+def test_a_layout_given_directly_or_cut_down_is_estimated_from_the_profile(planned):
     layout = ["--pp", 2, "--recompute-granularity", "full"]
     expected = planned.json("planner", "predict", "--profiles", "run.h5", *JOB, "--set", "n_layer=2", *layout)
     planned.run("planner", "predict", "--profiles", "run.h5", *layout, "--save-plan", "plan.json")

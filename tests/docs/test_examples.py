@@ -157,8 +157,10 @@ def test_the_examples_work(page, shell, programs):
             json.loads(text)
         elif language == "csv" and "global_batch" in text:
             (programs.folder / "shown.csv").write_text(text)
-            priced = programs.json("planner", "predict", "--runs", "shown.csv")["runs"]
-            assert [run["id"] for run in priced] == [row["id"] for row in csv.DictReader(text.splitlines())]
+            estimated = programs.json("planner", "predict", "--runs", "shown.csv")["runs"]
+            assert [run["id"] for run in estimated] == [
+                row["id"] for row in csv.DictReader(text.splitlines())
+            ]
     if parsed := [example.line for example in examples(page) if not follow(example, shell, programs)]:
         warnings.warn("\n".join(["only parsed:", *parsed]), NotRun, stacklevel=1)
     for language, _, text in blocks(page):

@@ -74,8 +74,47 @@ TEST(Spine, ASmallPipelineStageHasItsLeafsWholeUplink) {
            links.seconds_per_byte({CollectiveKind::pt2pt, cluster.place(GroupPlacement{2, 2})});
   };
   EXPECT_DOUBLE_EQ(slowdown(32), 1);
-  EXPECT_DOUBLE_EQ(slowdown(128), 2);
+  EXPECT_DOUBLE_EQ(slowdown(64), 2);
   EXPECT_DOUBLE_EQ(slowdown(256), 4);
+}
+
+TEST(Spine, GroupsThatAreNotAlignedWithTheLeavesAreNeverFasterThanTheirFlows) {
+  std::mt19937 random(2);
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
+  for (int trial = 0; trial < 300; ++trial) {
+    const int64_t leaf = 8 * up_to(12);
+    const Cluster cluster = h100s_under_spine(leaf, 8);
+    const int64_t stride = up_to(16);
+    const int64_t size = 1 + up_to(15);
+    const RankGroups groups{0, size, stride, stride, 1024 / size / stride};
+    const double uplink_rate = cluster.network().bytes_per_second * CatalogueConstants().network_efficiency *
+                               static_cast<double>(leaf) / 8 / 8;
+    EXPECT_GE(LinkModel(cluster, {}).seconds_per_byte({CollectiveKind::all_gather, cluster.place(groups)}) *
+                  (1 + 1e-9),
+              busiest_uplink_bytes(CollectiveKind::all_gather, groups, leaf) / uplink_rate)
+        << trial;
+  }
+}
+
+TEST(Spine, ItNeverMakesAGroupFasterThanTheSameMeasurementsWouldWithoutIt) {
+  const Collective gather = sized(CollectiveKind::all_gather, 3 * gibibyte);
+  for (const int64_t nodes : {2, 3, 4, 16}) {
+    const std::vector rows{h100_row(gather.kind, 1024, {8 * nodes, nodes}, 1e-4),
+                           h100_row(gather.kind, 3 * gibibyte, {8 * nodes, nodes}, 0.01)};
+    Estimator flat = estimator_of(rows, h100_cluster());
+    Estimator under_spine = estimator_of(rows, h100s_under_spine(16, 4));
+    for (const int64_t stride : {1, 2, 8}) {
+      for (const int64_t size : {4, 16, 24, 32}) {
+        const auto seconds_by = [&](Estimator& estimator) {
+          return estimator
+              .estimate_at(gather, estimator.cluster().place(RankGroups{0, size, stride, stride, 1}))
+              .second.seconds;
+        };
+        EXPECT_GE(seconds_by(under_spine) * (1 + 1e-9), seconds_by(flat))
+            << nodes << " " << stride << " " << size;
+      }
+    }
+  }
 }
 
 TEST(Spine, AMeasurementInsideALeafDoesNotStandForAGroupThatCrossesTheSpine) {

@@ -240,8 +240,8 @@ def assert_same_work(understood, saved):
     # Whatever software it was planned for, our executor runs it.
     job = saved["job"] | {"runtime": "plumbline"}
     assert_contains(understood, {"architecture": saved["architecture"], "job": job})
-    priced = ("fingerprint", "layout", "peak_bytes", "step_seconds", "trial")
-    layouts = [{key: value for key, value in plan.items() if key not in priced} for plan in saved["plans"]]
+    estimated = ("fingerprint", "layout", "peak_bytes", "step_seconds", "trial")
+    layouts = [{key: value for key, value in plan.items() if key not in estimated} for plan in saved["plans"]]
     assert_contains(understood["plans"], layouts)
 
 

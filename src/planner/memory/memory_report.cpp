@@ -111,6 +111,7 @@ std::string layout_text(const MemoryResult& result) {
   add_if(layout.cp > 1, fmt::format("CP {} ({})", layout.cp, to_string(layout.context_exchange)));
   add_if(true, fmt::format("PP {}", layout.pp));
   add_if(layout.vpp > 1, fmt::format("VPP {}", layout.vpp));
+  add_if(!layout.has_default_schedule(), "schedule " + layout.schedule_name());
   add_if(true, fmt::format("DP {}", layout.dp()));
   add_if(result.job.model.has_experts(),
          fmt::format("EP {}, ETP {}, expert DP {}", stage.ep, stage.etp, stage.expert_copies()));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/lists.hpp"
@@ -37,11 +38,13 @@ std::string lack_of(const std::vector<std::string>& settings) {
 
 }  // namespace
 
-std::optional<std::string> find_schedule_obstacle(const UniformLayout& layout) {
-  if (contains(default_framework(true).schedules, layout.schedule)) {
-    return std::nullopt;
+std::optional<std::string> find_layout_obstacle(Job job, const UniformLayout& layout) {
+  if (!contains(default_framework(true).schedules, layout.schedule)) {
+    return fmt::format("Megatron-LM has no {} schedule", layout.schedule_name());
   }
-  return fmt::format("Megatron-LM has no {} schedule", layout.schedule_name());
+  const bool has_passed_its_rules = std::exchange(job.library, &megatron_layers()) == &megatron_layers();
+  const auto violation = has_passed_its_rules ? std::nullopt : find_violation(job, layout);
+  return violation ? std::optional("Megatron-LM refuses this layout (" + *violation + ")") : std::nullopt;
 }
 
 Translation translate(Job& job, const Framework& framework, const std::optional<GpuSpec>& gpu,
@@ -62,7 +65,7 @@ Translation translate(Job& job, const Framework& framework, const std::optional<
       !settings.empty()) {
     notes.push_back(fmt::format("The estimate leaves out: {}.", join(settings, "; ")));
   }
-  if (translation.obstacle && has_megatron_layers) {
+  if (translation.obstacle && (has_megatron_layers || gpu)) {
     notes.push_back(*translation.obstacle + ". So no arguments would train what is estimated here.");
   }
   if (job.fp8_recipe != Fp8Recipe::delayed) {
@@ -107,7 +110,7 @@ void check_launchable(const Job& job) {
 
 Json launch_json(const Job& job, const std::optional<UniformLayout>& layout) {
   Json launch{{"megatron_args", Json::array()}, {"megatron_environment", Json::object()}};
-  if (layout && !find_schedule_obstacle(*layout)) {
+  if (layout && !find_layout_obstacle(job, *layout)) {
     launch["megatron_args"] = megatron_arguments(job, *layout);
     for (const auto& [name, value] : megatron_environment(job, *layout)) {
       launch["megatron_environment"][name] = value ? Json(*value) : Json();
@@ -117,7 +120,7 @@ Json launch_json(const Job& job, const std::optional<UniformLayout>& layout) {
 }
 
 std::string launch_text(const std::string& subject, const Job& job, const UniformLayout& layout) {
-  if (const auto obstacle = find_schedule_obstacle(layout)) {
+  if (const auto obstacle = find_layout_obstacle(job, layout)) {
     return fmt::format("\n{}, so no arguments would train {}.\n", *obstacle, subject);
   }
   const std::vector<std::string> words = megatron_arguments(job, layout);

@@ -27,8 +27,8 @@ struct Translation {
 Translation translate(Job& job, const Framework& framework, const std::optional<GpuSpec>& gpu,
                       std::vector<std::string>& notes);
 
-/// Says why Megatron-LM cannot run the layout's schedule, if that is so.
-std::optional<std::string> find_schedule_obstacle(const UniformLayout& layout);
+/// Says why Megatron-LM cannot run a layout that is valid under another framework, if that is so.
+std::optional<std::string> find_layout_obstacle(Job job, const UniformLayout& layout);
 
 /// Reads --framework. Other software may be named, but a misspelling of a known name is refused.
 std::optional<std::string> read_framework_option(const Arguments& arguments);

@@ -165,7 +165,7 @@ std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arg
   if (arguments.has("sbatch")) {
     Translation translation = result.translation;
     if (result.fits() && !translation.obstacle) {
-      translation.obstacle = find_schedule_obstacle(result.search.plans.front().layout);
+      translation.obstacle = find_layout_obstacle(result.problem.job, result.search.plans.front().layout);
     }
     check_scriptable(result.problem.job, translation);
   }

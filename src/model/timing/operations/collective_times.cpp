@@ -284,7 +284,8 @@ Estimate CollectiveTimes::estimate(const Collective& collective, const Span& gro
   }
   const CurveName wanted{{collective.kind, group}, key.variant, key.timing_mode};
   // A measurement is taken to have run on neighbouring nodes, and this group may be spread wider.
-  if (const auto exact = rows_->find(key); exact != rows_->end() && group == cluster_.place(key.group) &&
+  if (const auto exact = rows_->find(key); exact != rows_->end() &&
+                                           group.units == cluster_.place(key.group).units &&
                                            crowding(wanted.call, exact->second) == 1) {
     return exact->second.estimate();
   }

@@ -72,9 +72,10 @@ const Estimator::Entry& Estimator::estimate(const Kernel& kernel) {
 
 const Estimator::Entry& Estimator::estimate_at(const Collective& collective, const Span& group) {
   std::string code(1, '\0');
-  for (const int64_t number : {static_cast<int64_t>(collective.kind), static_cast<int64_t>(collective.type),
-                               static_cast<int64_t>(collective.reduction), collective.elements, group.ranks,
-                               group.nodes, group.units[0], group.units[1], group.units[2], group.stride}) {
+  for (const int64_t number :
+       {static_cast<int64_t>(collective.kind), static_cast<int64_t>(collective.type),
+        static_cast<int64_t>(collective.reduction), collective.elements, group.ranks, group.nodes,
+        group.units[0], group.units[1], group.units[2], group.leaving_rings}) {
     append_number(code, number);
   }
   if (const auto known = estimates_.find(code); known != estimates_.end()) {

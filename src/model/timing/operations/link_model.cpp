@@ -67,13 +67,14 @@ double LinkModel::network_seconds_per_byte(Call call, size_t level) const {
   if (is_all_to_all(call.kind)) {
     return (ranks - local) / ranks / constants_.all_to_all_network_share / levels_[level].bytes_per_second;
   }
-  // A ring leaves a unit once, and has the bandwidth of all its ranks there. Under a tier it also has that of
-  // the GPUs whose groups stay inside the unit. One message has only its sender's NIC.
+  // A ring leaves a node once, and has the bandwidth of all its ranks there. One message has only its
+  // sender's NIC.
   const bool is_tier = level > 1;
   double sharers = is_one_message(call.kind) && !is_tier ? 1 : local;
-  if (is_tier && call.group.stride > 0) {
-    sharers = std::max(sharers, static_cast<double>(levels_[level - 1].unit_devices) /
-                                    static_cast<double>(call.group.stride));
+  if (is_tier && call.group.leaving_rings > 0) {
+    // The rings that leave a leaf share all of its uplinks.
+    sharers = std::max(1.0, static_cast<double>(levels_[level - 1].unit_devices) /
+                                static_cast<double>(call.group.leaving_rings));
   }
   const double share = is_one_message(call.kind) ? 1 : bus_factor(call.kind, call.group.ranks);
   return share / sharers / levels_[level].bytes_per_second;
@@ -139,6 +140,13 @@ LinkModel LinkModel::fitted(Call call, double latency_seconds, double slope_seco
   model.constants_.collective_start_seconds *= latency_scale;
   if (call.group.uses_network()) {
     model.levels_[0].bytes_per_second = std::numeric_limits<double>::infinity();
+  }
+  // A measurement across a tier does not show how much faster the network below it is. So it is taken to have
+  // been limited by both, and a tier never makes a group faster than it would be without one.
+  const double tier_slowdown =
+      call.group.uses_network() ? model.seconds_per_byte(call) / model.network_seconds_per_byte(call, 1) : 1;
+  for (size_t level = 2; level < levels_.size(); ++level) {
+    model.levels_[level].bytes_per_second *= tier_slowdown;
   }
   const double rate_scale = model.seconds_per_byte(call) / slope_seconds_per_byte;
   for (LevelRates& level : model.levels_) {

@@ -1,0 +1,74 @@
+"""--schedule and the spine's options, through the built programs."""
+
+import json
+import shlex
+
+import pytest
+
+LLAMA = "--model llama-3.1-8b --gpu H100-80GB --seq-length 2048"
+TINY = ["--model", "tiny.json", "--seq-length", 16, "--global-batch-size", 8]
+
+
+def ask(programs, line, **options):
+    return programs.json("planner", *shlex.split(line), **options)
+
+
+def refusal(programs, line):
+    return programs.refusal("planner", *shlex.split(line))
+
+
+def test_gpipe_holds_every_micro_batch_where_1f1b_holds_one_for_each_later_stage(programs):
+    line = f"predict {LLAMA} --framework plumbline --gpus 4 --pp 4 --global-batch-size 6"
+    usual, gpipe = ask(programs, line), ask(programs, f"{line} --schedule gpipe")
+    assert (usual["schedule"], gpipe["schedule"]) == ("1f1b", "gpipe")
+    assert usual["megatron_args"] and not gpipe["megatron_args"]
+    line = line.replace("predict", "memory")
+    usual, gpipe = ask(programs, line), ask(programs, f"{line} --schedule gpipe")
+    assert [rank["micro_batches_in_flight"] for rank in usual["ranks"]] == [[4], [3], [2], [1]]
+    assert [rank["micro_batches_in_flight"] for rank in gpipe["ranks"]] == [[6]] * 4
+
+
+def test_a_saved_gpipe_plan_trains_to_the_single_ranks_losses(programs):
+    programs.write_config()
+    layout = ["--gpus", 2, "--pp", 2, "--schedule", "gpipe", "--framework", "plumbline", "--dtype", "fp32"]
+    programs.run("planner", "memory", *TINY, *layout, "--save-plan", "plan.json")
+    assert json.loads((programs.folder / "plan.json").read_text())["plans"][0]["schedule"] == "gpipe"
+    alone = programs.json("transformerbench", "--train", *TINY, "--steps", 3)
+    piped = programs.json("transformerbench", "--plan", "plan.json", "--steps", 3, ranks=2)
+    assert "gpipe" in piped["layout"]
+    assert piped["losses"] == pytest.approx(alone["losses"], rel=1e-5)
+
+
+@pytest.mark.parametrize("schedule", ["1f1b", "interleaved", "gpipe"])
+def test_the_search_holds_a_given_schedule_fixed(programs, schedule):
+    line = f"{LLAMA} --framework plumbline --gpus 8 --pp 4 --global-batch-size 16 --schedule {schedule}"
+    assert {plan["schedule"] for plan in ask(programs, line)["plans"]} == {schedule}
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ("--schedule gpipe", "megatron has no gpipe schedule"),
+        ("--schedule interleaved", "contradicts VPP 1"),
+        ("--schedule gpipe --framework plumbline --vpp 2", "GPipe has one chunk"),
+        ("--schedule gpipe --framework plumbline --sbatch job.sh", "Megatron-LM has no gpipe schedule"),
+        ("--oversubscription 4", "give both"),
+        ("--gpus-per-leaf 12 --oversubscription 4", "such as 16"),
+    ],
+)
+def test_what_cannot_be_planned_is_refused_with_its_reason(programs, words, reason):
+    assert reason in refusal(programs, f"predict {LLAMA} --gpus 16 --pp 4 --global-batch-size 32 {words}")
+
+
+def test_no_script_is_written_for_a_layout_that_only_our_trainer_takes(programs):
+    line = "predict --model mixtral-8x7b --gpu H100-80GB --gpus 64 --tp 8 --pp 2 --no-sequence-parallel"
+    assert "sequence parallelism" in refusal(programs, f"{line} --framework plumbline --sbatch job.sh")
+
+
+def test_a_spine_slows_only_the_groups_that_cross_it(programs):
+    line = f"predict {LLAMA} --gpus 64 --tp 8 --global-batch-size 64"
+    flat = ask(programs, line)["total_communication"]
+    spine = ask(programs, f"{line} --gpus-per-leaf 8 --oversubscription 4")["total_communication"]
+    assert spine["tp_communication_seconds"] == flat["tp_communication_seconds"]
+    assert 3 < spine["weight_gather_seconds"] / flat["weight_gather_seconds"] <= 4
+    assert ask(programs, f"{line} --gpus-per-leaf 64 --oversubscription 4")["total_communication"] == flat
