@@ -172,7 +172,7 @@ def _predicted(profile: Profile) -> Iterator[Table]:
 
     words: dict[str, Cell] = {
         "of": _plain("subject"),
-        "quantity": lambda row: selection.describe(row, ["quantity", "part"]).replace("_", " "),
+        "quantity": lambda row: units.part_label(selection.describe(row, ["quantity", "part"])),
     }
     numbers = {"rank": _shown("rank", lambda rank: "" if rank < 0 else str(rank))}
     numbers |= {name: side(name) for name in ("predicted", "measured")}

@@ -59,6 +59,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def part_label(name: str) -> str:
+    """The words for a part of a step, from the name that a profile stores."""
+    return name.replace("products", "GEMMs").replace("_", " ")
+
+
 def printable(text: str) -> str:
     """Control characters would drive a terminal, and break an SVG file."""
     return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", " ", text)

@@ -24,8 +24,8 @@ def test_gpipe_holds_every_micro_batch_where_1f1b_holds_one_for_each_later_stage
     assert usual["megatron_args"] and not gpipe["megatron_args"]
     line = line.replace("predict", "memory")
     usual, gpipe = ask(programs, line), ask(programs, f"{line} --schedule gpipe")
-    assert [rank["micro_batches_in_flight"] for rank in usual["ranks"]] == [[4], [3], [2], [1]]
-    assert [rank["micro_batches_in_flight"] for rank in gpipe["ranks"]] == [[6]] * 4
+    assert [rank["in_flight_per_chunk"] for rank in usual["ranks"]] == [[4], [3], [2], [1]]
+    assert [rank["in_flight_per_chunk"] for rank in gpipe["ranks"]] == [[6]] * 4
 
 
 def test_a_saved_gpipe_plan_trains_to_the_single_ranks_losses(programs):

@@ -61,7 +61,7 @@ def _step_panels(rows: pd.DataFrame) -> list[Panel]:
     for first, own in parts[-MOST_STEPS_IN_PARTS:]:
         own = own[(own["predicted"] > 0) | (own["measured"] > 0)]
         panels.append(
-            Panel(f"Parts of {first['label']}", own.assign(label=own["part"].str.replace("_", " ")))
+            Panel(f"Parts of {first['label']}", own.assign(label=own["part"].map(units.part_label)))
         )
     return panels
 

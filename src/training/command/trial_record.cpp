@@ -11,11 +11,13 @@
 namespace plumbline::inline training {
 namespace {
 
-/// Builds a label with every setting that distinguishes two layouts of one job.
+/// Builds a label with every setting that distinguishes two layouts of one job. The label is part of a stored
+/// key, by which runs are compared, so its spelling must not change.
 std::string label_of(const Job& job, const UniformLayout& layout) {
   const Stage stage = to_stages(job, layout).stages.front();
   UniformLayout plain = layout;
   plain.etp.reset();
+  plain.recompute = Recompute::none;
   std::string label = layout_text(plain);
   const auto add_if = [&](bool applies, const std::string& words) { label += applies ? ", " + words : ""; };
   std::vector<std::string> chunks;
@@ -23,6 +25,7 @@ std::string label_of(const Job& job, const UniformLayout& layout) {
     chunks.push_back(std::to_string(layers));
   }
   const bool has_copies = stage.dense_copies() * stage.expert_copies() > 1;
+  add_if(layout.recompute != Recompute::none, "recompute " + to_string(layout.recompute));
   add_if(stage.etp != stage.tp, fmt::format("ETP {}", stage.etp));
   add_if(std::set(chunks.begin(), chunks.end()).size() > 1, "layers " + join(chunks, "|"));
   add_if(layout.interleave_group > 0, fmt::format("groups of {}", layout.interleave_group));
