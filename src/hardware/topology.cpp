@@ -70,7 +70,8 @@ Span Topology::place(const RankGroups& groups) const {
   if (span.units[1] > 1) {
     // Unless the groups abreast fill whole leaves, a leaf holds the end of one set and the start of the next.
     const int64_t set_devices = groups.stride * groups.size;
-    const bool is_aligned = set_devices % network().devices == 0 && groups.first % network().devices == 0;
+    const bool is_aligned =
+        set_devices % largest_unit_devices() == 0 && groups.first % largest_unit_devices() == 0;
     span.leaving_rings = groups.stride * (is_aligned || set_devices >= devices ? 1 : 2);
   }
   return span;
