@@ -70,7 +70,7 @@ void expect_no_bound_above_the_estimate(StepModel& model, LowerBounds& bounds, c
 
 TEST(LowerBounds, NoneExceedsTheEstimateOnRandomArchitecturesSchedulesAndTopologies) {
   int checked = 0;
-  for (unsigned seed = 0; seed < unsigned(getenv("SEEDS") ? atoi(getenv("SEEDS")) : 150); ++seed) {  // TEMP
+  for (unsigned seed = 0; seed < 150; ++seed) {
     RandomProblems random(seed);
     const Cluster cluster = random.cluster(random.one_of({4, 12, 16, 64}));
     const Framework framework = random.framework();
