@@ -38,7 +38,7 @@ std::vector<UniformLayout> variations_of(const UniformLayout& best, const Job& j
         [&](const std::vector<int64_t>& chunks) {
           if (std::ranges::equal(chunks, own, is_near)) {
             layouts.push_back(best);
-            layouts.back().split = plainest_split(job, best.pp, chunks);
+            layouts.back().split = plainest_split(job, best, chunks);
           }
         });
   }

@@ -53,7 +53,7 @@ std::function<int(int)> colour_arithmetic(std::string text) {
 
 }  // namespace
 
-RankGroups::RankGroups(const std::vector<int>& colours, const std::vector<RankRecord>& ranks)
+SplitGroups::SplitGroups(const std::vector<int>& colours, const std::vector<RankRecord>& ranks)
     : group_of_(colours.size(), -1) {
   std::map<int, std::vector<size_t>> members;
   for (size_t rank = 0; rank < colours.size(); ++rank) {
@@ -71,7 +71,7 @@ RankGroups::RankGroups(const std::vector<int>& colours, const std::vector<RankRe
   }
 }
 
-int64_t RankGroups::common_parts() const {
+int64_t SplitGroups::common_parts() const {
   int64_t parts = 1;
   for (const GroupPlacement group : placements_) {
     parts = checked_product({parts / std::gcd(parts, group.ranks), group.ranks});
@@ -79,7 +79,7 @@ int64_t RankGroups::common_parts() const {
   return parts;
 }
 
-Case RankGroups::case_on_all(const std::function<Case(GroupPlacement)>& case_for) const {
+Case SplitGroups::case_on_all(const std::function<Case(GroupPlacement)>& case_for) const {
   Case planned = case_for(largest());
   planned.memory_bytes = std::max(planned.memory_bytes, case_for(smallest()).memory_bytes);
   planned.group_of = group_of_;

@@ -10,11 +10,11 @@
 namespace plumbline::inline collectives {
 
 /// Disjoint groups of world ranks that run at once.
-class RankGroups {
+class SplitGroups {
  public:
   /// Ranks of one colour form a group, and those of a negative colour none. Groups are numbered from 0 in the
   /// order of their colours.
-  RankGroups(const std::vector<int>& colours, const std::vector<RankRecord>& ranks);
+  SplitGroups(const std::vector<int>& colours, const std::vector<RankRecord>& ranks);
 
   const std::vector<int>& group_of() const { return group_of_; }
   const std::vector<GroupPlacement>& placements() const { return placements_; }

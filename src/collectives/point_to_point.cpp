@@ -185,7 +185,7 @@ Case pairs_case(const LinkTraffic& traffic, const std::vector<RankPair>& pairs,
     group_of[pairs[pair].source] = pair;
     group_of[pairs[pair].destination] = pair;
   }
-  Case planned = RankGroups(group_of, ranks).case_on_all([&](GroupPlacement group) {
+  Case planned = SplitGroups(group_of, ranks).case_on_all([&](GroupPlacement group) {
     return link_case(traffic, group, ranks.front().device);
   });
   planned.prepare = [traffic, pairs](const CaseContext& context) {

@@ -1,6 +1,7 @@
 #include "workload/step.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "core/counts.hpp"
 #include "workload/operations/kernel_facts.hpp"
@@ -19,6 +20,7 @@ class ChunkWriter {
     const Recompute& recompute = stage.recompute;
     const bool is_uniform =
         recompute.granularity == RecomputeGranularity::full && recompute.method != RecomputeMethod::block;
+    chunk.blocks.reserve(2);
     if (number == 0) {
       add(chunk, block_key(BlockKind::embedding, job_, layout_, stage), 1);
     }
@@ -52,17 +54,18 @@ class ChunkWriter {
 
  private:
   void add(Chunk& chunk, const BlockKey& key, int64_t repeats) {
-    if (latest_ == nullptr || (*latest_)->key != key) {
-      latest_ = &cache_.block(key);
+    const std::shared_ptr<const CountedBlock>*& latest = latest_.at(key.full_recompute ? 1 : 0);
+    if (latest == nullptr || (*latest)->key != key) {
+      latest = &cache_.block(key);
     }
-    chunk.blocks.push_back({*latest_, repeats});
+    chunk.blocks.push_back({*latest, repeats});
   }
 
   const Job& job_;
   const Layout& layout_;
   BlockCache& cache_;
-  /// Most chunks start with the block that the one before ended on.
-  const std::shared_ptr<const CountedBlock>* latest_ = nullptr;
+  /// The latest block that was not recomputed, and the latest that was. Most chunks use the same two.
+  std::array<const std::shared_ptr<const CountedBlock>*, 2> latest_{};
   int64_t next_layer_ = 0;
   /// Counts the model's own output and those of the MTP layers so far.
   int64_t outputs_ = 1;

@@ -41,10 +41,10 @@ TEST(PairingRounds, EveryPairMeetsOnceAndNoRankTwiceInARound) {
 
 TEST(Splits, NodesAndRailsFollowTheHostsAndNotTheRankNumbers) {
   const auto ranks = ranks_on("abaabb");
-  const RankGroups nodes(split_colours("node", "", ranks), ranks);
+  const SplitGroups nodes(split_colours("node", "", ranks), ranks);
   EXPECT_THAT(nodes.group_of(), ElementsAre(0, 1, 0, 0, 1, 1));
   EXPECT_EQ(nodes.largest(), (GroupPlacement{3, 1}));
-  const RankGroups rails(split_colours("rail", "", ranks), ranks);
+  const SplitGroups rails(split_colours("rail", "", ranks), ranks);
   EXPECT_THAT(rails.group_of(), ElementsAre(0, 0, 1, 2, 1, 2));
   EXPECT_EQ(rails.smallest(), (GroupPlacement{2, 2}));
 }
@@ -62,7 +62,7 @@ TEST(Splits, TakeTheArithmeticOfNcclTests) {
 }
 
 TEST(Splits, GroupsOfSeveralSizesShareASizeThatAllDivide) {
-  EXPECT_EQ(RankGroups({0, 0, 0, 0, 1, 1, 1, 1, 1, 1}, ranks_on("aaaaaaaaaa")).common_parts(), 12);
+  EXPECT_EQ(SplitGroups({0, 0, 0, 0, 1, 1, 1, 1, 1, 1}, ranks_on("aaaaaaaaaa")).common_parts(), 12);
 }
 
 TEST(RankLists, IncludeBothEndsAndKeepTheirOrder) {

@@ -254,7 +254,7 @@ class AcceptanceRun {
   /// Runs on concurrent groups. The rows are composite, so the planner never uses a faulty cluster's times.
   Case case_on(const std::vector<int>& colours, const Collective& collective,
                const std::string& check) const {
-    return RankGroups(colours, ranks_).case_on_all([&](GroupPlacement group) {
+    return SplitGroups(colours, ranks_).case_on_all([&](GroupPlacement group) {
       Case planned = collective_case(collective, group, ranks_.front().device);
       mark_as_composite(planned.record, check);
       return planned;

@@ -79,7 +79,7 @@ class CaseList {
     cases_.push_back(std::move(planned));
   }
 
-  void add_on_groups(const RankGroups& groups, const Traffic& traffic) {
+  void add_on_groups(const SplitGroups& groups, const Traffic& traffic) {
     cases_.push_back(groups.case_on_all([&](auto group) { return traffic_case(traffic, group, device_); }));
   }
 
@@ -158,7 +158,7 @@ class CaseList {
   const CommsRequest& request_;
   const Machine& machine_;
   std::string device_;
-  RankGroups groups_;
+  SplitGroups groups_;
   std::vector<Case> cases_;
 };
 
@@ -221,7 +221,8 @@ BenchmarkPlan plan_collectives(const Arguments& arguments, const Machine& machin
     // NCCL reads this once, at start-up, and needs it to run two communicators at once without deadlock.
     setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   }
-  if (RankGroups(request.colours, machine.ranks).largest().ranks == 1 && request.mode != CommsMode::compute) {
+  if (SplitGroups(request.colours, machine.ranks).largest().ranks == 1 &&
+      request.mode != CommsMode::compute) {
     plan.warnings.emplace_back(
         machine.ranks.size() == 1
             ? "a single rank measures only a local copy and no network; use `mpirun -n 2` or `srun -n 2`"

@@ -78,7 +78,7 @@ std::vector<Line> lines_of(const Run& run, const CommsRequest& request, Kind kin
       rows[{row.key.shape, row.key.data_type, join(switches, " ")}] = &row;
     }
   }
-  const RankGroups groups(request.colours, run.ranks);
+  const SplitGroups groups(request.colours, run.ranks);
   const bool is_uneven = kind == Kind::all_to_allv && !request.weights.empty();
   std::vector<Line> lines;
   for (Collective collective : sweep_of(request, kind, groups.common_parts(), false)) {
@@ -170,7 +170,7 @@ std::string line_text(const Line& line) {
 std::string groups_text(const Run& run, const CommsRequest& request, const std::vector<Line>& lines) {
   const auto last =
       std::find_if(lines.rbegin(), lines.rend(), [](const Line& line) { return line.detail.empty(); });
-  const size_t groups = RankGroups(request.colours, run.ranks).placements().size();
+  const size_t groups = SplitGroups(request.colours, run.ranks).placements().size();
   std::string text;
   for (size_t group = 0; groups > 1 && last != lines.rend() && group < groups; ++group) {
     // The groups' rows follow the row over all ranks.
@@ -213,7 +213,7 @@ std::string settings_text(const Run& run, const CommsRequest& request, Kind kind
     return !has_row || row->key.variant.find(word) == std::string::npos;
   });
   const bool has_idle_ranks =
-      has_row && row->key.group.ranks < RankGroups(request.colours, run.ranks).largest().ranks;
+      has_row && row->key.group.ranks < SplitGroups(request.colours, run.ranks).largest().ranks;
   return fmt::format("average={} blocking={} device={} variant=[{}]{}",
                      static_cast<int>(request.statistic.value_or(RankStatistic::mean)),
                      request.rule.queued_calls ? 0 : 1, run.ranks.front().device_kind, join(switches, " "),
@@ -231,7 +231,7 @@ std::string header_text(const Run& run, const NcclLog& log, Kind kind) {
       program_name(kind), request.sizes_bytes.front(), request.sizes_bytes.back(), step.amount,
       step.is_factor ? "factor" : "bytes", warm_up_calls_of(request.rule), iterations_of(request.rule),
       request.rule.later_checks, request.rule.replays.value_or(0));
-  const RankGroups groups(request.colours, run.ranks);
+  const SplitGroups groups(request.colours, run.ranks);
   const std::vector<int> devices = Hosts(run.ranks).local_rank_of;
   for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
     text += fmt::format("#  Rank {:2} Group {:2} Pid {:6} on {:>10} device {:2} [0x00] {}\n", rank,
@@ -282,7 +282,7 @@ std::string NcclLog::text(const Run& run) const {
 std::string NcclLog::json(const Run& run) const {
   const Kind kind = request.kinds.front();
   const std::vector<Line> lines = lines_of(run, request, kind);
-  const RankGroups groups(request.colours, run.ranks);
+  const SplitGroups groups(request.colours, run.ranks);
   const std::vector<int> positions = Hosts(run.ranks).local_rank_of;
   Json devices = Json::array();
   for (size_t rank = 0; rank < run.ranks.size(); ++rank) {

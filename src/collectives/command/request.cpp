@@ -242,7 +242,7 @@ std::vector<int> read_colours(const Arguments& arguments, const std::vector<Rank
   return std::vector(ranks.size(), 0);
 }
 
-void read_weights(const Arguments& arguments, const RankGroups& groups, CommsRequest& request) {
+void read_weights(const Arguments& arguments, const SplitGroups& groups, CommsRequest& request) {
   const std::string name = has_element_splits(arguments) ? "i" : "splits";
   if (!arguments.has(name)) {
     return;
@@ -289,7 +289,7 @@ std::vector<RankPair> read_pairs(const Arguments& arguments, const CommsRequest&
 }
 
 void read_ranks(const Arguments& arguments, const std::vector<RankRecord>& ranks, CommsRequest& request) {
-  const RankGroups groups(request.colours, ranks);
+  const SplitGroups groups(request.colours, ranks);
   const bool is_split = groups.placements().size() > 1;
   const int64_t root = arguments.integer("root", 0).value_or(0);
   if (root >= groups.smallest().ranks) {

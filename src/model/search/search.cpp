@@ -262,11 +262,12 @@ class Search {
         candidates.push_back(std::move(*candidate));
       }
     };
+    // An outline counts the layers of ranks that take their chunks in the usual order.
+    const bool has_outlines = step.pipeline().is_round_robin();
     const auto is_wanted = [&](const SplitOutline& outline) {
-      return !step.pipeline().is_round_robin() ||
-             (bounds.may_hold(0, outline.first_rank, seconds) &&
-              bounds.may_hold(pp - 1, outline.last_rank, seconds) &&
-              (pp <= 2 || bounds.may_hold(pp - 2, outline.inner_rank, seconds)));
+      return !has_outlines || (bounds.may_hold(0, outline.first_rank, seconds) &&
+                               bounds.may_hold(pp - 1, outline.last_rank, seconds) &&
+                               (pp <= 2 || bounds.may_hold(pp - 2, outline.inner_rank, seconds)));
     };
     if (is_open) {
       for_each_split(job.model.layers, pp, vpp, is_wanted, consider);
@@ -293,39 +294,53 @@ class Search {
   static std::optional<Candidate> bounded(const Family& family, SplitBounds& bounds,
                                           const std::vector<int64_t>& chunks, double seconds) {
     const int64_t most = most_recomputed(family, chunks);
-    for (int64_t recomputed = family.layout.recompute == Recompute::block(0) ? 1 : most; recomputed <= most;
-         ++recomputed) {
-      const double least_seconds = bounds.least_seconds(chunks, recomputed);
-      if (least_seconds > seconds) {
-        break;
-      }
+    const int64_t fewest = family.layout.recompute == Recompute::block(0) ? 1 : most;
+    double least_seconds = bounds.least_seconds(chunks, fewest);
+    for (int64_t recomputed = fewest; recomputed <= most && least_seconds <= seconds; ++recomputed) {
       if (bounds.may_fit(chunks, recomputed)) {
-        return Candidate{chunks, recomputed, least_seconds};
+        least_seconds = recomputed > fewest ? bounds.least_seconds(chunks, recomputed) : least_seconds;
+        return least_seconds <= seconds ? std::optional(Candidate{chunks, recomputed, least_seconds})
+                                        : std::nullopt;
       }
     }
     return std::nullopt;
   }
 
   void try_split(const Family& family, SplitBounds& bounds, const Candidate& candidate) {
-    if (candidate.least_seconds > seconds_allowed(family)) {
-      return;
-    }
-    for (int64_t recomputed = candidate.recomputed;
-         recomputed <= most_recomputed(family, candidate.chunks) &&
-         bounds.least_seconds(candidate.chunks, recomputed) <= seconds_allowed(family);
+    const UniformLayout& shared = family.layout;
+    for (int64_t recomputed = candidate.recomputed; recomputed <= most_recomputed(family, candidate.chunks);
          ++recomputed) {
-      const UniformLayout layout = member_of(family, candidate.chunks, recomputed);
-      const Step worst = outline_step(worst_job_, to_stages(worst_job_, layout), model_.blocks());
-      if (!heeds_memory_ || fits(worst)) {
-        const EstimatedStep estimated =
-            layout.ep > 1 ? model_.estimate(model_.outline(layout)) : model_.estimate(worst);
-        if (estimated.lower_bound_seconds() < best_plans_.seconds_to_beat(layout)) {
-          ++result_.replayed_layouts;
-          best_plans_.offer(layout, estimated.seconds());
-        }
+      const double least_seconds = recomputed == candidate.recomputed
+                                       ? candidate.least_seconds
+                                       : bounds.least_seconds(candidate.chunks, recomputed);
+      if (least_seconds > seconds_allowed(family)) {
+        return;
+      }
+      // Each higher ceiling meets the same layouts again, and one that was offered cannot win a second time.
+      const auto [tried, is_new] =
+          tried_.try_emplace({shape_of(shared), shared.pp, shared.sharding, shared.schedule, shared.recompute,
+                              recomputed, candidate.chunks});
+      if (is_new) {
+        tried->second = offer_if_it_fits(member_of(family, candidate.chunks, recomputed));
+      }
+      if (tried->second) {
         return;
       }
     }
+  }
+
+  bool offer_if_it_fits(const UniformLayout& layout) {
+    const Step worst = outline_step(worst_job_, to_stages(worst_job_, layout), model_.blocks());
+    if (heeds_memory_ && !fits(worst)) {
+      return false;
+    }
+    const EstimatedStep estimated =
+        layout.ep > 1 ? model_.estimate(model_.outline(layout)) : model_.estimate(worst);
+    if (estimated.lower_bound_seconds() < best_plans_.seconds_to_beat(layout)) {
+      ++result_.replayed_layouts;
+      best_plans_.offer(layout, estimated.seconds());
+    }
+    return true;
   }
 
   bool fits(const Step& step) const {
@@ -354,6 +369,10 @@ class Search {
   size_t next_shape_ = 0;
   std::vector<RankedShape> admitted_;
   double ceiling_seconds_ = 0;
+  /// Whether each layout that has been tried fits.
+  std::map<std::tuple<Shape, int64_t, Sharding, const Schedule*, Recompute, int64_t, std::vector<int64_t>>,
+           bool>
+      tried_;
   SearchResult result_;
 };
 

@@ -17,45 +17,60 @@ int64_t warm_up_passes(const PipelineShape& shape, int64_t stage) {
                   shape.micro_batches * shape.chunks);
 }
 
-/// An action, and how many passes of its direction use its chunk in a row from there on.
-struct Turn {
-  Action action;
-  int64_t length = 0;
-};
+/// Goes through the passes of one direction. In a turn, a group of micro-batches passes through one chunk.
+class PassCursor {
+ public:
+  PassCursor(const PipelineShape& shape, Pass pass)
+      : shape_(shape), pass_(pass), group_(shape.chunks == 1 ? shape.micro_batches : shape.group()) {}
 
-/// `index` counts the passes of one direction.
-Turn turn_at(const PipelineShape& shape, Pass pass, int64_t index) {
-  const int64_t group = shape.chunks == 1 ? shape.micro_batches : shape.group();
-  const int64_t first = index / (group * shape.chunks) * group;
-  const int64_t members = std::min(group, shape.micro_batches - first);
-  const int64_t turn = (index - first * shape.chunks) / members;
-  const int64_t member = (index - first * shape.chunks) % members;
-  return {{pass, first + member, pass == Pass::forward ? turn : shape.chunks - 1 - turn}, members - member};
-}
+  bool is_done() const { return first_ >= shape_.micro_batches; }
+  Action action() const {
+    return {pass_, first_ + member_, pass_ == Pass::forward ? turn_ : shape_.chunks - 1 - turn_};
+  }
+  int64_t left_in_turn() const { return std::min(group_, shape_.micro_batches - first_) - member_; }
+
+  /// Moves on by at most the passes that are left in the turn.
+  void advance(int64_t passes) {
+    member_ += passes;
+    if (left_in_turn() == 0) {
+      member_ = 0;
+      turn_ = turn_ + 1 < shape_.chunks ? turn_ + 1 : 0;
+      first_ += turn_ == 0 ? group_ : 0;
+    }
+  }
+
+ private:
+  const PipelineShape& shape_;
+  Pass pass_;
+  int64_t group_;
+  int64_t first_ = 0;
+  int64_t turn_ = 0;
+  int64_t member_ = 0;
+};
 
 class OneForwardOneBackward : public Schedule {
  public:
   std::string_view name(int64_t chunks) const override { return chunks == 1 ? "1f1b" : "interleaved"; }
 
   ActionList actions(const PipelineShape& shape, int64_t stage) const override {
-    const int64_t passes = shape.micro_batches * shape.chunks;
-    const int64_t warm_up = warm_up_passes(shape, stage);
+    PassCursor forward(shape, Pass::forward);
+    PassCursor backward(shape, Pass::backward);
     ActionList list;
-    for (int64_t forwards = 0; forwards < warm_up;) {
-      const Turn ahead = turn_at(shape, Pass::forward, forwards);
-      list.add({ahead.action}, std::min(ahead.length, warm_up - forwards));
-      forwards += ahead.length;
+    for (int64_t left = warm_up_passes(shape, stage); left > 0;) {
+      const int64_t passes = std::min(forward.left_in_turn(), left);
+      list.add({forward.action()}, passes);
+      forward.advance(passes);
+      left -= passes;
     }
-    for (int64_t backwards = 0; backwards < passes;) {
-      Turn behind = turn_at(shape, Pass::backward, backwards);
-      if (warm_up + backwards < passes) {
-        const Turn ahead = turn_at(shape, Pass::forward, warm_up + backwards);
-        behind.length = std::min(behind.length, ahead.length);
-        list.add({ahead.action, behind.action}, behind.length);
-      } else {
-        list.add({behind.action}, behind.length);
-      }
-      backwards += behind.length;
+    while (!forward.is_done()) {
+      const int64_t passes = std::min(forward.left_in_turn(), backward.left_in_turn());
+      list.add({forward.action(), backward.action()}, passes);
+      forward.advance(passes);
+      backward.advance(passes);
+    }
+    while (!backward.is_done()) {
+      list.add({backward.action()}, backward.left_in_turn());
+      backward.advance(backward.left_in_turn());
     }
     return list;
   }

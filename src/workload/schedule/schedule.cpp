@@ -33,6 +33,12 @@ const Schedule* find_schedule(std::string_view name) {
 }
 
 void ActionList::add(std::initializer_list<Action> actions, int64_t repeats) {
+  // The search makes thousands of lists, and most are this short.
+  constexpr size_t usual_phases = 20;
+  if (phases_.empty()) {
+    phases_.reserve(usual_phases);
+    actions_.reserve(2 * usual_phases);
+  }
   if (repeats > 0) {
     phases_.push_back({actions_.size(), actions.size(), repeats});
     actions_.insert(actions_.end(), actions);
