@@ -148,7 +148,7 @@ TEST(ProfileToPlan, ARunOnOneDeviceDoesNotSetTheSizeOfANode) {
 TEST(ProfileToPlan, OnlyRanksThatShareCpusPreferDisturbedTimes) {
   const auto shares = [](const char* first_cpus, const char* second_cpus) {
     return measured_cluster({{.threads = 2, .cpus = first_cpus}, {.threads = 2, .cpus = second_cpus}})
-        .oversubscribed;
+        .shares_cpus;
   };
   EXPECT_FALSE(shares("0-1", "2,5"));
   EXPECT_TRUE(shares("0-2", "0-2"));
