@@ -10,7 +10,6 @@ from pathlib import Path
 
 from .runner import LIBRARIES, MODULE, MPI, PROGRAMS, ROOT, CannotRunError, program
 
-MOST_BYTES = 50 << 20
 # These belong to the host's loader or driver, or are too large.
 HOSTS_OWN = re.compile(
     r"lib(c|m|dl|rt|pthread|resolv|util|gcc_s|stdc\+\+|cuda\w*|cublas\w*|cudnn\w*|nccl)\.so"
@@ -56,6 +55,13 @@ def mpi_files() -> dict[Path, Path]:
     return files | {LIBRARIES / name: path for name, path in libraries.items()}
 
 
+def open_archive(file: Path, suffix: str) -> tarfile.TarFile:
+    """The name's ending chooses the compression. Both levels are low, since higher ones gain little."""
+    if suffix == ".xz":
+        return tarfile.open(file, "w:xz", preset=1, dereference=True)
+    return tarfile.open(file, "w:gz", compresslevel=4, dereference=True)
+
+
 def write(archive: Path) -> None:
     if LIBRARIES.is_dir():
         raise CannotRunError("this is a bundle already; make another from a checkout")
@@ -65,14 +71,10 @@ def write(archive: Path) -> None:
     files |= {LIBRARIES / name: path for name, path in libraries_of(ours).items()}
     draft = archive.with_name(f"{archive.name}.{os.getpid()}.draft")
     try:
-        with tarfile.open(draft, "w:gz", compresslevel=4, dereference=True) as tar:
+        with open_archive(draft, archive.suffix) as tar:
             for place, source in files.items():
                 tar.add(source, Path("gpu-check") / place.relative_to(ROOT))
         size = draft.stat().st_size
-        if size >= MOST_BYTES:
-            raise CannotRunError(
-                f"the bundle has {size >> 20} MiB, and must stay under 50; build without debug symbols"
-            )
         draft.replace(archive)
     finally:
         draft.unlink(missing_ok=True)

@@ -55,7 +55,7 @@ def test_the_llama_check_runs_on_the_simulated_gpu_and_keeps_its_files(tmp_path)
 def test_the_bundle_runs_with_the_libraries_and_the_launcher_hidden(tmp_path):
     if not shutil.which("orterun") or subprocess.run(["unshare", "--mount", "true"]).returncode != 0:
         pytest.skip("needs Open MPI 4, and permission to make a mount namespace")
-    archive = tmp_path / "bundle.tar.gz"
+    archive = tmp_path / "bundle.tar.xz"
     subprocess.run([sys.executable, SCRIPT, "--no-build", "--bundle", archive], check=True)
     assert archive.stat().st_size < 50 << 20
     with tarfile.open(archive) as tar:

@@ -16,7 +16,6 @@ cmake_minimum_required(VERSION 3.22)
 project(sample LANGUAGES CXX)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_UNITY_BUILD ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 3)
 include(layers.cmake)
 add_subdirectory(src)
 """
@@ -80,7 +79,8 @@ class Sample:
         (self.root / "src").mkdir(parents=True)
         for name in (".clang-tidy", "cmake/layers.cmake"):
             shutil.copy(PROJECT / name, self.root)
-        layer = "plumbline_layer(sample SOURCES a.cpp b.cpp c.cpp d.cpp e.cpp)"
+        layer = "plumbline_layer(sample)\n"
+        layer += "set_source_files_properties(d.cpp e.cpp PROPERTIES UNITY_GROUP second)"
         self.write({"CMakeLists.txt": CMAKE_LISTS, "src/CMakeLists.txt": layer})
         self.write(dict.fromkeys(SOURCES, ""))
         configure = ["cmake", "-G", "Ninja", "-B", "build-lint/commands"]

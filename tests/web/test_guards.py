@@ -74,7 +74,7 @@ def test_no_request_reads_or_writes_a_path(server):
     (folder / "groups.json").write_text(json.dumps(CLUSTER))
     job = {"model": "gpt2", "gpu": "H100"}
     for model in (str(config), config.name):
-        assert "no built-in name" in server.ask("memory", {"model": model}, status=400)["error"]
+        assert "not a built-in name" in server.ask("memory", {"model": model}, status=400)["error"]
     assert "not valid JSON" in server.ask("memory", {"config": str(config)}, status=400)["error"]
     assert "not valid JSON" in server.ask("search", {"cluster": "groups.json"}, status=400)["error"]
     for name in ("output", "trace", "sbatch", "megatron-args", "catalog", "calibrate"):
