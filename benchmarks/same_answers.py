@@ -28,6 +28,10 @@ DENSE = ["llama-3.1-8b", "llama-3.2-1b", "qwen3-32b", "gemma-2-9b", "gpt3-13b", 
 EXPERTS = ["qwen3-30b-a3b", "mixtral-8x7b", "gpt-oss-20b", "deepseek-v3"]
 GPUS = ["H100-80GB", "A100-80GB", "A100-40GB", "B200", "GB200", "MI300X", "L40S", "H200", "V100-32GB"]
 FRAMEWORKS = ["megatron-bridge", "megatron-legacy", "megatron-deepspeed", "nanotron", "fsdp", "general"]
+LARGE_SEARCHES = [
+    "--model llama-3.1-405b --gpu H100 --gpus 16384 --seq-length 8192 --global-batch-size 2048",
+    "--model deepseek-v3 --gpu H100 --gpus 2048 --seq-length 4096 --global-batch-size 15360",
+]
 # These count the search's work, and are no part of its answer.
 EFFORT = {"replayed_layouts"}
 
@@ -73,10 +77,10 @@ def questions(folder: Path) -> Iterator[list[str]]:
         groups = [{"gpu": gpu, "gpus": rng.choice([4, 8]), "gpus_per_node": 4} for gpu in rng.sample(GPUS, 2)]
         (folder / f"cluster{index}.json").write_text(json.dumps({"groups": groups}))
         model = rng.choice(["llama-3.2-1b", "gpt3-2.7b", "gemma-2-2b"])
-        words = f"--model {model} --seq-length 1024 --global-batch-size 48 --cluster cluster{index}.json".split()
+        words = f"--model {model} --seq-length 1024 --global-batch-size 48".split()
+        words += ["--cluster", f"cluster{index}.json"]
         yield words if index % 2 else ["predict", *words, "--tp", "2", "--pp", "2"]
-    yield "--model llama-3.1-405b --gpu H100 --gpus 16384 --seq-length 8192 --global-batch-size 2048".split()
-    yield "--model deepseek-v3 --gpu H100 --gpus 2048 --seq-length 4096 --global-batch-size 15360".split()
+    yield from map(str.split, LARGE_SEARCHES)
     for table in sorted(RUNS.glob("*.csv")):
         # One model that the planner lacks would have a whole table refused, so its rows are asked singly.
         head, *rows = table.read_text().splitlines()
@@ -93,7 +97,8 @@ def record(planner: Path, file: Path) -> None:
             limit = [] if words[0] in ("predict", "memory") else ["--time-limit", "3600"]
             command = [str(planner.resolve()), *words, *limit, "--json"]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-            answers[shlex.join(words)] = {"status": done.returncode, "answer": json.loads(done.stdout or "null")}
+            answer = json.loads(done.stdout or "null")
+            answers[shlex.join(words)] = {"status": done.returncode, "answer": answer}
     file.write_text(json.dumps(answers))
     print(f"{len(answers)} questions, by exit status: {Counter(each['status'] for each in answers.values())}")
 

@@ -382,7 +382,7 @@ ExitStatus launch_and_run(const Benchmark& benchmark, const std::vector<std::str
   const Command command = with_shared_options(benchmark);
   const Launcher launcher = detect_launcher();
   std::optional<Arguments> arguments;
-  double timeout_seconds = benchmark.default_timeout_seconds;
+  double timeout_seconds = 0;
   try {
     arguments = parse_arguments(command, words);
     if (answered_without_mpi(command, *arguments, launcher)) {
@@ -392,6 +392,7 @@ ExitStatus launch_and_run(const Benchmark& benchmark, const std::vector<std::str
   } catch (const InputError&) {
     // The mistake is reported after MPI has started, so that all ranks exit with one message.
     arguments.reset();
+    timeout_seconds = benchmark.default_timeout_seconds;
   }
   // Starting MPI takes seconds even on a healthy cluster.
   constexpr double least_start_seconds = 10;

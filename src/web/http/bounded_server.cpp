@@ -24,10 +24,17 @@ class Connection final : public httplib::Stream {
   }
 
   void end_head() { is_in_head_ = false; }
-  void cut_off() const { shutdown(socket_, SHUT_RDWR); }
+  /// A client keeps us waiting from the start of its thread until its first bytes have been read.
+  void start_waiting() { behind_since_ = steady_seconds(); }
+  void cut_off() {
+    is_cut_off_ = true;
+    shutdown(socket_, SHUT_RDWR);
+  }
   double age_seconds() const { return age_.seconds(); }
   /// While the client keeps us waiting, the time at which it fell behind; otherwise `forever_seconds`.
-  double behind_since() const { return behind_since_; }
+  /// One that was cut off stays the furthest behind until its thread ends, so that no other is cut off for
+  /// it.
+  double behind_since() const { return is_cut_off_ ? -forever_seconds : behind_since_.load(); }
 
   ssize_t read(char* data, size_t size) override {
     if (unread_.empty()) {
@@ -70,11 +77,12 @@ class Connection final : public httplib::Stream {
       pollfd wanted{socket_, event};
       behind_since_ = steady_seconds() - lag_seconds_;
       const bool is_ready = seconds_left > 0 && poll(&wanted, 1, static_cast<int>(seconds_left * 1000)) > 0;
-      lag_seconds_ = steady_seconds() - behind_since_.exchange(forever_seconds);
+      lag_seconds_ = steady_seconds() - behind_since_;
       if (!is_ready) {
         return -1;
       }
     }
+    behind_since_ = forever_seconds;
     // A small lead lets a busy transfer outlast every silent client. A large one would buy a long silence.
     constexpr double longest_lead_seconds = 1;
     if (count > 0 && !is_in_head_) {
@@ -91,6 +99,7 @@ class Connection final : public httplib::Stream {
   int64_t head_bytes_ = 0;
   double lag_seconds_ = 0;
   std::atomic<double> behind_since_ = forever_seconds;
+  std::atomic<bool> is_cut_off_ = false;
   /// The library reads headers one byte at a time.
   std::array<char, 16 * 1024> buffer_{};
   std::string_view unread_;
@@ -129,7 +138,7 @@ class BoundedServer final : public httplib::Server {
     std::unique_lock lock(mutex_);
     const auto added = connections_.emplace(connections_.end(), socket, limits_);
     while (std::ssize(connections_) > limits_.connections || !start_thread(added)) {
-      const Connection& slowest = *std::ranges::min_element(connections_, {}, &Connection::behind_since);
+      Connection& slowest = *std::ranges::min_element(connections_, {}, &Connection::behind_since);
       if (slowest.behind_since() < forever_seconds && slowest.age_seconds() > limits_.grace_seconds) {
         slowest.cut_off();
       }
@@ -140,6 +149,7 @@ class BoundedServer final : public httplib::Server {
 
   /// It fails on a login node that allows a user fewer threads than our limit, and the server is then full.
   bool start_thread(std::list<Connection>::iterator connection) {
+    connection->start_waiting();
     try {
       std::thread([this, connection] {
         serve_one_request(*this, *connection);

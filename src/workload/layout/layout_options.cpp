@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/lists.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "workload/job_options.hpp"
 
@@ -106,9 +107,7 @@ void read_split(const Arguments& arguments, LayoutSpace& space) {
   }
 }
 
-}  // namespace
-
-std::vector<Option> layout_options() {
+std::vector<Option> degree_options() {
   using enum OptionKind;
   return {
       {"micro-batch-size", value, "N", "Samples in one micro-batch"},
@@ -155,6 +154,12 @@ std::vector<Option> layout_options() {
       {"cp-comm-type", value, "p2p|all_gather|a2a",
        "How CP ranks exchange keys and values (default: p2p, a ring; all_gather with a sliding window, and "
        "a2a with attention sinks)"},
+  };
+}
+
+std::vector<Option> switch_options() {
+  using enum OptionKind;
+  return {
       {"recompute-granularity", value, "none|selective|full",
        "Which activations the backward pass recomputes"},
       {"recompute-method", value, "uniform|block",
@@ -195,6 +200,14 @@ std::vector<Option> layout_options() {
       {"no-overlap-param-gather", flag, "", "Do not overlap the weight all-gather"},
       {"no-overlap-p2p-communication", flag, "", "Make an interleaved pipeline wait for its transfers"},
   };
+}
+
+}  // namespace
+
+std::vector<Option> layout_options() {
+  std::vector<Option> options = degree_options();
+  append_range(options, switch_options());
+  return options;
 }
 
 LayoutSpace read_layout_space(const Arguments& arguments) {
