@@ -67,7 +67,7 @@ Json estimate_trial(const Json& trial) {
     const MeasurementKey key = key_of(row);
     const auto kind = find_collective_kind(key.operation);
     const Estimate estimate =
-        kind ? collectives.estimate({*kind, DataType::uint8, row.at("bytes")}, key.group, key)
+        kind ? collectives.estimate({*kind, DataType::uint8, row.at("bytes")}, cluster.place(key.group), key)
              : kernels.estimate({key.operation, parse_data_type(key.data_type), parse_shape(key.shape),
                                  key.variant, row.at("flops"), row.at("bytes")},
                                 key);

@@ -32,30 +32,30 @@ using Routine = std::function<void(Operands, const KernelScalars&)>;
 
 // Each takes a kernel that `check_kernel` has passed.
 Routine prepare(const Gemm& gemm, Team team);
-Routine prepare(const Attention& attention, Team team);
+Routine prepare(const Attention& kernel, Team team);
 Routine prepare(const SplitHeads& split, Team team);
 Routine prepare(const MergeHeads& merge, Team team);
-Routine prepare(const CausalSoftmax& softmax, Team team);
-Routine prepare(const Rope& rope, Team team);
-Routine prepare(const Norm& norm, Team team);
-Routine prepare(const Activation& activation, Team team);
-Routine prepare(const Dropout& dropout, Team team);
-Routine prepare(const BiasGradient& gradient, Team team);
+Routine prepare(const CausalSoftmax& kernel, Team team);
+Routine prepare(const Rope& kernel, Team team);
+Routine prepare(const Norm& kernel, Team team);
+Routine prepare(const Activation& kernel, Team team);
+Routine prepare(const Dropout& kernel, Team team);
+Routine prepare(const BiasGradient& kernel, Team team);
 Routine prepare(const Embedding& embedding, Team team);
 Routine prepare(const AddPositions& add, Team team);
-Routine prepare(const CrossEntropy& loss, Team team);
-Routine prepare(const SquareSum& sum, Team team);
-Routine prepare(const Adam& adam, Team team);
+Routine prepare(const CrossEntropy& kernel, Team team);
+Routine prepare(const SquareSum& kernel, Team team);
+Routine prepare(const Adam& kernel, Team team);
 Routine prepare(const Clear& clear, Team team);
-Routine prepare(const HeadNorm& norm, Team team);
+Routine prepare(const HeadNorm& kernel, Team team);
 Routine prepare(const SplitColumns& split, Team team);
 Routine prepare(const PackLatent& pack, Team team);
-Routine prepare(const Route& route, Team team);
+Routine prepare(const Route& kernel, Team team);
 Routine prepare(const SortByExpert& sort, Team team);
-Routine prepare(const Permute& permute, Team team);
-Routine prepare(const Combine& combine, Team team);
+Routine prepare(const Permute& kernel, Team team);
+Routine prepare(const Combine& kernel, Team team);
 Routine prepare(const GroupedGemm& gemm, Team team);
-Routine prepare(const PooledLookup& lookup, Team team);
+Routine prepare(const PooledLookup& kernel, Team team);
 
 /// Defines `prepare` for one kind of kernel as a call of `function`, compiled for the best instruction set.
 #define PLUMBLINE_PREPARE_WITH_HIGHWAY(Kind, function) \

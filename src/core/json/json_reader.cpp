@@ -35,7 +35,8 @@ class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, D
 
   Json take_document() { return std::move(values_.at(0)); }
 
-  // NOLINTBEGIN(readability-identifier-naming): RapidJSON chooses these names.
+  // RapidJSON chooses these names, and calls the methods of this class in place of its base's.
+  // NOLINTBEGIN(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
   bool Null() { return add(nullptr); }
   bool Bool(bool value) { return add(value); }
   bool String(const char* text, size_t size, bool /*copy*/) { return add(checked_text({text, size})); }
@@ -52,7 +53,7 @@ class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, D
   bool StartObject() { return open(); }
   bool EndArray(size_t items) { return add(close(items)); }
   bool EndObject(size_t members) { return add(to_object(close(2 * members))); }
-  // NOLINTEND(readability-identifier-naming)
+  // NOLINTEND(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
 
  private:
   bool add(Json value) {
