@@ -111,7 +111,8 @@ void read_pipeline_columns(const RunCells& cells, JobRequest& job) {
 }
 
 void read_recomputed_column(const RunCells& cells, LayoutSpace& space) {
-  const std::vector<std::string> words = setting_words(cells, "recompute_modules");
+  std::vector<std::string> words = setting_words(cells, "recompute_modules");
+  std::ranges::replace(words, std::string("per-op"), std::string("per_op"));
   if (says_off(words)) {
     return;
   }
@@ -167,7 +168,7 @@ void read_run_settings(const RunCells& cells, JobRequest& job) {
   // A refusal must not leave the columns after it looking unused.
   for (const char* column :
        {"precision_recipe", "grad_dtype", "fp8_param_gather", "routing", "mtp_layers", "pp_layout",
-        "schedule", "recompute_modules", "cuda_graphs", "offload", "dispatcher", "ep_overlap"}) {
+        "schedule", "recompute_modules", "cuda_graphs", "offload", "dispatcher", "ep_overlap", "compile"}) {
     cells.has(column);
   }
   LayoutSpace& space = job.layouts;
@@ -179,6 +180,9 @@ void read_run_settings(const RunCells& cells, JobRequest& job) {
   read_offload_column(cells, space);
   if (const auto place = cells.choice("dispatcher", {"alltoall", "deepep", "hybridep"})) {
     space.dispatcher = static_cast<Dispatcher>(*place);
+  }
+  if (const auto is_compiled = cells.flag("compile")) {
+    job.engine.kernels = *is_compiled ? LayerKernels::compiled : LayerKernels::eager;
   }
   // Published recipes turn the two on together.
   space.overlap_expert_exchange = space.delay_weight_gradients = cells.flag("ep_overlap");

@@ -199,7 +199,6 @@ TrainingRun read_run(const RunCells& cells, size_t number) {
                                .status = statuses[cells.choice("status", statuses).value_or(0)]}};
   run.refusal = complete_job(cells, run.job);
   run.link_domain_devices = cells.integer("nvlink_domain", most_devices);
-  run.is_compiled = cells.flag("compile");
   if (const auto gigabits = cells.positive("node_gbps")) {
     run.node_network_bytes_per_second = *gigabits * 1e9 / 8;
   }
@@ -287,10 +286,6 @@ std::vector<TrainingRun> read_run_table(std::string_view text, const std::string
             typed, column, column);
       }
     }
-  }
-  if (std::ranges::any_of(runs, [](const TrainingRun& run) { return run.is_compiled.has_value(); })) {
-    notes.push_back(
-        fmt::format("{}: compile changes no estimate, since each framework has one set of kernels", file));
   }
   if (!unused.empty()) {
     notes.push_back(fmt::format("{}: these columns are not used: {}", file, join(unused, ", ")));

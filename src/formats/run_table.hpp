@@ -46,8 +46,6 @@ struct TrainingRun {
   std::optional<RankRecord> measured_on;
   /// All the GPUs of one NVLink domain.
   std::optional<int64_t> link_domain_devices;
-  /// Whether it ran under torch.compile.
-  std::optional<bool> is_compiled;
   /// Why it cannot be estimated, if reading it showed that. `job` may then lack its model.
   std::string refusal;
 };

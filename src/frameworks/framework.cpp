@@ -6,8 +6,28 @@
 #include "core/error.hpp"
 #include "core/ranges.hpp"
 #include "core/text.hpp"
+#include "workload/engine.hpp"
 
 namespace plumbline::inline frameworks {
+namespace {
+
+/// DeepEP is built for nodes of eight GPUs on NVLink.
+constexpr int64_t deepep_node_devices = 8;
+
+/// Both libraries need Hopper or a later data-centre GPU.
+Dispatcher best_dispatcher(const Topology& machine, int64_t linked_devices) {
+  const double capability = machine.gpu->compute_capability;
+  if (capability < 9 || capability >= 12 || linked_devices == 1) {
+    return Dispatcher::all_to_all;
+  }
+  if (machine.gpu->link_domain_devices > 0) {
+    return Dispatcher::hybridep;
+  }
+  return linked_devices == deepep_node_devices || machine.devices <= linked_devices ? Dispatcher::deepep
+                                                                                    : Dispatcher::all_to_all;
+}
+
+}  // namespace
 
 StepConstants fitted_constants(const OwnConstants& own) {
   return {.kernel_launch_seconds = own.kernel_launch_us / 1e6,
@@ -44,8 +64,11 @@ std::span<const StepConstantName> step_constant_names() {
 
 const std::vector<Framework>& all_frameworks() {
   static const std::vector<Framework> all = [] {
-    std::vector<Framework> list = megatron_frameworks();
+    std::vector<Framework> list = torchtitan_frameworks();
+    append_range(list, megatron_frameworks());
     append_range(list, timed_frameworks());
+    list.push_back(deepspeed_framework());
+    append_range(list, transformers_frameworks());
     list.push_back(native_framework());
     return list;
   }();
@@ -85,6 +108,16 @@ Framework resolve_framework(const std::optional<std::string>& label, bool is_gpu
   return known.value_or(general_framework());
 }
 
+Framework release_for(Framework framework, const JobRequest& request, std::vector<std::string>& notes) {
+  const char* older = framework.older_release_for != nullptr ? framework.older_release_for(request) : nullptr;
+  if (older == nullptr) {
+    return framework;
+  }
+  notes.push_back(fmt::format("The current {} lacks this precision or recompute, so the job is one of {}.",
+                              framework.name, older));
+  return find_framework(older).value();
+}
+
 const LayerLibrary& library_on(const Framework& framework, bool is_gpu) {
   return is_gpu ? *framework.library : native_layers;
 }
@@ -93,6 +126,29 @@ const LayerLibrary* find_library(std::string_view name) {
   const auto found =
       std::ranges::find(all_frameworks(), name, [](const Framework& one) { return one.library->name; });
   return found == all_frameworks().end() ? nullptr : found->library;
+}
+
+void offer_switches(const JobRequest& request, const Topology& machine, const Framework& framework, Job& job,
+                    LayoutSpace& space) {
+  if (request.keeps_default_switches || !machine.is_gpu || !machine.gpu ||
+      framework.set_expert_job == nullptr) {
+    return;
+  }
+  const bool has_nvlink = !machine.gpu->link_pcie && !machine.gpu->link_mesh;
+  const int64_t linked_devices =
+      !has_nvlink ? 1 : std::max(std::min(machine.link().devices, machine.devices), machine.devices_per_node);
+  space.offer = {linked_devices, best_dispatcher(machine, linked_devices),
+                 std::max(linked_devices, machine.devices_per_node)};
+  framework.set_expert_job(request, machine, space, job);
+}
+
+LayoutSpace with_defaults(const Job& job, const LayoutSpace& space, const Framework& framework) {
+  LayoutSpace settled = with_library_defaults(job, space);
+  if (job.library->engine != nullptr && !settled.sharding) {
+    const bool must_shard = job.offloads_weights || space.replicas > 1;
+    settled.sharding = must_shard ? Sharding::weights : framework.sharding;
+  }
+  return settled;
 }
 
 void set_switches(const Job& job, const LayoutSpace& space, const Framework& framework,
@@ -135,10 +191,10 @@ void check_schedule(const LayoutSpace& space, const Framework& framework, const 
 }
 
 UniformLayout given_layout(const Job& job, const LayoutSpace& space, const Framework& framework) {
-  UniformLayout layout = fixed_layout(job.model, space);
+  UniformLayout layout = fixed_layout(job.model, with_defaults(job, space, framework));
   layout.schedule = schedules_of(space, framework).front();
   Recompute& recompute = layout.recompute;
-  if (recompute.granularity == RecomputeGranularity::full && recompute.method != RecomputeMethod::block) {
+  if (recompute.is_uniform()) {
     recompute = Recompute::uniform(std::max<int64_t>(recompute.layers, 1));
   }
   set_switches(job, space, framework, layout);

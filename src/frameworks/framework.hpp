@@ -6,7 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "workload/layout/layout_space.hpp"
+#include "hardware/topology.hpp"
+#include "workload/job_options.hpp"
 
 namespace plumbline::inline frameworks {
 
@@ -81,6 +82,8 @@ struct Framework {
   /// The framework's default overlaps, sharding and dropout. The dropout applies to GPT-style models.
   Overlaps overlaps;
   Sharding sharding = Sharding::optimizer;
+  /// The ZeRO stages that the search tries, if its library has an Engine.
+  std::vector<Sharding> shardings;
   float dropout = 0;
   /// Overlaps need explicit flags. Our plans pass them, but a recorded run may not have.
   bool overlaps_on_request = false;
@@ -94,19 +97,31 @@ struct Framework {
   bool defers_pipeline_reduction = false;
   /// It trains only what Megatron-LM's arguments express, so that is the model to estimate.
   bool is_limited_to_megatron_arguments = false;
+  /// Sets those of the job's switches that the request leaves open, as an expert would. It is null if there
+  /// are none.
+  void (*set_expert_job)(const JobRequest&, const Topology&, const LayoutSpace&, Job&) = nullptr;
   /// Sets the switches that a space with an offer leaves open, as an expert would. It is null if there are
   /// none.
   void (*set_expert_switches)(const Job&, const LayoutSpace&, UniformLayout&) = nullptr;
+  /// Names the framework of an earlier release, if the request needs something that only that one has.
+  const char* (*older_release_for)(const JobRequest&) = nullptr;
 
   /// These flags say which estimates have been validated against runs of this framework.
   bool is_fitted = true;
   bool is_memory_validated = true;
   bool is_zero_3_validated = false;
+  /// If this is false, its library only stands in for its own, so no answer says that a run fits.
+  bool is_memory_modelled = true;
 };
 
 // Each function below has its own source file and an entry in `all_frameworks`.
 /// Megatron-LM and the software that is built on it.
 std::vector<Framework> megatron_frameworks();
+/// torchtitan's releases, and NeMo Automodel, which is built like it.
+std::vector<Framework> torchtitan_frameworks();
+/// Transformers' Trainer, with any sharding or only with FSDP2, and with DeepSpeed.
+std::vector<Framework> transformers_frameworks();
+Framework deepspeed_framework();
 /// Frameworks whose speed is modelled, and whose layers are assumed to be Megatron-LM's.
 std::vector<Framework> timed_frameworks();
 /// Our own trainer.
@@ -126,11 +141,20 @@ Framework default_framework(bool is_gpu);
 Framework resolve_framework(const std::optional<std::string>& label, bool is_gpu,
                             std::vector<std::string>& notes);
 
+/// Returns the release of the framework that has what the request needs, with a note if that is another.
+Framework release_for(Framework framework, const JobRequest& request, std::vector<std::string>& notes);
+
 /// Returns the library that runs the framework's layers. On CPUs that is always our own.
 const LayerLibrary& library_on(const Framework& framework, bool is_gpu);
 /// Finds a library by the name that plan files store, or returns null.
 const LayerLibrary* find_library(std::string_view name);
 
+/// Tells the space what the machine offers, and sets the job's own switches unless the request gives them.
+/// Does nothing on CPUs, under `--switches default`, or for a framework without such switches.
+void offer_switches(const JobRequest& request, const Topology& machine, const Framework& framework, Job& job,
+                    LayoutSpace& space);
+/// Adds the defaults of the job's library, and under an Engine the framework's sharding.
+LayoutSpace with_defaults(const Job& job, const LayoutSpace& space, const Framework& framework);
 /// Builds a layout from the given values, the framework's overlaps and the defaults, without validating it.
 /// Throws InputError if the requested schedule does not suit the framework or the VPP.
 UniformLayout given_layout(const Job& job, const LayoutSpace& space, const Framework& framework);

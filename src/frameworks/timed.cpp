@@ -10,8 +10,8 @@ std::vector<Framework> timed_frameworks() {
        .overlaps = {.gradient_reduction = true},
        .has_ampere_attention = true,
        .balances_stages = true},
-      {.name = "fsdp",
-       .label_words = {"composer"},
+      {.name = "composer",
+       .label_words = {"foundry"},
        .constants = fitted_constants({51, 34, 1100, 1.02, 1.84, 1.37, 1.46, 2.5, 0.02}),
        .overlaps = {.gradient_reduction = true, .weight_gather = true},
        .has_ampere_attention = true,
@@ -23,7 +23,7 @@ std::vector<Framework> timed_frameworks() {
   for (Framework& framework : all) {
     framework.library = &megatron_layers();
     framework.defers_pipeline_reduction = true;
-    framework.is_memory_validated = false;
+    framework.is_memory_validated = framework.is_memory_modelled = false;
   }
   return all;
 }

@@ -64,9 +64,9 @@ DeviceNeed device_need(const StageMemory& memory, const Cluster& cluster) {
   return {memory, rank_need(memory, cluster.reserve()).needed_bytes() - memory.peak_bytes()};
 }
 
-int64_t most_peak_bytes(const Cluster& cluster) {
+int64_t most_peak_bytes(const Cluster& cluster, bool is_alone) {
   const int64_t room_bytes = cluster.memory_bytes - cluster.margin.free_bytes(cluster.memory_bytes) -
-                             cluster.overhead_bytes.value_or(context_bytes(cluster.is_gpu));
+                             cluster.overhead_bytes.value_or(context_bytes(cluster.is_gpu, is_alone));
   int64_t fitting = -1;
   for (int64_t failing = cluster.memory_bytes + 1; failing - fitting > 1;) {
     const int64_t middle = fitting + (failing - fitting) / 2;

@@ -100,7 +100,7 @@ struct Plan : DeviceNeed {
 };
 
 /// The most bytes of live tensors that leave a device enough memory for its overhead and its margin.
-int64_t most_peak_bytes(const Cluster& cluster);
+int64_t most_peak_bytes(const Cluster& cluster, bool is_alone = false);
 
 /// Both need a valid layout, which need not fit. The second throws MissingMeasurement.
 SizedLayout size_layout(StepModel& model, const UniformLayout& layout);

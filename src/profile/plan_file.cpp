@@ -26,13 +26,32 @@ void from_json(const Json& json, const LayerLibrary*& library) {
 }
 NLOHMANN_JSON_SERIALIZE_ENUM(LossKernel, {{LossKernel::unfused, "unfused"},
                                           {LossKernel::native_fusion, "native"},
-                                          {LossKernel::transformer_engine, "te"}})
+                                          {LossKernel::transformer_engine, "te"},
+                                          {LossKernel::chunked, "chunked"},
+                                          {LossKernel::liger, "liger"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(LayerKernels, {{LayerKernels::fused, "fused"},
+                                            {LayerKernels::eager, "eager"},
+                                            {LayerKernels::compiled, "compiled"},
+                                            {LayerKernels::liger, "liger"}})
+void to_json(Json& json, const Projections& projections) { json = names_of(projections); }
+void from_json(const Json& json, Projections& projections) {
+  projections = projections_named(json.get<std::vector<std::string>>());
+}
+void to_json(Json& json, const ZeroBuckets& buckets) {
+  json = {buckets.reduce, buckets.prefetch, buckets.reuse_distance, buckets.sub_group};
+}
+void from_json(const Json& json, ZeroBuckets& buckets) {
+  buckets = {json.at(0).get<int64_t>(), json.at(1).get<int64_t>(), json.at(2).get<int64_t>(),
+             json.at(3).get<int64_t>()};
+}
 NLOHMANN_JSON_SERIALIZE_ENUM(Fp8Recipe, {{Fp8Recipe::delayed, "delayed"},
                                          {Fp8Recipe::tensorwise, "tensorwise"},
                                          {Fp8Recipe::blockwise, "blockwise"},
                                          {Fp8Recipe::mxfp8, "mxfp8"},
                                          {Fp8Recipe::nvfp4, "nvfp4"}})
-NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerKind, {{OptimizerKind::adam, "adam"}, {OptimizerKind::muon, "muon"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerKind, {{OptimizerKind::adam, "adam"},
+                                             {OptimizerKind::muon, "muon"},
+                                             {OptimizerKind::adam8bit, "adam8bit"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Dispatcher, {{Dispatcher::all_to_all, "alltoall"},
                                           {Dispatcher::deepep, "deepep"},
                                           {Dispatcher::hybridep, "hybridep"}})
@@ -48,7 +67,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(RecomputeGranularity, {{RecomputeGranularity::none,
                                                     {RecomputeGranularity::full, "full"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(RecomputeMethod, {{RecomputeMethod::unset, "unset"},
                                                {RecomputeMethod::uniform, "uniform"},
-                                               {RecomputeMethod::block, "block"}})
+                                               {RecomputeMethod::block, "block"},
+                                               {RecomputeMethod::every, "every"}})
 
 namespace {
 
@@ -140,6 +160,23 @@ void for_each_optional_job_field(AnyJob& job, const Visit& visit) {
   visit_optional(visit, "/job/optimizer/offload_fraction", job.optimizer_offload);
   visit_optional(visit, "/job/capacity/factor", job.capacity.factor);
   visit_optional(visit, "/job/capacity/padded", job.capacity.is_padded);
+  auto& tuning = job.fine_tuning;
+  visit_optional(visit, "/job/lora/rank", tuning.lora_rank);
+  visit_optional(visit, "/job/lora/targets", tuning.lora_targets);
+  visit_optional(visit, "/job/lora/dropout", tuning.lora_dropout);
+  visit_optional(visit, "/job/lora/saves_embedding", tuning.saves_embedding);
+  visit_optional(visit, "/job/lora/saves_head", tuning.saves_head);
+  visit_optional(visit, "/job/lora/quantised", tuning.is_quantised);
+  for (const auto& [name, is_frozen] : frozen_module_names()) {
+    visit_optional(under(visit, "/job/frozen/"), name, tuning.frozen.*is_frozen);
+  }
+  visit_optional(visit, "/job/document_length", job.document_length);
+  visit_optional(visit, "/job/fp32_weights", job.fp32_weights);
+  visit_optional(visit, "/job/kernels", job.kernels);
+  visit_optional(visit, "/job/loss_chunks", job.loss_chunks);
+  visit_optional(visit, "/job/offloads_weights", job.offloads_weights);
+  visit_optional(visit, "/job/defers_reduction", job.defers_reduction);
+  visit_optional(visit, "/job/zero_buckets", job.buckets);
 }
 
 template <typename AnyLayout, typename Visit>
@@ -156,6 +193,12 @@ void for_each_switch_field(AnyLayout& layout, const Visit& visit) {
   }
   visit_optional(visit, "/offloaded_layers", layout.tuning.offloaded_layers);
   for (size_t index = 0; index < layout.stages.size(); ++index) {
+    // It is stored less one, so that the usual value is absent.
+    int64_t further_replicas = layout.stages[index].replicas - 1;
+    visit_optional(under(visit, fmt::format("/stages/{}", index)), "/further_replicas", further_replicas);
+    if constexpr (!std::is_const_v<AnyLayout>) {
+      layout.stages[index].replicas = std::min(further_replicas, most_devices) + 1;
+    }
     const Visit of_modules = under(visit, fmt::format("/stages/{}/recompute/modules/", index));
     for (const auto& [name, chosen] : recompute_module_names()) {
       if (!is_in_every_file(name)) {
@@ -255,6 +298,7 @@ void check_stage(const FieldReader& read, const Stage& stage) {
   check_range(read, "/dp", stage.dp, 1, most_devices);
   check_range(read, "/cp", stage.cp, 1, most_devices);
   check_range(read, "/ep", stage.ep, 1, most_devices);
+  check_range(read, "/further_replicas", stage.replicas - 1, 0, most_devices);
   check_range(read, "/etp", stage.etp, 1, most_devices);
   check_range(read, "/chunk_layers' length", std::ssize(stage.chunk_layers), 1, most_chunks);
   for (const int64_t layers : stage.chunk_layers) {
@@ -378,6 +422,9 @@ PlanFile parse_plan_file(std::string_view text, const std::string& source) {
   check_range(read, "/job/seq_length", file.job.sequence, 1, Arguments::largest_integer);
   check_range(read, "/job/global_batch_size", file.job.global_batch, 1, largest_batch);
   check_range(read, "/job/mtp_layers", file.job.mtp_layers, 0, most_layers);
+  check_range(read, "/job/lora/rank", file.job.fine_tuning.lora_rank, 0, largest_batch);
+  check_range(read, "/job/document_length", file.job.document_length, 0, file.job.sequence);
+  check_range(read, "/job/loss_chunks", file.job.loss_chunks, 0, largest_batch);
   if (file.job.routing_imbalance < 1) {
     throw InputError("{}: /job/routing_imbalance is below 1; {}", source, remedy);
   }

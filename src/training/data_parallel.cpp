@@ -17,10 +17,10 @@ DataParallel::DataParallel(const FlatParameters& parameters, const Layout& layou
       is_sharded_(layout.sharding == Sharding::optimizer) {
   for (size_t index = 0; index < parameters.pools().size(); ++index) {
     const FlatParameters::Pool& pool = parameters.pools().at(index);
-    const int64_t copies = groups.size_of(pool.group);
+    const int64_t copies = pool.shards > 1 ? 1 : groups.size_of(pool.group);
     const int64_t length =
         overlaps_.gradient_reduction && copies > 1 ? round_up(bucket_elements, copies) : pool.elements;
-    for (int64_t first = 0; first < pool.elements; first += length) {
+    for (int64_t first = 0; first < pool.elements && !pool.is_frozen; first += length) {
       const Range whole{first, std::min(first + length, pool.elements)};
       const int64_t part = whole.size() / copies;
       const int64_t own_first = first + groups.rank_in(pool.group) * part;
@@ -38,7 +38,8 @@ DataParallel::DataParallel(const FlatParameters& parameters, const Layout& layou
 
 void DataParallel::make_due(Part traffic) {
   for (size_t bucket = 0; bucket < buckets_.size(); ++bucket) {
-    const bool has_copies = groups_.size_of(parameters_.pools().at(buckets_[bucket].pool).group) > 1;
+    const FlatParameters::Pool& pool = parameters_.pools().at(buckets_[bucket].pool);
+    const bool has_copies = groups_.size_of(pool.group) > pool.shards;
     calls(traffic)[bucket].is_due = has_copies && (is_sharded_ || traffic == Part::gradient_reduction);
   }
 }

@@ -18,8 +18,8 @@ struct Bucket {
   Range own;
 };
 
-/// Reduces gradients and gathers updated weights across the data-parallel ranks. All ranks of a stage make
-/// the same calls.
+/// Reduces gradients and gathers updated weights across the data-parallel ranks, unless WeightShards has
+/// done that block by block. All ranks of a stage make the same calls.
 class DataParallel {
  public:
   /// Without overlap, a pool is one bucket, as in Megatron-LM.

@@ -20,7 +20,7 @@ Optimizer::Optimizer(const FlatParameters& parameters, const std::vector<Bucket>
       clock_(clock),
       loss_scale_(loss_scale) {
   const Stage& stage = layout.stages.front();
-  const bool is_sharded = layout.sharding == Sharding::optimizer;
+  const bool is_sharded = layout.sharding != Sharding::none;
   if (is_sharded || stage.tp * stage.ep * stage.etp * layout.pp() > 1) {
     world_ = groups.devices(Group::world);
   }
@@ -29,7 +29,7 @@ Optimizer::Optimizer(const FlatParameters& parameters, const std::vector<Bucket>
     prepare_adam(bucket);
   }
   for (const FlatParameters::Pool& pool : parameters.pools()) {
-    if (pool.elements > 0) {
+    if (pool.elements > 0 && !pool.is_frozen) {
       clears_.push_back({device.prepare(Clear{pool.elements}), {pool.gradients.data()}});
     }
   }

@@ -15,10 +15,10 @@ double imbalance_of(const Routing& routing) {
 
 }  // namespace
 
-StageBlocks::StageBlocks(const StageWork& work, const std::vector<BlockUse>& uses,
-                         const FlatParameters& parameters, BlockCache& cache, Device& device, Stream& stream,
-                         const BlockPeers& peers, const Executor::Observer& observer)
-    : chunks_(work.chunks.size()) {
+StageBlocks::StageBlocks(const StageWork& work, const std::vector<BlockUse>& uses, WeightShards& shards,
+                         BlockCache& cache, Device& device, Stream& stream, const BlockPeers& peers,
+                         const Executor::Observer& observer)
+    : shards_(shards), chunks_(work.chunks.size()) {
   const auto executor_of = [&](const CountedBlock& block) {
     const Block& described = block;
     return &executors_.try_emplace(block.index, described, device, stream, peers, observer).first->second;
@@ -29,8 +29,8 @@ StageBlocks::StageBlocks(const StageWork& work, const std::vector<BlockUse>& use
     const bool joins = block->key.full_recompute && !blocks.empty() &&
                        uses[use - 1].block->key.full_recompute &&
                        std::cmp_less(blocks.back().after_checkpoint + 1, work.chunks[chunk].checkpoint_span);
-    blocks.push_back({use, parameters.instantiate(*block, prefix), executor_of(*block), executor_of(*block),
-                      joins ? blocks.back().after_checkpoint + 1 : 0});
+    blocks.push_back(
+        {use, executor_of(*block), executor_of(*block), joins ? blocks.back().after_checkpoint + 1 : 0});
     // Recompute only appends tensors to a block, so its instance serves the plain variant too.
     for (Runnable& layer : std::span(blocks).last(joins ? 2 : 0)) {
       BlockKey plain = uses[layer.use].block->key;
@@ -45,7 +45,9 @@ Buffer StageBlocks::forward(const Action& action, const MicroBatch& batch, Buffe
   std::vector<Executor::Activations>& kept = kept_[{action.chunk, action.micro_batch}];
   for (const Runnable& block : chunks_[action.chunk]) {
     before_block(block.use);
-    input = block.forward->forward(block.instance, batch, std::move(input), kept.emplace_back());
+    shards_.run(block.use, Pass::forward, [&](const BlockInstance& instance) {
+      input = block.forward->forward(instance, batch, std::move(input), kept.emplace_back());
+    });
     routing_imbalance_ = std::max(routing_imbalance_, imbalance_of(kept.back().routing));
     if (block.after_checkpoint > 0) {
       kept.back() = {};
@@ -59,7 +61,9 @@ void StageBlocks::rebuild(std::span<const Runnable> layers, const MicroBatch& ba
   Buffer rows = std::move(kept.front().buffers[*layers.front().forward->block().input]);
   is_rebuilding_ = true;
   for (size_t index = 0; index < layers.size(); ++index) {
-    rows = layers[index].backward->forward(layers[index].instance, batch, std::move(rows), kept[index]);
+    shards_.run(layers[index].use, Pass::forward, [&](const BlockInstance& instance) {
+      rows = layers[index].backward->forward(instance, batch, std::move(rows), kept[index]);
+    });
   }
   is_rebuilding_ = false;
 }
@@ -71,13 +75,17 @@ Buffer StageBlocks::backward(const Action& action, const MicroBatch& batch, Buff
   for (size_t index = blocks.size(); index-- > 0;) {
     const Runnable& block = blocks[index];
     if (action.pass == ChunkPass::weight_gradient) {
-      block.backward->weight_gradients(block.instance, batch, kept[index]);
+      shards_.run(block.use, Pass::backward, [&](const BlockInstance& instance) {
+        block.backward->weight_gradients(instance, batch, kept[index]);
+      });
     } else {
       // A layer that shares a checkpoint has no activations until they are rebuilt.
       if (const size_t first = index - block.after_checkpoint; kept[index].buffers.empty()) {
         rebuild(blocks.subspan(first, block.after_checkpoint + 1), batch, kept.subspan(first));
       }
-      gradient = block.backward->backward(block.instance, batch, std::move(gradient), kept[index]);
+      shards_.run(block.use, Pass::backward, [&](const BlockInstance& instance) {
+        gradient = block.backward->backward(instance, batch, std::move(gradient), kept[index]);
+      });
     }
     if (action.pass != ChunkPass::input_gradient) {
       when_complete(block.use);

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "training/flat_parameters.hpp"
+#include "training/weight_shards.hpp"
 
 namespace plumbline::inline training {
 
@@ -17,7 +17,7 @@ class StageBlocks {
   using Hook = std::function<void(size_t)>;
 
   /// Prepares every kernel. `cache` is the one that the step came from. Throws Unsupported.
-  StageBlocks(const StageWork& work, const std::vector<BlockUse>& uses, const FlatParameters& parameters,
+  StageBlocks(const StageWork& work, const std::vector<BlockUse>& uses, WeightShards& shards,
               BlockCache& cache, Device& device, Stream& stream, const BlockPeers& peers,
               const Executor::Observer& observer);
 
@@ -33,7 +33,6 @@ class StageBlocks {
  private:
   struct Runnable {
     size_t use = 0;
-    BlockInstance instance;
     Executor* forward = nullptr;
     /// For layers that share a checkpoint, this variant keeps the activations that the backward pass needs.
     /// Otherwise it is `forward`.
@@ -46,6 +45,7 @@ class StageBlocks {
   void rebuild(std::span<const Runnable> layers, const MicroBatch& batch,
                std::span<Executor::Activations> kept);
 
+  WeightShards& shards_;
   /// The key is the block's index in the cache.
   std::map<size_t, Executor> executors_;
   std::vector<std::vector<Runnable>> chunks_;

@@ -70,6 +70,7 @@ class Trainer {
   std::vector<BlockUse> uses_;
   StepClock clock_;
   FlatParameters parameters_;
+  WeightShards shards_;
   StageBlocks blocks_;
   DataParallel data_parallel_;
   Optimizer optimizer_;

@@ -257,7 +257,7 @@ Buffer Executor::forward(const BlockInstance& instance, const MicroBatch& batch,
 
 Buffer Executor::backward(const BlockInstance& instance, const MicroBatch& batch, Buffer output_gradient,
                           Activations& kept) {
-  if (block_.output_gradient) {
+  if (block_.output_gradient && !backward_.empty()) {
     kept.buffers[*block_.output_gradient] = std::move(output_gradient);
   }
   run_pass(std::span(backward_).first(backward_.size() - block_.delayed), instance, batch, kept);

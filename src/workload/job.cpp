@@ -24,6 +24,48 @@ std::optional<std::string> check_native_job(const Job& job) {
       lacking);
 }
 
+std::optional<std::string> check_engine_switches(const Job& job) {
+  const char* lacking = job.fine_tuning.is_quantised                    ? "--qlora"
+                        : job.fp32_weights                              ? "--weights-dtype"
+                        : job.loss >= LossKernel::chunked               ? "--loss but plain"
+                        : job.kernels != LayerKernels::fused            ? "--liger"
+                        : job.offloads_weights                          ? "--offload-weights"
+                        : job.defers_reduction                          ? "--defer-grad-reduce"
+                        : job.buckets != ZeroBuckets()                  ? "buckets of DeepSpeed"
+                        : job.optimizer_kind == OptimizerKind::adam8bit ? "--optimizer adam8bit"
+                                                                        : nullptr;
+  if (lacking == nullptr || job.library->engine != nullptr) {
+    return std::nullopt;
+  }
+  return fmt::format(
+      "{} has no {}; leave it out, or plan for GPUs under --framework transformers, deepspeed or torchtitan",
+      job.library->name, lacking);
+}
+
+std::optional<std::string> check_fine_tuning(const Job& job) {
+  const FineTuning& tuning = job.fine_tuning;
+  const char* needs_lora = tuning.is_quantised                           ? "--qlora"
+                           : tuning.lora_dropout > 0                     ? "--lora-dropout"
+                           : tuning.saves_embedding || tuning.saves_head ? "--lora-modules-to-save"
+                                                                         : nullptr;
+  if (needs_lora != nullptr && !tuning.has_lora()) {
+    return fmt::format("{} needs LoRA; add --lora-rank 16, or leave it out", needs_lora);
+  }
+  if (tuning.has_lora() && tuning.frozen != FrozenModules()) {
+    return "LoRA freezes every weight of the model already; leave out --freeze";
+  }
+  if (tuning.saves_embedding && !job.model.frozen_layers.empty()) {
+    return "no gradient passes through frozen layers to the embedding; leave out --freeze-layers, or do not "
+           "save the embedding";
+  }
+  if (job.document_length > 0 && !job.fused_attention) {
+    return "only fused attention skips the other documents of a packed sample; use --attention-backend "
+           "fused, "
+           "or leave out --document-length";
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> check_optimizer_choice(const Job& job) {
   if (job.optimizer_kind == OptimizerKind::muon && job.optimizer.precision_aware) {
     return fmt::format(
@@ -33,7 +75,7 @@ std::optional<std::string> check_optimizer_choice(const Job& job) {
   if (job.optimizer_kind == OptimizerKind::muon && job.precision == DataType::fp16) {
     return "Muon does not work with fp16's loss scaling; use --dtype bf16, or --optimizer adam";
   }
-  if (job.optimizer_offload > 0 && !job.optimizer.precision_aware) {
+  if (job.optimizer_offload > 0 && !job.optimizer.precision_aware && job.library->engine == nullptr) {
     return "offloading the optimizer needs --use-precision-aware-optimizer; add that, or leave it out";
   }
   if (job.optimizer_offload > 0 && job.fp8_weights && job.fp8_recipe != Fp8Recipe::delayed) {
@@ -48,6 +90,11 @@ std::optional<std::string> check_optimizer_choice(const Job& job) {
 std::string_view to_string(Fp8Recipe recipe) {
   constexpr std::array names{"delayed", "tensorwise", "blockwise", "mxfp8", "nvfp4"};
   return names.at(static_cast<size_t>(recipe));
+}
+
+std::string_view to_string(OptimizerKind kind) {
+  constexpr std::array names{"adam", "muon", "adam8bit"};
+  return names.at(static_cast<size_t>(kind));
 }
 
 std::optional<std::string> find_missing_mixer(const Job& job) {
@@ -84,13 +131,16 @@ std::optional<std::string> find_violation(const Job& job) {
     return "--moe-pad-expert-input-to-capacity needs a capacity; add --moe-expert-capacity-factor 1, or "
            "leave it out";
   }
-  if (auto violation = check_native_job(job)) {
-    return violation;
+  for (const auto check :
+       {check_native_job, check_engine_switches, check_fine_tuning, check_optimizer_choice}) {
+    if (auto violation = check(job)) {
+      return violation;
+    }
   }
-  if (auto violation = check_optimizer_choice(job)) {
-    return violation;
+  if (auto missing = find_missing_mixer(job)) {
+    return missing;
   }
-  return find_missing_mixer(job);
+  return job.library->find_job_violation != nullptr ? job.library->find_job_violation(job) : std::nullopt;
 }
 
 std::vector<std::string> job_rule_options() {
@@ -101,7 +151,12 @@ std::vector<std::string> job_rule_options() {
           "use-precision-aware-optimizer",
           "optimizer",
           "optimizer-offload-fraction",
-          "moe-expert-capacity-factor"};
+          "moe-expert-capacity-factor",
+          "qlora",
+          "lora-rank",
+          "loss",
+          "offload-weights",
+          "document-length"};
 }
 
 void check_job(const Job& job) {

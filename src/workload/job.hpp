@@ -8,12 +8,29 @@
 #include <vector>
 
 #include "workload/architecture/architecture.hpp"
+#include "workload/fine_tuning.hpp"
 #include "workload/layer_library.hpp"
 
 namespace plumbline::inline workload {
 
-/// Megatron-LM's forms of cross-entropy. At their peak they hold 6, 10 and 2 bytes for each 16-bit logit.
-enum class LossKernel { unfused, native_fusion, transformer_engine };
+/// The first three are Megatron-LM's forms of cross-entropy, which at their peak hold 6, 10 and 2 bytes for
+/// each 16-bit logit. The last two never hold all logits: torchtitan's or TRL's, and Liger's.
+enum class LossKernel { unfused, native_fusion, transformer_engine, chunked, liger };
+
+/// What runs a layer's norms, activation functions and rotary positions. Only an Engine has the last three.
+enum class LayerKernels { fused, eager, compiled, liger };
+
+/// DeepSpeed's sizes, in elements. A bucket of 0 follows the model, as `auto` does under Transformers.
+struct ZeroBuckets {
+  int64_t reduce = 0;
+  int64_t prefetch = 0;
+  /// ZeRO-3 keeps a weight gathered if it is needed again within so many parameters.
+  int64_t reuse_distance = 1'000'000'000;
+  /// ZeRO-3 updates so many parameters at a time.
+  int64_t sub_group = 1'000'000'000;
+
+  bool operator==(const ZeroBuckets&) const = default;
+};
 
 /// How Transformer Engine scales fp8 tensors: by earlier steps' maxima, by each tensor's own, or for each
 /// block of 128 or of 32 values. NVFP4 narrows the same tensors further, to 4 bits in blocks of 16.
@@ -38,7 +55,10 @@ struct OptimizerPrecision {
 };
 
 /// Muon orthogonalises the momentum of the layers' matrices, and leaves the other parameters to Adam.
-enum class OptimizerKind { adam, muon };
+enum class OptimizerKind { adam, muon, adam8bit };
+
+/// The names are those above.
+std::string_view to_string(OptimizerKind kind);
 
 /// The limit on the tokens that one expert takes from one rank. The rest are dropped.
 struct ExpertCapacity {
@@ -76,7 +96,25 @@ struct Job {
   /// The share of the optimizer's state that lives in host memory, where the CPU updates it.
   float optimizer_offload = 0;
   ExpertCapacity capacity;
+  FineTuning fine_tuning;
+  /// A sample is packed from documents of this many tokens, which do not attend to each other. With 0 it is
+  /// one.
+  int64_t document_length = 0;
 
+  // The rest is for a library with an Engine.
+
+  /// The weights are stored in fp32, and cast for each pass. Otherwise all state has the tensors' type.
+  bool fp32_weights = false;
+  LayerKernels kernels = LayerKernels::fused;
+  /// torchtitan's chunked loss takes the tokens in this many parts.
+  int64_t loss_chunks = 0;
+  /// The weights' shards live in host memory too.
+  bool offloads_weights = false;
+  /// FSDP2 keeps whole gradients, and reduces them only after the last micro-batch.
+  bool defers_reduction = false;
+  ZeroBuckets buckets;
+
+  bool is_fine_tuning() const { return fine_tuning != FineTuning() || !model.frozen_layers.empty(); }
   DataType tensor_type() const { return gemm_type(precision); }
   DataType gradient_type() const { return half_gradients ? tensor_type() : DataType::fp32; }
 

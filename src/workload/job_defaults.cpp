@@ -1,9 +1,12 @@
 #include "workload/job_defaults.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/counts.hpp"
 #include "core/error.hpp"
+#include "core/text.hpp"
+#include "workload/engine.hpp"
 #include "workload/image_options.hpp"
 
 namespace plumbline::inline workload {
@@ -56,6 +59,53 @@ void check_arithmetic(const Job& job, const Topology& machine) {
   }
 }
 
+void set_fine_tuning(const JobRequest& request, Job& job) {
+  Architecture& model = job.model;
+  if (request.frozen_layers >= model.layers) {
+    throw InputError("--freeze-layers {} leaves none of the {} to train; use {} or less",
+                     request.frozen_layers, counted(model.layers, "layer"), model.layers - 1)
+        .about({"freeze-layers"});
+  }
+  model.frozen_layers.resize(request.frozen_layers);
+  std::iota(model.frozen_layers.begin(), model.frozen_layers.end(), 0);
+  FineTuning& tuning = job.fine_tuning = request.fine_tuning;
+  FrozenModules& frozen = tuning.frozen;
+  if (tuning.has_lora()) {
+    tuning.lora_targets = resolve_lora_targets(job, request.lora_targets);
+  } else {
+    frozen.embedding = frozen.embedding || request.frozen_layers > 0;
+  }
+  if (model.tied_embeddings) {
+    frozen.embedding = frozen.head = frozen.embedding || frozen.head;
+  }
+  if (model.vision.has_images() && (tuning.has_lora() || request.frozen_layers > 0)) {
+    model.vision.is_frozen = true;
+  }
+  job.document_length = request.document_length < job.sequence ? request.document_length : 0;
+}
+
+/// What a library without an Engine lacks is left in the job, for the validator to name.
+void set_engine_switches(const JobRequest& request, Job& job) {
+  const EngineRequest& given = request.engine;
+  job.fp32_weights = given.fp32_weights.value_or(false);
+  job.kernels = given.kernels.value_or(job.kernels);
+  job.loss_chunks = given.loss_chunks;
+  job.offloads_weights = given.offloads_weights;
+  job.defers_reduction = given.defers_reduction.value_or(false);
+  job.buckets = given.buckets;
+  if (const Engine* engine = job.library->engine) {
+    job.model.vocabulary_multiple = 1;
+    engine->set_defaults(request, job);
+    return;
+  }
+  // Its own kernels are fused already.
+  job.kernels = job.kernels == LayerKernels::liger ? job.kernels : LayerKernels::fused;
+  if (job.optimizer_kind == OptimizerKind::adam8bit && job.library->has_narrow_state) {
+    job.optimizer_kind = OptimizerKind::adam;
+    job.optimizer = {true, job.optimizer.master, DataType::fp8, DataType::fp8};
+  }
+}
+
 }  // namespace
 
 int64_t default_sequence(const Architecture& model) { return std::min<int64_t>(model.max_positions, 4096); }
@@ -91,7 +141,8 @@ Job resolve_job(const JobRequest& request, const Topology& machine, const LayerL
   }
   check_images_fit(job.model.vision, job.sequence);
 
-  const bool can_fuse = has_fused_attention(machine, job.precision);
+  // PyTorch's memory-efficient kernel takes every type, on every GPU.
+  const bool can_fuse = library.engine != nullptr || has_fused_attention(machine, job.precision);
   job.fused_attention = request.fused_attention.value_or(can_fuse && measured.fused_attention.value_or(true));
   if (!request.fused_attention && !job.fused_attention) {
     notes.push_back(fmt::format(
@@ -115,6 +166,8 @@ Job resolve_job(const JobRequest& request, const Topology& machine, const LayerL
     throw InputError("--fp8-recipe needs fp8; add --dtype fp8, or leave it out")
         .about({"fp8-recipe", "dtype"});
   }
+  set_fine_tuning(request, job);
+  set_engine_switches(request, job);
   check_arithmetic(job, machine);
   return job;
 }

@@ -62,9 +62,11 @@ std::vector<Option> setting_options() {
 std::vector<Option> training_method_options() {
   using enum OptionKind;
   return {
-      {"optimizer", value, "adam|muon", "The optimizer of the layers' matrices (default: adam)"},
+      {"optimizer", value, "adam|adam8bit|muon",
+       "The optimizer: Adam, Adam with 8-bit moments, or Muon for the layers' matrices (default: adam)"},
       {"optimizer-offload-fraction", value, "SHARE",
-       "Share of the optimizer's state, from 0 to 1, that the CPU holds and updates; it turns on "
+       "Share of the optimizer's state, from 0 to 1, that the CPU holds and updates; in Megatron-LM it turns "
+       "on "
        "--use-precision-aware-optimizer"},
       {"optimizer-cpu-offload", flag, "", "The same as --optimizer-offload-fraction 1, unless that is given"},
       {"moe-expert-capacity-factor", value, "FACTOR",
@@ -128,11 +130,13 @@ std::optional<Fp8Recipe> read_fp8_recipe(const Arguments& arguments) {
 
 void read_state_types(const Arguments& arguments, JobRequest& request) {
   const std::vector<std::string> moment_types{"fp32", "bf16", "fp16", "fp8"};
-  const bool is_muon = arguments.choice("optimizer", {"adam", "muon"}) == "muon";
-  request.optimizer_kind = is_muon ? OptimizerKind::muon : OptimizerKind::adam;
-  request.optimizer_offload =
-      static_cast<float>(arguments.number("optimizer-offload-fraction", 0, 1)
-                             .value_or(arguments.has("optimizer-cpu-offload") ? 1 : 0));
+  const std::string kind = arguments.choice("optimizer", {"adam", "adam8bit", "muon"}).value_or("adam");
+  request.optimizer_kind = kind == "adam"   ? OptimizerKind::adam
+                           : kind == "muon" ? OptimizerKind::muon
+                                            : OptimizerKind::adam8bit;
+  request.optimizer_offload = static_cast<float>(
+      arguments.number("optimizer-offload-fraction", 0, 1)
+          .value_or(arguments.has("optimizer-cpu-offload") || arguments.has("offload-weights") ? 1 : 0));
   // Megatron-LM's optimizer on the CPU is a form of its precision-aware one.
   request.optimizer = {arguments.has("use-precision-aware-optimizer") || request.optimizer_offload > 0,
                        read_type(arguments, "main-params-dtype", {"fp32", "fp16"}).value_or(DataType::fp32),
@@ -238,6 +242,8 @@ std::vector<Option> job_options() {
   append_range(options, layout_options());
   append_range(options, setting_options());
   append_range(options, training_method_options());
+  append_range(options, fine_tuning_options());
+  append_range(options, pytorch_options());
   append_range(options, image_options());
   return options;
 }
@@ -274,6 +280,8 @@ JobRequest read_job_request(const Arguments& arguments, const ModelLoader& load)
   if (fuses_loss.value_or(false)) {
     request.loss = uses_te_loss ? LossKernel::transformer_engine : LossKernel::native_fusion;
   }
+  read_fine_tuning(arguments, request);
+  read_pytorch_options(arguments, request);
   return request;
 }
 

@@ -21,6 +21,16 @@ namespace plumbline::inline workload {
 constexpr int64_t most_devices = 1 << 20;
 constexpr int64_t largest_batch = 1 << 20;
 
+/// The options of `pytorch_options`. Those that are absent get the Engine's defaults.
+struct EngineRequest {
+  std::optional<bool> fp32_weights;
+  std::optional<LayerKernels> kernels;
+  int64_t loss_chunks = 0;
+  bool offloads_weights = false;
+  std::optional<bool> defers_reduction;
+  ZeroBuckets buckets;
+};
+
 struct JobRequest {
   std::optional<Architecture> model;
   std::optional<int64_t> sequence;
@@ -43,6 +53,14 @@ struct JobRequest {
   OptimizerKind optimizer_kind = OptimizerKind::adam;
   float optimizer_offload = 0;
   ExpertCapacity capacity;
+  /// Its targets are still names, whose meaning depends on the framework.
+  FineTuning fine_tuning;
+  std::vector<std::string> lora_targets;
+  int64_t frozen_layers = 0;
+  int64_t document_length = 0;
+  EngineRequest engine;
+  /// The framework whose configuration gave the job, if one did.
+  std::optional<std::string> framework;
 
   /// The user chose `loss` or `fp8_weights`, so the planner must not.
   bool has_given_loss = false;
@@ -63,7 +81,13 @@ JobRequest read_job_request(const Arguments& arguments, const ModelLoader& load 
 /// Applies the options of node-limited routing to the model. Throws InputError.
 void read_routing_groups(const Arguments& arguments, Architecture& model);
 
-/// The parts of `job_options` and `read_job_request` that give a layout.
+/// The parts of `job_options` and `read_job_request` that say what is trained, and that set an Engine.
+std::vector<Option> fine_tuning_options();
+void read_fine_tuning(const Arguments& arguments, JobRequest& request);
+std::vector<Option> pytorch_options();
+void read_pytorch_options(const Arguments& arguments, JobRequest& request);
+
+/// The parts that give a layout.
 std::vector<Option> layout_options();
 LayoutSpace read_layout_space(const Arguments& arguments);
 

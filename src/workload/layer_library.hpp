@@ -9,6 +9,7 @@
 namespace plumbline::inline workload {
 
 struct Architecture;
+struct Engine;
 struct Job;
 struct Layout;
 struct Stage;
@@ -39,6 +40,11 @@ struct LayerLibrary {
   /// Recurrent mixers are those of mamba_ssm and flash-linear-attention, which keep other tensors than ours.
   bool has_triton_scans = false;
 
+  /// Under sequence parallelism a linear layer keeps its gathered input, and does not gather it again.
+  bool keeps_gathered_input = false;
+
+  /// This is null for flat buffers of weights and gradients, as in Megatron-LM.
+  const Engine* engine = nullptr;
   /// It can sum gradients in 16 bits and keep the optimizer's state in narrow types.
   bool has_narrow_state = false;
   /// The search tries context parallelism, ZeRO-2 and ZeRO-3 only where the library has them.
@@ -48,6 +54,8 @@ struct LayerLibrary {
   /// Returns the bytes that one rank of a stage allocates in the first step and never frees.
   int64_t (*buffer_bytes)(const Job&, const Layout&, const Stage&, const StageWork&) =
       [](const Job&, const Layout&, const Stage&, const StageWork&) { return int64_t{0}; };
+  /// Finds a switch of the job that it lacks, whatever the layout.
+  std::optional<std::string> (*find_job_violation)(const Job&) = nullptr;
   /// Finds what its kernels cannot run. The layout must already pass `find_shape_violation`.
   std::optional<std::string> (*find_violation)(const Job&, const UniformLayout&) = nullptr;
   /// Says why it cannot start a chunk at this layer, or returns null if it can.

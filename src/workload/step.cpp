@@ -23,22 +23,25 @@ class ChunkWriter {
   void write(Chunk& chunk, int64_t number, ChunkPlace place) {
     const Stage& stage = layout_.stages[place.stage];
     const Recompute& recompute = stage.recompute;
-    const bool is_uniform =
-        recompute.granularity == RecomputeGranularity::full && recompute.method != RecomputeMethod::block;
+    const bool is_uniform = recompute.is_uniform();
+    const bool is_spaced = recompute.method == RecomputeMethod::every;
     chunk.blocks.reserve(2);
     if (number == 0 && layout_.has_embedding()) {
       add(chunk, block_key(BlockKind::embedding, job_, layout_, stage), 1);
     }
     const int64_t end = next_layer_ + stage.chunk_layers[place.chunk];
-    const int64_t recomputed_end = is_uniform ? end : std::min(end, next_layer_ + recompute.layers);
+    int64_t recomputed_end = is_uniform ? end : std::min(end, next_layer_ + recompute.layers);
     while (next_layer_ < end) {
+      // The run of plain layers ends at the next one that is recomputed.
+      const int64_t plain_end = is_spaced ? std::min(end, round_up(next_layer_, recompute.layers)) : end;
+      recomputed_end = !is_spaced ? recomputed_end : next_layer_ + (plain_end == next_layer_ ? 1 : 0);
       const bool is_recomputed = next_layer_ < recomputed_end;
       const int64_t offloaded_end = layout_.tuning.offloaded_layers;
       BlockKey key =
           block_key(BlockKind::layer, job_, layout_, stage, cache_.layers()[next_layer_], is_recomputed);
       key.is_offloaded = next_layer_ < offloaded_end;
       const int64_t run_end =
-          std::min({cache_.layers().run_end(next_layer_), is_recomputed ? recomputed_end : end,
+          std::min({cache_.layers().run_end(next_layer_), is_recomputed ? recomputed_end : plain_end,
                     key.is_offloaded ? offloaded_end : end});
       add(chunk, key, run_end - next_layer_);
       next_layer_ = run_end;
@@ -89,10 +92,23 @@ class ChunkWriter {
 };
 
 /// Describes the whole model for one sample on one device.
-StageWork whole_model(const Architecture& model, int64_t sequence, int64_t mtp_layers) {
-  const Job job{.model = model, .sequence = sequence, .global_batch = 1, .mtp_layers = mtp_layers};
-  BlockCache cache(model);
+StageWork whole_model(Job job) {
+  job.global_batch = 1;
+  BlockCache cache(job.model);
   return outline_step(job, to_stages(job, {}), cache).stages.front();
+}
+
+/// A GEMM with a frozen weight has no weight gradient, and a block without a backward pass has neither
+/// gradient.
+double frozen_flops(const Block& block, const Architecture& model) {
+  double flops = 0;
+  for (const Operation& operation : block.forward) {
+    const bool is_gemm = operation.tensors.size() > 1 && block.tensors[operation.tensors[1]].is_frozen;
+    const bool only_goes_forward =
+        block.backward.empty() || (model.vision.is_frozen && operation.module == Module::vision);
+    flops += (only_goes_forward ? 2 : is_gemm ? 1 : 0) * total_flops({&operation, 1});
+  }
+  return flops;
 }
 
 }  // namespace
@@ -144,9 +160,19 @@ Step describe_step(const Job& job, Layout layout, BlockCache& cache) {
 
 int64_t parameter_count(const Architecture& model, int64_t mtp_layers) {
   const int64_t padding = (padded_vocabulary(model, 1) - model.vocabulary) * model.hidden;
-  Architecture text = model;
-  text.vision = {};
-  return whole_model(text, 1, mtp_layers).parameters.all() - padding * (model.tied_embeddings ? 1 : 2);
+  Job job{.model = model, .sequence = 1, .mtp_layers = mtp_layers};
+  job.model.vision = {};
+  job.model.frozen_layers.clear();
+  return whole_model(std::move(job)).parameters.all() - padding * (model.tied_embeddings ? 1 : 2);
+}
+
+int64_t trainable_parameter_count(const Job& job) {
+  Job unpadded{.model = job.model,
+               .sequence = job.sequence,
+               .mtp_layers = job.mtp_layers,
+               .fine_tuning = job.fine_tuning};
+  unpadded.model.vocabulary_multiple = 1;
+  return whole_model(std::move(unpadded)).parameters.all();
 }
 
 std::optional<int64_t> vision_parameter_count(const Architecture& model) {
@@ -160,19 +186,19 @@ std::optional<int64_t> vision_parameter_count(const Architecture& model) {
 }
 
 double model_flops(const Job& job) {
-  const StageWork whole = whole_model(job.model, job.sequence, job.mtp_layers);
+  const StageWork whole = whole_model({.model = job.model,
+                                       .sequence = job.sequence,
+                                       .mtp_layers = job.mtp_layers,
+                                       .fine_tuning = job.fine_tuning,
+                                       .document_length = job.document_length});
   double forward_flops = 0;
   double spared_flops = 0;
   for (const RepeatedBlock& repeated : whole.chunks.front().blocks) {
     forward_flops += static_cast<double>(repeated.repeats) * total_flops(repeated.block->forward);
-    spared_flops += static_cast<double>(repeated.repeats) * flops_spared_by_indexer(*repeated.block);
+    spared_flops += static_cast<double>(repeated.repeats) *
+                    (flops_spared_by_indexer(*repeated.block) + frozen_flops(*repeated.block, job.model));
   }
-  double frozen_flops = 0;
-  for (const Operation& operation : whole.chunks.front().blocks.front().block->forward) {
-    const bool is_frozen = job.model.vision.is_frozen && operation.module == Module::vision;
-    frozen_flops += is_frozen ? total_flops({&operation, 1}) : 0;
-  }
-  return (3 * forward_flops - 2 * frozen_flops - spared_flops) * static_cast<double>(job.global_batch);
+  return (3 * forward_flops - spared_flops) * static_cast<double>(job.global_batch);
 }
 
 }  // namespace plumbline::inline workload

@@ -59,11 +59,14 @@ Step outline_step(const Job& job, Layout layout, BlockCache& cache);
 
 /// Counts the language model's parameters, with tied weights once and no padding.
 int64_t parameter_count(const Architecture& model, int64_t mtp_layers = 0);
+/// Counts those that the job trains, adapters included, as PEFT does.
+int64_t trainable_parameter_count(const Job& job);
 /// Counts those of the vision tower and its projector, if the model has a tower that can be described.
 std::optional<int64_t> vision_parameter_count(const Architecture& model);
 
 /// The FLOPs that MFU counts for one step: three times the forward GEMMs, with half of the attention
-/// matrix, and nothing for recompute. A frozen vision tower counts once.
+/// matrix, and nothing for recompute. A GEMM with a frozen weight counts twice, and a part without a backward
+/// pass once.
 double model_flops(const Job& job);
 
 }  // namespace plumbline::inline workload

@@ -141,6 +141,7 @@ void for_each_optional_model_field(Model& model, const Visit& visit) {
   visit_optional(visit, "/experts/hash_layers", model.experts.hash_layers);
   visit_optional(visit, "/experts/sqrt_softplus", model.experts.sqrt_softplus);
   visit_optional(visit, "/swiglu_limit", model.swiglu_limit);
+  visit_optional(visit, "/frozen_layers", model.frozen_layers);
 }
 
 template <typename Model, typename Visit>

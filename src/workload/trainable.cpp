@@ -34,6 +34,12 @@ std::optional<std::string> find_beyond_executor(const Job& job, const UniformLay
 Job as_trained(Job job) {
   job.library = &native_layers;
   job.half_gradients = false;
+  // These change how a framework's step runs, and not what it computes.
+  job.fp32_weights = job.defers_reduction = false;
+  job.kernels = LayerKernels::fused;
+  job.loss = job.loss >= LossKernel::chunked ? LossKernel::unfused : job.loss;
+  job.loss_chunks = 0;
+  job.buckets = {};
   return job;
 }
 
@@ -62,8 +68,12 @@ std::optional<std::string> find_untrainable(const Job& job, const UniformLayout&
        "with --cp 1"},
       {layout.cp > 1 && layout.context_exchange != ContextExchange::all_to_all,
        "context parallelism that cannot split the key/value heads", "with a TP x CP that divides them"},
-      {layout.sharding == Sharding::gradients, "ZeRO-2", "with --zero 1"},
-      {layout.sharding == Sharding::weights, "ZeRO-3", "with --zero 1"},
+      {layout.sharding == Sharding::gradients, "ZeRO-2", "with --zero 1 or 3"},
+      {layout.replicas > 1, "HSDP", "with --dp-replicate 1"},
+      {job.fine_tuning.is_quantised, "QLoRA", "without --qlora"},
+      {!model.frozen_layers.empty(), "freezing layers", "without --freeze-layers"},
+      {layout.recompute.modules.per_op || layout.recompute.method == RecomputeMethod::every,
+       "torchtitan's and Transformers' partial checkpointing", "with --recompute-granularity full"},
       {layout.tp > model.kv_heads && has_plain_attention(model), "TP beyond the key/value heads",
        "with a lower --tp"},
       {layout.tp > 1 && model.qk_norm && model.qk_norm_kind == HeadNormKind::across_heads,
@@ -72,7 +82,8 @@ std::optional<std::string> find_untrainable(const Job& job, const UniformLayout&
       {job.precision == DataType::fp8, "fp8", "with --dtype bf16"},
       {job.mtp_layers > 0, "multi-token prediction", "without --mtp-num-layers"},
       {job.optimizer.precision_aware, "the precision-aware optimizer", "without it"},
-      {job.optimizer_kind != OptimizerKind::adam, "Muon", "with Adam"},
+      {job.optimizer_kind == OptimizerKind::muon, "Muon", "with Adam"},
+      {job.optimizer_kind == OptimizerKind::adam8bit, "the 8-bit optimizer", "with Adam"},
       {job.optimizer_offload > 0, "offloading the optimizer", "without it"},
       {layout.tuning.offloaded_layers > 0 || layout.tuning.offloaded_modules.any(), "offloading activations",
        "without it"},

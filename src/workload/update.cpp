@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/counts.hpp"
+#include "workload/engine.hpp"
 
 namespace plumbline::inline workload {
 namespace {
@@ -18,15 +19,19 @@ struct Pool {
   int64_t fp8_elements;
   int64_t matrix_elements;
   int64_t muon_mflops;
+  int64_t frozen;
+  int64_t narrow_frozen;
 
   int64_t share(int64_t count, bool is_sharded) const { return is_sharded ? ceil_div(count, copies) : count; }
 };
 
 std::array<Pool, 2> pools_of(const Stage& stage, const ParameterCounts& counts) {
   return {{{"gradients", "weights", Group::data, stage.dense_copies(), counts.dense, counts.fp8_dense,
-            counts.matrix_dense, counts.muon_dense_mflops},
+            counts.matrix_dense, counts.muon_dense_mflops, counts.frozen - counts.frozen_expert,
+            counts.narrow_frozen_dense},
            {"expert_gradients", "expert_weights", Group::expert_data, stage.expert_copies(), counts.expert,
-            counts.fp8_expert, counts.matrix_expert, counts.muon_expert_mflops}}};
+            counts.fp8_expert, counts.matrix_expert, counts.muon_expert_mflops, counts.frozen_expert,
+            counts.narrow_frozen_expert}}};
 }
 
 int64_t optimizer_bytes_per_parameter(const Job& job) {
@@ -50,14 +55,41 @@ Operation collective(const char* label, CollectiveKind kind, Group group, int64_
   return {.label = label, .work = GroupCollective{{kind, type, elements}, group}, .overlap = overlap};
 }
 
+bool is_fsdp(const Job& job) { return job.library->engine != nullptr && job.library->engine->is_fsdp; }
+
 void add_reduction(std::vector<Operation>& operations, const Job& job, const Pool& pool, bool scatters,
                    Overlap overlap) {
+  // DDP sums gradients in their weights' type.
+  const bool is_ddp = !scatters && is_fsdp(job) && job.library->engine->autocasts;
+  const DataType type =
+      is_ddp ? (job.fp32_weights || job.fine_tuning.has_lora() ? DataType::fp32 : job.tensor_type())
+             : job.gradient_type();
   if (pool.copies > 1 && pool.elements > 0) {
     operations.push_back(collective(
         pool.gradient_label, scatters ? CollectiveKind::reduce_scatter : CollectiveKind::all_reduce,
-        pool.group, scatters ? round_up(pool.elements, pool.copies) : pool.elements, job.gradient_type(),
-        overlap));
+        pool.group, scatters ? round_up(pool.elements, pool.copies) : pool.elements, type, overlap));
   }
+}
+
+/// Under HSDP, each shard's gradient is summed over the replicas.
+void add_replica_sum(std::vector<Operation>& operations, const Job& job, const Stage& stage,
+                     const ParameterCounts& counts, Overlap overlap) {
+  if (stage.replicas > 1 && counts.all() > 0) {
+    const int64_t shards =
+        ceil_div(counts.dense, stage.dense_copies()) + ceil_div(counts.expert, stage.expert_copies());
+    operations.push_back(collective("replica_gradients", CollectiveKind::all_reduce, Group::replica, shards,
+                                    job.gradient_type(), overlap));
+  }
+}
+
+bool sums_replicas_each_time(const Job& job) {
+  return is_fsdp(job) && job.library->engine->sums_replicas_each_time && !job.defers_reduction;
+}
+
+/// The frozen weights, counted as so many elements of the tensors' type.
+int64_t frozen_elements(const Job& job, const Pool& pool) {
+  const int64_t packed = job.fine_tuning.is_quantised ? pool.narrow_frozen : 0;
+  return pool.frozen - packed + nf4_bytes(packed) / element_bytes(job.tensor_type());
 }
 
 void add_gather(std::vector<Operation>& operations, const Job& job, const Pool& pool, Overlap overlap) {
@@ -90,13 +122,17 @@ std::vector<Operation> gradient_reduction(const Job& job, const Layout& layout, 
   if ((job.model.tied_embeddings || job.mtp_layers > 0) && layout.has_ends_apart()) {
     sum("tied_gradients", Group::embedding, counts.embedding);
   }
-  if (layout.sharding < Sharding::gradients) {
+  const Sharding sharding = traffic_sharding(job, layout.sharding, layout.is_pipelined());
+  const Overlap overlap = layout.overlaps.gradient_reduction ? Overlap::last_backward : Overlap::none;
+  if (sharding < Sharding::gradients || job.defers_reduction) {
     for (const Pool& pool : pools_of(stage, counts)) {
       // Muon's ranks own whole matrices, which do not line up with equal parts of a buffer.
       add_reduction(reduce, job, pool,
-                    layout.sharding == Sharding::optimizer && job.optimizer_kind == OptimizerKind::adam,
-                    layout.overlaps.gradient_reduction ? Overlap::last_backward : Overlap::none);
+                    sharding != Sharding::none && job.optimizer_kind != OptimizerKind::muon, overlap);
     }
+  }
+  if (!sums_replicas_each_time(job)) {
+    add_replica_sum(reduce, job, stage, counts, overlap);
   }
   return reduce;
 }
@@ -123,15 +159,19 @@ int64_t StateBytes::state_bytes() const {
 }
 
 StateBytes state_of(const Job& job, const Layout& layout, const Stage& stage, const ParameterCounts& counts) {
-  StateBytes state{.weight_bytes = checked_product({counts.frozen, element_bytes(job.tensor_type())})};
+  if (const Engine* engine = job.library->engine) {
+    return engine->state_of(job, layout, stage, counts);
+  }
+  StateBytes state;
   for (const Pool& pool : pools_of(stage, counts)) {
     const auto add = [&](int64_t& bytes, int64_t elements, Sharding from, int64_t each) {
       bytes = checked_sum({bytes, checked_product({pool.share(elements, layout.sharding >= from), each})});
     };
     const bool shards_weights = layout.sharding == Sharding::weights;
     state.weight_bytes =
-        checked_sum({state.weight_bytes, weight_bytes(job, pool.share(pool.elements, shards_weights),
-                                                      pool.share(pool.fp8_elements, shards_weights))});
+        checked_sum({state.weight_bytes,
+                     weight_bytes(job, pool.share(pool.elements + pool.frozen, shards_weights),
+                                  pool.share(pool.fp8_elements + pool.narrow_frozen, shards_weights))});
     add(state.gradient_bytes, pool.elements, Sharding::gradients, element_bytes(job.gradient_type()));
     add(state.optimizer_bytes, pool.elements, Sharding::optimizer, optimizer_bytes_per_parameter(job));
     if (job.optimizer_kind == OptimizerKind::muon) {
@@ -140,8 +180,10 @@ StateBytes state_of(const Job& job, const Layout& layout, const Stage& stage, co
     }
   }
   if (job.optimizer_offload > 0) {
+    const int64_t whole_bytes = state.optimizer_bytes;
     state.optimizer_bytes =
-        static_cast<int64_t>(static_cast<double>(state.optimizer_bytes) * (1.0 - job.optimizer_offload));
+        static_cast<int64_t>(static_cast<double>(whole_bytes) * (1.0 - job.optimizer_offload));
+    state.host_bytes = whole_bytes - state.optimizer_bytes;
   }
   return state;
 }
@@ -171,7 +213,8 @@ Update describe_update(const Job& job, const Layout& layout, const Stage& stage,
   if (job.optimizer_kind == OptimizerKind::muon && muon_mflops > 0) {
     optimize.push_back(orthogonalization(job, muon_mflops));
   }
-  if (layout.sharding == Sharding::optimizer || layout.sharding == Sharding::gradients) {
+  if (const Sharding sharding = traffic_sharding(job, layout.sharding, layout.is_pipelined());
+      sharding == Sharding::optimizer || (sharding == Sharding::gradients && !is_fsdp(job))) {
     for (const Pool& pool : pools_of(stage, counts)) {
       add_gather(optimize, job, pool, layout.overlaps.weight_gather ? Overlap::first_forward : Overlap::none);
     }
@@ -181,7 +224,10 @@ Update describe_update(const Job& job, const Layout& layout, const Stage& stage,
                                                .rows = ceil_div(narrow, job.model.hidden),
                                                .columns = job.model.hidden}});
   }
-  optimize.push_back({"clear_gradients", Clear{cleared}});
+  // PyTorch frees its gradients.
+  if (job.library->engine == nullptr) {
+    optimize.push_back({"clear_gradients", Clear{cleared}});
+  }
   return update;
 }
 
@@ -191,16 +237,43 @@ int64_t bucket_elements(const Stage& stage) {
 
 ShardTraffic describe_shard_traffic(const Job& job, const Layout& layout, const Stage& stage,
                                     const ParameterCounts& block) {
-  ShardTraffic traffic;
-  for (const Pool& pool : pools_of(stage, block)) {
-    if (layout.sharding >= Sharding::gradients) {
-      add_reduction(traffic.scatter_gradients, job, pool, true, Overlap::other_block);
+  const Sharding sharding = traffic_sharding(job, layout.sharding, layout.is_pipelined());
+  ShardTraffic traffic{.gathers_again = sharding == Sharding::weights};
+  if (sharding < Sharding::gradients) {
+    return traffic;
+  }
+  // FSDP2 copies the stored shard, and DeepSpeed its 16-bit one.
+  const int64_t stored_bytes = job.fp32_weights && is_fsdp(job) ? 4 : element_bytes(job.tensor_type());
+  // Our own trainer does not prefetch.
+  const Overlap overlap = job.library == &native_layers ? Overlap::none : Overlap::other_block;
+  ParameterCounts padded = block;
+  padded.expert = padded_experts(job, stage, block.expert);
+  padded.frozen_expert = padded_experts(job, stage, block.frozen_expert);
+  padded.frozen += padded.frozen_expert - block.frozen_expert;
+  for (Pool pool : pools_of(stage, padded)) {
+    if (!job.defers_reduction) {
+      add_reduction(traffic.scatter_gradients, job, pool, true, overlap);
     }
-    if (layout.sharding == Sharding::weights) {
-      add_gather(traffic.gather_weights, job, pool, Overlap::other_block);
+    if (job.library->engine != nullptr && job.optimizer_offload > 0) {
+      traffic.backward_host_bytes += pool.share(pool.elements, true) * stored_bytes;
     }
+    pool.elements += frozen_elements(job, pool);
+    if (sharding == Sharding::weights || is_fsdp(job)) {
+      add_gather(traffic.gather_weights, job, pool, overlap);
+    }
+    traffic.forward_host_bytes += job.offloads_weights ? pool.share(pool.elements, true) * stored_bytes : 0;
+  }
+  // The link carries both directions at once.
+  traffic.backward_host_bytes =
+      std::max(traffic.backward_host_bytes, traffic.gathers_again ? traffic.forward_host_bytes : 0);
+  if (sums_replicas_each_time(job)) {
+    add_replica_sum(traffic.scatter_gradients, job, stage, block, Overlap::other_block);
   }
   return traffic;
+}
+
+Sharding traffic_sharding(const Job& job, Sharding sharding, bool is_pipelined) {
+  return is_pipelined && is_fsdp(job) ? std::min(sharding, Sharding::optimizer) : sharding;
 }
 
 }  // namespace plumbline::inline workload

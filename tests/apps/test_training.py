@@ -164,7 +164,7 @@ def test_bad_plans_are_refused_and_nothing_is_stored(planned):
     (planned.folder / "cut.json").write_text(whole[: len(whole) // 2])
     huge = ["--model", "llama-3.1-405b", "--gpus", 2, "--dtype", "fp32", "--save-plan", "huge.json"]
     planned.run("planner", "memory", *huge)
-    planned.run("planner", "predict", "--profiles", "run.h5", "--zero", 3, "--save-plan", "zero.json")
+    planned.run("planner", "predict", "--profiles", "run.h5", "--zero", 2, "--save-plan", "zero.json")
     (planned.folder / "mixed.json").write_text(
         '{"groups": [{"gpu": "H100", "gpus": 1}, {"gpu": "A100-80GB", "gpus": 1}]}'
     )
@@ -175,7 +175,7 @@ def test_bad_plans_are_refused_and_nothing_is_stored(planned):
         (["--plan", "huge.json"], 2, "TiB of memory on a rank"),
         (["--plan", "cut.json"], 2, "cut.json"),
         (["--plan", "tiny.json"], None, "not a plan file"),
-        (["--plan", "zero.json"], 2, "ZeRO-3 can be planned, but not yet run"),
+        (["--plan", "zero.json"], 2, "ZeRO-2 can be planned, but not yet run"),
         (["--plan", "types.json"], None, "several GPU types"),
         (["--plan", "plan.json", "--plan-number", 7], 2, "no plan 7"),
         (["--plan", "plan.json", "--tp", 2], None, "--plan already settles --tp"),

@@ -101,7 +101,7 @@ TEST_F(MegatronFile, ASizeThatCannotBeResolvedIsAskedFor) {
   EXPECT_EQ(layouts(script, "--set TP=4").tp, 4);
   EXPECT_EQ(layouts(script, "--tp 2").tp, 2);
   const std::string chooser =
-      "SIZE=$1\nif [ $SIZE = big ]; then N=40; fi\npython x.py " + small + "--num-layers $N";
+      "SIZE=$1\nif [ $SIZE = big ]; then N=40; fi\npython gpt.py " + small + "--num-layers $N";
   EXPECT_THAT(refusal(chooser), HasSubstr("nothing in $SIZE (from $1 on line 1)"));
   EXPECT_EQ(read(chooser, "--set SIZE=big").job.model->layers, 40);
 }

@@ -102,12 +102,15 @@ void expect_no_bound_above_the_estimate(StepModel& model, LowerBounds& bounds, c
 }
 
 /// Returns how many layouts were checked.
-int check_random_layouts(unsigned seed, const std::function<void(Job&, RandomProblems&)>& change) {
+int check_random_layouts(unsigned seed, const std::function<void(Job&, RandomProblems&)>& change,
+                         bool has_engine = false) {
   RandomProblems random(seed);
   const Cluster cluster = random.cluster(random.one_of({4, 12, 16, 64}));
-  const Framework framework = random.framework();
-  Job job = random.job(random.one_of({4, 7, 12, 24}), cluster.devices * random.one_of({1, 4, 12}), cluster,
-                       framework);
+  const Framework framework = random.framework(has_engine);
+  const int64_t layers = random.one_of({4, 7, 12, 24});
+  const int64_t batch = cluster.devices * random.one_of({1, 4, 12});
+  Job job = has_engine ? random.pytorch_job(layers, batch, framework)
+                       : random.job(layers, batch, cluster, framework);
   change(job, random);
   const LayoutSpace space = random.space(job, cluster);
   Estimator estimator(cluster, {});
@@ -132,6 +135,14 @@ TEST(LowerBounds, NoneExceedsTheEstimateOnRandomArchitecturesSchedulesAndTopolog
     checked += check_random_layouts(seed, [](Job&, RandomProblems&) {});
   }
   EXPECT_GT(checked, 600);
+}
+
+TEST(LowerBounds, NoneExceedsTheEstimateUnderFsdpAndDeepSpeed) {
+  int checked = 0;
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    checked += check_random_layouts(seed, [](Job&, RandomProblems&) {}, true);
+  }
+  EXPECT_GT(checked, 100);
 }
 
 TEST(LowerBounds, NoneExceedsTheEstimateWithImagesOrGemma4sLayers) {

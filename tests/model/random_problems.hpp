@@ -10,6 +10,7 @@
 #include "support/plain_mixer.hpp"
 #include "support/plain_schedule.hpp"
 #include "workload/architecture/model_config.hpp"
+#include "workload/engine.hpp"
 
 namespace plumbline {
 
@@ -82,10 +83,34 @@ class RandomProblems {
   }
 
   /// It has every schedule, and also one that only the tests know.
-  Framework framework() {
-    Framework framework = among(all_frameworks());
+  Framework framework(bool has_engine = false) {
+    std::vector<Framework> all = all_frameworks();
+    std::erase_if(all,
+                  [&](const Framework& each) { return (each.library->engine != nullptr) != has_engine; });
+    Framework framework = among(all);
     framework.schedules = schedules_to_test();
     return framework;
+  }
+
+  /// A job for a library with an Engine, with any of its switches.
+  Job pytorch_job(int64_t layers, int64_t global_batch, const Framework& framework) {
+    while (true) {
+      Job job{architecture(layers), one_of({256, 1024, 16384}), global_batch, DataType::bf16, true,
+              framework.library};
+      JobRequest request;
+      request.engine.fp32_weights = one_in(2);
+      request.engine.defers_reduction = one_in(4);
+      request.engine.kernels = one_in(2) ? LayerKernels::eager : LayerKernels::compiled;
+      job.loss = one_in(2) ? LossKernel::chunked : LossKernel::unfused;
+      job.optimizer_offload = one_in(5) ? 1 : 0;
+      if (one_in(2)) {
+        job.fine_tuning = {.lora_rank = 16, .lora_targets = {Projection::output, Projection::down}};
+      }
+      job.library->engine->set_defaults(request, job);
+      if (!find_violation(job)) {
+        return job;
+      }
+    }
   }
 
   Job job(int64_t layers, int64_t global_batch, const Cluster& cluster, const Framework& framework) {
@@ -157,6 +182,10 @@ class RandomProblems {
   /// switches are left alone, set as an expert would, or fixed.
   LayoutSpace space(Job& job, const Cluster& cluster) {
     LayoutSpace space{.devices = cluster.devices};
+    if (job.library->engine != nullptr) {
+      space.offer = {.node_devices = cluster.devices_per_node};
+      return space;
+    }
     if (job.library == &native_layers || one_in(4)) {
       return space;
     }

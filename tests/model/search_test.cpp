@@ -82,13 +82,16 @@ class BruteForce {
         for (const int64_t pp : divisors(devices / tp / cp)) {
           for (const int64_t ep : divisors(expert_devices)) {
             for (const int64_t etp : divisors(expert_devices / ep)) {
-              add_degrees({.devices = devices,
-                           .tp = tp,
-                           .pp = pp,
-                           .cp = cp,
-                           .ep = ep,
-                           .etp = expert_devices > 1 ? std::optional(etp) : std::nullopt,
-                           .context_exchange = default_context_exchange(job.model)});
+              add_degrees(
+                  {.devices = devices,
+                   .tp = tp,
+                   .pp = pp,
+                   .sequence_parallel = job.sequence % (tp * cp) == 0,
+                   .cp = cp,
+                   .ep = ep,
+                   .etp = expert_devices > 1 ? std::optional(etp) : std::nullopt,
+                   .context_exchange = with_library_defaults(job, space)
+                                           .context_exchange.value_or(default_context_exchange(job.model))});
             }
           }
         }
@@ -163,27 +166,38 @@ class BruteForce {
     layout.split.pattern = {chunks, job.mtp_layers, job.mtp_layers > 0 ? std::ssize(chunks) - 1 : 0};
     for (const Schedule* schedule : model_.framework().schedules) {
       layout.schedule = schedule;
+      layout.sharding = choices_.strongest_sharding();
       if (!find_violation(job, layout) && (layout.pp > 1 || layout.has_default_schedule())) {
         add_variants(layout, recomputes);
       }
     }
   }
 
+  std::vector<Sharding> shardings(int64_t pp) const {
+    using enum Sharding;
+    if (const std::vector<Sharding>& own = model_.framework().shardings; !own.empty()) {
+      return pp > 1 ? std::vector{own.front()} : own;
+    }
+    return pp == 1 && model_.job().library->has_sharded_gradients
+               ? std::vector{none, optimizer, gradients, weights}
+               : std::vector{none, optimizer};
+  }
+
   void add_variants(UniformLayout layout, const std::vector<Recompute>& recomputes) {
-    for (int zero_stage = 0;
-         zero_stage <= (layout.pp == 1 && model_.job().library->has_sharded_gradients ? 3 : 1);
-         ++zero_stage) {
-      layout.sharding = static_cast<Sharding>(zero_stage);
-      for (const Recompute& recompute : recomputes) {
-        layout.recompute = recompute;
-        set_switches(model_.job(), space_, model_.framework(), layout);
-        if (find_violation(model_.job(), layout)) {
-          continue;
+    for (const Sharding sharding : shardings(layout.pp)) {
+      layout.sharding = sharding;
+      for (const int64_t replicas : choices_.replica_counts(layout)) {
+        layout.replicas = replicas;
+        for (const Recompute& recompute : recomputes) {
+          layout.recompute = recompute;
+          set_switches(model_.job(), space_, model_.framework(), layout);
+          if (!find_violation(model_.job(), layout)) {
+            layouts.push_back({{shape_of(layout), layout.pp},
+                               model_.estimate(model_.outline(layout)).seconds(),
+                               size_layout(model_, layout).required_bytes,
+                               departures_as_written(layout)});
+          }
         }
-        layouts.push_back({{shape_of(layout), layout.pp},
-                           model_.estimate(model_.outline(layout)).seconds(),
-                           size_layout(model_, layout).required_bytes,
-                           departures_as_written(layout)});
       }
     }
   }
@@ -200,15 +214,19 @@ class RandomCase : public testing::TestWithParam<int> {};
 TEST_P(RandomCase, PruningFindsWhatBruteForceFinds) {
   RandomProblems random(GetParam());
   Cluster cluster = random.cluster(random.one_of({4, 4, 6}));
-  const Framework framework = random.framework();
-  Job job = random.job(random.one_of({4, 5}), random.one_of({6, 12}), cluster, framework);
-  if (GetParam() >= 12) {
+  const bool has_engine = GetParam() >= 14;
+  const Framework framework = random.framework(has_engine);
+  Job job = has_engine ? random.pytorch_job(4, 12, framework)
+                       : random.job(random.one_of({4, 5}), random.one_of({6, 12}), cluster, framework);
+  if (GetParam() == 12 || GetParam() == 13) {
     random.make_hybrid(job);
   }
   const LayoutSpace space = random.space(job, cluster);
   Estimator any_memory(cluster, {});
   StepModel plain(job, any_memory, framework);
   BruteForce brute(plain, space);
+  SCOPED_TRACE(fmt::format("{} on {}, under {}", summary(job.model), summary(cluster), framework.name));
+  ASSERT_FALSE(brute.layouts.empty());
   std::ranges::sort(brute.layouts, {}, &BruteForce::Estimated::needed_bytes);
 
   for (const double share_that_fits : {0.0, 0.01, 0.05, 0.2, 0.5, 1.0}) {
@@ -243,7 +261,7 @@ TEST_P(RandomCase, PruningFindsWhatBruteForceFinds) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Search, RandomCase, testing::Range(0, 14));
+INSTANTIATE_TEST_SUITE_P(Search, RandomCase, testing::Range(0, 22));
 
 TEST(Splits, UpToThreeStagesEverySplitWithinTwiceAnEvenShareIsTried) {
   Splits expected;

@@ -73,9 +73,27 @@ struct Training {
     return sum_over(world, trainer.loss_term());
   }
 
+  const FlatParameters::Pool& pool_of(const FlatParameters::Slot& slot) const {
+    return trainer.parameters().pools().at(slot.pool);
+  }
   const float* gradients(const FlatParameters::Slot& slot) const {
-    return static_cast<const float*>(trainer.parameters().pools().at(slot.pool).gradients.data()) +
-           slot.first;
+    return static_cast<const float*>(pool_of(slot).gradients.data());
+  }
+  /// Where this rank stores an element's reduced gradient, if it does.
+  std::optional<int64_t> place_of(const FlatParameters::Slot& slot, int64_t element) const {
+    const FlatParameters::Pool& pool = pool_of(slot);
+    const int64_t whole = slot.first + element;
+    if (pool.shards > 1) {
+      const int64_t part = slot.unit.size() / pool.shards;
+      const int64_t offset = whole - slot.unit.first;
+      return offset / part == groups.rank_in(pool.group)
+                 ? std::optional(slot.unit.first / pool.shards + offset % part)
+                 : std::nullopt;
+    }
+    const bool is_own = std::ranges::any_of(trainer.buckets(), [&](const Bucket& bucket) {
+      return bucket.pool == slot.pool && bucket.own.first <= whole && whole < bucket.own.end;
+    });
+    return is_own ? std::optional(whole) : std::nullopt;
   }
 
   TestRank own;
@@ -99,8 +117,11 @@ std::vector<ReferenceStep> train_alone(const Job& job) {
     step.loss = alone.compute_gradients();
     double squares = 0;
     for (const auto& [name, slot] : alone.trainer.parameters().slots()) {
-      const auto& values =
-          step.gradients[name] = {alone.gradients(slot), alone.gradients(slot) + slot.tensor.elements()};
+      if (slot.tensor.is_frozen) {
+        continue;
+      }
+      const float* first = alone.gradients(slot) + slot.first;
+      const auto& values = step.gradients[name] = {first, first + slot.tensor.elements()};
       squares = std::inner_product(values.begin(), values.end(), values.begin(), squares);
     }
     step.norm = alone.trainer.update();
@@ -127,18 +148,19 @@ int64_t index_in_whole(const Tensor& tensor, int64_t local_index, const LayoutGr
 int64_t expect_gradients(const Training& training, const ReferenceStep& reference) {
   int64_t compared = 0;
   for (const auto& [name, slot] : training.trainer.parameters().slots()) {
+    if (slot.tensor.is_frozen) {
+      continue;
+    }
     const std::vector<float>& whole = reference.gradients.at(name);
     const double largest = std::abs(std::ranges::max(whole, {}, [](float value) { return std::abs(value); }));
     int64_t wrong = 0;
-    for (const Bucket& bucket : training.trainer.buckets()) {
-      const int64_t end =
-          bucket.pool == slot.pool ? std::min(bucket.own.end - slot.first, slot.tensor.elements()) : 0;
-      for (int64_t local = std::max<int64_t>(bucket.own.first - slot.first, 0); local < end;
-           ++local, ++compared) {
+    for (int64_t local = 0; local < slot.tensor.elements(); ++local) {
+      if (const std::optional<int64_t> place = training.place_of(slot, local)) {
         // More TP ranks pad the vocabulary further.
         const auto index = static_cast<size_t>(index_in_whole(slot.tensor, local, training.groups));
-        const double error = training.gradients(slot)[local] - (index < whole.size() ? whole[index] : 0);
+        const double error = training.gradients(slot)[*place] - (index < whole.size() ? whole[index] : 0);
         wrong += std::abs(error) <= 2e-4 * largest + 1e-9 ? 0 : 1;
+        ++compared;
       }
     }
     EXPECT_EQ(wrong, 0) << name;
@@ -164,7 +186,8 @@ UniformLayout random_layout(const Job& job, const Schedule* schedule, int64_t cp
                               Recompute::selective({.mlp = true, .moe = true, .layernorm = true})}),
         // NOLINTBEGIN(misc-redundant-expression): each coin is a new toss.
         .sequence_parallel = coin() || coin(),
-        .sharding = coin() || coin() ? Sharding::optimizer : Sharding::none,
+        .sharding = among(std::vector{Sharding::none, Sharding::optimizer, Sharding::optimizer,
+                                      Sharding::weights, Sharding::weights}),
         .cp = cp,
         .ep = among(degrees),
         .etp = job.model.experts.layers.empty() ? std::nullopt : std::optional(among(degrees)),
@@ -207,12 +230,23 @@ struct Model {
   const char* name;
   Architecture (*architecture)();
   int layouts = 16;
+  /// With this, LoRA adapts these.
+  Projections adapted;
 };
+
+Job job_of(const Model& model) {
+  Job job = job_of(model.architecture());
+  if (model.adapted != Projections()) {
+    job.fine_tuning.lora_rank = 4;
+    job.fine_tuning.lora_targets = model.adapted;
+  }
+  return job;
+}
 
 class TrainerTest : public testing::TestWithParam<Model> {};
 
 TEST_P(TrainerTest, EveryLayoutGivesTheSingleRanksLossesAndGradientsInThePredictedMemory) {
-  const Job job = job_of(GetParam().architecture());
+  const Job job = job_of(GetParam());
   const std::vector<ReferenceStep> reference = train_alone(job);
   std::mt19937 random(job.model.heads + job.model.experts.count + (job.model.qk_norm ? 1 : 0));
   const int trials = test_world().size() == 1 ? 6 : GetParam().layouts;
@@ -228,7 +262,7 @@ TEST_P(TrainerTest, EveryLayoutGivesTheSingleRanksLossesAndGradientsInThePredict
     for (const ReferenceStep& expected : reference) {
       EXPECT_NEAR(training.compute_gradients(), expected.loss, 2e-6 * expected.loss);
       const auto compared = static_cast<double>(expect_gradients(training, expected));
-      EXPECT_GE(sum_over(test_world(), compared), static_cast<double>(parameter_count(job.model)));
+      EXPECT_GE(sum_over(test_world(), compared), static_cast<double>(trainable_parameter_count(job)));
       EXPECT_NEAR(training.trainer.update(), expected.norm, 2e-5 * expected.norm);
     }
     expect_predicted_memory(job, layout, training);
@@ -236,7 +270,7 @@ TEST_P(TrainerTest, EveryLayoutGivesTheSingleRanksLossesAndGradientsInThePredict
 }
 
 TEST_P(TrainerTest, TheLossFallsOnARepeatedBatchOnly) {
-  const Job job = job_of(GetParam().architecture());
+  const Job job = job_of(GetParam());
   const auto last_loss = [&](bool has_fresh_batches) {
     Training training(job, {.devices = test_world().size()}, test_world(),
                       {.learning_rate = 1e-2F, .has_fresh_batches = has_fresh_batches});
@@ -248,18 +282,28 @@ TEST_P(TrainerTest, TheLossFallsOnARepeatedBatchOnly) {
     return loss;
   };
   const double guessing_loss = std::log(static_cast<double>(job.model.vocabulary));
-  EXPECT_LT(last_loss(false), 0.85 * guessing_loss);
+  // Under LoRA the head stays at its small initial values, which bounds how sure a prediction can be.
+  EXPECT_LT(last_loss(false), (job.fine_tuning.has_lora() ? 0.97 : 0.85) * guessing_loss);
   EXPECT_GT(last_loss(true), 0.95 * guessing_loss);
 }
 
-INSTANTIATE_TEST_SUITE_P(, TrainerTest,
-                         testing::Values(Model{"Gpt2", tiny_gpt2}, Model{"Llama", tiny_llama},
-                                         Model{"Qwen3", tiny_qwen3}, Model{"Mixtral", tiny_mixtral},
-                                         Model{"QwenMoe", tiny_qwen_moe}, Model{"DeepSeek", tiny_deepseek},
-                                         Model{"NemotronH", tiny_nemotron_h, 6},
-                                         Model{"QwenNext", deep_qwen_next, 6},
-                                         Model{"Llama4", tiny_llama4, 4}),
-                         [](const auto& named) { return named.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    , TrainerTest,
+    testing::Values(Model{"Gpt2", tiny_gpt2}, Model{"Llama", tiny_llama}, Model{"Qwen3", tiny_qwen3},
+                    Model{"Mixtral", tiny_mixtral}, Model{"QwenMoe", tiny_qwen_moe},
+                    Model{"DeepSeek", tiny_deepseek}, Model{"NemotronH", tiny_nemotron_h, 6},
+                    Model{"QwenNext", deep_qwen_next, 6}, Model{"Llama4", tiny_llama4, 4},
+                    Model{"LlamaWithLora",
+                          tiny_qwen3,
+                          10,
+                          {Projection::query, Projection::value, Projection::output, Projection::gate,
+                           Projection::up, Projection::down}},
+                    Model{"DeepSeekWithLora",
+                          tiny_deepseek,
+                          8,
+                          {Projection::query_down, Projection::kv_up, Projection::gate_up, Projection::router,
+                           Projection::expert_gate_up, Projection::expert_down}}),
+    [](const auto& named) { return named.param.name; });
 
 TEST(Trainable, RefusesByNameWhatTheBlocksCannotRun) {
   const auto refusal = [](const Architecture& model, const UniformLayout& layout, int64_t sequence = 8) {

@@ -56,8 +56,9 @@ TEST(JobInputs, RefusesEveryOptionThatTakesAPath) {
   int refused = 0;
   for (const Command& command : {memory_command(), search_command(), predict_command()}) {
     for (const Option& option : command.options) {
-      // A cluster's value is the file's contents.
-      if (option.value_name.find("FILE") != std::string::npos && option.name != "cluster") {
+      // The values of these two keys are a file's contents.
+      if (option.value_name.find("FILE") != std::string::npos && option.name != "cluster" &&
+          option.name != "config") {
         const std::string message =
             error_message([&] { JobInputs(command, {{option.name, "a.json"}}, none); });
         EXPECT_TRUE(message.starts_with("--" + option.name)) << option.name << ": " << message;

@@ -1,4 +1,4 @@
-#include "frameworks/config_format.hpp"
+#include "frameworks/megatron/config_format.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -15,6 +15,12 @@ namespace {
 std::optional<std::string> find_job_obstacle(const Job& job, const std::optional<GpuSpec>& gpu) {
   if (job.loss == LossKernel::transformer_engine) {
     return refused_loss;
+  }
+  if (job.is_fine_tuning()) {
+    return "Megatron-LM has no arguments for LoRA or frozen weights, which Megatron Bridge's recipes set";
+  }
+  if (job.document_length > 0) {
+    return "Megatron-LM packs documents only through your own data settings";
   }
   if (job.fused_attention && (job.tensor_type() == DataType::fp32 || (gpu && !gpu->has_bf16))) {
     return "Transformer Engine has fused attention only in 16 bits, and on GPUs from Ampere on";
@@ -57,22 +63,34 @@ Translation translate_job(Job& job, const Framework& framework, const std::optio
   return translation;
 }
 
-Json arguments_json(const Job& job, const std::optional<UniformLayout>& layout) {
+std::vector<ConfigFile> arguments_file(const Launch& run) {
+  std::string text;
+  for (const std::string& word : megatron_arguments(run.job, run.layout)) {
+    text += (text.empty() ? "" : word.starts_with("--") ? "\n" : " ") + shell_quoted(word);
+  }
+  return {{"arguments.txt", text + "\n"}};
+}
+
+}  // namespace
+
+Json megatron_json(const std::optional<Launch>& run) {
   Json launch{{"megatron_args", Json::array()},
               {"megatron_environment", Json::object()},
               {"megatron_script", Json()}};
-  if (layout) {
-    launch["megatron_args"] = megatron_arguments(job, *layout);
-    launch["megatron_script"] = entry_script(job.model);
-    for (const auto& [name, value] : megatron_environment(job, *layout)) {
+  if (run) {
+    launch["megatron_args"] = megatron_arguments(run->job, run->layout);
+    launch["megatron_script"] = entry_script(run->job.model);
+    for (const auto& [name, value] : megatron_environment(run->job, run->layout)) {
       launch["megatron_environment"][name] = value ? Json(*value) : Json();
     }
   }
   return launch;
 }
 
-/// Lines end in backslashes, so that the arguments can be pasted into a script.
-std::string arguments_text(const std::string& subject, const Job& job, const UniformLayout& layout) {
+// Lines end in backslashes, so that the arguments can be pasted into a script.
+std::string megatron_text(const std::string& subject, const Launch& run) {
+  const Job& job = run.job;
+  const UniformLayout& layout = run.layout;
   const std::vector<std::string> words = megatron_arguments(job, layout);
   const std::string commands = join(environment_commands(job, layout), "\n  ");
   std::string text =
@@ -96,15 +114,15 @@ std::string arguments_text(const std::string& subject, const Job& job, const Uni
   return text + "\n";
 }
 
-}  // namespace
-
 const ConfigFormat& megatron_config() {
-  static constexpr ConfigFormat format{.read = read_megatron_file,
-                                       .translate = translate_job,
+  static constexpr ConfigFormat format{.translate = translate_job,
                                        .find_obstacle = find_layout_obstacle,
-                                       .json = arguments_json,
-                                       .text = arguments_text,
-                                       .job_script = sbatch_script};
+                                       .files = arguments_file,
+                                       .job_script = [](const Launch& run, std::optional<double> tokens,
+                                                        std::optional<int64_t> segment_nodes) {
+                                         return sbatch_script(run.job, run.layout, run.devices_per_node,
+                                                              tokens, segment_nodes);
+                                       }};
   return format;
 }
 

@@ -7,7 +7,6 @@ namespace plumbline::inline frameworks {
 std::vector<Framework> megatron_frameworks() {
   const LayerLibrary* library = &megatron_layers();
   return {{.name = "megatron-deepspeed",
-           .label_words = {"deepspeed"},
            .library = library,
            .constants = fitted_constants({54.4, 22.8, 650, 0.941, 1.71, 1.25, 0.8, 1.01, 0.017}),
            .overlaps = {.pipeline = false},
@@ -19,6 +18,7 @@ std::vector<Framework> megatron_frameworks() {
            .library = library,
            .constants = fitted_constants({99, 27, 390, 1.05, 1, 1.63, 1.3, 1, 0.005}),
            .overlaps = {.tensor_parallel = true, .gradient_reduction = true, .weight_gather = true},
+           .set_expert_job = set_megatron_job,
            .set_expert_switches = set_megatron_switches},
           {.name = "megatron-legacy",
            .label_words = {"megatron-lm (2021", "megatron-lm (2022"},
@@ -34,6 +34,7 @@ std::vector<Framework> megatron_frameworks() {
            .overlaps = {.gradient_reduction = true, .weight_gather = true},
            .overlaps_on_request = true,
            .is_limited_to_megatron_arguments = true,
+           .set_expert_job = set_megatron_job,
            .set_expert_switches = set_megatron_switches}};
 }
 

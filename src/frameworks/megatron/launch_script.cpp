@@ -1,10 +1,12 @@
 #include "frameworks/megatron/read_steps.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "frameworks/megatron/launchers.hpp"
 #include "frameworks/shell/script.hpp"
 #include "frameworks/shell/syntax.hpp"
 #include "workload/architecture/config_edits.hpp"
@@ -96,6 +98,9 @@ ShellEnvironment slurm_environment(std::string_view script, const ShellWords& su
 
 /// Returns the index of the training program, which follows the launchers' words.
 size_t program_position(const ShellWords& command) {
+  if (const size_t swift = swift_position(command); swift < command.size()) {
+    return swift;
+  }
   const auto is_program = [](const std::string& word) { return fits_any(without_gaps(word), "[!-]*.py"); };
   if (const auto program = std::ranges::find_if(command, is_program); program != command.end()) {
     return static_cast<size_t>(program - command.begin());
@@ -146,12 +151,32 @@ void add_devices(const ShellWords& launchers, const ShellEnvironment& variables,
   }
 }
 
+/// ms-swift starts torchrun itself, from these variables.
+void add_swift_devices(const ShellEnvironment& variables, MegatronSettings& settings) {
+  const auto value_of = [&](const char* name) {
+    const std::string value = without_gaps(variables.at(name));
+    return value.empty() ? "1" : value;
+  };
+  const Count per_node = count_in(value_of("NPROC_PER_NODE"));
+  const Count world = times(per_node, count_in(value_of("NNODES")));
+  settings.erase("gpus-per-node");
+  settings.set("world-size",
+               {world ? std::to_string(*world) : value_of("NPROC_PER_NODE") + value_of("NNODES")});
+  if (per_node && world != per_node) {
+    settings.set("gpus-per-node", {std::to_string(*per_node)});
+  }
+}
+
 /// Every Megatron-LM run has at least one of these flags, and no launcher has any.
 bool holds_megatron_flags(const ShellCommand& command) {
-  return std::ranges::any_of(command.words, [](const std::string& word) {
-    return fits_any(megatron_flag_in(word),
-                    "num-layers hidden-size seq-length micro-batch-size [tp]*-model-parallel-size");
-  });
+  return swift_position(command.words) < command.words.size() ||
+         std::ranges::any_of(
+             command.words,
+             [](const std::string& word) {
+               return fits_any(
+                   megatron_flag_in(word),
+                   "num-layers hidden-size seq-length micro-batch-size [tp]*-model-parallel-size");
+             });
 }
 
 bool runs_pretraining(const ShellCommand& command) {
@@ -192,6 +217,7 @@ MegatronSettings settings_of(const ShellCommand& launch, const std::string& sour
   }
   MegatronSettings settings(source, MegatronSettings::Origin::script);
   settings.add_words({program, launch.words.end()});
+  settings.launcher = launcher_of({program, launch.words.end()}, settings);
   if (fits_any(name, "*mamba*.py *hybrid*.py")) {
     settings.set("is-hybrid-model", {});
   } else if (const auto flags = settings.unread();
@@ -205,7 +231,11 @@ MegatronSettings settings_of(const ShellCommand& launch, const std::string& sour
   if (const std::string& tf32 = launch.variables.at("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"); tf32 == "1") {
     settings.set("allow-tf32", {});
   }
-  add_devices({launch.words.begin(), program}, launch.variables, settings);
+  if (swift_position(launch.words) < launch.words.size()) {
+    add_swift_devices(launch.variables, settings);
+  } else {
+    add_devices({launch.words.begin(), program}, launch.variables, settings);
+  }
   return settings;
 }
 
@@ -223,6 +253,25 @@ std::string fork_between(const ShellCommand& first, const ShellCommand& second) 
                            join({places.begin(), places.end()}, " or "));
 }
 
+/// Names the last program that looks like a trainer's, for a script without Megatron-LM's flags.
+void refuse_other_trainer(const std::vector<ShellCommand>& commands, const std::string& source) {
+  for (const ShellCommand& command : commands | std::views::reverse) {
+    const auto named = std::ranges::find_if(command.words, [](const std::string& word) {
+      const std::string name = std::filesystem::path(without_gaps(word, Gap::words)).filename();
+      return !fits_any(name, "*pretrain*") && fits_any(name,
+                                                       "*train*.py *sft*.py *finetun*.py verl.* openrlhf* "
+                                                       "torchtitan.* llamafactory-cli axolotl* trl tune");
+    });
+    if (named != command.words.end() && !runs(command.words, "pip* git cp echo")) {
+      throw InputError(
+          "{} launches {}, which holds no Megatron-LM arguments, and whose own are not read from a script; "
+          "give "
+          "its YAML, JSON or TOML to --config, or the job as options",
+          source, printable(without_gaps(*named, Gap::words)));
+    }
+  }
+}
+
 std::vector<ShellCommand> launches_of(ShellTrace& trace, const std::string& code, const std::string& source) {
   std::vector<ShellCommand> launches;
   const bool pretrains = std::ranges::any_of(trace.commands, runs_pretraining);
@@ -236,6 +285,7 @@ std::vector<ShellCommand> launches_of(ShellTrace& trace, const std::string& code
   }
   if (launches.empty()) {
     std::ranges::for_each(trace.commands, [&](auto& command) { refuse_typeset_flags(command, source); });
+    refuse_other_trainer(trace.commands, source);
     throw InputError(
         "{} holds no Megatron-LM arguments, such as --num-layers, that it reaches; give the script that has "
         "them, or the run's log, or add --set NAME=VALUE{}{}",
@@ -271,7 +321,8 @@ MegatronSettings read_launch_script(std::string_view text, const std::filesystem
   }
   const std::string code = code_of(text);
   ShellPremises premises{.is_list = code.starts_with("--"),
-                         .watched = {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "WORLD_SIZE", sbatch_variable},
+                         .watched = {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "WORLD_SIZE", "NPROC_PER_NODE",
+                                     "NNODES", sbatch_variable},
                          .environment_of = slurm_environment};
   for (const std::string& edit : edits) {
     auto [name, value] = split_edit(edit);

@@ -42,6 +42,7 @@ class Merger {
     add_expert_switches();
     add_graphs();
     add_offload();
+    values_.insert(settings_.own_options.begin(), settings_.own_options.end());
     // A flag that is absent is off, and is not for the planner to set.
     put("switches", "default");
     return {std::move(values_), {}};
@@ -192,6 +193,8 @@ class Merger {
     const bool is_torch_fsdp = settings_.has("use-torch-fsdp2");
     const bool is_own_fsdp = has_any({"use-megatron-fsdp", "use-custom-fsdp"});
     const bool has_strategy = settings_.has(strategy);
+    const bool has_stage =
+        settings_.launcher.kind == Launcher::megatron_deepspeed && settings_.has("zero-stage");
     for (const char* flag :
          {"tp-comm-overlap", "overlap-grad-reduce", "overlap-param-gather", "no-overlap-p2p-communication"}) {
       copy_switch(flag);
@@ -200,7 +203,9 @@ class Merger {
       return;
     }
     // The strategy counts only under Megatron-FSDP.
-    if (is_own_fsdp && has_strategy) {
+    if (has_stage) {
+      copy_count("zero-stage", "zero-stage");
+    } else if (is_own_fsdp && has_strategy) {
       copy_text(strategy);
     } else if (is_own_fsdp || is_torch_fsdp) {
       put("zero-stage", "3");

@@ -267,6 +267,8 @@ Architecture as_megatron_trains(const Architecture& model) {
   Architecture trained = read_megatron_model(settings);
   trained.name = model.name;
   trained.vision = model.vision;
+  trained.frozen_layers = model.frozen_layers;
+  trained.origin = model.origin;
   return trained;
 }
 

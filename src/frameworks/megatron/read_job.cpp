@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "frameworks/megatron/hybrid_pattern.hpp"
+#include "frameworks/megatron/launchers.hpp"
 #include "frameworks/megatron/library.hpp"
 #include "frameworks/megatron/logged_run.hpp"
 #include "frameworks/megatron/read_steps.hpp"
@@ -62,6 +63,17 @@ void override_model_flags(MegatronSettings& settings, const Arguments& overrides
       settings.erase("padded-vocab-size");
     }
   }
+}
+
+/// The job's options, with only these values for --set.
+Arguments with_edits(const Arguments& overrides, const std::vector<std::string>& edits) {
+  Arguments::Values values;
+  for (const Option& option : job_options()) {
+    if (option.name == "set" ? !edits.empty() : overrides.has(option.name)) {
+      values[option.name] = option.name == "set" ? edits : overrides.texts(option.name);
+    }
+  }
+  return {std::move(values), {}};
 }
 
 Architecture named_model(MegatronSettings& settings, const std::string& name,
@@ -149,7 +161,17 @@ void drop_unmodelled_switches(JobRequest& request, const Arguments& overrides, M
 
 NotedJobRequest read_megatron_job(MegatronSettings settings, const Arguments& overrides,
                                   const std::vector<std::string>& edits) {
-  const auto model_name = overrides.text("model");
+  const Launcher launcher = settings.launcher;
+  if (launcher.kind == Launcher::unknown && !overrides.has("framework")) {
+    throw InputError(
+        "{} launches {}, whose defaults are not known. If they are Megatron-LM's, add --framework megatron; "
+        "otherwise give the job as options",
+        settings.source(), printable(launcher.name));
+  }
+  auto model_name = overrides.text("model");
+  if (launcher.kind == Launcher::swift && settings.has("model") && !model_name) {
+    model_name = settings.text("model");
+  }
   std::vector<std::string> flag_edits;
   std::vector<std::string> config_edits;
   for (const std::string& edit : edits) {
@@ -160,6 +182,10 @@ NotedJobRequest read_megatron_job(MegatronSettings settings, const Arguments& ov
       apply_edit(settings, flag_edits.emplace_back(edit));
     }
   }
+  if (launcher.kind == Launcher::swift_trainer) {
+    return read_swift_trainer(settings, with_edits(overrides, config_edits));
+  }
+  restate_for_megatron(settings);
   override_model_flags(settings, overrides);
   Architecture model =
       model_name ? named_model(settings, *model_name, config_edits) : read_megatron_model(settings);
@@ -179,6 +205,9 @@ NotedJobRequest read_megatron_job(MegatronSettings settings, const Arguments& ov
     model.max_positions = std::max(model.max_positions, request.sequence.value_or(0));
   }
   request.model = std::move(model);
+  if (launcher.kind == Launcher::megatron_deepspeed) {
+    request.framework = "megatron-deepspeed";
+  }
   drop_unmodelled_switches(request, overrides, settings);
   note_unmodelled_flags(settings, request);
   for (const std::string& edit : flag_edits) {

@@ -9,6 +9,14 @@
 
 namespace plumbline::inline frameworks {
 
+/// The program that a script gives its flags to.
+struct Launcher {
+  enum Kind : uint8_t { megatron, megatron_deepspeed, swift, swift_trainer, slime, unknown };
+
+  Kind kind = megatron;
+  std::string name;
+};
+
 /// The flags of one Megatron-LM run, by name without the leading dashes. It remembers which were read, so
 /// that the rest can be named. The typed readers throw InputError for a bad or unresolved value.
 class MegatronSettings {
@@ -52,6 +60,10 @@ class MegatronSettings {
   /// Adds a warning for the user.
   void note(const std::string& text) { notes_.push_back(source_ + ": " + text); }
   std::vector<std::string>& notes() { return notes_; }
+
+  Launcher launcher;
+  /// The planner's options for what a launcher has beyond Megatron-LM, such as LoRA.
+  std::map<std::string, std::vector<std::string>> own_options;
 
  private:
   [[noreturn]] void ask_for(const std::string& flag, const std::string& reason,

@@ -9,22 +9,6 @@
 namespace plumbline::inline frameworks {
 namespace {
 
-/// DeepEP is built for nodes of eight GPUs on NVLink.
-constexpr int64_t deepep_node_devices = 8;
-
-/// Both libraries need Hopper or a later data-centre GPU.
-Dispatcher best_dispatcher(const Topology& machine, int64_t linked_devices) {
-  const double capability = machine.gpu->compute_capability;
-  if (capability < 9 || capability >= 12 || linked_devices == 1) {
-    return Dispatcher::all_to_all;
-  }
-  if (machine.gpu->link_domain_devices > 0) {
-    return Dispatcher::hybridep;
-  }
-  return linked_devices == deepep_node_devices || machine.devices <= linked_devices ? Dispatcher::deepep
-                                                                                    : Dispatcher::all_to_all;
-}
-
 /// The fused loss saves time, but holds four more bytes for each logit, which must not cost a layout.
 bool has_room_to_fuse_loss(const Job& job, const Topology& machine) {
   constexpr double most_share = 0.03;
@@ -55,16 +39,8 @@ void if_launchable(const Job& job, UniformLayout& layout, const Change& change) 
 
 }  // namespace
 
-void offer_switches(const JobRequest& request, const Topology& machine, const Framework& framework, Job& job,
-                    LayoutSpace& space) {
-  if (request.keeps_default_switches || !machine.is_gpu || !machine.gpu ||
-      framework.set_expert_switches == nullptr) {
-    return;
-  }
-  const bool has_nvlink = !machine.gpu->link_pcie && !machine.gpu->link_mesh;
-  const int64_t linked_devices =
-      !has_nvlink ? 1 : std::max(std::min(machine.link().devices, machine.devices), machine.devices_per_node);
-  space.offer = {linked_devices, best_dispatcher(machine, linked_devices)};
+void set_megatron_job(const JobRequest& request, const Topology& machine, const LayoutSpace& space,
+                      Job& job) {
   if (!request.has_given_loss && has_room_to_fuse_loss(job, machine)) {
     job.loss = LossKernel::native_fusion;
   }

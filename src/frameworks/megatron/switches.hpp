@@ -9,10 +9,7 @@
 
 namespace plumbline::inline frameworks {
 
-/// Tells the space what the machine offers, and sets the job's own switches unless the request gives them.
-/// Does nothing on CPUs, under `--switches default`, or for a framework without such switches.
-void offer_switches(const JobRequest& request, const Topology& machine, const Framework& framework, Job& job,
-                    LayoutSpace& space);
+void set_megatron_job(const JobRequest& request, const Topology& machine, const LayoutSpace& space, Job& job);
 
 /// The space must have an offer. The search's lower bounds need the layout without recompute or a pipeline to
 /// get every switch that another with the same degrees gets.

@@ -24,7 +24,8 @@ void add_state(StageBreakdown& breakdown, const Job& job, const Layout& layout, 
       counts.add(count_parameters(*use.block, static_cast<Module>(module)), use.repeats);
     }
     counts.dense -= has_table ? counts.embedding : 0;
-    has_table = has_table || counts.embedding > 0;
+    counts.frozen -= has_table ? counts.frozen_embedding : 0;
+    has_table = has_table || counts.embedding + counts.frozen_embedding > 0;
     breakdown.modules.at(module) = {state_of(job, layout, stage, counts), counts.all() + counts.frozen};
   }
 }

@@ -24,8 +24,10 @@ int64_t RankNeed::total_bytes() const {
 int64_t RankNeed::needed_bytes() const { return checked_sum({total_bytes(), slack_bytes}); }
 
 RankNeed rank_need(const StageMemory& memory, const Reserve& reserve) {
-  return {memory, reserve.overhead_bytes.value_or(memory.buffer_bytes + context_bytes(reserve.is_gpu)),
-          slack_bytes(memory.peak_bytes())};
+  return {
+      memory,
+      reserve.overhead_bytes.value_or(memory.buffer_bytes + context_bytes(reserve.is_gpu, memory.is_alone)),
+      slack_bytes(memory.peak_bytes())};
 }
 
 std::vector<RankNeed> rank_needs(const Job& job, const Step& step, const Reserve& reserve) {

@@ -33,6 +33,8 @@ struct StageMemory : StateBytes {
   int64_t workspace_bytes = 0;
   /// What the layer library allocates in the first step and never releases.
   int64_t buffer_bytes = 0;
+  /// See `runs_alone`.
+  bool is_alone = false;
 
   int64_t peak_bytes() const;
 };
@@ -43,7 +45,9 @@ std::vector<StageMemory> step_memory(const Job& job, const Step& step);
 
 /// The memory that a process uses besides tensors: the driver's context, and the libraries' code and
 /// channels.
-int64_t context_bytes(bool is_gpu);
+int64_t context_bytes(bool is_gpu, bool is_alone = false);
+/// Whether the job is plain PyTorch on one device, which has neither NCCL nor Transformer Engine.
+bool runs_alone(const Job& job, int64_t devices);
 /// An allowance for the allocator's slack, and for an estimate that is too low.
 int64_t slack_bytes(int64_t peak_bytes);
 

@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "workload/architecture/layer_spec.hpp"
 #include "workload/blocks/modules/compressed_attention.hpp"
+#include "workload/engine.hpp"
 
 namespace plumbline::inline model {
 namespace {
@@ -70,10 +71,13 @@ std::vector<RecomputeModules> selective_ladder(const Job& job) {
 
 std::vector<Recompute> recomputes_of(const Job& job, const std::optional<Recompute>& given) {
   if (given && (given->granularity != RecomputeGranularity::full || given->layers > 0 ||
-                given->method == RecomputeMethod::block)) {
+                given->method > RecomputeMethod::uniform)) {
     const bool lacks_method = given->layers > 0 && given->method == RecomputeMethod::unset &&
                               given->granularity == RecomputeGranularity::full;
     return {lacks_method ? Recompute::uniform(given->layers) : *given};
+  }
+  if (const Engine* engine = job.library->engine) {
+    return given ? std::vector{Recompute::full} : engine->recomputes(job);
   }
   std::vector<Recompute> all;
   if (!given) {
@@ -101,7 +105,7 @@ Shape shape_of(const UniformLayout& layout) {
 
 Choices::Choices(const Job& job, LayoutSpace space, const Framework& framework)
     : job_(job),
-      space_(std::move(space)),
+      space_(with_library_defaults(job, std::move(space))),
       framework_(framework),
       recomputes_(recomputes_of(job, space_.recompute)),
       schedules_(schedules_of(space_, framework)) {
@@ -134,8 +138,13 @@ void Choices::add_shapes() {
   const std::vector<int64_t> micro_batches = candidates(space_.micro_batch, job_.global_batch);
   for (const int64_t tp : candidates(space_.tp, std::gcd(devices, job_.model.heads))) {
     for (const int64_t cp : candidates(space_.cp, std::gcd(devices, job_.sequence))) {
+      // torchtitan takes TP only with as much EP.
+      const auto is_valid_with = [&](const std::pair<int64_t, int64_t>& degrees) {
+        return is_valid_alone({tp, cp, 1, degrees.first, degrees.second});
+      };
       if ((!space_.cp && cp > widest_context_group(job_)) || devices % (tp * cp) != 0 ||
-          !is_valid_alone({tp, cp})) {
+          !(is_valid_alone({tp, cp}) ||
+            (job_.library->engine != nullptr && std::ranges::any_of(expert_degrees, is_valid_with)))) {
         continue;
       }
       for (const auto& [ep, etp] : expert_degrees) {
@@ -155,7 +164,8 @@ bool Choices::is_valid_alone(const Shape& shape) const {
   if (by_pp_.empty()) {
     return false;
   }
-  UniformLayout alone = layout(shape, some_pp(), space_.sharding.value_or(Sharding::optimizer));
+  UniformLayout alone = layout(shape, some_pp(), space_.sharding.value_or(strongest_sharding()));
+  alone.replicas = 1;
   alone.devices = shape.least_devices();
   alone.pp = alone.vpp = 1;
   alone.split = {};
@@ -191,7 +201,13 @@ std::vector<Sharding> Choices::shardings(const Shape& shape, int64_t pp) const {
     return {*space_.sharding};
   }
   const int64_t stage_devices = space_.devices / pp;
-  if (stage_devices == shape.tp && stage_devices == shape.ep * shape.etp) {
+  const bool has_no_copies = stage_devices == shape.tp && stage_devices == shape.ep * shape.etp;
+  if (job_.library->engine != nullptr) {
+    // With nothing to share the stages are alike, and in a pipeline FSDP2's two are.
+    const bool needs_one = (has_no_copies && job_.optimizer_offload == 0) || pp > 1;
+    return needs_one ? std::vector{framework_.shardings.front()} : framework_.shardings;
+  }
+  if (has_no_copies) {
     return {Sharding::optimizer};
   }
   // PyTorch's FSDP refuses a pipeline.
@@ -199,6 +215,24 @@ std::vector<Sharding> Choices::shardings(const Shape& shape, int64_t pp) const {
     return {Sharding::optimizer, Sharding::none};
   }
   return {Sharding::optimizer, Sharding::none, Sharding::gradients, Sharding::weights};
+}
+
+Sharding Choices::strongest_sharding() const {
+  return job_.library->engine != nullptr ? Sharding::weights : Sharding::optimizer;
+}
+
+std::vector<int64_t> Choices::replica_counts(const UniformLayout& layout) const {
+  const int64_t stage_devices = space_.devices / layout.pp;
+  const int64_t copies = std::gcd(layout.dp(), stage_devices / (layout.ep * layout.expert_tp()));
+  const Engine* engine = job_.library->engine;
+  const bool may_replicate = engine != nullptr && engine->is_fsdp && layout.sharding >= Sharding::gradients;
+  const auto is_valid = [&](int64_t count) { return count == 1 || (may_replicate && copies % count == 0); };
+  if (space_.replicas) {
+    return is_valid(*space_.replicas) ? std::vector{*space_.replicas} : std::vector<int64_t>();
+  }
+  const int64_t nodes = space_.offer ? stage_devices / space_.offer->node_devices : 1;
+  return nodes > 1 && nodes < layout.dp() * layout.cp && is_valid(nodes) ? std::vector<int64_t>{1, nodes}
+                                                                         : std::vector<int64_t>{1};
 }
 
 std::span<const Schedule* const> Choices::schedules(int64_t pp) const {

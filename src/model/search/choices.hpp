@@ -39,6 +39,10 @@ class Choices {
   std::vector<int64_t> pps(const Shape& shape) const;
   /// The framework's default comes first.
   std::vector<Sharding> shardings(const Shape& shape, int64_t pp) const;
+  /// The sharding under which the blocks are leanest and quickest, which under autocast they are not.
+  Sharding strongest_sharding() const;
+  /// HSDP is tried with one replica, and with one on each node. Only valid counts are returned.
+  std::vector<int64_t> replica_counts(const UniformLayout& layout) const;
   /// These are ordered by rising cost. One with the `block` method may leave its layer count at 0, for the
   /// search to choose.
   const std::vector<Recompute>& recomputes() const { return recomputes_; }

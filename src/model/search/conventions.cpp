@@ -6,11 +6,13 @@ namespace plumbline::inline model {
 
 Departures departures_of(const Job& job, const Topology& machine, const UniformLayout& layout) {
   const int uneven_split = layout.split.pattern ? 2 : 1;
-  return {layout.sharding > Sharding::optimizer ? 1 : 0,
+  // Outside Megatron-LM no sharding is unusual.
+  const Sharding sharding = job.library->engine != nullptr ? Sharding::optimizer : layout.sharding;
+  return {sharding > Sharding::optimizer ? 1 : 0,
           layout.tp > machine.devices_per_node ? 1 : 0,
           job.model.has_experts() && layout.expert_tp() > 1 ? 1 : 0,
           layout.cp > 1 ? 1 : 0,
-          layout.sharding == Sharding::none ? 1 : 0,
+          sharding == Sharding::none ? 1 : 0,
           static_cast<int>(layout.recompute.granularity),
           layout.split == LayerSplit() ? 0 : uneven_split};
 }

@@ -51,7 +51,7 @@ std::vector<Lean> lean_layouts(const Job& job, const Choices& choices, LowerBoun
       const std::vector<Sharding> shardings = choices.shardings(shape, pp);
       UniformLayout layout = choices.layout(shape, pp, *std::max_element(shardings.begin(), shardings.end()));
       const std::vector<int64_t> vpps = choices.vpps(layout);
-      if (vpps.empty()) {
+      if (vpps.empty() || choices.replica_counts(layout).empty()) {
         continue;
       }
       layout.vpp = vpps.front();
@@ -111,6 +111,14 @@ std::optional<SizedLayout> leanest_layout(StepModel& model, const LayoutSpace& s
   return leanest_within(model, space, 0, std::numeric_limits<double>::infinity());
 }
 
+std::optional<SizedLayout> fitting_layout(StepModel& model, const LayoutSpace& space) {
+  const Cluster& cluster = model.cluster();
+  const auto most_bytes =
+      static_cast<double>(most_peak_bytes(cluster, runs_alone(model.job(), space.devices)));
+  const auto lean = leanest_within(model, space, cluster.memory_bytes, most_bytes);
+  return lean && lean->required_bytes <= cluster.memory_bytes ? lean : std::nullopt;
+}
+
 std::optional<SizedLayout> fewest_devices(StepModel& model, LayoutSpace space, double seconds) {
   const Stopwatch watch;
   const Cluster& cluster = model.cluster();
@@ -119,9 +127,7 @@ std::optional<SizedLayout> fewest_devices(StepModel& model, LayoutSpace space, d
       return std::nullopt;
     }
     space.devices = devices;
-    const auto lean =
-        leanest_within(model, space, cluster.memory_bytes, static_cast<double>(most_peak_bytes(cluster)));
-    return lean && lean->required_bytes <= cluster.memory_bytes ? lean : std::nullopt;
+    return fitting_layout(model, space);
   };
   const int64_t given = space.devices;
   const int64_t fixed_devices = space.tp.value_or(1) * space.cp.value_or(1) * space.pp.value_or(1);

@@ -21,4 +21,7 @@ std::optional<SizedLayout> leanest_layout(StepModel& model, const LayoutSpace& s
 std::optional<SizedLayout> fewest_devices(StepModel& model, LayoutSpace space,
                                           double seconds = forever_seconds);
 
+/// Returns a lean layout that fits the device, if it finds one.
+std::optional<SizedLayout> fitting_layout(StepModel& model, const LayoutSpace& space);
+
 }  // namespace plumbline::inline model

@@ -24,11 +24,20 @@ void scale(BlockBound& block, double time_share, double byte_share, int64_t expe
   block.kept_bytes *= byte_share;
   block.parameters.expert /= expert_parts;
   block.parameters.fp8_expert /= expert_parts;
-  block.parameters.matrix_expert /= expert_parts;
+  ParameterCounts& counts = block.parameters;
+  counts.matrix_expert /= expert_parts;
+  counts.frozen -= counts.frozen_expert - counts.frozen_expert / expert_parts;
+  counts.frozen_expert /= expert_parts;
+  counts.narrow_frozen_expert /= expert_parts;
 }
 
 Stage stage_of(const UniformLayout& layout) {
-  return {.tp = layout.tp, .dp = layout.dp(), .cp = layout.cp, .ep = layout.ep, .etp = layout.expert_tp()};
+  return {.tp = layout.tp,
+          .dp = layout.dp(),
+          .cp = layout.cp,
+          .ep = layout.ep,
+          .etp = layout.expert_tp(),
+          .replicas = layout.replicas};
 }
 
 /// Under sequence parallelism, which experts need.
@@ -52,7 +61,8 @@ LowerBounds::LowerBounds(StepModel& model, const Choices& choices)
 }
 
 UniformLayout LowerBounds::without_pipeline(const Shape& shape, const Recompute& recompute) const {
-  UniformLayout layout = choices_.layout(shape, choices_.some_pp(), Sharding::optimizer);
+  UniformLayout layout = choices_.layout(shape, choices_.some_pp(), choices_.strongest_sharding());
+  layout.replicas = 1;
   layout.devices = shape.least_devices();
   layout.pp = layout.vpp = 1;
   layout.split = {};
@@ -113,6 +123,12 @@ ModelBound LowerBounds::bound_of(const Layout& layout,
   for (const LayerList::Kind& kind : layers().kinds()) {
     bound.layers.push_back(
         block_bound(BlockKind::layer, kind.spec, recompute.granularity == RecomputeGranularity::full));
+    if (recompute.method == RecomputeMethod::every) {
+      // Any layer may be one that is recomputed, or one that is not.
+      const double kept_bytes = bound.layers.back().kept_bytes;
+      bound.layers.back() = block_bound(BlockKind::layer, kind.spec, false);
+      bound.layers.back().kept_bytes = std::min(bound.layers.back().kept_bytes, kept_bytes);
+    }
   }
   if (recompute.method == RecomputeMethod::uniform && recompute.layers > 1) {
     // A group keeps only what its first layer does, which may be of any kind.
@@ -133,11 +149,12 @@ PassTimes LowerBounds::time_at_peak_rate(const CountedBlock& block) const {
       const auto* kernel = std::get_if<Kernel>(&operation.work);
       const bool is_attention = std::get_if<Attention>(kernel) != nullptr;
       // Context parallelism does not divide a window's work exactly.
-      if (kernel != nullptr && device && (!is_attention || block.key.shape.layer.window == 0)) {
+      if (kernel != nullptr && device &&
+          (!is_attention || (block.key.shape.layer.window == 0 && block.key.shape.document_length == 0))) {
         const KernelFacts facts = describe(*kernel);
         const bool is_fp4 = facts.type == DataType::fp8 && block.key.shape.fp8_recipe == Fp8Recipe::nvfp4;
         seconds +=
-            static_cast<double>(facts.flops) /
+            static_cast<double>(facts.flops) * std::min(operation.traffic_ratio, 1.0) /
             std::max(device->peak_flops_per_second(facts.type), is_fp4 ? device->fp4_flops_per_second : 0) *
             (is_attention ? constants.attention_factor : constants.gemm_factor);
       }
@@ -161,8 +178,14 @@ ModelBound LowerBounds::scaled(const Shape& shape, const Recompute& recompute) {
   });
   // Experts that run in place keep other tensors than those that are dispatched to.
   const bool scales = !job.library->runs_local_experts_in_place || !has_experts;
+  // Merging an adapter into the experts takes as long for any micro-batch, so a larger one does not take
+  // longer.
+  const bool has_fixed_work =
+      job.fine_tuning.has_lora() && has_experts && shape.micro_batch > shape.cp * large;
   const double time_share =
-      scales ? static_cast<double>(shape.micro_batch) / static_cast<double>(shape.cp * large) : 0;
+      has_fixed_work ? 1
+      : scales       ? static_cast<double>(shape.micro_batch) / static_cast<double>(shape.cp * large)
+                     : 0;
   const double byte_share = std::min(time_share, 1.0);
   scale(bound.embedding, time_share, byte_share, 1);
   scale(bound.head, time_share, byte_share, 1);
@@ -279,7 +302,8 @@ double LowerBounds::rough_seconds(const Shape& shape, double room_bytes) {
 }
 
 bool LowerBounds::can_sketch() const {
-  return model_.job().model.has_experts() && !model_.job().library->runs_local_experts_in_place;
+  const Job& job = model_.job();
+  return job.model.has_experts() && job.library->has_all_to_all_dispatcher && !job.is_fine_tuning();
 }
 
 ModelBound LowerBounds::sketched(const Shape& shape, const Recompute& recompute) {
@@ -355,7 +379,13 @@ void LowerBounds::hold_state(const UniformLayout& layout, ModelBound& bound) con
     for (int64_t* count : {&counts.expert, &counts.fp8_expert}) {
       *count -= *count > 0 ? *count % stage.expert_copies() : 0;
     }
-    block.state_bytes = static_cast<double>(state_of(model_.job(), sharded, stage, counts).state_bytes());
+    const int64_t dense_frozen = counts.frozen - counts.frozen_expert;
+    counts.frozen_expert -= counts.frozen_expert % std::max<int64_t>(stage.expert_copies(), 1);
+    counts.frozen = counts.frozen_expert + dense_frozen - dense_frozen % stage.dense_copies();
+    const StateBytes state = state_of(model_.job(), sharded, stage, counts);
+    // An Engine has few gradients yet when the activations are at their peak.
+    block.state_bytes = static_cast<double>(
+        state.state_bytes() - (model_.job().library->engine != nullptr ? state.gradient_bytes : 0));
   };
   hold(bound.head);
   // A rank that has both the embedding and the head holds a tied table once.
@@ -370,14 +400,17 @@ void LowerBounds::add_traffic(const UniformLayout& layout, ModelBound& bound) {
   const auto with_traffic = [&](double own_seconds, double traffic_seconds) {
     return std::max(own_seconds, traffic_seconds) + loss * std::min(own_seconds, traffic_seconds);
   };
-  for (size_t kind = 0; kind < bound.layers.size() && layout.sharding >= Sharding::gradients; ++kind) {
+  const Sharding sharding = traffic_sharding(model_.job(), layout.sharding, layout.pp > 1);
+  for (size_t kind = 0; kind < bound.layers.size() && sharding >= Sharding::gradients; ++kind) {
     BlockBound& layer = bound.layers.at(kind);
     const std::array key{layout.tp,
                          layout.ep * layout.expert_tp(),
                          layout.pp,
                          static_cast<int64_t>(layout.sharding),
                          layer.parameters.dense,
-                         layer.parameters.expert};
+                         layer.parameters.expert,
+                         layer.parameters.frozen,
+                         layout.replicas};
     const PassTimes traffic = remembered(traffic_, key, [&] {
       const Layout one{.stages = {stage_of(layout)}, .sharding = layout.sharding};
       return model_.shard_traffic_times(one, one.stages.front(), layer.parameters,
@@ -390,8 +423,9 @@ void LowerBounds::add_traffic(const UniformLayout& layout, ModelBound& bound) {
 
 double LowerBounds::seconds_before_update(const UniformLayout& layout, int64_t micro_batches,
                                           const ModelBound& bound, double step_seconds) {
-  const std::array key{layout.tp, layout.ep, layout.expert_tp(), layout.pp,
-                       static_cast<int64_t>(layout.sharding)};
+  const std::array key{
+      layout.tp,      layout.ep, layout.expert_tp(), layout.pp, static_cast<int64_t>(layout.sharding),
+      layout.replicas};
   const UpdateTimes times = remembered(updates_, key, [&] {
     ParameterCounts counts = bound.embedding.parameters;
     counts.add(bound.head.parameters, 1);
@@ -400,7 +434,9 @@ double LowerBounds::seconds_before_update(const UniformLayout& layout, int64_t m
     }
     // Some rank has at least the average of each kind of parameter, but perhaps no rank has that of both.
     counts.dense = layout.pp > 1 && counts.expert > 0 ? 0 : counts.dense;
-    const Layout one{.stages = {stage_of(layout)}, .sharding = layout.sharding, .overlaps = layout.overlaps};
+    const Layout one{.stages = {stage_of(layout)},
+                     .sharding = traffic_sharding(model_.job(), layout.sharding, layout.pp > 1),
+                     .overlaps = layout.overlaps};
     ParameterCounts mean{counts.dense / layout.pp, counts.expert / layout.pp};
     if (model_.job().fp8_weights) {
       // Any of them may be among those that are gathered in fp8, which is quickest if all are.

@@ -119,8 +119,8 @@ class LowerBounds {
     std::vector<Operation> exchanges;
   };
   std::map<std::pair<int64_t, int64_t>, TokenTraffic> traffic_of_one_token_;
-  std::map<std::array<int64_t, 6>, PassTimes> traffic_;
-  std::map<std::array<int64_t, 5>, UpdateTimes> updates_;
+  std::map<std::array<int64_t, 8>, PassTimes> traffic_;
+  std::map<std::array<int64_t, 6>, UpdateTimes> updates_;
 };
 
 }  // namespace plumbline::inline model

@@ -33,7 +33,8 @@ class Search {
         best_plans_(limits.plan_count),
         limits_(limits),
         straggler_factor_(model.straggler_factor(space.devices)),
-        room_bytes_(limits.heeds_memory ? static_cast<double>(most_peak_bytes(model.cluster()))
+        room_bytes_(limits.heeds_memory ? static_cast<double>(most_peak_bytes(
+                                              model.cluster(), runs_alone(model.job(), space.devices)))
                                         : boundless_bytes) {}
 
   SearchResult run() {
@@ -233,9 +234,12 @@ class Search {
       }
       for (const Sharding sharding : choices_.shardings(shape, pp)) {
         Family family{choices_.layout(shape, pp, sharding), choices_.micro_batches(shape, pp), room_bytes_};
-        for (const Schedule* schedule : choices_.schedules(pp)) {
-          family.layout.schedule = schedule;
-          unless_unestimated([&] { search_recomputes(family, bounds); });
+        for (const int64_t replicas : choices_.replica_counts(family.layout)) {
+          family.layout.replicas = replicas;
+          for (const Schedule* schedule : choices_.schedules(pp)) {
+            family.layout.schedule = schedule;
+            unless_unestimated([&] { search_recomputes(family, bounds); });
+          }
         }
       }
     }
@@ -275,11 +279,12 @@ class Search {
       const auto [plain, saving] = sides_of(family.layout.recompute);
       if (may_win(family, bounds.sketched[index].first, bounds.sketched[index].second) &&
           may_win(family, described(plain), described(saving))) {
+        const std::vector<LayerGroup> groups = layer_groups(bounds_.layers(), cuts_, described(plain));
         for (const int64_t vpp : choices_.vpps(family.layout)) {
           family.layout.vpp = vpp;
           choices_.set_switches(family.layout);
           family.set_bounds(bounds_, described(plain), described(saving));
-          search_splits(family, layer_groups(bounds_.layers(), cuts_, described(plain)));
+          search_splits(family, groups);
         }
       }
     }
@@ -443,8 +448,8 @@ class Search {
       }
       // Each higher ceiling meets the same layouts again, and one that was offered cannot win a second time.
       const auto [tried, is_new] =
-          tried_.try_emplace({shape_of(shared), shared.pp, shared.sharding, shared.schedule, shared.recompute,
-                              recomputed, candidate.chunks});
+          tried_.try_emplace({shape_of(shared), shared.pp, shared.sharding, shared.replicas, shared.schedule,
+                              shared.recompute, recomputed, candidate.chunks});
       if (is_new) {
         // Its split may make it less conventional than its family.
         const UniformLayout member = member_of(family, candidate.chunks, recomputed);
@@ -504,7 +509,8 @@ class Search {
   double ceiling_seconds_ = 0;
   bool has_searched_late_ = false;
   /// Whether each layout that has been tried fits, or was too slow for that to matter.
-  std::map<std::tuple<Shape, int64_t, Sharding, const Schedule*, Recompute, int64_t, std::vector<int64_t>>,
+  std::map<std::tuple<Shape, int64_t, Sharding, int64_t, const Schedule*, Recompute, int64_t,
+                      std::vector<int64_t>>,
            bool>
       tried_;
   SearchResult result_;

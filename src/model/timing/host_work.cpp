@@ -49,7 +49,9 @@ HostWork host_work_of(const Operation& operation, const BlockShape& shape, const
       std::get_if<GroupedGemm>(kernel) != nullptr ||
       (operation.module == Module::experts && operation.label.ends_with(cast_label_ending));
   const int64_t local_experts = is_grouped ? experts.count / shape.ep : 0;
-  return {shape.library->has_triton_scans ? triton_launches(kernel) : 1, static_cast<double>(local_experts)};
+  // PyTorch's grouped GEMM is one kernel for all experts.
+  return {operation.launches * (shape.library->has_triton_scans ? triton_launches(kernel) : 1),
+          shape.library->engine != nullptr ? 0 : static_cast<double>(local_experts)};
 }
 
 }  // namespace plumbline::inline model

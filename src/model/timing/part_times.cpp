@@ -42,7 +42,7 @@ EstimatedOperation estimate_kernel(const Operation& operation, const BlockShape&
                                .part = part_of(operation),
                                .scale = operation.traffic_ratio};
   if (kind == Part::gemms && estimated.entry->first.data_type == to_string(DataType::fp8)) {
-    estimated.scale = recipe_time_ratio(shape.fp8_recipe, estimator.cluster().gpu);
+    estimated.scale *= recipe_time_ratio(shape.fp8_recipe, estimator.cluster().gpu);
   }
   return estimated;
 }
@@ -68,10 +68,12 @@ EstimatedOperation estimate_in_block(const Operation& operation, const BlockShap
   }
   const Part part = part_of(operation);
   const Span& group = placements[work->group];
-  return as_group_work(part == Part::expert_communication && shape.dispatcher != Dispatcher::all_to_all
-                           ? estimate_token_exchange(work->collective, group, shape, experts, estimator)
-                           : estimate_collective(work->collective, group, part, estimator),
-                       operation, placements, estimator);
+  EstimatedOperation estimated =
+      part == Part::expert_communication && shape.dispatcher != Dispatcher::all_to_all
+          ? estimate_token_exchange(work->collective, group, shape, experts, estimator)
+          : estimate_collective(work->collective, group, part, estimator);
+  estimated.scale *= operation.traffic_ratio;
+  return as_group_work(estimated, operation, placements, estimator);
 }
 
 double exposed_seconds(double seconds, double hidden_seconds, const StepConstants& constants) {
@@ -124,7 +126,7 @@ Placements placements_of(const Layout& layout, int64_t stage, const Topology& to
 std::vector<Placements> placements_of(const Layout& layout, const Topology& topology) {
   const auto degrees_of = [&](int64_t stage) {
     const Stage& of = layout.stages[stage];
-    return std::array{of.tp, of.cp, of.dp, of.ep, of.etp};
+    return std::array{of.tp, of.cp, of.dp, of.ep, of.etp, of.replicas};
   };
   std::vector<Placements> all;
   all.reserve(layout.stages.size());

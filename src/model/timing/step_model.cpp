@@ -13,6 +13,12 @@ namespace {
 /// measured 1.5 to 1.7 ns for Qwen3-30B-A3B on 16 H100s.
 constexpr double offloaded_update_seconds = 1.6e-9;
 
+double host_copy_seconds(int64_t bytes, const Cluster& cluster) {
+  return cluster.gpu && bytes > 0 ? static_cast<double>(bytes) / (cluster.gpu->host_bytes_per_second *
+                                                                  catalogue_constants.link_efficiency)
+                                  : 0;
+}
+
 /// The share of an operation's time that its entry vouches for, if the entry only stands for it.
 double vouched_scale(const EstimatedOperation& operation) {
   return std::min(1.0, operation.scale * operation.scale);
@@ -33,7 +39,7 @@ void record_times(TimeRecords* records, int64_t stage, const Contributions& cont
   }
 }
 
-std::array<int64_t, 11> parameter_facts(const Layout& layout, const Stage& stage,
+std::array<int64_t, 14> parameter_facts(const Layout& layout, const Stage& stage,
                                         const ParameterCounts& counts) {
   const int64_t switches = (stage.sequence_parallel ? 1 : 0) + (layout.overlaps.gradient_reduction ? 2 : 0) +
                            (layout.overlaps.weight_gather ? 4 : 0) + (layout.is_pipelined() ? 8 : 0) +
@@ -48,7 +54,10 @@ std::array<int64_t, 11> parameter_facts(const Layout& layout, const Stage& stage
           static_cast<int64_t>(layout.sharding),
           switches,
           counts.muon_dense_mflops,
-          counts.muon_expert_mflops};
+          counts.muon_expert_mflops,
+          counts.frozen,
+          counts.frozen_expert,
+          counts.narrow_frozen_dense};
 }
 
 }  // namespace
@@ -121,12 +130,23 @@ class StepModel::StageEstimator {
       times.backward_seconds = std::lerp(times.backward_seconds, alone.backward_seconds, alone_share);
     }
     if (step_.layout.sharding >= Sharding::gradients) {
-      const EstimatedPasses& traffic =
+      const EstimatedTraffic& traffic =
           model_.estimated_traffic(step_.layout, stage(), block.parameters, placements_);
       times.forward_seconds += beside(traffic.forward, times.forward_seconds, calls);
       times.backward_seconds += beside(traffic.backward, times.backward_seconds, calls);
+      times.forward_seconds += wait_for_host(traffic.host.forward_seconds, times.forward_seconds, calls);
+      times.backward_seconds += wait_for_host(traffic.host.backward_seconds, times.backward_seconds, calls);
     }
     return times;
+  }
+
+  /// Copies to and from the host are prefetched, so a block waits only if it is faster than they are.
+  double wait_for_host(double copy_seconds, double own_seconds, double calls) {
+    if (copy_seconds <= own_seconds) {
+      return 0;
+    }
+    record_times(records_, index_, {{nullptr, Part::host, copy_seconds - own_seconds}}, calls, constants_);
+    return copy_seconds - own_seconds;
   }
 
   double beside(const EstimatedList& operations, double hidden_seconds, double calls) {
@@ -249,10 +269,9 @@ StepModel::BlockContributions StepModel::contributions_of(const CountedBlock& bl
     }
     add_host_wait(constants_, pass);
   }
-  if (const auto& device = cluster().gpu; device && block.offloaded_bytes > 0) {
+  if (cluster().gpu && block.offloaded_bytes > 0) {
     // The copies run beside the layers, which wait only if they are faster than the link.
-    const double copy_seconds = static_cast<double>(block.offloaded_bytes) /
-                                (device->host_bytes_per_second * catalogue_constants.link_efficiency);
+    const double copy_seconds = host_copy_seconds(block.offloaded_bytes, cluster());
     for (Contributions* pass : {&forward, &backward}) {
       pass->push_back({nullptr, Part::host, std::max(0.0, copy_seconds - total_seconds(*pass))});
     }
@@ -347,19 +366,22 @@ StepModel::EstimatedBlock& StepModel::estimated_block(const CountedBlock& block,
                                    estimated(block.delayed_backward())};
 }
 
-const StepModel::EstimatedPasses& StepModel::estimated_traffic(const Layout& layout, const Stage& stage,
-                                                               const ParameterCounts& block,
-                                                               const Placements& placements) {
-  const ParameterKey key{parameter_facts(layout, {}, block),
-                         {{placements[Group::data], placements[Group::expert_data]}}};
+const StepModel::EstimatedTraffic& StepModel::estimated_traffic(const Layout& layout, const Stage& stage,
+                                                                const ParameterCounts& block,
+                                                                const Placements& placements) {
+  const ParameterKey key{
+      parameter_facts(layout, {}, block),
+      {{placements[Group::data], placements[Group::expert_data], placements[Group::replica]}}};
   if (const auto known = estimated_traffic_.find(key); known != estimated_traffic_.end()) {
     return known->second;
   }
   const ShardTraffic traffic = describe_shard_traffic(job_, layout, stage, block);
   const EstimatedList gather = estimate_update(traffic.gather_weights, placements, estimator_);
   EstimatedList backward = estimate_update(traffic.scatter_gradients, placements, estimator_);
-  backward.insert(backward.begin(), gather.begin(), gather.end());
-  return estimated_traffic_[key] = {gather, std::move(backward)};
+  backward.insert(backward.begin(), gather.begin(), traffic.gathers_again ? gather.end() : gather.begin());
+  return estimated_traffic_[key] = {{gather, std::move(backward)},
+                                    {host_copy_seconds(traffic.forward_host_bytes, cluster()),
+                                     host_copy_seconds(traffic.backward_host_bytes, cluster())}};
 }
 
 const StepModel::EstimatedUpdate& StepModel::estimated_update(const Layout& layout, const Stage& stage,

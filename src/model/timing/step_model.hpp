@@ -96,20 +96,24 @@ class StepModel {
   };
   /// The forward pass, the backward pass and the delayed weight gradients.
   using BlockContributions = std::array<Contributions, 3>;
+  struct EstimatedTraffic : EstimatedPasses {
+    /// The copies of offloaded state.
+    PassTimes host;
+  };
   struct EstimatedUpdate {
     EstimatedList reduce_gradients;
     EstimatedList optimize;
     double offloaded_parameters = 0;
   };
   /// Everything that the work on a set of parameters depends on.
-  using ParameterKey = std::tuple<std::array<int64_t, 11>, Placements>;
+  using ParameterKey = std::tuple<std::array<int64_t, 14>, Placements>;
   class StageEstimator;
 
   EstimatedBlock& estimated_block(const CountedBlock& block, const Placements& placements);
   BlockContributions contributions_of(const CountedBlock& block, const EstimatedBlock& estimated,
                                       Pairing pairing) const;
-  const EstimatedPasses& estimated_traffic(const Layout& layout, const Stage& stage,
-                                           const ParameterCounts& block, const Placements& placements);
+  const EstimatedTraffic& estimated_traffic(const Layout& layout, const Stage& stage,
+                                            const ParameterCounts& block, const Placements& placements);
   const EstimatedUpdate& estimated_update(const Layout& layout, const Stage& stage,
                                           const ParameterCounts& counts, const Placements& placements);
 
@@ -120,7 +124,7 @@ class StepModel {
   BlockCache blocks_;
   /// Keyed by the block's index and by the spans of the groups that work on one micro-batch.
   std::map<std::pair<size_t, std::array<Span, 4>>, EstimatedBlock> estimated_blocks_;
-  std::map<ParameterKey, EstimatedPasses> estimated_traffic_;
+  std::map<ParameterKey, EstimatedTraffic> estimated_traffic_;
   std::map<ParameterKey, EstimatedUpdate> estimated_updates_;
 };
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "core/cli/program.hpp"
-#include "frameworks/config_format.hpp"
+#include "frameworks/megatron/read_job.hpp"
 #include "planner/inputs/command_options.hpp"
 #include "workload/architecture/builtin_models.hpp"
 #include "workload/architecture/model_config.hpp"
@@ -11,9 +11,15 @@
 namespace plumbline::inline planner {
 
 JobRequest LocalInputs::job(const Arguments& arguments) {
-  const auto file = arguments.text("megatron-args");
-  NotedJobRequest read =
-      file ? megatron_config().read(*file, arguments) : NotedJobRequest{read_job_request(arguments)};
+  const std::vector<std::string> files = arguments.texts("config");
+  if (arguments.has("megatron-args") && !files.empty()) {
+    throw InputError("--config and --megatron-args both give the job; keep one")
+        .about({"config", "megatron-args"});
+  }
+  const auto file = files.empty() ? arguments.text("megatron-args") : files.front();
+  NotedJobRequest read = !files.empty() ? read_framework_files(files, arguments)
+                         : file         ? read_megatron_file(*file, arguments)
+                                        : NotedJobRequest{read_job_request(arguments)};
   if (file && !read.job.devices) {
     read.warnings.push_back(*file +
                             ": it does not give the GPU count, so one is assumed; set yours with --gpus");
@@ -47,7 +53,17 @@ std::vector<Option> planner_job_options() {
       {"megatron-args", OptionKind::value, "FILE",
        "Take the job from a Megatron-LM launch script (never run), list of arguments or log. Other "
        "options override it, and --set gives its variables and flags"});
+  options.insert(options.begin() + 1, {"config", OptionKind::repeated, "FILE",
+                                       "Take the job from a framework's own files, which are never run: "
+                                       "torchtitan's recipe (FILE.py:FUNCTION) or "
+                                       "TOML, DeepSpeed's JSON, Accelerate's, TRL's or Axolotl's YAML, or a "
+                                       "launch script. It may be repeated, and "
+                                       "other options override it"});
   return options;
+}
+
+bool gives_own_job(const Arguments& arguments) {
+  return arguments.has("megatron-args") || arguments.has("config");
 }
 
 std::string guessed_count(int64_t devices) {

@@ -38,6 +38,8 @@ class LocalInputs : public CommandInputs {
 
 /// Returns job_options() with --megatron-args, whose file fixes the whole layout unless options override it.
 std::vector<Option> planner_job_options();
+/// Whether --config or --megatron-args is given.
+bool gives_own_job(const Arguments& arguments);
 
 /// The sentence to append to an error about a job whose GPU count was not given.
 std::string guessed_count(int64_t devices);

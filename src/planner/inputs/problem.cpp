@@ -259,7 +259,7 @@ Framework calibrated_framework(const PlanRequest& request, bool is_gpu, std::vec
   const std::vector<Calibration>& calibrations = request.calibrations;
   const auto label =
       request.framework || calibrations.size() != 1 ? request.framework : calibrations.front().framework;
-  Framework framework = resolve_framework(label, is_gpu, notes);
+  Framework framework = release_for(resolve_framework(label, is_gpu, notes), request.job, notes);
   const auto fitted = std::ranges::find(calibrations, framework.name, &Calibration::framework);
   if (fitted != calibrations.end()) {
     framework.constants = fitted->after;

@@ -4,11 +4,12 @@
 #include <numeric>
 
 #include "core/counts.hpp"
+#include "core/ranges.hpp"
 #include "core/text.hpp"
-#include "frameworks/megatron/switches.hpp"
 #include "planner/inputs/assumptions.hpp"
 #include "planner/inputs/command_inputs.hpp"
 #include "planner/plan/launch.hpp"
+#include "planner/plan/model_notes.hpp"
 
 namespace plumbline::inline planner {
 namespace {
@@ -29,7 +30,8 @@ Problem settled_problem(const PlanRequest& request) {
   }
   constexpr int64_t usual_node_devices = 8;
   Problem problem{.cluster = {{.is_gpu = true, .devices = usual_node_devices}}};
-  problem.framework = resolve_framework(request.framework, true, problem.notes);
+  problem.framework =
+      release_for(resolve_framework(request.framework, true, problem.notes), wanted, problem.notes);
   problem.job = resolve_job(wanted, problem.cluster, *problem.framework.library, problem.notes);
   return problem;
 }
@@ -52,7 +54,11 @@ void fill_blanks(const JobRequest& wanted, int64_t node_devices, MemoryResult& r
   const int64_t micro_batches = 4 * std::max(layout.pp, layout.interleave_group);
   result.job.global_batch = wanted.global_batch.value_or(
       checked_product({micro_batches, layout.micro_batch, std::max<int64_t>(layout.dp(), 1)}));
-  if (!wanted.global_batch && !layout.has_default_schedule()) {
+  if (!wanted.global_batch && result.job.library->engine != nullptr && layout.pp == 1) {
+    result.notes.emplace_back(
+        "Gradients are taken to be accumulated. A step of one micro-batch needs less; set yours with "
+        "--global-batch-size.");
+  } else if (!wanted.global_batch && !layout.has_default_schedule()) {
     result.notes.push_back(
         fmt::format("A global batch of {} is assumed, and under {} memory may grow with it; set yours with "
                     "--global-batch-size.",
@@ -76,6 +82,18 @@ void note_doubts(MemoryResult& result) {
       result.notes.emplace_back(
           "Routing is taken as even, which it is not early in training; see --routing-imbalance.");
     }
+  }
+  if (job.library->engine != nullptr) {
+    if (job.precision == DataType::fp8 || job.fine_tuning.is_quantised || job.optimizer_offload > 0 ||
+        result.layout.pp > 1 || job.optimizer_kind != OptimizerKind::adam ||
+        job.kernels == LayerKernels::liger || job.loss == LossKernel::liger ||
+        !job.model.other_mixers.empty()) {
+      result.notes.emplace_back(
+          "fp8, QLoRA, offload, 8-bit optimizers, Liger, pipelines and hybrid layers follow from their "
+          "sources, and "
+          "have not been validated against PyTorch's own count.");
+    }
+    return;
   }
   if (job.precision == DataType::fp8 || result.layout.sharding >= Sharding::gradients ||
       job.optimizer.precision_aware) {
@@ -133,19 +151,27 @@ size_t MemoryResult::fullest_rank() const {
 MemoryResult estimate_memory(const PlanRequest& request, bool detail) {
   const Problem problem = settled_problem(request);
   const Cluster& cluster = problem.cluster;
-  MemoryResult result{.job = problem.job,
-                      .layout = fixed_layout(problem.job.model, request.job.layouts),
-                      .parameters = parameter_count(problem.job.model, problem.job.mtp_layers),
-                      .reserve = {cluster.is_gpu, request.overhead_bytes},
-                      .detail = detail,
-                      .notes = problem.notes,
-                      .device = cluster.device,
-                      .device_memory_bytes = request.device_memory_bytes};
+  MemoryResult result{
+      .job = problem.job,
+      .layout =
+          fixed_layout(problem.job.model, with_defaults(problem.job, request.job.layouts, problem.framework)),
+      .parameters = parameter_count(problem.job.model, problem.job.mtp_layers),
+      .reserve = {cluster.is_gpu, request.overhead_bytes},
+      .detail = detail,
+      .notes = problem.notes,
+      .device = cluster.device,
+      .device_memory_bytes = request.device_memory_bytes};
   if (!result.device_memory_bytes && cluster.memory_bytes > 0) {
     result.device_memory_bytes = cluster.memory_bytes;
   }
   Job& job = result.job;
   translate(job, problem.framework, std::nullopt, result.notes);
+  append_range(result.notes, framework_notes(problem, false));
+  result.framework = problem.framework.name;
+  if (job.library->engine != nullptr) {
+    // Its overlaps cost memory, and a file need not ask for them.
+    set_switches(job, request.job.layouts, problem.framework, result.layout);
+  }
   check_schedule(request.job.layouts, problem.framework, result.layout);
   fill_blanks(request.job, request.job.devices_per_node.value_or(cluster.devices), result);
   if (!request.job.keeps_default_switches) {
@@ -167,6 +193,7 @@ MemoryResult estimate_memory(const PlanRequest& request, bool detail) {
   note_doubts(result);
   if (result.device_memory_bytes) {
     judge_fit(request, result, cache);
+    result.fits = verdict_on_fit(problem, *result.fits);
   }
   return result;
 }

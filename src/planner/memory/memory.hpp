@@ -35,6 +35,7 @@ struct RankMemory {
 struct MemoryResult {
   Job job;
   UniformLayout layout;
+  std::string framework;
   int64_t micro_batches = 0;
   /// The parameters of the whole model, without padding.
   int64_t parameters = 0;

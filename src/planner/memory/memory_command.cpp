@@ -1,5 +1,6 @@
 #include "core/cli/program.hpp"
 #include "core/ranges.hpp"
+#include "core/text.hpp"
 #include "frameworks/megatron/library.hpp"
 #include "planner/gpus_command.hpp"
 #include "planner/inputs/command_inputs.hpp"
@@ -13,27 +14,27 @@ namespace plumbline::inline planner {
 
 Command memory_command() {
   std::vector<Option> options = planner_job_options();
-  options.insert(options.end(), {{"gpu", OptionKind::value, "NAME",
-                                  "Say whether the run fits a GPU of the catalogue, such as H100-80GB"},
-                                 catalogue_option(),
-                                 {"profiles", OptionKind::list, "FILE.h5",
-                                  "Say whether the run fits the device that these profiles measured. Their "
-                                  "model is the default for --model"},
-                                 run_option(),
-                                 {"framework", OptionKind::value, "NAME",
-                                  "The training software (default: megatron). Any other keeps the parts of a "
-                                  "model that Megatron-LM has no arguments for"},
-                                 {"node-gbps", OptionKind::value, "N",
-                                  "The network bandwidth of a node in Gbit/s. It is accepted as in the "
-                                  "search, and does not affect memory"},
-                                 {.name = "detail", .help = "Break each rank down by module"}});
+  options.insert(options.end(),
+                 {{"gpu", OptionKind::value, "NAME",
+                   "Say whether the run fits a GPU of the catalogue, such as H100-80GB"},
+                  catalogue_option(),
+                  {"profiles", OptionKind::list, "FILE.h5",
+                   "Say whether the run fits the device that these profiles measured. Their "
+                   "model is the default for --model"},
+                  run_option(),
+                  {"framework", OptionKind::value, "NAME",
+                   "The training software: " + join(framework_names(), ", ") + " (default: megatron)"},
+                  {"node-gbps", OptionKind::value, "N",
+                   "The network bandwidth of a node in Gbit/s. It is accepted as in the "
+                   "search, and does not affect memory"},
+                  {.name = "detail", .help = "Break each rank down by module"}});
   append_range(options, capacity_options());
   append_range(options, cluster_options());
   options.push_back(save_plan_option());
   return {
       .name = "planner memory",
       .summary =
-          "Estimates the peak memory of each pipeline rank of a Megatron-LM run, and says whether that fits "
+          "Estimates the peak memory of each pipeline rank of a training run, and says whether that fits "
           "a GPU (exit status 1 if not), and what would make it fit. A degree that is left out is 1.",
       .options = with_answer_options(std::move(options)),
       .examples = {
@@ -47,10 +48,10 @@ MemoryResult answer_memory(const Arguments& arguments, CommandInputs& inputs) {
   request.job = inputs.job(arguments);
   request.gpu = arguments.text("gpu");
   request.runs = inputs.runs(arguments, false);
-  request.framework = read_framework_option(arguments);
+  request.framework = read_framework_option(arguments, request.job);
   apply_cluster(arguments, inputs, request);
   if (arguments.has("node-gbps")) {
-    inputs.warn({"--node-gbps changes times only; this is the memory of a Megatron-LM run"});
+    inputs.warn({"--node-gbps changes times only, and not memory"});
   }
   // The job is the user's own, so it has no switch that they did not ask for.
   request.job.keeps_default_switches = arguments.choice("switches", {"expert", "default"}) != "expert";
@@ -59,7 +60,7 @@ MemoryResult answer_memory(const Arguments& arguments, CommandInputs& inputs) {
         .about({"switches", "gpu"});
   }
   if (std::vector<std::string> ignored;
-      request.framework &&
+      arguments.has("framework") &&
       resolve_framework(request.framework, true, ignored).library == &megatron_layers()) {
     inputs.warn({"under this --framework, memory is counted as Megatron-LM's kernels and buffers take it"});
   }

@@ -43,30 +43,31 @@ Table rank_table(const MemoryResult& result) {
                           {"overhead_bytes", "overhead", Unit::bytes},
                           {"total_bytes", "total", Unit::bytes},
                           {"margin_bytes"},
-                          {"headroom_bytes", "headroom", Unit::bytes}}};
+                          {"headroom_bytes", "headroom", Unit::bytes},
+                          {"host_bytes"}}};
   for (const auto& [stage, parameters, need, breakdown] : result.ranks) {
     const StageMemory& memory = need.memory;
-    table.rows.push_back(
-        {std::ssize(table.rows),
-         stage.layers(),
-         contents_of(result, table.rows.size()),
-         stage.mtp_layers,
-         parameters.all() + parameters.frozen,
-         parameters.dense,
-         parameters.expert,
-         memory.weight_bytes,
-         memory.gradient_bytes,
-         memory.optimizer_bytes,
-         memory.state_bytes(),
-         need.activation_bytes(),
-         memory.workspace_bytes,
-         breakdown.checkpoints,
-         memory.buffer_bytes,
-         memory.peak_bytes(),
-         need.overhead_bytes,
-         need.total_bytes(),
-         need.slack_bytes,
-         result.device_memory_bytes ? Cell(*result.device_memory_bytes - need.needed_bytes()) : Cell()});
+    table.rows.push_back({std::ssize(table.rows),
+                          stage.layers(),
+                          contents_of(result, table.rows.size()),
+                          stage.mtp_layers,
+                          parameters.all() + parameters.frozen,
+                          parameters.dense,
+                          parameters.expert,
+                          memory.weight_bytes,
+                          memory.gradient_bytes,
+                          memory.optimizer_bytes,
+                          memory.state_bytes(),
+                          need.activation_bytes(),
+                          memory.workspace_bytes,
+                          breakdown.checkpoints,
+                          memory.buffer_bytes,
+                          memory.peak_bytes(),
+                          need.overhead_bytes,
+                          need.total_bytes(),
+                          need.slack_bytes,
+                          result.fits ? Cell(*result.device_memory_bytes - need.needed_bytes()) : Cell(),
+                          memory.host_bytes});
   }
   return table;
 }
@@ -109,6 +110,7 @@ std::string layout_text(const MemoryResult& result) {
   add_if(layout.vpp > 1, fmt::format("VPP {}", layout.vpp));
   add_if(!layout.has_default_schedule(), "schedule " + layout.schedule_name());
   add_if(true, fmt::format("DP {}", layout.dp()));
+  add_if(layout.replicas > 1, counted(layout.replicas, "replica"));
   add_if(result.job.model.has_experts(),
          fmt::format("EP {}, ETP {}, expert DP {}", stage.ep, stage.etp, stage.expert_copies()));
   const Tuning& tuning = layout.tuning;
@@ -119,8 +121,11 @@ std::string layout_text(const MemoryResult& result) {
   add_if(tuning.offloaded_modules.any(), "offload of " + join(names_of(tuning.offloaded_modules), "+"));
   add_if(tuning.offloaded_layers > 0, "offload of " + counted(tuning.offloaded_layers, "layer"));
   constexpr std::array sharding{"no distributed optimizer", "distributed optimizer", "ZeRO-2", "ZeRO-3"};
+  constexpr std::array zero_stages{"no sharding", "ZeRO-1", "ZeRO-2", "ZeRO-3"};
   return fmt::format("{}: {}; {}; {}", counted(layout.devices, result.reserve.is_gpu ? "GPU" : "device"),
-                     join(parts, ", "), sharding.at(static_cast<size_t>(layout.sharding)),
+                     join(parts, ", "),
+                     (result.job.library->engine != nullptr ? zero_stages : sharding)
+                         .at(static_cast<size_t>(layout.sharding)),
                      recompute_text(layout.recompute));
 }
 
@@ -132,8 +137,8 @@ std::string job_settings_text(const Job& job) {
     text += fmt::format(", capacity factor {}{}", job.capacity.factor,
                         job.capacity.is_padded ? " with padding" : "");
   }
-  if (job.optimizer_kind == OptimizerKind::muon) {
-    text += ", Muon";
+  for (const std::string& phrase : training_phrases(job)) {
+    text += ", " + phrase;
   }
   if (job.optimizer_offload > 0) {
     text += fmt::format(", {:.3g}% of the optimizer on the host", 100 * job.optimizer_offload);
@@ -143,15 +148,20 @@ std::string job_settings_text(const Job& job) {
 
 std::string heading_text(const MemoryResult& result) {
   const Job& job = result.job;
-  std::string text =
-      labelled("Model", fmt::format("{}{}, {} parameters", summary(job.model),
-                                    job.mtp_layers > 0 ? " and " + counted(job.mtp_layers, "MTP layer") : "",
-                                    format_count(result.parameters)));
+  const bool has_engine = job.library->engine != nullptr;
+  std::string text = labelled(
+      "Model", fmt::format("{}{}, {} parameters{}", summary(job.model),
+                           job.mtp_layers > 0 ? " and " + counted(job.mtp_layers, "MTP layer") : "",
+                           format_count(result.parameters),
+                           job.is_fine_tuning()
+                               ? fmt::format(", {} trained", format_count(trainable_parameter_count(job)))
+                               : ""));
   text += labelled(
-      "Job", fmt::format("sequence {}, micro-batch {}, global batch {}, {} with {} gradients, {} attention{}",
-                         job.sequence, result.layout.micro_batch, job.global_batch, dtype_name(job),
-                         to_string(job.gradient_type()), job.fused_attention ? "fused" : "unfused",
-                         job_settings_text(job)));
+      "Job", fmt::format("sequence {}, micro-batch {}, global batch {}, {}{}, {} attention{}{}", job.sequence,
+                         result.layout.micro_batch, job.global_batch, dtype_name(job),
+                         has_engine ? "" : fmt::format(" with {} gradients", to_string(job.gradient_type())),
+                         job.fused_attention ? "fused" : "unfused", job_settings_text(job),
+                         has_engine ? ", under " + result.framework : ""));
   text += labelled("Layout", layout_text(result));
   for (const std::string& note : result.notes) {
     text += labelled("Note", note);
@@ -197,17 +207,25 @@ std::string verdict_text(const MemoryResult& result) {
   const size_t fullest = result.fullest_rank();
   const RankNeed& need = result.ranks[fullest].need;
   std::string text = labelled(
-      "Overhead",
-      result.reserve.overhead_bytes
-          ? "as given, for all that a device holds beside state and activations."
-          : fmt::format("the kernels' buffers, plus {} for {}; set yours with --overhead.",
-                        format_bytes(context_bytes(result.reserve.is_gpu)),
-                        result.reserve.is_gpu ? "the CUDA context, NCCL and the libraries" : "the process"));
+      "Overhead", result.reserve.overhead_bytes
+                      ? "as given, for all that a device holds beside state and activations."
+                      : fmt::format("the kernels' buffers, plus {} for {}; set yours with --overhead.",
+                                    format_bytes(context_bytes(result.reserve.is_gpu, need.memory.is_alone)),
+                                    !result.reserve.is_gpu ? "the process"
+                                    : need.memory.is_alone ? "the CUDA context and the libraries"
+                                                           : "the CUDA context, NCCL and the libraries"));
+  if (need.memory.host_bytes > 0) {
+    text += labelled("Host", fmt::format("{} of host memory for each GPU's offloaded state.",
+                                         format_bytes(need.memory.host_bytes)));
+  }
   const std::string needs =
       fmt::format("rank {} needs {} with {} for the allocator's slack (5% of its tensors)", fullest,
                   format_bytes(need.needed_bytes()), format_bytes(need.slack_bytes));
   if (!result.fits) {
-    return text + labelled("Fullest", needs + ". --gpu or --gpu-memory says whether that fits.");
+    return text + labelled("Fullest", needs + (result.device_memory_bytes
+                                                   ? fmt::format(". Whether a run of {} fits is not known.",
+                                                                 result.framework)
+                                                   : ". --gpu or --gpu-memory says whether that fits."));
   }
   text += labelled(
       "Fits",
@@ -273,6 +291,8 @@ Json to_document(const MemoryResult& result) {
                 {"vpp", layout.vpp},
                 {"schedule", layout.schedule_name()},
                 {"zero_stage", static_cast<int>(layout.sharding)},
+                {"dp_replicate", layout.replicas},
+                {"framework", result.framework},
                 {"recompute", to_string(layout.recompute)},
                 {"dispatcher", to_string(layout.tuning.dispatcher)},
                 {"cuda_graph_scopes", names_of(layout.tuning.graphs)},
@@ -287,6 +307,7 @@ Json to_document(const MemoryResult& result) {
                 {"survived_routing_imbalance", or_null(result.survived_imbalance)},
                 {"remedies", remedies}};
   document.update(model_notes_json(result.job.model));
+  document.update(training_json(result.job));
   return document;
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/counts.hpp"
 #include "core/units.hpp"
+#include "planner/memory/leaner_jobs.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
 namespace plumbline::inline planner {
@@ -71,6 +72,7 @@ class Advisor {
     try_sharding();
     try_full_recompute();
     try_more_devices();
+    try_leaner_jobs();
     return found_.empty() && !nearest_.options.empty() ? std::vector{nearest_} : found_;
   }
 
@@ -316,6 +318,18 @@ class Advisor {
                  cost})) {
         return;
       }
+    }
+  }
+
+  /// Offload needs a sharded layout, which is then part of the change.
+  void try_leaner_jobs() {
+    for (auto& [options, cost, job] : leaner_jobs(job_)) {
+      UniformLayout layout = layout_;
+      if (job.optimizer_offload > 0 && job.library->engine != nullptr && find_violation(job, layout)) {
+        layout.sharding = Sharding::weights;
+        options.insert(options.end(), {"--zero-stage", "3"});
+      }
+      offer(job, layout, {options, {}, cost});
     }
   }
 

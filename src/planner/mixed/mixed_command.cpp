@@ -52,7 +52,7 @@ std::vector<GpuGroup> groups_of_profiles(const ClusterRequest& request) {
 
 PlanResult answer(Question question, const Arguments& arguments, const ClusterRequest& request,
                   const TimeLimit& limit) {
-  for (const char* name : {"sbatch", "shrink-to", "price-per-gpu-hour"}) {
+  for (const char* name : {"sbatch", "write-config", "shrink-to", "price-per-gpu-hour"}) {
     if (arguments.has(name)) {
       throw InputError("--{} needs one GPU type and no layer profiles; leave it out, or plan with --gpu",
                        name)

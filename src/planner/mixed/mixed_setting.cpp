@@ -184,6 +184,13 @@ MixedSetting resolve_setting(ClusterRequest request, std::vector<std::string>& n
   std::optional<DataType> precision;
   for (const GpuGroup& group : request.groups) {
     const Problem alone = resolve_group(group, request.plan);
+    if (alone.job.library->engine != nullptr) {
+      throw InputError(
+          "stages of several GPU types are not planned under {}; plan for one type with --gpu, or use "
+          "--framework megatron",
+          alone.framework.name)
+          .about({"cluster", "framework"});
+    }
     devices += alone.cluster.devices;
     // Every GPU has fp16.
     precision = !precision || precision == alone.job.precision ? alone.job.precision : DataType::fp16;

@@ -32,8 +32,8 @@ Translation for_plan(Translation translation, const Job& job, const UniformLayou
   return translation;
 }
 
-std::optional<std::string> read_framework_option(const Arguments& arguments) {
-  auto label = arguments.text("framework");
+std::optional<std::string> read_framework_option(const Arguments& arguments, const JobRequest& job) {
+  auto label = arguments.has("framework") ? arguments.text("framework") : job.framework;
   if (label && !find_framework(*label)) {
     if (const auto nearest = nearest_name(*label, framework_names())) {
       throw InputError("--framework {} is not known; did you mean {}? For other software, use general",
@@ -43,20 +43,22 @@ std::optional<std::string> read_framework_option(const Arguments& arguments) {
   return label;
 }
 
-void check_scriptable(const Job& job, const Translation& translation) {
+void check_scriptable(const Job& job, const Translation& translation, const std::string& option) {
   if (!translation.untranslated.empty()) {
-    throw InputError("--sbatch would not train {}: {}. Leave --sbatch out, or change that with --set",
+    throw InputError("--{0} would not train {1}: {2}. Leave --{0} out, or change that with --set", option,
                      printable(job.model.name), translation.omission);
   }
   if (translation.obstacle) {
-    throw InputError("the script of --sbatch would not start: {}. Change that, or leave --sbatch out",
-                     *translation.obstacle);
+    throw InputError("the {} of --{} would not start: {}. Change that, or leave --{} out",
+                     option == "sbatch" ? "script" : "files", option, *translation.obstacle, option);
   }
 }
 
 Json launch_json(const Job& job, const std::optional<UniformLayout>& layout, const Translation& translation) {
   const auto obstacle = layout ? for_plan(translation, job, *layout).obstacle : translation.obstacle;
-  Json launch = translation.format->json(job, obstacle ? std::nullopt : layout);
+  Json launch = config_json(
+      *translation.format,
+      obstacle || !layout ? std::nullopt : std::optional(Launch{job, *layout, translation.devices_per_node}));
   launch["megatron_obstacle"] = obstacle ? Json(*obstacle) : Json();
   return launch;
 }
@@ -68,7 +70,7 @@ std::string launch_text(const std::string& subject, const Job& job, const Unifor
     return translation.obstacle ? ""
                                 : fmt::format("\n{}, so no arguments would train {}.\n", *obstacle, subject);
   }
-  return translation.format->text(subject, job, layout);
+  return config_text(*translation.format, subject, {job, layout, translation.devices_per_node});
 }
 
 }  // namespace plumbline::inline planner

@@ -19,11 +19,12 @@ Translation translate(Job& job, const Framework& framework, const std::optional<
 /// Narrows a job's translation to one plan, whose layout may be an obstacle of its own.
 Translation for_plan(Translation translation, const Job& job, const UniformLayout& layout);
 
-/// Reads --framework. Other software may be named, but a misspelling of a known name is refused.
-std::optional<std::string> read_framework_option(const Arguments& arguments);
+/// Reads --framework, whose default is that of the job's configuration. Other software may be named, but a
+/// misspelling of a known name is refused.
+std::optional<std::string> read_framework_option(const Arguments& arguments, const JobRequest& job = {});
 
-/// Throws InputError unless a job script would train the model that was asked for.
-void check_scriptable(const Job& job, const Translation& translation);
+/// Throws InputError unless what `option` writes would train the model that was asked for.
+void check_scriptable(const Job& job, const Translation& translation, const std::string& option);
 
 /// A plan's configuration as JSON keys, with `megatron_obstacle` to say why they are empty, if they are.
 Json launch_json(const Job& job, const std::optional<UniformLayout>& layout, const Translation& translation);

@@ -4,7 +4,6 @@
 
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "frameworks/megatron/switches.hpp"
 
 namespace plumbline::inline planner {
 namespace {

@@ -41,7 +41,8 @@ void free_layout(const Arguments& arguments, PlanRequest& request) {
     job.loss = LossKernel::native_fusion;
     request.notes.emplace_back("The plans have the native fused loss, since Megatron-LM refuses the file's.");
   }
-  job.has_given_loss = job.loss != LossKernel::unfused || arguments.has("no-cross-entropy-loss-fusion");
+  job.has_given_loss = job.loss != LossKernel::unfused || arguments.has("no-cross-entropy-loss-fusion") ||
+                       arguments.has("loss");
   job.has_given_fp8_weights = job.fp8_weights || arguments.has("no-fp8-param-gather");
   job.keeps_default_switches = lower_case(arguments.text("switches").value_or("")) == "default";
 }

@@ -8,12 +8,12 @@
 #include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "frameworks/megatron/switches.hpp"
 #include "model/search/choices.hpp"
 #include "model/search/conventions.hpp"
 #include "model/search/leanest.hpp"
 #include "planner/inputs/assumptions.hpp"
 #include "planner/inputs/command_inputs.hpp"
+#include "planner/plan/model_notes.hpp"
 #include "planner/runs/calibrate.hpp"
 #include "workload/operations/kernel_facts.hpp"
 
@@ -31,6 +31,7 @@ void translate_types(PlanResult& result) {
                          [&](const std::string& note) { return !contains(problem.notes, note); });
   }
   problem.job = result.types().front().job;
+  result.translation.devices_per_node = problem.cluster.devices_per_node;
 }
 
 /// The search and `predict` share this, so that they give one answer for one layout.
@@ -93,6 +94,7 @@ PlanResult start_result(const PlanRequest& request, Problem resolved, std::optio
   result.parameters = parameter_count(job.model);
   translate_types(result);
   result.model_flops = model_flops(job);
+  result.trainable_parameters = trainable_parameter_count(job);
   if (!result.mixed && !request.job.devices && request.runs.empty()) {
     problem.notes.push_back(fmt::format("The job is taken to have {}; set yours with --gpus.",
                                         counted(problem.cluster.devices, "GPU")));
@@ -102,12 +104,7 @@ PlanResult start_result(const PlanRequest& request, Problem resolved, std::optio
       problem.notes.push_back(summary(calibration));
     }
   }
-  if (problem.cluster.is_gpu && !problem.framework.is_memory_validated) {
-    problem.notes.push_back(fmt::format(
-        "Memory is that of {}'s layers, and has not been validated against runs of {}. It may be far more: "
-        "nanotron's published runs hold up to 1.9 times the estimate.",
-        job.library->name, problem.framework.name));
-  }
+  append_range(problem.notes, framework_notes(problem));
   if (job.model.has_experts() && job.routing_imbalance == 1) {
     problem.notes.emplace_back(
         "Times are for even routing, which a run does not have at first; see --routing-imbalance.");
@@ -168,6 +165,7 @@ PlanResult plan(const PlanRequest& request, const TimeLimit& limit) {
     if (result.leanest->required_bytes <= problem.cluster.memory_bytes) {
       throw InputError("no layout can be estimated: {}", unestimated);
     }
+    result.other_jobs = fitting_jobs(problem, estimator, limit);
     result.on_more_devices = fewest_devices(model, problem.layouts, limit.firm_seconds_left());
     if (limit.firm_seconds_left() < 0) {
       // A smaller count may not have been tried.

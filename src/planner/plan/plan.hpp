@@ -12,6 +12,7 @@
 #include "model/search/search.hpp"
 #include "model/search/shrink.hpp"
 #include "planner/inputs/problem.hpp"
+#include "planner/memory/leaner_jobs.hpp"
 #include "planner/plan/launch.hpp"
 #include "planner/plan/numerics.hpp"
 #include "planner/plan/time_limit.hpp"
@@ -33,6 +34,7 @@ struct PlanResult {
   std::optional<MixedSetting> mixed;
   /// The parameters of the requested model, which may differ from the problem's.
   int64_t parameters = 0;
+  int64_t trainable_parameters = 0;
   Translation translation;
   /// A search has no plans if nothing fits. A prediction has one, which may not fit.
   SearchResult search;
@@ -40,6 +42,8 @@ struct PlanResult {
   /// If nothing fits, these are the layout with the least memory and the one that fits on the fewest devices.
   std::optional<SizedLayout> leanest;
   std::optional<SizedLayout> on_more_devices;
+  /// If nothing fits, these are the changes of the job with which something would.
+  std::vector<FittingJob> other_jobs;
   /// In a mixed cluster, no plan is faster than this, and only the first `plan_count` are listed.
   double lower_bound_seconds = 0;
   int64_t plan_count = 1;

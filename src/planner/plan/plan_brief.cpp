@@ -197,6 +197,16 @@ std::string brief_arguments(const PlanResult& result, ShownArguments shown) {
   if (!launch.at("megatron_obstacle").is_null()) {
     return launch_text(subject, job, *launched->layout, result.translation);
   }
+  if (const Json& command = launch.at("launch_command"); command.is_string()) {
+    std::vector<std::string> names;
+    for (const auto& file : launch.at("config_files").items()) {
+      names.push_back(file.key());
+    }
+    return brief_line("Launch",
+                      fmt::format("--write-config DIR writes {} for {}, as --detail shows. Then, in DIR:",
+                                  join(names, ", "), subject)) +
+           fmt::format("  {}\n", command.get<std::string>());
+  }
   if (shown == ShownArguments::none) {
     return brief_line("Launch", "--detail and --json have Megatron-LM's arguments.");
   }

@@ -51,7 +51,9 @@ std::vector<Option> outcome_options() {
            "The price of one GPU for an hour. With --tokens, adds the cost of the run"},
           save_plan_option(),
           {"trace", value, "FILE.json", "Write the first plan's timeline, for Perfetto"},
-          {"sbatch", value, "FILE", "Write a Slurm script that trains the first plan with Megatron-LM"},
+          {"sbatch", value, "FILE", "Write a Slurm script that trains the first plan with its framework"},
+          {"write-config", value, "DIR",
+           "Write the first plan's configuration into a folder, in its framework's form"},
           {"shrink-to", value, "N",
            "Also plan a trial run on at most N GPUs, with the same kernel shapes on each GPU. --sbatch then "
            "writes the trial's script"}};
@@ -146,6 +148,7 @@ PlanRequest read_request(Question question, const Arguments& arguments, CommandI
   arguments.integer("shrink-to", 1, most_devices);
   JobRequest job = inputs.job(arguments);
   PlanRequest request = read_machine(arguments, inputs, !arguments.has("cluster"));
+  request.framework = read_framework_option(arguments, job);
   request.job = std::move(job);
   read_capacity(arguments, request);
   request.margin = question == Question::search ? request.advised_margin : request.margin;
@@ -162,18 +165,20 @@ PlanRequest read_request(Question question, const Arguments& arguments, CommandI
 
 /// Writes the files that the first plan is asked for, and returns its trial.
 std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arguments) {
-  if (arguments.has("sbatch")) {
-    const Job& job = result.problem.job;
-    check_scriptable(job, result.fits()
-                              ? for_plan(result.translation, job, *result.search.plans.front().layout)
-                              : result.translation);
+  for (const char* name : {"sbatch", "write-config"}) {
+    if (const Job& job = result.problem.job; arguments.has(name)) {
+      check_scriptable(job,
+                       result.fits() ? for_plan(result.translation, job, *result.search.plans.front().layout)
+                                     : result.translation,
+                       name);
+    }
   }
   const auto trial_devices = arguments.integer("shrink-to", 1, most_devices);
   auto trial =
       trial_devices && result.fits() ? std::optional(fitting_trial(result, *trial_devices)) : std::nullopt;
   save_plans(arguments, result);
   if (!result.fits()) {
-    for (const char* name : {"trace", "sbatch"}) {
+    for (const char* name : {"trace", "sbatch", "write-config"}) {
       if (const auto file = arguments.text(name)) {
         print_warnings({fmt::format("{} is not written, since no plan fits", *file)});
       }
@@ -184,12 +189,22 @@ std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arg
   const Plan& best = result.search.plans.front();
   const Cluster& cluster = result.problem.cluster;
   std::vector<std::pair<std::string, std::string>> files;
+  const ConfigFormat& format = *result.translation.format;
+  const auto launch = [&] {
+    return Launch{trial ? trial->job : job, trial ? trial->layout : best.layout.value(),
+                  cluster.devices_per_node};
+  };
   if (const auto file = arguments.text("sbatch")) {
-    files.emplace_back(
-        *file, result.translation.format->job_script(
-                   trial ? trial->job : job, trial ? trial->layout : *best.layout, cluster.devices_per_node,
-                   trial ? std::nullopt : result.budget.tokens,
-                   cluster.segment_nodes(trial ? trial->layout.devices : best.layout->devices)));
+    files.emplace_back(*file, format.job_script(launch(), trial ? std::nullopt : result.budget.tokens,
+                                                cluster.segment_nodes(launch().layout.devices)));
+  }
+  if (const auto folder = arguments.text("write-config")) {
+    // A folder that cannot be made is named when its files are checked.
+    std::error_code ignored;
+    std::filesystem::create_directories(*folder, ignored);
+    for (const auto& [name, text] : format.files(launch())) {
+      check_replaceable(files.emplace_back((std::filesystem::path(*folder) / name).string(), text).first);
+    }
   }
   if (const auto file = arguments.text("trace")) {
     files.emplace_back(*file, to_trace_events(trace_of(job, best)));
@@ -203,8 +218,10 @@ std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arg
 
 /// A search's arguments, and a job script, are meant to take the place of the user's own.
 void note_uncarried_flags(const Arguments& arguments, PlanResult& result) {
-  const auto file = arguments.text("megatron-args");
-  if (!file || !result.fits() || (result.is_prediction && !arguments.has("sbatch"))) {
+  const auto file =
+      arguments.has("megatron-args") ? arguments.text("megatron-args") : arguments.text("config");
+  if (!file || result.problem.job.library->engine != nullptr || !result.fits() ||
+      (result.is_prediction && !arguments.has("sbatch"))) {
     return;
   }
   const Plan* launched = launched_plan(result);
@@ -263,7 +280,7 @@ ExitStatus answer_runs(const Arguments& arguments, CommandInputs& inputs, const 
 }
 
 bool only_calibrates(const Arguments& arguments) {
-  return arguments.has("calibrate") && !arguments.has("model") && !arguments.has("megatron-args") &&
+  return arguments.has("calibrate") && !arguments.has("model") && !gives_own_job(arguments) &&
          !arguments.has("profiles");
 }
 
@@ -311,7 +328,7 @@ PlanAnswer answer_search(const Arguments& arguments, CommandInputs& inputs) {
   request.plan_count = arguments.integer("top").value_or(request.plan_count);
   const TimeLimit limit(arguments);
   std::optional<SizedResult> own;
-  if (arguments.has("megatron-args")) {
+  if (gives_own_job(arguments)) {
     own = take_own_layout(of_one_size, inputs, request);
   }
   PlanAnswer answer =

@@ -76,7 +76,7 @@ Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
       {"global_batch_size", job.global_batch},
       {"data_type", dtype_name(job)},
       {"fp8_recipe", dtype_name(job) == "fp8" ? Json(to_string(job.fp8_recipe)) : Json()},
-      {"optimizer", job.optimizer_kind == OptimizerKind::muon ? "muon" : "adam"},
+      {"optimizer", to_string(job.optimizer_kind)},
       {"optimizer_offload_share", job.optimizer_offload},
       {"expert_capacity_factor", job.capacity.factor > 0 ? Json(job.capacity.factor) : Json()},
       {"pads_to_expert_capacity", job.capacity.is_padded},
@@ -87,6 +87,7 @@ Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
       {"megatron_obstacle", result.translation.obstacle ? Json(*result.translation.obstacle) : Json()},
       {"untranslated", result.translation.untranslated}};
   document.update(model_notes_json(job.model));
+  document.update(training_json(job));
   if (!result.mixed) {
     document.update(
         {{"device", cluster.device},
@@ -105,6 +106,13 @@ Json problem_json(const PlanResult& result, const std::optional<Trial>& trial) {
     document["least_needed_bytes"] = result.leanest->required_bytes;
     document["missing_bytes"] = result.leanest->required_bytes - cluster.memory_bytes;
     document["fewest_gpus"] = result.on_more_devices ? Json(result.on_more_devices->layout.devices) : Json();
+  }
+  if (result.leanest && !result.is_prediction) {
+    document["remedies"] = Json::array();
+    for (const auto& [change, needed_bytes] : result.other_jobs) {
+      document["remedies"].push_back(
+          {{"options", change.options}, {"cost", change.cost}, {"needed_bytes", needed_bytes}});
+    }
   }
   if (!result.search.plans.empty()) {
     const auto advice = most_useful_measurement(result.search.plans.front().time);

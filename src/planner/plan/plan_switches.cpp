@@ -3,6 +3,7 @@
 #include "core/text.hpp"
 #include "frameworks/megatron/requirements.hpp"
 #include "planner/plan/plan_report.hpp"
+#include "workload/engine.hpp"
 
 namespace plumbline::inline planner {
 namespace {
@@ -16,12 +17,36 @@ std::vector<std::string> overlapped_parts(const UniformLayout& layout) {
     }
   };
   add_if(overlaps.tensor_parallel && layout.tp > 1, "TP");
-  add_if(overlaps.gradient_reduction, "gradient reduction");
-  add_if(overlaps.weight_gather, "weight gather");
+  add_if(overlaps.gradient_reduction && layout.devices > 1, "gradient reduction");
+  add_if(overlaps.weight_gather && layout.devices > 1, "weight gather");
   add_if(overlaps.expert_exchange, "expert exchange");
   add_if(overlaps.delayed_weight_gradients, "delayed weight gradients");
   add_if(overlaps.shared_expert, "shared expert");
   return parts;
+}
+
+/// Lists what must be installed beside the framework.
+std::vector<std::string> packages_for(const Job& job, const UniformLayout& layout) {
+  if (job.library->engine == nullptr) {
+    return required_packages(job, layout);
+  }
+  const bool has_trainer = job.library->engine->merges_expert_adapters;
+  const bool is_8bit = job.optimizer_kind == OptimizerKind::adam8bit;
+  const bool has_fsdp = job.library->engine->is_fsdp && layout.sharding != Sharding::none;
+  std::vector<std::string> packages;
+  for (const auto& [is_needed, name] :
+       {std::pair(has_trainer, "trl"),
+        {has_trainer && job.fine_tuning.has_lora(), "peft"},
+        {job.fine_tuning.is_quantised || (is_8bit && !has_fsdp), "bitsandbytes"},
+        {job.precision == DataType::fp8 || (is_8bit && has_fsdp), "torchao"},
+        {job.kernels == LayerKernels::liger || job.loss == LossKernel::liger, "liger-kernel"},
+        {has_trainer && job.document_length > 0, "flash-attn"},
+        {layout.tuning.dispatcher != Dispatcher::all_to_all, "DeepEP"}}) {
+    if (is_needed) {
+      packages.emplace_back(name);
+    }
+  }
+  return packages;
 }
 
 }  // namespace
@@ -41,9 +66,14 @@ std::string switches_text(const Job& job, const UniformLayout& layout) {
   add_if(tuning.graphs.any(), "CUDA graphs of " + join(names_of(tuning.graphs), ", "));
   add_if(tuning.offloaded_modules.any(), "offload of " + join(names_of(tuning.offloaded_modules), ", "));
   add_if(tuning.offloaded_layers > 0, "offload of " + counted(tuning.offloaded_layers, "layer"));
-  add_if(job.loss != LossKernel::unfused, "fused loss");
+  add_if(job.loss != LossKernel::unfused, job.loss == LossKernel::chunked ? "chunked loss"
+                                          : job.loss == LossKernel::liger ? "Liger's loss"
+                                                                          : "fused loss");
+  add_if(job.kernels == LayerKernels::compiled, "compiled kernels");
+  add_if(job.kernels == LayerKernels::liger, "Liger's kernels");
+  add_if(job.defers_reduction && layout.sharding != Sharding::none, "deferred gradient reduction");
   add_if(job.fp8_weights, "fp8 weight gather");
-  const std::vector<std::string> packages = required_packages(job, layout);
+  const std::vector<std::string> packages = packages_for(job, layout);
   return (parts.empty() ? "none" : join(parts, "; ")) +
          (packages.empty() ? "" : ". Needs " + join(packages, "; "));
 }
@@ -55,7 +85,7 @@ Json switches_json(const Job& job, const std::optional<UniformLayout>& layout) {
                 {"cuda_graph_scopes", names_of(shown.tuning.graphs)},
                 {"offloaded_modules", names_of(shown.tuning.offloaded_modules)},
                 {"offloaded_layers", shown.tuning.offloaded_layers},
-                {"required_packages", required_packages(job, shown)}};
+                {"required_packages", packages_for(job, shown)}};
   switches["overlaps"] = {{"tensor_parallel", overlaps.tensor_parallel && shown.tp > 1},
                           {"gradient_reduction", overlaps.gradient_reduction},
                           {"weight_gather", overlaps.weight_gather},

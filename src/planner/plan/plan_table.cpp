@@ -3,6 +3,7 @@
 
 #include "core/ranges.hpp"
 #include "core/units.hpp"
+#include "planner/plan/model_notes.hpp"
 #include "planner/plan/plan_report.hpp"
 
 namespace plumbline::inline planner {
@@ -41,7 +42,9 @@ std::vector<Column> plan_columns() {
           {"training_seconds"},
           {"training_days", "days"},
           {"cost", "cost", Unit::count},
-          {"schedule", "schedule"}};
+          {"schedule", "schedule"},
+          {"dp_replicate", "replicas"},
+          {"host_bytes", "host", Unit::bytes}};
 }
 
 /// Returns an empty cell unless all replicas of all stages have the same value.
@@ -72,6 +75,7 @@ std::vector<Cell> plan_row(int64_t rank, const PlanResult& result, const Plan& p
   const auto share_from = [&](Source source) {
     return plan.time.source_shares.at(static_cast<size_t>(source));
   };
+  const std::optional<bool> fits = verdict_on_fit(result.problem, plan.fits);
   const Budget& budget = result.budget;
   const double training_seconds = budget.tokens.value_or(0) / result.tokens_per_second(plan);
   const double cost =
@@ -101,15 +105,17 @@ std::vector<Cell> plan_row(int64_t rank, const PlanResult& result, const Plan& p
       result.model_flops / plan.time.seconds / peak_flops_per_second,
       plan.memory.peak_bytes(),
       plan.overhead_bytes,
-      plan.headroom_bytes,
-      plan.fits,
+      fits ? Cell(plan.headroom_bytes) : Cell(),
+      fits ? Cell(*fits) : Cell(),
       share_from(Source::measured),
       share_from(Source::estimated),
       share_from(Source::catalogue),
       budget.tokens ? Cell(training_seconds) : Cell(),
       budget.tokens ? Cell(training_seconds / seconds_per_day) : Cell(),
       budget.price_per_device_hour ? Cell(cost) : Cell(),
-      layout.schedule_name()};
+      layout.schedule_name(),
+      layout.replicas,
+      plan.memory.host_bytes};
 }
 
 /// Leaves a column out of the text if no row has other than these values.
@@ -146,6 +152,9 @@ Table plan_table(const PlanAnswer& answer, const RankedPlans& plans) {
     hide_if_all(table, key, {int64_t{1}});
   }
   hide_if_all(table, "measured_share", {0.0});
+  hide_if_all(table, "dp_replicate", {int64_t{1}});
+  hide_if_all(table, "host_bytes", {int64_t{0}});
+  hide_if_all(table, "headroom_bytes", {});
   hide_if_all(table, "schedule",
               {std::string(schedules().front()->name(1)), std::string(schedules().front()->name(2))});
   if (!answer.result.problem.job.model.has_experts()) {

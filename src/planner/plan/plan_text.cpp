@@ -8,6 +8,7 @@
 #include "core/units.hpp"
 #include "model/search/conventions.hpp"
 #include "planner/labelled.hpp"
+#include "planner/plan/model_notes.hpp"
 #include "planner/plan/plan_report.hpp"
 #include "profile/trained_steps.hpp"
 
@@ -243,6 +244,17 @@ std::string trial_text(const Trial& trial, const Translation& translation) {
          launch_text("the trial", trial.job, trial.layout, translation);
 }
 
+static std::string other_jobs_text(const PlanResult& result) {
+  std::string text = result.other_jobs.empty()
+                         ? ""
+                         : "\nOn these devices, any one of these changes gives a plan that fits.\n";
+  for (const auto& [change, needed_bytes] : result.other_jobs) {
+    text += fmt::format("  {}\n      needs {}; cost: {}\n", join(change.options, " "),
+                        format_bytes(needed_bytes), change.cost);
+  }
+  return text;
+}
+
 std::string no_fit_text(const PlanResult& result) {
   const SizedLayout& leanest = result.leanest.value();
   const int64_t capacity_bytes = result.problem.cluster.memory_bytes;
@@ -268,11 +280,14 @@ std::string no_fit_text(const PlanResult& result) {
                                             larger->layout.devices, layout_text(larger->layout))
                               : "No number of devices would do; fix fewer options, or shorten the sequence."),
                  0) +
-         "\n";
+         "\n" + other_jobs_text(result);
 }
 
 std::string model_text(const PlanResult& result) {
-  return fmt::format("{}, {} parameters", summary(result.problem.job.model), format_count(result.parameters));
+  const Job& job = result.problem.job;
+  return fmt::format(
+      "{}, {} parameters{}", summary(job.model), format_count(result.parameters),
+      job.is_fine_tuning() ? fmt::format(", {} trained", format_count(result.trainable_parameters)) : "");
 }
 
 std::string job_text(const PlanResult& result) {
@@ -288,7 +303,7 @@ std::string job_text(const PlanResult& result) {
   };
   add_if(dtype_name(job) == "fp8", fmt::format("{} scaling", to_string(job.fp8_recipe)));
   add_if(!is_fused, "unfused attention");
-  add_if(job.optimizer_kind == OptimizerKind::muon, "Muon");
+  append_range(parts, training_phrases(job));
   add_if(job.optimizer_offload > 0, format_percent(job.optimizer_offload) + " of the optimizer offloaded");
   add_if(job.capacity.factor > 0, fmt::format("expert capacity {:g}", job.capacity.factor));
   return fmt::format("{}, under {}", join(parts, ", "), result.problem.framework.name);

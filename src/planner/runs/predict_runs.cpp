@@ -3,6 +3,7 @@
 #include "model/search/search.hpp"
 #include "planner/inputs/assumptions.hpp"
 #include "planner/mixed/mixed_setting.hpp"
+#include "planner/plan/model_notes.hpp"
 
 namespace plumbline::inline planner {
 
@@ -42,7 +43,8 @@ std::vector<PredictedRun> predict_runs(std::vector<TrainingRun> runs, PlanReques
                         plan.time.low_seconds,
                         plan.time.high_seconds,
                         plan.memory.peak_bytes(),
-                        plan.needed_bytes() <= model->cluster().memory_bytes,
+                        verdict_on_fit({.cluster = model->cluster(), .framework = model->framework()},
+                                       plan.needed_bytes() <= model->cluster().memory_bytes),
                         model->framework().name,
                         assumed_links({plan}, model->cluster())};
       for (std::string& note : entry.forecast->notes) {

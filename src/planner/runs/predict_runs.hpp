@@ -15,7 +15,8 @@ struct RunForecast {
   double low_seconds = 0;
   double high_seconds = 0;
   int64_t peak_bytes = 0;
-  bool fits = false;
+  /// It is absent if the framework's memory is not modelled, and the estimate fits.
+  std::optional<bool> fits;
   std::string framework;
   /// The GPU and the links that were assumed for it.
   std::vector<std::string> notes;

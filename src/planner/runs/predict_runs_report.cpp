@@ -44,11 +44,13 @@ Table run_table(const std::vector<PredictedRun>& runs) {
     const auto of = [&](auto RunForecast::* field) {
       return entry.forecast ? Cell(*entry.forecast.*field) : Cell();
     };
-    table.rows.push_back(
-        {entry.run.id, text_cell(entry.run.source), text_cell(entry.run.grade), of(&RunForecast::framework),
-         of(&RunForecast::step_seconds), of(&RunForecast::low_seconds), of(&RunForecast::high_seconds),
-         cell_of(entry.run.observed.step_seconds), cell_of(entry.time_error()), of(&RunForecast::peak_bytes),
-         cell_of(entry.memory_error()), of(&RunForecast::fits), text_cell(entry.refusal), is_mixed(entry)});
+    table.rows.push_back({entry.run.id, text_cell(entry.run.source), text_cell(entry.run.grade),
+                          of(&RunForecast::framework), of(&RunForecast::step_seconds),
+                          of(&RunForecast::low_seconds), of(&RunForecast::high_seconds),
+                          cell_of(entry.run.observed.step_seconds), cell_of(entry.time_error()),
+                          of(&RunForecast::peak_bytes), cell_of(entry.memory_error()),
+                          entry.forecast && entry.forecast->fits ? Cell(*entry.forecast->fits) : Cell(),
+                          text_cell(entry.refusal), is_mixed(entry)});
   }
   return table;
 }
@@ -154,9 +156,10 @@ Table sweep_table(const std::vector<PredictedRun>& runs) {
 std::pair<int64_t, int64_t> count_fitting(const std::vector<PredictedRun>& runs, bool finished) {
   std::pair<int64_t, int64_t> counts;
   for (const PredictedRun& entry : runs) {
-    if (entry.forecast && (finished ? entry.time_error().has_value() : entry.run.observed.status != "ok")) {
+    if (entry.forecast && entry.forecast->fits &&
+        (finished ? entry.time_error().has_value() : entry.run.observed.status != "ok")) {
       ++counts.first;
-      counts.second += entry.forecast->fits ? 1 : 0;
+      counts.second += *entry.forecast->fits ? 1 : 0;
     }
   }
   return counts;

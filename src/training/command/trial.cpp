@@ -51,7 +51,8 @@ std::string label_of(const Job& job, const UniformLayout& layout) {
   add_if(layout.interleave_group > 0, fmt::format("groups of {}", layout.interleave_group));
   add_if(stage.tp > 1 && !stage.sequence_parallel, "no sequence parallelism");
   add_if(has_copies && layout.sharding == Sharding::none, "no distributed optimizer");
-  add_if(has_copies && layout.overlaps.gradient_reduction,
+  add_if(job.is_fine_tuning(), summary(job.fine_tuning, 0));
+  add_if(has_copies && layout.overlaps.gradient_reduction && layout.sharding != Sharding::weights,
          layout.overlaps.weight_gather ? "overlapped reduction and gather" : "overlapped reduction");
   add_if(layout.vpp > 1 && !layout.overlaps.pipeline, "blocking transfers");
   return label;

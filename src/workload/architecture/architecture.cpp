@@ -30,7 +30,8 @@ void check_layers(const Architecture& model, const std::string& source, std::str
 /// Every list of layers in the model.
 std::vector<std::vector<int64_t>*> layer_lists(Architecture& model) {
   std::vector lists{&model.experts.layers,       &model.window_layers,      &model.unrotated_layers,
-                    &model.layers_without_mixer, &model.layers_without_mlp, &model.wide_mlp_layers};
+                    &model.layers_without_mixer, &model.layers_without_mlp, &model.wide_mlp_layers,
+                    &model.frozen_layers};
   for (MixerLayers& use : model.other_mixers) {
     lists.push_back(&use.layers);
   }

@@ -96,6 +96,16 @@ struct MixerLayers {
   bool operator==(const MixerLayers&) const = default;
 };
 
+/// Where a model was read from, which gives its modules their names. Two models may be equal whatever theirs.
+struct ModelOrigin {
+  /// The family's name in Transformers. It is empty for a model that no config gave.
+  std::string model_type;
+  /// The folder of its config.json, or the name on Hugging Face by which it was asked for.
+  std::string location;
+
+  bool operator==(const ModelOrigin& /*other*/) const { return true; }
+};
+
 /// A decoder-only language model. The defaults are GPT-2's style.
 struct Architecture {
   std::string name;
@@ -164,6 +174,8 @@ struct Architecture {
   /// The residual streams that hyper-connections mix, or 0 for one plain skip connection.
   int64_t residual_streams = 0;
   VisionTower vision;
+  /// The first layers, if neither they nor the embedding are trained. They have no backward pass.
+  std::vector<int64_t> frozen_layers;
 
   bool qkv_bias = true;
   bool output_bias = true;
@@ -176,6 +188,7 @@ struct Architecture {
 
   /// Settings of the config that no field above holds. Users are told of each.
   std::vector<std::string> unmodelled;
+  ModelOrigin origin;
 
   bool has_experts() const { return !experts.layers.empty(); }
   bool has_dense_mlp() const {

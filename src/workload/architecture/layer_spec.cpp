@@ -51,7 +51,7 @@ LayerSpec layer_spec(const Architecture& model, int64_t layer) {
   const auto is_in = [&](const std::vector<int64_t>& layers) {
     return std::ranges::binary_search(layers, layer);
   };
-  LayerSpec spec{.mixer = &attention_of(model)};
+  LayerSpec spec{.mixer = &attention_of(model), .is_frozen = is_in(model.frozen_layers)};
   if (const auto other = std::ranges::find_if(model.other_mixers, is_in, &MixerLayers::layers);
       other != model.other_mixers.end()) {
     spec.mixer = other->mixer;

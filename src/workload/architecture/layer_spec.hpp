@@ -88,6 +88,7 @@ struct LayerSpec {
   /// The sliding window's size in tokens, or 0 for full attention.
   int64_t window = 0;
   bool is_unrotated = false;
+  bool is_frozen = false;
 
   bool has_mixer() const { return mixer != &no_mixer(); }
   bool has_experts() const { return feed_forward == FeedForward::experts; }

@@ -105,7 +105,9 @@ Architecture read_language_model(const Json& document, const std::string& source
   refuse_other_layers(config, family);
   refuse_other_values(document, config, family);
   const Json whole = with_defaults(document, family);
-  return family.read(JsonFields(whole, source));
+  Architecture model = family.read(JsonFields(whole, source));
+  model.origin.model_type = family.model_type;
+  return model;
 }
 
 std::string usual_text_type(const std::string& outer_type) {
@@ -167,7 +169,9 @@ Architecture load_model(const std::string& name_or_path, const std::vector<std::
   }
   if (!fs::exists(file, ignored)) {
     if (const auto builtin = builtin_model(name_or_path)) {
-      return model_of_config(builtin->config, builtin->name, builtin->name, edits);
+      Architecture model = model_of_config(builtin->config, builtin->name, builtin->name, edits);
+      model.origin.location = edits.empty() && name_or_path.find('/') != npos ? name_or_path : "";
+      return model;
     }
     if (file == name_or_path && file.extension() != ".json") {
       const auto nearest = nearest_name(lower_case(file.filename().string()), builtin_model_names());
@@ -178,9 +182,11 @@ Architecture load_model(const std::string& name_or_path, const std::vector<std::
     }
   }
   const fs::path whole = fs::absolute(file, ignored).lexically_normal();
-  return model_of_config(read_text_file(file, 16 * mebibyte), file.string(),
-                         whole.filename() == "config.json" ? whole.parent_path().filename() : whole.stem(),
-                         edits);
+  const bool has_folder = whole.filename() == "config.json";
+  Architecture model = model_of_config(read_text_file(file, 16 * mebibyte), file.string(),
+                                       has_folder ? whole.parent_path().filename() : whole.stem(), edits);
+  model.origin.location = has_folder && edits.empty() ? whole.parent_path() : "";
+  return model;
 }
 
 }  // namespace plumbline::inline workload

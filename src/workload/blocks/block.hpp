@@ -71,6 +71,10 @@ struct Tensor {
   bool is_shared_by_heads = false;
   /// This parameter is not trained, so it has no gradient and no optimizer state.
   bool is_frozen = false;
+  /// A frozen weight that is stored in NF4, or that fp8 GEMMs use.
+  bool is_narrow = false;
+  /// One of LoRA's two matrices.
+  bool is_adapter = false;
 
   /// These three describe one rank's shard.
   int64_t size(size_t dimension) const;
@@ -120,6 +124,8 @@ struct Operation {
   Module module = Module::norms;
   /// The memory traffic of the framework's own kernels over that of the kernel which stands for them.
   double traffic_ratio = 1;
+  /// The kernels that the framework launches for it.
+  int launches = 1;
 
   std::vector<TensorId> all_tensors() const;
 };

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/counts.hpp"
+#include "workload/blocks/blocks.hpp"
 
 namespace plumbline::inline workload {
 
@@ -46,6 +47,25 @@ TensorId BlockBuilder::token_rows(std::string name, int64_t columns) {
                     {0, shape_.sequence_parallel ? shape_.tp : 1});
 }
 
+bool BlockBuilder::freezes(const std::string& name) const {
+  const FineTuning& tuning = shape_.fine_tuning;
+  if (shape_.layer.is_frozen || tuning.has_lora()) {
+    return !name.starts_with(saved_table_prefix);
+  }
+  const FrozenModules& frozen = tuning.frozen;
+  switch (module_) {
+    case Module::embedding: return frozen.embedding;
+    case Module::attention: return frozen.attention;
+    case Module::mlp:
+    case Module::shared_expert: return frozen.mlp;
+    case Module::router: return frozen.router;
+    case Module::experts: return frozen.experts;
+    // The last norm belongs to this module too.
+    case Module::head: return frozen.head && (name == embedding_weight_name || name.starts_with("logits."));
+    default: return false;
+  }
+}
+
 TensorId BlockBuilder::parameter(std::string name, std::vector<int64_t> global_shape, Shard shard,
                                  float initial_mean, float initial_deviation) {
   const TensorId gradient =
@@ -53,6 +73,18 @@ TensorId BlockBuilder::parameter(std::string name, std::vector<int64_t> global_s
   const TensorId id = add({std::move(name), shape_.precision, Role::parameter, std::move(global_shape), shard,
                            initial_mean, initial_deviation});
   set_gradient(id, gradient);
+  block_.tensors[id].is_frozen = block_.tensors[gradient].is_frozen = freezes(block_.tensors[id].name);
+  return id;
+}
+
+TensorId BlockBuilder::adapter(std::string name, std::vector<int64_t> global_shape, Shard shard,
+                               float initial_deviation, bool sees_all) {
+  const TensorId id = parameter(std::move(name), std::move(global_shape), shard, 0, initial_deviation);
+  for (const TensorId each : {id, gradient(id)}) {
+    block_.tensors[each].is_frozen = false;
+    block_.tensors[each].is_adapter = true;
+  }
+  block_.tensors[id].is_shared_by_heads = !sees_all && shard.parts == 1 && module_ != Module::experts;
   return id;
 }
 
@@ -200,6 +232,23 @@ void BlockBuilder::add_gradient(const std::string& label, TensorId of, TensorId 
       {term, earlier, new_gradient(of)});
 }
 
+/// A kernel that also makes an input's gradient stays, and writes the frozen weight's to scratch memory.
+void BlockBuilder::drop_frozen_gradients() {
+  const bool trains_any = std::ranges::any_of(
+      block_.tensors, [](const Tensor& each) { return each.role == Role::parameter && !each.is_frozen; });
+  if (shape_.layer.is_frozen || (!block_.input && !trains_any)) {
+    block_.backward.clear();
+    block_.input_gradient.reset();
+  }
+  std::erase_if(block_.backward, [&](const Operation& operation) {
+    const auto* kernel = std::get_if<Kernel>(&operation.work);
+    const bool makes_only_that =
+        operation.is_weight_gradient || std::get_if<BiasGradient>(kernel) != nullptr ||
+        std::get_if<Embedding>(kernel) != nullptr || std::get_if<AddPositions>(kernel) != nullptr;
+    return makes_only_that && block_.tensors[operation.tensors.back()].is_frozen;
+  });
+}
+
 Block BlockBuilder::finish(std::optional<TensorId> input, TensorId output, Ending ending) {
   block_.input = input;
   block_.output = output;
@@ -212,6 +261,7 @@ Block BlockBuilder::finish(std::optional<TensorId> input, TensorId output, Endin
     step.second();
   });
   block_.input_gradient = gradient_if_any(input);
+  drop_frozen_gradients();
   return std::move(block_);
 }
 

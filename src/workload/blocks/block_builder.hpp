@@ -11,6 +11,9 @@
 
 namespace plumbline::inline workload {
 
+/// Which of a layer's weights are in fp32, and are cast to 16 bits by each linear layer that uses them.
+enum class Autocast { none, adapters, whole };
+
 /// One micro-batch on one rank of a stage. With the model, it is all that a block depends on.
 struct BlockShape {
   /// The type of weights and activations.
@@ -48,6 +51,11 @@ struct BlockShape {
   bool overlap_shared_expert = false;
   /// Each layer of a vision tower that is trained keeps only its input.
   bool recomputes_tower = false;
+  FineTuning fine_tuning;
+  int64_t document_length = 0;
+  LayerKernels kernels = LayerKernels::fused;
+  Autocast autocast = Autocast::none;
+  int64_t loss_chunks = 0;
 
   int64_t own_sequence() const { return sequence / cp; }
   int64_t tokens() const { return micro_batch * own_sequence(); }
@@ -109,9 +117,15 @@ class BlockBuilder {
   /// Adds a [tokens, columns] activation as it is held between tensor-parallel GEMMs: split by token under
   /// sequence parallelism, and otherwise whole on every rank.
   TensorId token_rows(std::string name, int64_t columns);
-  /// Adds a parameter and its gradient.
+  /// Adds a parameter and its gradient. It is frozen if the shape's fine-tuning says so.
   TensorId parameter(std::string name, std::vector<int64_t> global_shape, Shard shard, float initial_mean,
                      float initial_deviation);
+  /// Adds one of LoRA's matrices. If it is not sharded, the TP ranks each have a term of its gradient, unless
+  /// `sees_all`.
+  TensorId adapter(std::string name, std::vector<int64_t> global_shape, Shard shard, float initial_deviation,
+                   bool sees_all);
+  bool trains(TensorId parameter) const { return !block_.tensors.at(parameter).is_frozen; }
+  void mark_narrow(TensorId parameter) { block_.tensors.at(parameter).is_narrow = true; }
   /// Adds the weight of a norm that every head uses.
   TensorId weight_shared_by_heads(std::string name, int64_t size);
 
@@ -164,6 +178,8 @@ class BlockBuilder {
   Block finish(std::optional<TensorId> input, TensorId output, Ending ending = Ending::activations);
 
  private:
+  bool freezes(const std::string& name) const;
+  void drop_frozen_gradients();
   std::vector<Operation>& current_pass() { return writing_backward_ ? block_.backward : block_.forward; }
 
   BlockShape shape_;

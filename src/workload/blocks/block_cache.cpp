@@ -6,6 +6,7 @@
 #include "core/counts.hpp"
 #include "workload/blocks/blocks.hpp"
 #include "workload/blocks/offload.hpp"
+#include "workload/engine.hpp"
 
 namespace plumbline::inline workload {
 namespace {
@@ -45,6 +46,52 @@ float expert_load(const Job& job, const Stage& stage) {
   return is_padded ? factor : std::min(routed, factor);
 }
 
+Autocast autocast_of(const Job& job, const Layout& layout) {
+  const Engine* engine = job.library->engine;
+  if (engine == nullptr || !engine->autocasts || layout.sharding != Sharding::none ||
+      job.tensor_type() == DataType::fp32) {
+    return Autocast::none;
+  }
+  return job.fp32_weights             ? Autocast::whole
+         : job.fine_tuning.has_lora() ? Autocast::adapters
+                                      : Autocast::none;
+}
+
+std::vector<BackwardMoment> backward_moments_of(const CountedBlock& block) {
+  const Lifetimes lifetimes = lifetimes_of(block);
+  std::vector<BackwardMoment> moments;
+  std::set<TensorId> made;
+  BackwardMoment now{block.memory.kept_bytes +
+                     (block.output_gradient ? block.tensors[*block.output_gradient].bytes() : 0)};
+  for (size_t index = 0; index < block.backward.size(); ++index) {
+    now.new_gradients = 0;
+    for (const TensorId id : block.backward[index].tensors) {
+      const Tensor& tensor = block.tensors[id];
+      if (tensor.role == Role::parameter_gradient && !tensor.is_frozen && made.insert(id).second) {
+        now.new_gradients += tensor.elements();
+      }
+    }
+    now.gradients += now.new_gradients;
+    for (const TensorId id : lifetimes.backward[index].created) {
+      now.activation_bytes += block.tensors[id].bytes();
+    }
+    moments.push_back(now);
+    for (const TensorId id : lifetimes.backward[index].released) {
+      now.activation_bytes -= block.tensors[id].bytes();
+    }
+  }
+  return moments;
+}
+
+void count_frozen(const Tensor& tensor, ParameterCounts& counts) {
+  const bool is_expert = tensor.module == Module::experts;
+  counts.frozen = checked_sum({counts.frozen, tensor.elements()});
+  counts.frozen_expert += is_expert ? tensor.elements() : 0;
+  counts.frozen_embedding += tensor.name == embedding_weight_name ? tensor.elements() : 0;
+  (is_expert ? counts.narrow_frozen_expert : counts.narrow_frozen_dense) +=
+      tensor.is_narrow ? tensor.elements() : 0;
+}
+
 void offload(CountedBlock& block) {
   if (block.key.is_offloaded) {
     block.offloaded = kept_tensors(block);
@@ -71,7 +118,7 @@ ParameterCounts count_parameters(const Block& block, std::optional<Module> modul
       continue;
     }
     if (tensor.is_frozen) {
-      counts.frozen = checked_sum({counts.frozen, tensor.elements()});
+      count_frozen(tensor, counts);
       continue;
     }
     const bool is_expert = tensor.module == Module::experts;
@@ -107,20 +154,24 @@ BlockKey block_key(BlockKind kind, const Job& job, const Layout& layout, const S
                    .library = job.library,
                    .gemms = job.precision != job.tensor_type() ? std::optional(job.precision) : std::nullopt,
                    .cp = stage.cp,
-                   .graphs = {.full_iteration = layout.tuning.graphs.full_iteration}};
+                   .graphs = {.full_iteration = layout.tuning.graphs.full_iteration},
+                   .fine_tuning = job.fine_tuning,
+                   .kernels = job.kernels,
+                   .autocast = autocast_of(job, layout)};
   if (kind == BlockKind::head) {
     shape.loss = job.loss;
+    shape.loss_chunks = job.loss_chunks;
     shape.mtp_layers = job.mtp_layers;
   }
   if (const VisionTower& tower = job.model.vision; kind == BlockKind::embedding && tower.has_images()) {
-    shape.recomputes_tower = !tower.is_frozen && stage.recompute.granularity == RecomputeGranularity::full &&
-                             stage.recompute.method != RecomputeMethod::block;
+    shape.recomputes_tower = !tower.is_frozen && stage.recompute.is_uniform();
   }
   if (kind == BlockKind::embedding || kind == BlockKind::head) {
     return {kind, shape};
   }
   shape.fused_attention = job.fused_attention;
   shape.layer = layer;
+  shape.document_length = job.document_length;
   shape.fp8_recipe = job.fp8_recipe;
   shape.graphs = layout.tuning.graphs;
   shape.context_exchange = stage.cp > 1 ? layout.context_exchange : ContextExchange::ring;
@@ -128,6 +179,9 @@ BlockKey block_key(BlockKind kind, const Job& job, const Layout& layout, const S
   RecomputeModules& modules = shape.recompute;
   if (stage.recompute.granularity == RecomputeGranularity::selective) {
     modules = stage.recompute.modules;
+    const Engine* engine = job.library->engine;
+    modules.layernorm =
+        modules.layernorm || (engine != nullptr && engine->recomputes_norms && !modules.per_op);
   }
   if (layer.mixer != &delta_net_mixer()) {
     modules.gdn = modules.gdn_norm_out = false;
@@ -149,7 +203,7 @@ BlockKey block_key(BlockKind kind, const Job& job, const Layout& layout, const S
   }
   return {.kind = kind,
           .shape = shape,
-          .full_recompute = full_recompute,
+          .full_recompute = full_recompute && !layer.is_frozen,
           .offloaded_modules = layout.tuning.offloaded_modules};
 }
 
@@ -159,7 +213,12 @@ void ParameterCounts::add(const ParameterCounts& block, int64_t repeats) {
   };
   add_repeats(dense, block.dense - block.embedding);
   add_repeats(expert, block.expert);
-  add_repeats(frozen, block.frozen);
+  add_repeats(frozen, block.frozen - block.frozen_embedding);
+  frozen = checked_sum({frozen, frozen_embedding == 0 ? block.frozen_embedding : 0});
+  frozen_embedding = std::max(frozen_embedding, block.frozen_embedding);
+  frozen_expert += block.frozen_expert * repeats;
+  narrow_frozen_dense += block.narrow_frozen_dense * repeats;
+  narrow_frozen_expert += block.narrow_frozen_expert * repeats;
   dense = checked_sum({dense, embedding == 0 ? block.embedding : 0});
   embedding = std::max(embedding, block.embedding);
   replicated += block.replicated * repeats;
@@ -183,18 +242,28 @@ const std::shared_ptr<const CountedBlock>& BlockCache::block(const BlockKey& key
       counted.matrix_shapes.push_back(matrix_of(operation).first);
     }
   }
+  const Engine* engine = key.shape.library->engine;
+  if (engine != nullptr) {
+    engine->adapt_block(counted, model_, key);
+  }
   counted.memory = block_memory(counted);
   counted.rebuilt_bytes = counted.memory.kept_bytes;
-  if (key.full_recompute) {
+  const bool is_repeated = (key.full_recompute || key.shape.recompute.per_op) && !counted.backward.empty();
+  if (is_repeated && engine != nullptr) {
+    engine->checkpoint(counted, key);
+  } else if (is_repeated) {
     repeat_forward(counted, 0, counted.forward.size(), 0);
   }
   if (key.delays_weight_gradients) {
     delay_weight_gradients(counted);
   }
-  if (key.full_recompute || key.delays_weight_gradients) {
+  if (is_repeated || key.delays_weight_gradients) {
     counted.memory = block_memory(counted);
   }
   offload(counted);
+  if (engine != nullptr) {
+    counted.backward_moments = backward_moments_of(counted);
+  }
   return blocks_[key] = std::make_shared<CountedBlock>(std::move(counted));
 }
 

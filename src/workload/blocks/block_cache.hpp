@@ -53,6 +53,12 @@ struct ParameterCounts {
   int64_t muon_expert_mflops = 0;
   /// These are in none of the counts above. A rank holds their weights, and nothing else for them.
   int64_t frozen = 0;
+  /// The parts of `frozen` that are the routed experts, and the embedding's table.
+  int64_t frozen_expert = 0;
+  int64_t frozen_embedding = 0;
+  /// The frozen dense weights, and experts, that are stored in NF4 or that fp8 GEMMs use.
+  int64_t narrow_frozen_dense = 0;
+  int64_t narrow_frozen_expert = 0;
 
   int64_t all() const { return dense + expert; }
   /// A rank has one embedding table, however many of its blocks use it.
@@ -61,6 +67,14 @@ struct ParameterCounts {
 
 /// Counts the parameters of the whole block, or of one module.
 ParameterCounts count_parameters(const Block& block, std::optional<Module> module = std::nullopt);
+
+/// What is alive while one operation of a backward pass runs.
+struct BackwardMoment {
+  int64_t activation_bytes = 0;
+  /// The parameters whose gradients have been made so far, and the part that this operation makes.
+  int64_t gradients = 0;
+  int64_t new_gradients = 0;
+};
 
 /// A block with the totals that memory needs.
 struct CountedBlock : Block {
@@ -76,6 +90,8 @@ struct CountedBlock : Block {
   int64_t offloaded_bytes = 0;
   /// The shapes of its weight matrices. For experts, each is the shape of one expert's matrix.
   std::vector<std::pair<int64_t, int64_t>> matrix_shapes;
+  /// Only a library with an Engine needs these.
+  std::vector<BackwardMoment> backward_moments;
 };
 
 /// Describes each block of one model once.

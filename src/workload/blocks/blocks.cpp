@@ -6,6 +6,7 @@
 #include "workload/blocks/modules/modules.hpp"
 #include "workload/blocks/modules/sparse_attention.hpp"
 #include "workload/blocks/modules/vision.hpp"
+#include "workload/engine.hpp"
 
 namespace plumbline::inline workload {
 namespace {
@@ -18,8 +19,13 @@ TensorId look_up_tokens(BlockBuilder& builder, const Architecture& model) {
                          .columns = model.hidden,
                          .entries = vocabulary / shape.tp};
   const TensorId ids = builder.add({token_ids_name, DataType::int32, Role::data, {shape.tokens()}});
-  const TensorId table = builder.parameter(embedding_weight_name, {vocabulary, model.hidden}, {0, shape.tp},
-                                           0, weight_deviation);
+  const auto add_table = [&](const std::string& name) {
+    return builder.parameter(name, {vocabulary, model.hidden}, {0, shape.tp}, 0, weight_deviation);
+  };
+  const TensorId original = add_table(embedding_weight_name);
+  const TensorId table = shape.fine_tuning.saves_embedding
+                             ? add_table(std::string(saved_table_prefix) + embedding_weight_name)
+                             : original;
   const TensorId partial = builder.activation("embedding.output", {shape.tokens(), model.hidden});
   builder.run("embedding", lookup, {ids, table, partial});
   builder.on_backward([=, &builder] {
@@ -96,8 +102,8 @@ TensorId with_skip_connection(BlockBuilder& builder, TensorId input, TensorId sk
 TensorId transformer_layer(BlockBuilder& builder, TensorId input, const Architecture& model) {
   const LayerSpec& layer = builder.shape().layer;
   const auto mix = [&](TensorId rows) {
-    return mixer_module(
-        builder, pre_norm(builder, rows, model, "attention_norm", !layer.mixer->fuses_its_norm), model);
+    const bool stands_alone = !layer.mixer->fuses_its_norm || builder.shape().library->engine != nullptr;
+    return mixer_module(builder, pre_norm(builder, rows, model, "attention_norm", stands_alone), model);
   };
   const auto feed_forward = [&](TensorId rows) {
     if (layer.has_experts() && model.experts.beside_dense_mlp) {
@@ -201,14 +207,26 @@ Block mtp_block(const Architecture& model, const BlockShape& shape) {
   return builder.finish(input, normalize(builder, x, model, "mtp.final_norm"));
 }
 
+Linear logits_linear(BlockBuilder& builder, const Architecture& model) {
+  const int64_t tp = builder.shape().tp;
+  Linear linear{.name = model.tied_embeddings ? "embedding" : "logits",
+                .label = "logit_block",
+                .outputs = padded_vocabulary(model, tp),
+                .projection = Projection::none};
+  if (builder.shape().fine_tuning.saves_head) {
+    builder.parameter(linear.name + ".weight", {linear.outputs, model.hidden}, {0, tp}, 0, weight_deviation);
+    linear.name = std::string(saved_table_prefix) + "logits";
+  }
+  return linear;
+}
+
 Block head_block(const Architecture& model, const BlockShape& shape) {
   BlockBuilder builder("head", outside_layers(shape));
   const auto losses_of = [&](TensorId x) {
-    return token_losses(builder,
-                        column_parallel_linear(builder, x,
-                                               {model.tied_embeddings ? "embedding" : "logits", "logit_block",
-                                                padded_vocabulary(model, shape.tp)}),
-                        model);
+    if (const Engine* engine = shape.library->engine) {
+      return engine->write_loss(builder, x, model);
+    }
+    return token_losses(builder, column_parallel_linear(builder, x, logits_linear(builder, model)), model);
   };
   builder.enter(Module::head);
   const TensorId input = builder.token_rows("head.input", model.residual_width());

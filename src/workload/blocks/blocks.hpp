@@ -10,6 +10,8 @@ constexpr const char* token_ids_name = "token_ids";
 constexpr const char* labels_name = "labels";
 /// Shared by the embedding and the head when they are tied.
 constexpr const char* embedding_weight_name = "embedding.weight";
+/// The name of a table's trained copy under LoRA starts with this.
+constexpr const char* saved_table_prefix = "saved_";
 
 Block embedding_block(const Architecture& model, const BlockShape& shape);
 

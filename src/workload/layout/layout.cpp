@@ -36,6 +36,7 @@ RankGroups groups_of(Group group, const Layout& layout, int64_t stage_index) {
     case Group::expert_tensor: return inside(stage.etp, 1);
     case Group::expert: return inside(stage.ep, stage.etp);
     case Group::expert_data: return inside(stage.expert_copies(), stage.etp * stage.ep);
+    case Group::replica: return inside(stage.replicas, stage.devices() / stage.replicas);
     case Group::pipeline:
       return stage_index == last_stage ? with_first_stage(last_stage)
                                        : RankGroups{first, 2, stage.devices(), stage.devices(), 1};
@@ -107,7 +108,8 @@ Layout to_stages(const Job& job, const UniformLayout& layout) {
                                       .ep = layout.ep,
                                       .etp = !job.model.has_experts() ? layout.tp : layout.expert_tp(),
                                       .sequence_parallel = layout.sequence_parallel && layout.tp > 1,
-                                      .recompute = layout.recompute});
+                                      .recompute = layout.recompute,
+                                      .replicas = layout.replicas});
   const PipelineShape pipeline = layout.pipeline();
   for (int64_t number = 0; number < std::ssize(pattern.layers); ++number) {
     const auto [stage, chunk] = pipeline.place_of(number);
@@ -160,19 +162,21 @@ std::optional<UniformLayout> to_uniform(const Layout& layout) {
                        .context_exchange = layout.context_exchange,
                        .overlaps = layout.overlaps,
                        .schedule = layout.schedule,
-                       .tuning = layout.tuning};
+                       .tuning = layout.tuning,
+                       .replicas = first.replicas};
 }
 
 std::string layout_text(const UniformLayout& layout) {
   const auto if_used = [](const char* name, int64_t degree) {
     return degree > 1 ? fmt::format(", {} {}", name, degree) : "";
   };
-  return fmt::format("TP {}, PP {}, DP {}{}{}{}{}, micro-batch {}{}{}{}", layout.tp, layout.pp, layout.dp(),
-                     if_used("CP", layout.cp), if_used("EP", layout.ep),
-                     if_used("ETP", layout.etp.value_or(1)), if_used("VPP", layout.vpp), layout.micro_batch,
-                     layout.recompute != Recompute::none ? ", " + recompute_text(layout.recompute) : "",
-                     if_used("ZeRO", static_cast<int64_t>(layout.sharding)),
-                     layout.has_default_schedule() ? "" : ", schedule " + layout.schedule_name());
+  return fmt::format(
+      "TP {}, PP {}, DP {}{}{}{}{}, micro-batch {}{}{}{}", layout.tp, layout.pp, layout.dp(),
+      if_used("CP", layout.cp), if_used("EP", layout.ep), if_used("ETP", layout.etp.value_or(1)),
+      if_used("VPP", layout.vpp), layout.micro_batch,
+      layout.recompute != Recompute::none ? ", " + recompute_text(layout.recompute) : "",
+      if_used("ZeRO", static_cast<int64_t>(layout.sharding)) + if_used("replicas", layout.replicas),
+      layout.has_default_schedule() ? "" : ", schedule " + layout.schedule_name());
 }
 
 }  // namespace plumbline::inline workload

@@ -56,12 +56,14 @@ struct Stage {
   Recompute recompute;
   /// MTP layers follow the layers of the stage's last chunk.
   int64_t mtp_layers = 0;
+  /// Under HSDP, the data-parallel ranks are this many consecutive groups, each of which shards a whole copy.
+  int64_t replicas = 1;
 
   int64_t layers() const;
   int64_t devices() const { return tp * cp * dp; }
-  /// These count the ranks that hold the same dense weights, and the same experts.
-  int64_t dense_copies() const { return dp * cp; }
-  int64_t expert_copies() const { return devices() / (ep * etp); }
+  /// These count the ranks of a replica that hold the same dense weights, and the same experts.
+  int64_t dense_copies() const { return dp * cp / replicas; }
+  int64_t expert_copies() const { return devices() / (ep * etp * replicas); }
 
   bool operator==(const Stage&) const = default;
 };
@@ -139,6 +141,7 @@ struct UniformLayout {
   Overlaps overlaps;
   const Schedule* schedule = &one_forward_one_backward();
   Tuning tuning;
+  int64_t replicas = 1;
 
   int64_t dp() const { return devices / tp / cp / pp; }
   int64_t expert_tp() const { return etp.value_or(tp); }
@@ -193,6 +196,8 @@ enum class Group {
   pipeline,
   /// Counterparts in the first stage and another, which hold copies of the embedding.
   embedding,
+  /// Under HSDP, the ranks that hold the same shards.
+  replica,
   world,
 };
 

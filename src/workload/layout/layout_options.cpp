@@ -23,8 +23,17 @@ std::optional<Recompute> read_recompute(const Arguments& arguments) {
   const std::string granularity = arguments.choice("recompute-granularity", {"none", "selective", "full"})
                                       .value_or(arguments.has("recompute-activations") ? "selective" : "");
   Recompute recompute{.layers = arguments.integer("recompute-num-layers", 1, most_layers).value_or(0)};
-  if (const auto method = arguments.choice("recompute-method", {"uniform", "block"})) {
-    recompute.method = *method == "uniform" ? RecomputeMethod::uniform : RecomputeMethod::block;
+  if (const auto method = arguments.choice("recompute-method", {"uniform", "block", "every"})) {
+    recompute.method = method == "uniform" ? RecomputeMethod::uniform
+                       : method == "block" ? RecomputeMethod::block
+                                           : RecomputeMethod::every;
+  }
+  if (recompute.method == RecomputeMethod::every && recompute.layers <= 1) {
+    if (recompute.layers == 0) {
+      throw InputError("--recompute-method every needs its interval; add --recompute-num-layers 2")
+          .about({"recompute-method", "recompute-num-layers"});
+    }
+    recompute.method = RecomputeMethod::uniform;
   }
   std::vector<std::string> modules = arguments.choices("recompute-modules", module_names());
   if (granularity == "full") {
@@ -215,11 +224,11 @@ std::vector<Option> switch_options() {
   return {
       {"recompute-granularity", value, "none|selective|full",
        "Which activations the backward pass recomputes"},
-      {"recompute-method", value, "uniform|block",
-       "Full recompute's method: uniform checkpoints groups of layers, and block recomputes only the first "
-       "layers of each chunk"},
+      {"recompute-method", value, "uniform|block|every",
+       "Full recompute's method: uniform checkpoints groups of layers, block recomputes only the first "
+       "layers of each chunk, and every recomputes every N-th layer"},
       {"recompute-num-layers", value, "N",
-       "Layers in each group (uniform), or recomputed layers in each chunk (block)"},
+       "Layers in each group (uniform), recomputed layers in each chunk (block), or the interval (every)"},
       {"recompute-modules", list, "NAME",
        "Modules that selective recompute reruns: " + join(module_names(), ", ") + " (default: core_attn)"},
       {"recompute-activations", flag, "", "The same as --recompute-granularity selective"},
@@ -241,6 +250,7 @@ std::vector<Option> switch_options() {
        "",
        "Use ZeRO stage 3, unless another stage is given",
        {"use-megatron-fsdp", "use-torch-fsdp2"}},
+      {"dp-replicate", value, "N", "HSDP: the whole copies of the model, each sharded over its own GPUs"},
       {"data-parallel-sharding-strategy", value, "NAME",
        "ZeRO stage 0 to 3 by its Megatron-FSDP name: no_shard, optim, optim_grads or optim_grads_params"},
       {"tp-comm-overlap", flag, "", "Overlap TP's all-gathers and reduce-scatters with the GEMMs"},
@@ -307,7 +317,8 @@ LayoutSpace read_layout_space(const Arguments& arguments) {
                     .overlap_gradient_reduction = arguments.toggle("overlap-grad-reduce"),
                     .overlap_weight_gather = arguments.toggle("overlap-param-gather"),
                     .overlap_pipeline = arguments.toggle("overlap-p2p-communication"),
-                    .schedule = arguments.choice("schedule", names_of(schedules()))};
+                    .schedule = arguments.choice("schedule", names_of(schedules())),
+                    .replicas = arguments.integer("dp-replicate", 1, most_devices)};
   read_split(arguments, space);
   read_tuning_options(arguments, space);
   if (const auto name =

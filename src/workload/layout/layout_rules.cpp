@@ -8,6 +8,7 @@
 #include "core/counts.hpp"
 #include "core/text.hpp"
 #include "workload/architecture/layer_spec.hpp"
+#include "workload/engine.hpp"
 #include "workload/layout/cuts.hpp"
 #include "workload/layout/layout.hpp"
 #include "workload/layout/layout_space.hpp"
@@ -223,6 +224,24 @@ Violation check_devices(const Job& /*job*/, const UniformLayout& layout) {
       nearest_multiples(checked_product({dense / std::gcd(dense, expert), expert}), layout.devices));
 }
 
+Violation check_replicas(const Job& job, const UniformLayout& layout) {
+  if (layout.replicas == 1) {
+    return std::nullopt;
+  }
+  if (job.library->engine == nullptr || !job.library->engine->is_fsdp ||
+      layout.sharding < Sharding::gradients) {
+    return "--dp-replicate is for FSDP2; use --zero 3 under --framework torchtitan or transformers, or leave "
+           "it out";
+  }
+  const int64_t whole = std::gcd(layout.dp(), layout.devices / layout.pp / (layout.ep * layout.expert_tp()));
+  if (whole % layout.replicas != 0) {
+    return fmt::format("--dp-replicate {} does not divide the {} that hold the same weights; use {}",
+                       layout.replicas, counted(whole, "data-parallel rank"),
+                       nearest_divisors(whole, layout.replicas));
+  }
+  return std::nullopt;
+}
+
 Violation check_job_alone(const Job& job, const UniformLayout& /*layout*/) { return find_violation(job); }
 
 Violation check_sequence(const Job& job, const UniformLayout& layout) {
@@ -292,6 +311,11 @@ Violation check_batch(const Job& job, const UniformLayout& layout) {
 Violation check_recompute(const Job& job, const UniformLayout& layout) {
   const Recompute& recompute = layout.recompute;
   const bool has_method = recompute.method != RecomputeMethod::unset;
+  if (job.library->engine == nullptr &&
+      (recompute.modules.per_op || recompute.method == RecomputeMethod::every)) {
+    return fmt::format("{} has no {}; use --framework torchtitan, or another recompute", job.library->name,
+                       has_method ? "--recompute-method every" : "--recompute-modules per_op");
+  }
   if (recompute.granularity == RecomputeGranularity::full) {
     if (!has_method || recompute.layers < 1) {
       return "full recompute needs a method and a layer count; the usual ones are --recompute-method uniform "
@@ -333,7 +357,7 @@ Violation check_switches(const Job& job, const UniformLayout& layout) {
                                : job.optimizer.precision_aware ? "--use-precision-aware-optimizer"
                                : job.fp8_weights               ? "--fp8-param-gather"
                                                                : nullptr;
-  if (needs_sharding != nullptr && layout.sharding == Sharding::none) {
+  if (needs_sharding != nullptr && layout.sharding == Sharding::none && job.library->engine == nullptr) {
     return fmt::format("{} needs the distributed optimizer; turn that on, or leave it out", needs_sharding);
   }
   return std::nullopt;
@@ -422,6 +446,7 @@ const std::vector<ShapeRule>& shape_rules() {
       {check_split_kinds, split},
       {check_split, split},
       {check_devices, {"tp", "cp", "ep", "etp", "pp", "gpus"}},
+      {check_replicas, {"dp-replicate", "zero-stage"}},
       {check_job_alone, job_rule_options()},
       {check_sequence, {"cp", "seq-length", "tp", "no-sequence-parallel"}},
       {check_context, {"cp", "attention-backend", "cp-comm-type"}},

@@ -51,7 +51,8 @@ UniformLayout fixed_layout(const Architecture& model, const LayoutSpace& space) 
       .overlaps = {space.overlap_tensor_parallel.value_or(false),
                    space.overlap_gradient_reduction.value_or(false),
                    space.overlap_weight_gather.value_or(false), space.overlap_pipeline.value_or(true)},
-      .schedule = space.schedule ? find_schedule(*space.schedule) : schedules().front()};
+      .schedule = space.schedule ? find_schedule(*space.schedule) : schedules().front(),
+      .replicas = space.replicas.value_or(1)};
   set_given_switches(model, space, layout);
   return layout;
 }

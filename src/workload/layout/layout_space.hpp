@@ -14,6 +14,7 @@ struct TuningOffer {
   int64_t linked_devices = 1;
   /// The best dispatcher that runs on these GPUs.
   Dispatcher dispatcher = Dispatcher::all_to_all;
+  int64_t node_devices = 1;
 };
 
 /// The layouts to choose among. A value that is given is held fixed.
@@ -55,6 +56,7 @@ struct LayoutSpace {
   /// With this, the switches that are left open are set as an expert would set them. Without it they keep the
   /// framework's defaults.
   std::optional<TuningOffer> offer;
+  std::optional<int64_t> replicas;
 };
 
 /// Builds a layout from the given values and the defaults, without validating it. Throws InputError if

@@ -19,6 +19,7 @@ std::span<const RecomputeModuleName> recompute_module_names() {
       {"mlp", &RecomputeModules::mlp},
       {"shared_experts", &RecomputeModules::shared_experts},
       {"moe", &RecomputeModules::moe},
+      {"per_op", &RecomputeModules::per_op},
   });
   return names;
 }
@@ -39,7 +40,7 @@ std::string_view to_string(RecomputeGranularity granularity) {
 }
 
 std::string_view to_string(RecomputeMethod method) {
-  constexpr std::array<std::string_view, 3> names{"unset", "uniform", "block"};
+  constexpr std::array<std::string_view, 4> names{"unset", "uniform", "block", "every"};
   return names.at(static_cast<size_t>(method));
 }
 
@@ -63,6 +64,9 @@ std::string recompute_text(const Recompute& recompute) {
   if (recompute.method == RecomputeMethod::block) {
     return fmt::format("full recompute of {} per chunk", counted(recompute.layers, "layer"));
   }
+  if (recompute.method == RecomputeMethod::every) {
+    return fmt::format("full recompute of one layer in {}", recompute.layers);
+  }
   return recompute.layers > 1 ? fmt::format("full recompute in groups of {}", recompute.layers)
                               : "full recompute";
 }
@@ -70,6 +74,9 @@ std::string recompute_text(const Recompute& recompute) {
 std::string recompute_cell(const Recompute& recompute) {
   if (recompute.method == RecomputeMethod::block) {
     return fmt::format("full, {} per chunk", counted(recompute.layers, "layer"));
+  }
+  if (recompute.method == RecomputeMethod::every) {
+    return fmt::format("full, one layer in {}", recompute.layers);
   }
   return recompute.layers > 1 ? fmt::format("full, in groups of {}", recompute.layers) : to_string(recompute);
 }

@@ -21,6 +21,8 @@ struct RecomputeModules {
   /// A whole Gated DeltaNet, or only its gated norm.
   bool gdn = false;
   bool gdn_norm_out = false;
+  /// torchtitan's selective checkpointing by operation: everything but attention and every other GEMM.
+  bool per_op = false;
 
   auto operator<=>(const RecomputeModules&) const = default;
 };
@@ -36,8 +38,8 @@ std::vector<std::string> names_of(const RecomputeModules& modules);
 enum class RecomputeGranularity { none, selective, full };
 
 /// `uniform` keeps the input of every n-th layer of a chunk, and `block` recomputes its first n layers one by
-/// one.
-enum class RecomputeMethod { unset, uniform, block };
+/// one. `every` recomputes every n-th layer of the model, and no other.
+enum class RecomputeMethod { unset, uniform, block, every };
 
 /// Which activations the backward pass recomputes, so that the forward pass need not keep them.
 struct Recompute {
@@ -59,6 +61,14 @@ struct Recompute {
   }
   static constexpr Recompute block(int64_t count) {
     return {RecomputeGranularity::full, RecomputeMethod::block, count};
+  }
+  static constexpr Recompute every(int64_t count) {
+    return {RecomputeGranularity::full, RecomputeMethod::every, count};
+  }
+
+  /// Whether every layer is recomputed whole.
+  bool is_uniform() const {
+    return granularity == RecomputeGranularity::full && method <= RecomputeMethod::uniform;
   }
 
   auto operator<=>(const Recompute&) const = default;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "core/counts.hpp"
@@ -72,21 +73,26 @@ void attend_unfused(BlockBuilder& builder, TensorId qkv, TensorId output, const 
   builder.run_both("merge_heads", merge, {mixed, output}, {gradient_of(output), gradient_of(mixed)});
 }
 
-bool has_chunks(const BlockShape& shape, const Architecture& model) {
-  return model.window_is_chunk && shape.layer.window > 0 && shape.layer.window < shape.sequence;
+/// The tokens that attend only to each other: Llama 4's chunk, or a packed document. It is 0 for the sample.
+int64_t chunk_length(const BlockShape& shape, const Architecture& model) {
+  const int64_t window = shape.layer.window;
+  const int64_t chunk = model.window_is_chunk && window > 0 ? window : shape.sequence;
+  const int64_t length = std::min(chunk, shape.document_length > 0 ? shape.document_length : shape.sequence);
+  return length < shape.sequence ? length : 0;
 }
 
 }  // namespace
 
 Heads in_chunks(BlockBuilder& builder, Heads heads, const Architecture& model) {
-  if (!has_chunks(builder.shape(), model)) {
+  const int64_t chunk = chunk_length(builder.shape(), model);
+  if (chunk == 0) {
     return heads;
   }
-  const int64_t chunk = builder.shape().layer.window;
   const int64_t chunks = ceil_div(heads.sequence, chunk);
   const int64_t last = heads.sequence - (chunks - 1) * chunk;
   if (last != chunk) {
-    builder.beyond_executor("a sequence that is no multiple of the attention's chunk");
+    builder.beyond_executor(
+        "a sequence that is no multiple of the attention's chunk or the documents' length");
   }
   // Equal chunks with as many query-key pairs stand in for unequal ones.
   const double squares = static_cast<double>(chunks - 1) * std::pow(static_cast<double>(chunk), 2) +
@@ -109,9 +115,10 @@ TensorId attend_and_project(BlockBuilder& builder, TensorId qkv, const Architect
     const float dropout = model.attention_dropout;
     if (exchanges_heads(shape)) {
       attend_by_head(builder, qkv, output, model);
-    } else if (shape.cp > 1 && has_chunks(shape, model)) {
+    } else if (const int64_t chunk = chunk_length(shape, model); shape.cp > 1 && chunk > 0) {
       // A query sees half of its chunk on average.
-      attend_fused(builder, qkv, output, heads, dropout, ceil_div(shape.layer.window, 2));
+      const int64_t window = shape.layer.window > 0 ? shape.layer.window : chunk;
+      attend_fused(builder, qkv, output, heads, dropout, std::min(ceil_div(chunk, 2), window));
     } else if (shape.fused_attention) {
       attend_fused(builder, qkv, output, in_chunks(builder, heads, model), dropout);
     } else {
@@ -122,7 +129,7 @@ TensorId attend_and_project(BlockBuilder& builder, TensorId qkv, const Architect
   if (gate) {
     output = apply_gate(builder, output, *gate, GateFunction::sigmoid, "attention_gate");
   }
-  return row_parallel_linear(builder, output, {"projection", "attention_linear_projection", model.hidden});
+  return row_parallel_linear(builder, output, output_linear(model));
 }
 
 }  // namespace plumbline::inline workload

@@ -76,7 +76,7 @@ TensorId project_in_groups(BlockBuilder& builder, TensorId heads, const Architec
                                           .groups = groups,
                                           .inputs = model.heads * model.head_size / groups,
                                           .outputs = model.size_of(sized, "output_rank")});
-  return row_parallel_linear(builder, narrow, {"projection", "attention_linear_projection", model.hidden});
+  return row_parallel_linear(builder, narrow, output_linear(model));
 }
 
 TensorId compressed_attention(BlockBuilder& builder, TensorId x, const Architecture& model) {
@@ -90,7 +90,12 @@ TensorId compressed_attention(BlockBuilder& builder, TensorId x, const Architect
                     .has_one_piece = true};
   pass_boundary_rows(builder, model, std::max(reach.window, reach.ratio));
   const auto narrow = [&](const std::string& name, int64_t columns) {
-    const Linear down{name + "_down", fmt::format("qkv_transform.{}_down", name), columns};
+    const Linear down{name + "_down",
+                      fmt::format("qkv_transform.{}_down", name),
+                      columns,
+                      false,
+                      1,
+                      name == "query" ? Projection::query_down : Projection::kv_down};
     return normalize(builder, replicated_linear(builder, x, down, shape.gemm_type()), model, name + "_norm");
   };
   const TensorId query_rows = narrow("query", model.latent.query_rank);
@@ -100,8 +105,7 @@ TensorId compressed_attention(BlockBuilder& builder, TensorId x, const Architect
                               .value_size = model.head_size,
                               .reach = reach};
   attention.queries = builder.recompute_if(shape.recompute.mla_up_proj, Dropped::output_too, [&] {
-    const TensorId queries = column_parallel_linear(
-        builder, query_rows, {"query_up", "qkv_transform.query_up", model.heads * model.head_size});
+    const TensorId queries = column_parallel_linear(builder, query_rows, query_up_linear(model));
     return fused_step(builder, "qk_norm", {queries},
                       builder.activation("qkv.queries", {shape.tokens(), model.heads * model.head_size}));
   });
@@ -155,7 +159,7 @@ Mixer compressed_mixer(std::string_view name, std::vector<std::string> size_name
       .optional_size_names = {"rope_base"},
       .labels = {selected_attention_label, compressor_label, indexer_label, "hyper_connection"},
       .split_by_cp = [](const Architecture& /*model*/, int64_t /*tp*/) { return std::vector<SplitSize>(); },
-      .libraries = {"megatron"},
+      .libraries = {"megatron", "transformers", "deepspeed"},
       .find_fault = find_compressed_fault,
       .stand_in = compressed_feature,
       .in_mtp = in_mtp};

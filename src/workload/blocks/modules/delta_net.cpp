@@ -69,11 +69,31 @@ TensorId apply_delta_rule(BlockBuilder& builder, const DeltaRule& rule, TensorId
   return y;
 }
 
+/// Qwen3-Next has this projection as two linear layers, and Qwen3.5 as four.
+Linear delta_input(const DeltaRule& whole, int64_t own_key_heads, const FineTuning& tuning) {
+  using enum Projection;
+  Linear linear{.name = "delta_in",
+                .label = "delta_in",
+                .outputs = projected_width(whole),
+                .projection = none,
+                .groups = own_key_heads};
+  if (tuning.adapts(delta_qkvz) || tuning.adapts(delta_ba)) {
+    linear.parts = {{delta_qkvz, whole.output_width() + whole.qkv_width()},
+                    {delta_ba, 2 * whole.value_heads}};
+  } else {
+    linear.parts = {{delta_z, whole.output_width()},
+                    {delta_qkv, whole.qkv_width()},
+                    {delta_b, whole.value_heads},
+                    {delta_a, whole.value_heads}};
+  }
+  return linear;
+}
+
 TensorId write_delta_net(BlockBuilder& builder, TensorId x, const Architecture& model) {
   const BlockShape& shape = builder.shape();
   const DeltaRule whole = whole_delta_rule(model);
   const DeltaRule rule = rule_on_rank(whole, shape);
-  x = column_parallel_linear(builder, x, {"delta_in", "delta_in", projected_width(whole)});
+  x = column_parallel_linear(builder, x, delta_input(whole, rule.key_heads, shape.fine_tuning));
   x = to_whole_sequences(builder, x, projected_width(rule), "delta_in");
   const std::pair gate_and_rest = cut_columns(
       builder, x,
@@ -94,7 +114,8 @@ TensorId write_delta_net(BlockBuilder& builder, TensorId x, const Architecture& 
                          gate_and_normalize(builder, norm, y, gate_and_rest.first, weight, "delta_norm"),
                          "delta_out");
   });
-  return row_parallel_linear(builder, x, {"delta_out", "delta_out", model.hidden});
+  return row_parallel_linear(builder, x,
+                             {"delta_out", "delta_out", model.hidden, false, 1, Projection::mixer_out});
 }
 
 }  // namespace
@@ -119,7 +140,7 @@ const Mixer& delta_net_mixer() {
             return std::vector<SplitSize>{
                 {whole_delta_rule(model).key_heads / tp, "{} key heads of Gated DeltaNet on a TP rank"}};
           },
-      .libraries = {"megatron"},
+      .libraries = {"megatron", "transformers", "deepspeed", "automodel"},
       .find_fault = [](const Architecture& model) -> std::optional<std::string> {
         const DeltaRule rule = whole_delta_rule(model);
         if (rule.value_heads % rule.key_heads == 0) {

@@ -4,6 +4,7 @@
 
 #include "core/counts.hpp"
 #include "workload/architecture/token_copies.hpp"
+#include "workload/blocks/modules/adapters.hpp"
 #include "workload/blocks/modules/modules.hpp"
 
 namespace plumbline::inline workload {
@@ -27,7 +28,10 @@ struct Order {
 Choices choose_experts(BlockBuilder& builder, TensorId x, const std::string& name, const std::string& label,
                        Route route) {
   const BlockShape& shape = builder.shape();
-  const TensorId logits = replicated_linear(builder, x, {name, label, route.experts}, shape.wide_gemm_type());
+  const TensorId logits = replicated_linear(
+      builder, x,
+      {name, label, route.experts, false, 1, name == "router" ? Projection::router : Projection::shared_gate},
+      shape.wide_gemm_type());
   const Tensor scores = builder.tensor(logits);
   route.type = scores.type;
   route.rows = scores.size(0);
@@ -88,13 +92,20 @@ void multiply_by_expert(BlockBuilder& builder, ExpertGemm which, TensorId offset
                             .outputs = builder.tensor(y).elements() / rows,
                             .imbalance = builder.shape().expert_imbalance};
   const TensorId operand = as_operand(builder, x, forward.type, label, quantised_in(ExpertGemm::down));
+  if (!builder.trains(weight) && forward.type == DataType::fp8) {
+    builder.mark_narrow(weight);
+  }
+  ExpertAdapters adapters(builder, label, forward, weight, which == ExpertGemm::up);
+  adapters.merge();
   builder.run(label, forward, {operand, weight, offsets, y});
+  adapters.forward(x, offsets, y);
   builder.on_backward([=, &builder] {
     const TensorId d_y =
         as_operand(builder, builder.gradient(y), forward.type, label, quantised_in(ExpertGemm::up));
     GroupedGemm backward = forward;
     backward.product = GemmRole::input_gradient;
     builder.run(label + ".input_gradient", backward, {d_y, weight, offsets, builder.new_gradient(x)});
+    adapters.backward(x, offsets, builder.gradient(y), builder.gradient(x));
     backward.product = GemmRole::weight_gradient;
     builder.run_weight_gradient(label, backward, {d_y, operand, offsets, builder.gradient(weight)});
   });
@@ -115,7 +126,7 @@ TensorId clamp_gate(BlockBuilder& builder, TensorId up) {
 }
 
 TensorId activate_experts(BlockBuilder& builder, TensorId up, const Architecture& model) {
-  if (model.gate_limit > 0 && builder.shape().library->computes_whole_model &&
+  if (model.gate_limit > 0 && builder.shape().library->has_all_to_all_dispatcher &&
       !builder.shape().fuses_experts()) {
     up = clamp_gate(builder, up);
   }
@@ -357,10 +368,9 @@ TensorId dispatch(BlockBuilder& builder, TensorId x, const Choices& choices, con
 TensorId shared_expert(BlockBuilder& builder, TensorId x, const Architecture& model) {
   builder.enter(Module::shared_expert);
   TensorId y = column_parallel_linear(
-      builder, x,
-      {"shared_up", "shared_expert.up", model.experts.shared_width, false, model.gated_mlp ? 2 : 1});
+      builder, x, up_linear("shared_up", "shared_expert.up", model.experts.shared_width, model));
   y = activate(builder, y, model, {.name = "shared_up", .label_prefix = "shared_expert."});
-  y = row_parallel_linear(builder, y, {"shared_down", "shared_expert.down", model.hidden});
+  y = row_parallel_linear(builder, y, down_linear("shared_down", "shared_expert.down", model));
   if (!model.experts.shared_gate) {
     return y;
   }

@@ -48,9 +48,7 @@ TensorId project_heads(BlockBuilder& builder, TensorId x, const Architecture& mo
   const BlockShape& shape = builder.shape();
   const Heads heads = local_heads(model, shape);
   const auto copies = static_cast<int64_t>(keys);
-  x = column_parallel_linear(
-      builder, x,
-      {"qkv", "qkv_transform", (model.heads + copies * model.kv_heads) * model.head_size, model.qkv_bias});
+  x = column_parallel_linear(builder, x, qkv_linear(model, shape.tp, copies));
   if (keys != OwnKeys::none && shape.tp > model.kv_heads) {
     builder.beyond_executor("more TP ranks than key/value heads");
     const int64_t width = (model.heads + copies * shape.tp) * model.head_size;
@@ -155,7 +153,7 @@ const Mixer& global_attention_mixer() {
                            .size_names = {"head_size", "kv_heads", "rotary_size"},
                            .optional_size_names = {"keys_are_values"},
                            .split_by_cp = none_split_by_cp,
-                           .libraries = {"megatron"},
+                           .libraries = {"megatron", "transformers", "deepspeed"},
                            .find_fault = find_global_fault<global_attention_mixer>,
                            // Its published heads are twice as wide as FlashAttention takes.
                            .stand_in = "Gemma 4's global attention"};
@@ -169,7 +167,7 @@ const Mixer& shared_kv_attention_mixer() {
                   const Architecture& model) { return gemma_attention(builder, x, model, OwnKeys::none); },
       .split_by_tp = attention_mixer().split_by_tp,
       .split_by_cp = none_split_by_cp,
-      .libraries = {"megatron"},
+      .libraries = {"megatron", "transformers", "deepspeed"},
       .stand_in = shared_keys_feature,
       .reads_an_earlier_layer = true};
   return mixer;
@@ -181,7 +179,7 @@ const Mixer& shared_global_attention_mixer() {
                            .split_by_tp = global_head_counts<shared_global_attention_mixer>,
                            .size_names = {"head_size", "kv_heads", "rotary_size"},
                            .split_by_cp = none_split_by_cp,
-                           .libraries = {"megatron"},
+                           .libraries = {"megatron", "transformers", "deepspeed"},
                            .find_fault = find_global_fault<shared_global_attention_mixer>,
                            .stand_in = shared_keys_feature,
                            .reads_an_earlier_layer = true};

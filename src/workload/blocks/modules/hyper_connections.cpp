@@ -16,8 +16,8 @@ constexpr const char* streams_label = "hyper_connection";
 TensorId mixing_weights(BlockBuilder& builder, TensorId streams, const std::string& name, int64_t count,
                         int64_t kinds) {
   const std::string label = std::string(streams_label) + ".weights";
-  const TensorId logits =
-      replicated_linear(builder, streams, {name, label, count}, builder.shape().wide_gemm_type());
+  const TensorId logits = replicated_linear(
+      builder, streams, {name, label, count, false, 1, Projection::none}, builder.shape().wide_gemm_type());
   const TensorId bias = builder.parameter(name + ".bias", {count}, {}, 0, 0);
   const TensorId scale = builder.parameter(name + ".scale", {kinds}, {}, 1, 0);
   const TensorId weights = builder.activation_like(logits, name + ".weights");

@@ -9,13 +9,16 @@ namespace plumbline::inline workload {
 Compressed compress(BlockBuilder& builder, TensorId x, const Architecture& model) {
   const LatentAttention& latent = model.latent;
   const DataType gemm_type = builder.shape().gemm_type();
-  const TensorId query =
-      latent.query_rank > 0
-          ? replicated_linear(builder, x, {"query_down", "qkv_transform.query_down", latent.query_rank},
-                              gemm_type)
-          : x;
+  const TensorId query = latent.query_rank > 0
+                             ? replicated_linear(builder, x,
+                                                 {"query_down", "qkv_transform.query_down", latent.query_rank,
+                                                  false, 1, Projection::query_down},
+                                                 gemm_type)
+                             : x;
   const TensorId down = replicated_linear(
-      builder, x, {"kv_down", "qkv_transform.kv_down", latent.kv_rank + model.rotary_size}, gemm_type);
+      builder, x,
+      {"kv_down", "qkv_transform.kv_down", latent.kv_rank + model.rotary_size, false, 1, Projection::kv_down},
+      gemm_type);
   const SplitColumns split{.type = builder.shape().precision,
                            .rows = builder.tensor(down).size(0),
                            .left = latent.kv_rank,
@@ -36,10 +39,11 @@ TensorId expand(BlockBuilder& builder, const Compressed& rows, const Architectur
   const TensorId shared_key = rows.shared_key;
   const TensorId query = column_parallel_linear(
       builder, latent.query_rank > 0 ? normalize(builder, rows.query, model, "query_norm") : rows.query,
-      {"query_up", "qkv_transform.query_up", model.heads * model.head_size});
+      query_up_linear(model));
   const TensorId key_value = column_parallel_linear(
       builder, normalize(builder, rows.key_value, model, "kv_norm"),
-      {"kv_up", "qkv_transform.kv_up", model.heads * (model.head_size - shared_size + latent.value_size)});
+      {"kv_up", "qkv_transform.kv_up", model.heads * (model.head_size - shared_size + latent.value_size),
+       false, 1, Projection::kv_up});
 
   const std::string label = "qkv_transform.pack";
   const PackLatent pack{

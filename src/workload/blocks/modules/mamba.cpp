@@ -98,8 +98,9 @@ TensorId mamba(BlockBuilder& builder, TensorId x, const Architecture& model) {
   const BlockShape& shape = builder.shape();
   const MambaSizes sizes = mamba_sizes(model, *shape.layer.mixer);
   const StateSpaceScan scan = scan_on_rank(sizes.scan, shape);
-  x = column_parallel_linear(builder, x,
-                             {"mamba_in", "mamba_in", projected_width(sizes.scan), sizes.input_bias});
+  x = column_parallel_linear(
+      builder, x,
+      {"mamba_in", "mamba_in", projected_width(sizes.scan), sizes.input_bias, 1, Projection::mixer_in});
   x = to_whole_sequences(builder, x, projected_width(scan), "mamba_in");
   const auto [gate, rest] = cut_columns(
       builder, x,
@@ -113,7 +114,8 @@ TensorId mamba(BlockBuilder& builder, TensorId x, const Architecture& model) {
   });
   x = scan_states(builder, scan, xbc, xbc_and_dt.second, sizes.scan.heads);
   x = to_own_tokens(builder, gate_states(builder, x, gate, sizes, scan, model.norm_epsilon), "mamba_out");
-  x = row_parallel_linear(builder, x, {"mamba_out", "mamba_out", model.hidden});
+  x = row_parallel_linear(builder, x,
+                          {"mamba_out", "mamba_out", model.hidden, false, 1, Projection::mixer_out});
   if (!sizes.output_bias) {
     return x;
   }
@@ -158,7 +160,7 @@ Mixer mixer_with_mamba(std::string_view name, decltype(Mixer::write) write) {
                                                      "{} parts that a TP rank's Mamba heads can be split in"}}
                            : std::vector<SplitSize>{{groups, "{} groups of Mamba heads of a TP rank"}};
               },
-          .libraries = {"megatron"},
+          .libraries = {"megatron", "transformers", "deepspeed", "automodel"},
           .find_fault = [](const Architecture& model) -> std::optional<std::string> {
             const StateSpaceScan scan = mamba_sizes(model, Which()).scan;
             if (scan.heads % scan.groups == 0) {

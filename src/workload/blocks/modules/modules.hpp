@@ -18,6 +18,12 @@ constexpr float weight_deviation = 0.02F;
 /// All forms of attention share this mask name, so they drop the same probabilities.
 constexpr const char* attention_mask_name = "attention";
 
+/// Some of a linear layer's output columns, which LoRA may adapt by themselves.
+struct LinearPart {
+  Projection projection = Projection::none;
+  int64_t outputs = 0;
+};
+
 struct Linear {
   std::string name;
   std::string label;
@@ -26,7 +32,24 @@ struct Linear {
   bool bias = false;
   /// This is 2 for a gated MLP, whose gate and linear halves are each split among the ranks.
   int64_t sections = 1;
+  Projection projection = Projection::other;
+  /// A rank's columns are `groups` equal groups, in each of which the parts follow in this order.
+  std::vector<LinearPart> parts;
+  int64_t groups = 1;
 };
+
+/// The first and the second linear layer of an MLP.
+Linear up_linear(const std::string& name, const std::string& label, int64_t width, const Architecture& model);
+Linear down_linear(const std::string& name, const std::string& label, const Architecture& model);
+/// Attention's first layer. It makes the queries, and the keys and the values if `copies` is 2, the keys
+/// alone if it is 1. With a gate, the columns of each key/value head start with the gates of its queries.
+Linear qkv_linear(const Architecture& model, int64_t tp, int64_t copies = 2);
+/// The layer that expands latent attention's queries.
+Linear query_up_linear(const Architecture& model);
+/// The layer that projects the heads' outputs to token rows.
+Linear output_linear(const Architecture& model);
+/// The head's. If a copy of its weight is trained, this adds the original to the block.
+Linear logits_linear(BlockBuilder& builder, const Architecture& model);
 
 /// Takes token rows, and returns this rank's shard of the output columns.
 TensorId column_parallel_linear(BlockBuilder& builder, TensorId x, const Linear& linear);
@@ -47,6 +70,7 @@ struct GroupedLinear {
   /// The ranks that share the groups out.
   int64_t parts = 1;
   bool has_input_gradient = true;
+  Projection projection = Projection::other;
 };
 
 /// Takes any rows, and communicates nothing.

@@ -66,9 +66,9 @@ TensorId activate(BlockBuilder& builder, TensorId x, const Architecture& model, 
 
 TensorId dense_mlp(BlockBuilder& builder, TensorId x, const Architecture& model, int64_t width) {
   builder.enter(Module::mlp);
-  x = column_parallel_linear(builder, x, {"mlp_up", "mlp_h_to_4h", width, false, model.gated_mlp ? 2 : 1});
+  x = column_parallel_linear(builder, x, up_linear("mlp_up", "mlp_h_to_4h", width, model));
   x = activate(builder, x, model, {.name = "mlp_up", .bias = model.mlp_bias});
-  return row_parallel_linear(builder, x, {"mlp_down", "mlp_4h_to_h", model.hidden});
+  return row_parallel_linear(builder, x, down_linear("mlp_down", "mlp_4h_to_h", model));
 }
 
 std::pair<TensorId, TensorId> cut_columns(BlockBuilder& builder, TensorId x, const ColumnCut& cut) {

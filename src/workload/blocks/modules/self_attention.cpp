@@ -53,13 +53,11 @@ TensorId normalize_heads(BlockBuilder& builder, TensorId qkv, const Architecture
   return y;
 }
 
-/// With a gate, the columns of each key/value head start with the gates of its queries.
 TensorId self_attention(BlockBuilder& builder, TensorId x, const Architecture& model) {
   const BlockShape& shape = builder.shape();
   const Heads heads = local_heads(model, shape);
   const int64_t gate_width = model.gated_attention ? heads.output_width() : 0;
-  const int64_t width = (model.heads + 2 * model.kv_heads) * model.head_size + gate_width * shape.tp;
-  TensorId qkv = column_parallel_linear(builder, x, {"qkv", "qkv_transform", width, model.qkv_bias});
+  TensorId qkv = column_parallel_linear(builder, x, qkv_linear(model, shape.tp));
   if (shape.tp > model.kv_heads) {
     builder.beyond_executor("more TP ranks than key/value heads");
     const int64_t with_copies = (heads.qkv_width() + gate_width) * shape.tp;

@@ -28,13 +28,20 @@ TensorId for_each_head(BlockBuilder& builder, TensorId x, const Architecture& mo
                          .groups = model.heads,
                          .inputs = inputs,
                          .outputs = outputs,
-                         .parts = builder.shape().tp});
+                         .parts = builder.shape().tp,
+                         .projection = Projection::none});
 }
 
 TensorId absorbed_queries(BlockBuilder& builder, TensorId query_rows, const Architecture& model) {
   const BlockShape& shape = builder.shape();
-  const TensorId queries = column_parallel_linear(
-      builder, query_rows, {"query_up", "qkv_transform.query_up", model.heads * model.head_size});
+  const TensorId queries = column_parallel_linear(builder, query_rows, query_up_linear(model));
+  if (const int64_t rank = shape.fine_tuning.lora_rank;
+      shape.fine_tuning.adapts(Projection::kv_up) && !shape.layer.is_frozen) {
+    // This adapter is added to the weights that the queries and the outputs absorb.
+    const int64_t outputs = model.heads * (model.head_size - model.rotary_size + model.latent.value_size);
+    builder.adapter("kv_up.lora.a", {rank, model.latent.kv_rank}, {}, weight_deviation, false);
+    builder.adapter("kv_up.lora.b", {outputs, rank}, {0, shape.tp}, 0, false);
+  }
   const TensorId absorbed = for_each_head(builder, queries, model, "key_up",
                                           model.head_size - model.rotary_size, model.latent.kv_rank);
   const TensorId with_rotary_part = builder.activation(
@@ -85,7 +92,7 @@ TensorId sparse_attention(BlockBuilder& builder, TensorId x, const Architecture&
     return for_each_head(builder, attend_to_selection(builder, attention), model, "value_up",
                          model.latent.kv_rank, model.latent.value_size);
   });
-  return row_parallel_linear(builder, values, {"projection", "attention_linear_projection", model.hidden});
+  return row_parallel_linear(builder, values, output_linear(model));
 }
 
 std::optional<std::string> find_sparse_fault(const Architecture& model) {
@@ -110,7 +117,7 @@ Mixer sparse_mixer(std::string_view name, std::vector<std::string> size_names, c
       .size_names = std::move(size_names),
       .labels = {selected_attention_label, indexer_label},
       .split_by_cp = [](const Architecture& /*model*/, int64_t /*tp*/) { return std::vector<SplitSize>(); },
-      .libraries = {"megatron"},
+      .libraries = {"megatron", "transformers", "deepspeed"},
       .find_fault = find_sparse_fault,
       .stand_in = sparse_feature,
       .in_mtp = chooser,
