@@ -16,6 +16,8 @@ dependencies:
   - nlohmann_json=3
   - onednn=3.*=omp_*
   - rapidjson
+  - tomlplusplus
+  - yaml-cpp
   # For the tests and the Python package.
   - gmock
   - gtest

@@ -59,18 +59,30 @@ StepConstants fit_own(const std::vector<MeasuredStep>& steps, StepConstants star
   }
 }
 
-/// The general constants come from all sources, and each framework's own start from those.
+/// The frameworks that are built on torchtitan's way of running FSDP2 have too few runs for a fit of their
+/// own.
+constexpr const char* fsdp_column = "torchtitan";
+
+std::string column_of(const MeasuredStep& step) {
+  const Framework& framework = step.model->framework();
+  return framework.library->engine != nullptr ? fsdp_column : framework.name;
+}
+
+/// The general constants come from all sources with Megatron-LM's layers, and each framework's own start from
+/// those.
 ByFramework fit(const std::vector<SourcedStep>& steps) {
   std::map<std::string, double> counts;
   std::map<std::string, std::vector<MeasuredStep>> own_steps;
   for (const auto& [source, step] : steps) {
     ++counts[source];
-    own_steps[step.model->framework().name].push_back(step);
+    own_steps[column_of(step)].push_back(step);
   }
   std::vector<MeasuredStep> all;
   for (const auto& [source, step] : steps) {
-    all.push_back(step);
-    all.back().weight = runs_per_source / counts[source];
+    if (column_of(step) != fsdp_column) {
+      all.push_back(step);
+      all.back().weight = runs_per_source / counts[source];
+    }
   }
   const StepConstants general =
       calibrate(all, unfitted, all_but({"link_factor", "network_factor", "overlap_loss"}));
@@ -114,7 +126,7 @@ void print_left_out(const std::vector<SourcedStep>& steps) {
     const ByFramework fitted = fit(others);
     double sum = 0;
     for (const auto& [own_source, step] : steps) {
-      const auto own = fitted.find(step.model->framework().name);
+      const auto own = fitted.find(column_of(step));
       if (own_source == source) {
         sum += std::abs(
             relative_errors({step}, own != fitted.end() ? own->second : fitted.at("general")).front());

@@ -27,7 +27,7 @@ RUNS = Path(__file__).resolve().parents[2] / "shared" / "data" / "measured-runs"
 DENSE = ["llama-3.1-8b", "llama-3.2-1b", "qwen3-32b", "gemma-2-9b", "gpt3-13b", "pythia-6.9b", "mistral-7b"]
 EXPERTS = ["qwen3-30b-a3b", "mixtral-8x7b", "gpt-oss-20b", "deepseek-v3"]
 GPUS = ["H100-80GB", "A100-80GB", "A100-40GB", "B200", "GB200", "MI300X", "L40S", "H200", "V100-32GB"]
-FRAMEWORKS = ["megatron-bridge", "megatron-legacy", "megatron-deepspeed", "nanotron", "fsdp", "general"]
+FRAMEWORKS = ["megatron-bridge", "megatron-legacy", "megatron-deepspeed", "nanotron", "composer", "general"]
 LARGE_SEARCHES = [
     "--model llama-3.1-405b --gpu H100 --gpus 16384 --seq-length 8192 --global-batch-size 2048",
     "--model deepseek-v3 --gpu H100 --gpus 2048 --seq-length 4096 --global-batch-size 15360",

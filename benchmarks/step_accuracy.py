@@ -41,13 +41,13 @@ def ask(*words: str | Path) -> dict[str, Any]:
     return answer
 
 
-def megatron_rows(table: Path) -> list[Row]:
-    """The grade A and B runs under Megatron-LM, or software that is built on it."""
+def graded_rows(table: Path, *frameworks: str) -> list[Row]:
+    """The grade A and B runs whose framework starts with one of these words."""
     with table.open(newline="") as file:
         return [
             row
             for row in csv.DictReader(file)
-            if row["grade"] != "C" and row["framework"].startswith(("Megatron", "NeMo"))
+            if row["grade"] != "C" and row["framework"].startswith(frameworks)
         ]
 
 
@@ -163,15 +163,17 @@ def main() -> None:
     parser.add_argument("tuned", type=Path, help="the CSV table of tuned runs, with a column `kind`")
     arguments = parser.parse_args()
     print_scores(ask("predict", "--runs", arguments.runs))
-    rows = megatron_rows(arguments.tuned)
-    with table_of(rows) as table:
+    rows = graded_rows(arguments.tuned, "Megatron", "NeMo")
+    sharded = graded_rows(arguments.tuned, "torchtitan", "Automodel")
+    with table_of(rows + sharded) as table:
         runs = {run["id"]: run for run in ask("predict", "--runs", table)["runs"]}
     # No constant is fitted to the hybrids, so they are scored apart.
     fitted = [row for row in rows if row["kind"] != "hybrid"]
     print_kinds(fitted, runs)
     print_kinds([row for row in rows if row["kind"] == "hybrid"], runs)
+    print_kinds(sharded, runs)
     print_first_plans(fitted, runs)
-    with table_of(fitted) as table:
+    with table_of(fitted + [row for row in sharded if row["kind"] != "hybrid"]) as table:
         subprocess.run([BUILD / "benchmarks" / "fit_constants", arguments.runs, table], check=True)
     print_searches()
 

@@ -55,13 +55,17 @@ def in_gib(sizes: dict[str, int]) -> str:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--planner", type=Path, help="the planner; without it, only PyTorch's peaks are shown")
+    parser.add_argument(
+        "--planner", type=Path, help="the planner; without it, only PyTorch's peaks are shown"
+    )
     parser.add_argument("--framework", choices=FRAMEWORKS, action="append", help="(default: all)")
     parser.add_argument("--jobs", default="", help="a regular expression that selects jobs by name")
     parser.add_argument("--cache", type=Path, help="a file that keeps PyTorch's peaks between runs")
     parser.add_argument("--refresh", action="store_true", help="measure the selected jobs again")
     parser.add_argument("--cached-only", action="store_true", help="leave out the jobs that the cache lacks")
-    parser.add_argument("--details", action="store_true", help="show each peak's split and its place in the step")
+    parser.add_argument(
+        "--details", action="store_true", help="show each peak's split and its place in the step"
+    )
     return parser.parse_args()
 
 

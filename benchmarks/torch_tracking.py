@@ -53,7 +53,7 @@ class PassOnly:
     def __exit__(self, *_: object) -> None: ...
 
 
-class Tracker(MemTracker):
+class Tracker(MemTracker):  # type: ignore[misc, unused-ignore]
     """PyTorch's tracker. Set `phase` as the step goes on, and read `peak` at its end."""
 
     is_paused = False
@@ -86,7 +86,7 @@ class Tracker(MemTracker):
 
     @contextlib.contextmanager
     def tracking(self) -> Iterator[None]:
-        """DTensor finds a result's shape by running the operation on whole fake tensors, which no rank holds."""
+        """DTensor finds a shape by running the operation on whole fake tensors, which no rank holds."""
         name = "_propagate_tensor_meta_non_cached"
         propagate = getattr(ShardingPropagator, name)
 
@@ -130,7 +130,9 @@ def fused_attention(
             attn_mask = torch.where(attn_mask, query.new_zeros(()), query.new_full((), -torch.inf))
         attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
     efficient = aten._scaled_dot_product_efficient_attention
-    return torch.as_tensor(efficient(query, key, value, attn_mask, True, dropout_p, is_causal, scale=scale)[0])
+    return torch.as_tensor(
+        efficient(query, key, value, attn_mask, True, dropout_p, is_causal, scale=scale)[0]
+    )
 
 
 def fused_dropout(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -138,7 +140,7 @@ def fused_dropout(x: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return torch.native_dropout(x, p, True)[0] if training and p > 0 else x
 
 
-class FusedRmsNorm(torch.autograd.Function):
+class FusedRmsNorm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     """CUDA's kernel keeps its input and one value for each row, where a CPU keeps two fp32 copies."""
 
     @staticmethod
@@ -149,7 +151,9 @@ class FusedRmsNorm(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None]:
         _, weight, _ = context.saved_tensors
-        return torch.empty_like(gradients[0]), torch.empty_like(weight) if context.needs_input_grad[1] else None
+        return torch.empty_like(gradients[0]), torch.empty_like(weight) if context.needs_input_grad[
+            1
+        ] else None
 
 
 def fused_rms_norm(x: Tensor, _shape: Any, weight: Tensor, _eps: float | None = None) -> Any:
@@ -159,7 +163,9 @@ def fused_rms_norm(x: Tensor, _shape: Any, weight: Tensor, _eps: float | None = 
 def in_fp32_under_autocast(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def widened(*arguments: Any, **options: Any) -> Tensor:
         if torch.is_autocast_enabled("cpu"):
-            arguments = tuple(x.float() if torch.is_tensor(x) and x.is_floating_point() else x for x in arguments)
+            arguments = tuple(
+                x.float() if torch.is_tensor(x) and x.is_floating_point() else x for x in arguments
+            )
         return function(*arguments, **options)
 
     return widened

@@ -138,7 +138,9 @@ def remat_policy(recompute: str) -> Any:
 def placeholder(metadata: Any, *_: Any, requires_grad: bool = False, **_options: Any) -> torch.Tensor:
     """A saved region's output when its layer is replayed. It has no data, and no tracker should count it."""
     with Tracker.pause():
-        return torch.empty_strided(metadata.shape, metadata.stride, dtype=metadata.dtype).requires_grad_(requires_grad)
+        return torch.empty_strided(metadata.shape, metadata.stride, dtype=metadata.dtype).requires_grad_(
+            requires_grad
+        )
 
 
 def even_counts(run: Run) -> Any:
@@ -153,7 +155,7 @@ def even_counts(run: Run) -> Any:
     return counts
 
 
-class KnownSplits(torch.Tensor):
+class KnownSplits(torch.Tensor):  # type: ignore[misc, unused-ignore]
     """Its values can be read while tensors are fake."""
 
     def tolist(self) -> list[int]:

@@ -5,7 +5,9 @@ from typing import Any
 Config = dict[str, Any]
 
 
-def sizes(family: str, layers: int, hidden: int, heads: tuple[int, int], width: int, vocabulary: int) -> Config:
+def sizes(
+    family: str, layers: int, hidden: int, heads: tuple[int, int], width: int, vocabulary: int
+) -> Config:
     return {
         "model_type": family,
         "num_hidden_layers": layers,

@@ -41,7 +41,9 @@ class Run:
     def name(self) -> str:
         words = [self.model, f"{self.micro_batches}x{self.micro_batch}x{self.sequence}"]
         words += [f"{'fsdp' if self.fsdp else 'ddp'}{self.ranks}"] * (self.ranks > 1)
-        words += ["fp32" if self.fp32 else "bf16"] + ["ckpt"] * self.checkpoints + ["eager"] * self.eager_attention
+        words += (
+            ["fp32" if self.fp32 else "bf16"] + ["ckpt"] * self.checkpoints + ["eager"] * self.eager_attention
+        )
         words += [f"lora{self.lora_rank}"] * (self.lora_rank > 0) + ["some"] * (self.targets != "all-linear")
         return " ".join(words + ["dropout"] * (self.lora_dropout > 0) + ["sync"] * self.syncs_each)
 

@@ -28,7 +28,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(LossKernel, {{LossKernel::unfused, "unfused"},
                                           {LossKernel::native_fusion, "native"},
                                           {LossKernel::transformer_engine, "te"},
                                           {LossKernel::chunked, "chunked"},
-                                          {LossKernel::liger, "liger"}})
+                                          {LossKernel::liger, "liger"},
+                                          {LossKernel::compiled, "compiled"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(LayerKernels, {{LayerKernels::fused, "fused"},
                                             {LayerKernels::eager, "eager"},
                                             {LayerKernels::compiled, "compiled"},

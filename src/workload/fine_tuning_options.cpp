@@ -15,7 +15,7 @@ std::vector<std::string> freezable_names() {
 void read_loss_option(const Arguments& arguments, JobRequest& request) {
   constexpr int64_t most_chunks = 1024;
   request.engine.loss_chunks = arguments.integer("loss-chunks", 1, most_chunks).value_or(0);
-  std::optional<std::string> name = arguments.choice("loss", {"plain", "chunked", "liger"});
+  std::optional<std::string> name = arguments.choice("loss", {"plain", "chunked", "liger", "compiled"});
   if (request.engine.loss_chunks > 0 && name.value_or("chunked") != "chunked") {
     throw InputError("--loss-chunks contradicts --loss {}; keep one", *name).about({"loss", "loss-chunks"});
   }
@@ -33,7 +33,8 @@ void read_loss_option(const Arguments& arguments, JobRequest& request) {
   request.has_given_loss = true;
   request.loss = name == "plain"     ? LossKernel::unfused
                  : name == "chunked" ? LossKernel::chunked
-                                     : LossKernel::liger;
+                 : name == "liger"   ? LossKernel::liger
+                                     : LossKernel::compiled;
 }
 
 ZeroBuckets read_zero_buckets(const Arguments& arguments) {
@@ -98,12 +99,13 @@ std::vector<Option> pytorch_options() {
       {"weights-dtype", value, "fp32|bf16|fp16",
        "Outside Megatron-LM, the type that weights are stored in: fp32 is mixed precision, and bf16 is pure "
        "bf16 (default: fp32, or 16 bits for weights that PEFT freezes)"},
-      {"loss", value, "plain|chunked|liger",
-       "Outside Megatron-LM, the cross-entropy: on all logits, in chunks as in torchtitan and TRL, or "
-       "Liger's"},
+      {"loss", value, "NAME",
+       "Outside Megatron-LM, the cross-entropy: plain, on all logits; chunked, as in torchtitan and TRL; "
+       "liger; or compiled, in torchtitan 0.2"},
       {"loss-chunks", value, "N", "The chunks of torchtitan's chunked loss (default: 8)"},
       {"compile", flag, "",
-       "Fuse norms, activations and the loss with torch.compile (default in torchtitan)"},
+       "Fuse norms and activations with torch.compile, and but for torchtitan 0.2 the loss (default in "
+       "torchtitan)"},
       {"no-compile", flag, "", "Run PyTorch's eager kernels (default in Transformers)"},
       {"liger", flag, "", "Use Liger's kernels in the layers, and its loss unless --loss is given"},
       {"offload-weights", flag, "", "Keep ZeRO-3's weights in host memory, and the optimizer too"},

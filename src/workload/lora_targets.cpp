@@ -170,6 +170,15 @@ Projections resolve_lora_targets(const Job& job, const std::vector<std::string>&
           .about({"lora-targets"});
     }
   }
+  for (const char* name : {"q_b_proj", "kv_proj", "gate_proj"}) {
+    if (is_family(job.model, "deepseek_v4") && !wants_all && contains(names, name)) {
+      throw InputError(
+          "{} also names layers in the compressors of {}, whose adapters are counted only with all "
+          "others; use --lora-targets {}",
+          name, printable(job.model.name), all_linear)
+          .about({"lora-targets"});
+    }
+  }
   check_experts_whole(targets, wants_all ? known : names);
   return chosen;
 }

@@ -67,6 +67,17 @@ def test_the_first_plan_runs_beside_the_planners_own_numbers_with_no_profile_at_
         assert list(values[names == "loss"]) == answer["losses"]
 
 
+def test_lora_trains_to_the_same_losses_with_zero_3_and_in_the_planned_memory(planned):
+    runs = []
+    for zero in (0, 3):
+        words = ["--profiles", "run.h5", "--lora-rank", 4, "--zero", zero, "--save-plan", "lora.json"]
+        expected = planned.json("planner", "predict", *words)
+        runs.append(planned.json("transformerbench", "--plan", "lora.json", ranks=2))
+        assert runs[-1]["peak_bytes"] == pytest.approx(expected["peak_bytes"], rel=0.02)
+    assert runs[1]["losses"] == pytest.approx(runs[0]["losses"], rel=1e-5)
+    assert runs[0]["losses"][-1] < runs[0]["losses"][0]
+
+
 def parts_in(breakdown):
     """Those that took time, apart from waiting and the host's own work."""
     names = {name.removesuffix("_seconds") for name, seconds in breakdown.items() if seconds > 0}

@@ -225,6 +225,40 @@ std::string read_launch(const Path& file) {
                 job.model->experts.layers.size(), job.layouts.tp.value(), job.devices.value_or(0));
 }
 
+constexpr const char* axolotl_yaml = R"(base_model: gpt2
+adapter: lora
+lora_r: 32
+lora_target_modules: [c_attn]
+sequence_len: 512
+micro_batch_size: 2
+gradient_accumulation_steps: 3
+)";
+constexpr const char* deepspeed_json = R"({
+  "zero_optimization": {"stage": 2, "reduce_bucket_size": 5e8},
+  "train_micro_batch_size_per_gpu": 4,
+  "train_batch_size": 64
+}
+)";
+constexpr const char* titan_toml = R"([model]
+name = "llama3"
+flavor = "8B"
+[training]
+local_batch_size = 2
+seq_len = 1024
+)";
+constexpr const char* titan_recipe = R"(def plan():
+    model = build_model_config("8B", seq_len=1024)
+    training = TrainingConfig(num_tokens_per_microbatch_per_dp_rank=2 * 1024, max_context_length=1024)
+    return Trainer.Config(model=model, training=training)
+)";
+
+std::string read_framework_file(const Path& file) {
+  const Arguments overrides({{"model", {"gpt2"}}, {"gpus", {"4"}}}, {});
+  const JobRequest job = read_framework_files({file.string()}, overrides).job;
+  return listed(job.framework.value(), job.sequence.value_or(0), job.layouts.micro_batch.value(),
+                job.global_batch.value(), job.fine_tuning.lora_rank);
+}
+
 constexpr const char* training_log = R"(------------------------ arguments ------------------------
   bf16 ............................................ True
   global_batch_size ............................... 64
@@ -319,6 +353,11 @@ std::vector<Reader> all_readers() {
        "first 2 2048 50257 0 true 1600.5 6.125;second 4 8192 50257 8 false 12.5 61.25;", read_runs},
       {"LaunchScript", script_file, "train.sh", launch_script, "8 0.25 true 0 2 16;", read_launch},
       {"ArgumentList", script_file, "args.txt", argument_list, "8 0.25 true 6 2 0;", read_launch},
+      {"Axolotl", config_file, "lora.yml", axolotl_yaml, "transformers 512 2 24 32;", read_framework_file},
+      {"DeepSpeed", record_file, "zero.json", deepspeed_json, "deepspeed 0 4 64 0;", read_framework_file},
+      {"TitanToml", config_file, "job.toml", titan_toml, "torchtitan-legacy 1024 2 8 0;",
+       read_framework_file},
+      {"TitanRecipe", config_file, "recipe.py", titan_recipe, "torchtitan 1024 2 8 0;", read_framework_file},
       {"TrainingLog", log_file, "train.log", training_log, "8 false 2 16 1.2515;", read_training},
       {"NcclLog", log_file, "nccl.out", nccl_log,
        "all_reduce 1048576 102.4;all_reduce 2097152 409.6;all_reduce 1048576 204.8;all_reduce 2097152 819.2;",

@@ -21,6 +21,8 @@ enum FileKind : uint8_t {
   host_file = 16,
   script_file = 32,
   log_file = 64,
+  /// YAML, TOML or Python.
+  config_file = 128,
 };
 
 /// One reader of users' text, with a small file of its kind.

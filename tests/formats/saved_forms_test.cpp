@@ -21,7 +21,7 @@ using Text = const std::string&;
 using Change = std::function<std::string(Text)>;
 
 constexpr int json_files = settings_file | record_file | keyed_file;
-constexpr int all_files = json_files | table_file | host_file | script_file | log_file;
+constexpr int all_files = json_files | table_file | host_file | script_file | log_file | config_file;
 
 Change swapping(Text from, Text to) {
   return [=](Text text) { return replaced(text, from, to); };
@@ -115,7 +115,7 @@ std::vector<Form> text_forms() {
       {"no-break spaces", all_files, then(swapping("\n", " \n"), swapping(" ", "\xC2\xA0"))},
       {"zero-width spaces", all_files, swapping("\n", "\xE2\x80\x8B\n")},
       {"tabs for spaces", keyed_file | host_file | script_file, swapping(" ", "\t")},
-      {"indented", all_files & ~script_file, lines("\t", "")},
+      {"indented", all_files & ~script_file & ~config_file, lines("\t", "")},
       {"a comment in Latin-1", all_files & ~json_files, between("# r\xE9sum\xE9, \"first\n")},
       {"upper case", table_file | host_file, upper},
       {"colours", log_file, lines("\x1b[1;32m", "\x1b[0m")},

@@ -62,6 +62,24 @@ void add_model(const ConfigOptions& options, Arguments::Values& values) {
   }
 }
 
+void derive_choices(const ConfigOptions& options, const Arguments& overrides, JobRequest& request) {
+  LayoutSpace& space = request.layouts;
+  const int64_t devices = request.devices.value_or(1);
+  const bool is_sharded = space.sharding > Sharding::none;
+  if (options.derives_micro_batch && !space.micro_batch && request.global_batch) {
+    space.micro_batch =
+        std::max<int64_t>(*request.global_batch / devices / std::max<int64_t>(options.accumulation, 1), 1);
+  }
+  if (options.replicates_nodes && is_sharded && !space.replicas) {
+    constexpr int64_t usual_node_devices = 8;
+    space.replicas = ceil_div(devices, request.devices_per_node.value_or(usual_node_devices));
+  }
+  if (options.is_cast_when_sharded && is_sharded && !request.fine_tuning.has_lora() &&
+      !overrides.has("weights-dtype")) {
+    request.engine.fp32_weights = true;
+  }
+}
+
 void fix_open_choices(const ConfigOptions& options, JobRequest& request) {
   LayoutSpace& space = request.layouts;
   for (std::optional<int64_t>* degree :
@@ -89,8 +107,14 @@ NotedJobRequest to_request(ConfigOptions options, const Arguments& overrides) {
                      options.source)
         .about({"gpus"});
   }
+  if (options.needs_sequence && !overrides.has("seq-length")) {
+    throw InputError("{} sets no limit on a sample's length; add --seq-length with its longest sample's",
+                     options.source)
+        .about({"seq-length"});
+  }
   try {
     JobRequest request = read_job_request(Arguments(std::move(values), {}));
+    derive_choices(options, overrides, request);
     fix_open_choices(options, request);
     request.framework = options.framework;
     return {std::move(request), std::move(options.warnings)};

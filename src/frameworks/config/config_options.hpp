@@ -18,6 +18,13 @@ struct ConfigOptions {
   /// The samples of one data-parallel rank in a step, or else its micro-batches, if no global batch is given.
   std::optional<int64_t> local_batch;
   int64_t accumulation = 1;
+  /// These follow from options that the command line may still change. DeepSpeed divides the batch that it is
+  /// given, hybrid sharding has a replica on each node, and Accelerate casts FSDP's trained weights to fp32.
+  bool derives_micro_batch = false;
+  bool replicates_nodes = false;
+  bool is_cast_when_sharded = false;
+  /// The file sets no limit on a sample's length.
+  bool needs_sequence = false;
   std::vector<std::string> warnings;
 
   template <typename Value>

@@ -191,9 +191,13 @@ void restate_slime(MegatronSettings& settings) {
   settings.set("gpus-per-node", {std::to_string(node_devices)});
   settings.set("world-size",
                {std::to_string(checked_product({count_or(settings, "actor-num-nodes", 1), node_devices}))});
+  // A sample that is longer than the limit gets a micro-batch of its own.
+  const int64_t longest = settings.integer("rollout-max-response-len").value_or(0) +
+                          settings.integer("rollout-max-prompt-len").value_or(0);
   if (settings.has("use-dynamic-batch-size")) {
-    const int64_t tokens = checked_product(
-        {settings.required_integer("max-tokens-per-gpu"), count_or(settings, "context-parallel-size", 1)});
+    const int64_t tokens =
+        std::max(longest, checked_product({settings.required_integer("max-tokens-per-gpu"),
+                                           count_or(settings, "context-parallel-size", 1)}));
     settings.set("seq-length", {std::to_string(tokens)});
     settings.set("micro-batch-size", {"1"});
     settings.note(
@@ -207,7 +211,7 @@ void restate_slime(MegatronSettings& settings) {
     settings.set("global-batch-size",
                  {std::to_string(samples / count_or(settings, "num-steps-per-rollout", 1))});
   }
-  set_unless_given(settings, "seq-length", "4096");
+  set_unless_given(settings, "seq-length", std::to_string(longest > 0 ? longest : 4096));
   set_unless_given(settings, "micro-batch-size", "1");
   set_unless_given(settings, settings.has("fp16") ? "fp16" : "bf16");
   set_unless_given(settings, "use-distributed-optimizer");
@@ -293,7 +297,8 @@ NotedJobRequest read_swift_trainer(MegatronSettings& settings, const Arguments& 
                                   ceil_div(16, checked_product({micro_batch, devices})));
   const std::string type = settings.text("torch-dtype").value_or("bfloat16");
   options.put("dtype", type == "float16" ? "fp16" : "bf16");
-  options.put("weights-dtype", type == "float32" ? "fp32" : "bf16");
+  options.put("weights-dtype", type == "float32" && !settings.has("deepspeed") ? "fp32" : "bf16");
+  options.is_cast_when_sharded = !settings.has("deepspeed");
   options.put("recompute-granularity",
               swift_switch(settings, "gradient-checkpointing", true) ? "full" : "none");
   options.flag_if(swift_switch(settings, "use-liger-kernel", false), "liger");

@@ -135,6 +135,11 @@ TensorId transformers_loss(BlockBuilder& builder, TensorId rows, const Architect
   return whole_loss(builder, rows, model, shape.kernels == LayerKernels::compiled ? compiled_bytes : eager);
 }
 
+TensorId legacy_torchtitan_loss(BlockBuilder& builder, TensorId rows, const Architecture& model) {
+  return whole_loss(builder, rows, model,
+                    builder.shape().loss == LossKernel::compiled ? compiled_bytes : eager_bytes);
+}
+
 TensorId torchtitan_loss(BlockBuilder& builder, TensorId rows, const Architecture& model) {
   const BlockShape& shape = builder.shape();
   const LogitBytes& bytes = shape.kernels == LayerKernels::compiled ? compiled_bytes

@@ -8,5 +8,7 @@ namespace plumbline::inline frameworks {
 /// names.
 TensorId transformers_loss(BlockBuilder& builder, TensorId rows, const Architecture& model);
 TensorId torchtitan_loss(BlockBuilder& builder, TensorId rows, const Architecture& model);
+/// Its loss is compiled apart from its layers, and its first releases did not compile it.
+TensorId legacy_torchtitan_loss(BlockBuilder& builder, TensorId rows, const Architecture& model);
 
 }  // namespace plumbline::inline frameworks

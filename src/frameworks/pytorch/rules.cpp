@@ -18,6 +18,8 @@ std::optional<std::string> find_megatron_switch(const Job& job) {
   const bool is_fused = job.loss == LossKernel::native_fusion || job.loss == LossKernel::transformer_engine;
   return first_refusal(
       job, {{is_fused, "--cross-entropy-loss-fusion", "use --loss chunked"},
+            {job.loss == LossKernel::compiled && job.library->name != "torchtitan-legacy", "--loss compiled",
+             "use --compile, which includes it"},
             {job.optimizer_kind == OptimizerKind::muon, "estimate of Muon", "use --optimizer adam"},
             {job.capacity.factor > 0, "--moe-expert-capacity-factor"},
             {job.mtp_layers > 0, "estimate of multi-token prediction", "leave out --mtp-num-layers"},

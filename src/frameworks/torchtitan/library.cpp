@@ -197,6 +197,13 @@ void set_titan_switches(const JobRequest& request, const Topology& /*machine*/, 
   }
 }
 
+void set_legacy_switches(const JobRequest& request, const Topology& /*machine*/, const LayoutSpace& /*space*/,
+                         Job& job) {
+  if (!request.has_given_loss && job.kernels == LayerKernels::compiled) {
+    job.loss = LossKernel::compiled;
+  }
+}
+
 void keep_job_switches(const JobRequest& /*request*/, const Topology& /*machine*/,
                        const LayoutSpace& /*space*/, Job& /*job*/) {}
 
@@ -204,7 +211,8 @@ const char* titan_release_for(const JobRequest& request) {
   const Recompute recompute = request.layouts.recompute.value_or(Recompute::none);
   const bool has_float8 = request.precision == DataType::fp8 &&
                           !is_block_scaled(request.fp8_recipe.value_or(Fp8Recipe::tensorwise));
-  return has_float8 || recompute.modules.per_op || recompute.method == RecomputeMethod::every
+  return has_float8 || request.loss == LossKernel::compiled || recompute.modules.per_op ||
+                 recompute.method == RecomputeMethod::every
              ? "torchtitan-legacy"
              : nullptr;
 }
@@ -218,7 +226,11 @@ const LayerLibrary& torchtitan_layers() {
 }
 
 const LayerLibrary& legacy_torchtitan_layers() {
-  static const Engine engine = with_fsdp<legacy_wrapping>(titan_engine(legacy_recomputes));
+  static const Engine engine = [] {
+    Engine made = with_fsdp<legacy_wrapping>(titan_engine(legacy_recomputes));
+    made.write_loss = legacy_torchtitan_loss;
+    return made;
+  }();
   static const LayerLibrary library = [] {
     LayerLibrary made = titan_library("torchtitan-legacy", engine);
     made.find_job_violation = find_legacy_violation;
@@ -233,7 +245,7 @@ std::vector<Framework> torchtitan_frameworks() {
                           .library = &torchtitan_layers(),
                           .config = &torchtitan_config(),
                           .schedules = schedules(),
-                          .constants = fitted_constants({30, 34, 990, 1.05, 1, 1.36, 1.3, 1, 0.004}),
+                          .constants = fitted_constants({53, 35, 1100, 0.994, 1, 1.37, 0.968, 1.1, 0.006}),
                           .overlaps = {.gradient_reduction = true},
                           .sharding = Sharding::weights,
                           .shardings = {Sharding::weights, Sharding::gradients, Sharding::none},
@@ -241,10 +253,9 @@ std::vector<Framework> torchtitan_frameworks() {
                           .older_release_for = titan_release_for,
                           .is_zero_3_validated = true};
   std::vector all(3, current);
-  for (Framework& other : std::span(all).first(2)) {
-    other.set_expert_job = keep_job_switches;
-    other.older_release_for = nullptr;
-  }
+  all[0].older_release_for = all[1].older_release_for = nullptr;
+  all[0].set_expert_job = keep_job_switches;
+  all[1].set_expert_job = set_legacy_switches;
   all[0].name = "automodel";
   all[0].library = &automodel_layers();
   all[0].config = &unwritten_config();

@@ -280,6 +280,11 @@ ConfigOptions read_titan_toml(const std::string& text, const std::string& source
   mesh.update(part_of(document, "parallelism"));
   const JsonFields degrees(mesh, source);
   const int64_t pp = read_titan_mesh(mesh, overrides, options);
+  if (degrees.flag("disable_loss_parallel") == true && degrees.integer("tensor_parallel_degree") > 1) {
+    throw InputError(
+        "{}: disable_loss_parallel gathers all logits on each TP rank, which is not modelled; remove it",
+        source);
+  }
   options.local_batch = titan_count(training, "local_batch_size", training.integer("batch_size").value_or(8));
   options.put("seq-length", titan_count(training, "seq_len", 2048));
   options.put("micro-batch-size",
@@ -293,10 +298,14 @@ ConfigOptions read_titan_toml(const std::string& text, const std::string& source
               degrees.text("context_parallel_rotate_method") == "alltoall" ? "p2p" : "all_gather");
   options.put("dispatcher", degrees.text("expert_parallel_comm_backend") == "deepep" ? "deepep" : "alltoall");
   options.flag_if(degrees.flag("enable_async_tensor_parallel").value_or(false), "tp-comm-overlap");
-  const bool compiles = JsonFields(part_of(document, "compile"), source)
-                            .flag("enable")
-                            .value_or(training.flag("compile").value_or(false));
-  options.flag_if(true, compiles ? "compile" : "no-compile");
+  const JsonFields compile(part_of(document, "compile"), source);
+  // The first releases have one switch, which leaves the loss alone.
+  std::vector<std::string> compiled(training.flag("compile") == true ? 1 : 0, "model");
+  if (compile.flag("enable") == true) {
+    compiled = compile.list("components").value_or(std::vector<std::string>{"model", "loss"});
+  }
+  options.flag_if(true, contains(compiled, "model") ? "compile" : "no-compile");
+  options.put("loss", contains(compiled, "loss") ? "compiled" : "plain");
   read_toml_checkpoint(JsonFields(part_of(document, "activation_checkpoint"), source), options);
   read_toml_quantisation(document, options);
   return options;

@@ -294,6 +294,8 @@ std::string toml_text(const Launch& run, int64_t steps) {
   const char* format = job.fp8_recipe == Fp8Recipe::mxfp8 ? "mx" : "float8";
   std::vector<std::string> converters;
   std::string quantisation;
+  std::vector<std::string> compiled(job.kernels == LayerKernels::compiled ? 1 : 0, "model");
+  compiled.resize(compiled.size() + (job.loss == LossKernel::compiled ? 1 : 0), "loss");
   if (job.precision == DataType::fp8) {
     converters.push_back(fmt::format("quantize.linear.{}", format));
     quantisation = fmt::format(
@@ -332,6 +334,7 @@ early_stop = true
 
 [compile]
 enable = {}
+components = {}
 {})toml",
       flavor.family, flavor.name, string_list(converters), job.sequence,
       run.layout.micro_batch * (run.layout.pp > 1 ? micro_batches_of(run) : 1), job.global_batch,
@@ -339,8 +342,8 @@ enable = {}
       recompute == Recompute::none ? "none"
       : recompute.is_uniform()     ? "full"
                                    : "selective",
-      recompute.method == RecomputeMethod::every ? std::to_string(recompute.layers) : "op",
-      job.kernels == LayerKernels::compiled, quantisation);
+      recompute.method == RecomputeMethod::every ? std::to_string(recompute.layers) : "op", !compiled.empty(),
+      string_list(compiled), quantisation);
 }
 
 bool is_legacy(const Job& job) { return job.library == &legacy_torchtitan_layers(); }

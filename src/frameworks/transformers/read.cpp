@@ -27,8 +27,7 @@ struct TrainerFile {
 
 TrainerFile load_trainer_file(const std::string& name) {
   const std::string text = read_text_file(name, 4 * mebibyte);
-  Json document =
-      lower_case(name).ends_with(".json") ? parse_python_settings(text, name) : parse_yaml(text, name);
+  Json document = lower_case(name).ends_with(".json") ? parse_json(text, name) : parse_yaml(text, name);
   const auto has = [&](const char* key) { return document.is_object() && document.contains(key); };
   constexpr auto others =
       std::to_array<std::pair<const char*, const char*>>({{"finetuning_type", "LLaMA-Factory"},
@@ -92,7 +91,11 @@ class TrainerReader {
       switch (file.kind) {
         case FileKind::accelerate: read_accelerate(fields); break;
         case FileKind::deepspeed: read_deepspeed(fields); break;
-        case FileKind::trl: read_trl(fields); break;
+        case FileKind::trl:
+          options_.needs_sequence =
+              file.document.contains("max_length") && file.document["max_length"].is_null();
+          read_trl(fields);
+          break;
         case FileKind::axolotl: read_axolotl(fields); break;
       }
     }
@@ -127,18 +130,37 @@ class TrainerReader {
     }
   }
 
+  /// Words that name no strategy leave it as it is.
+  void read_strategy(const std::string& words) {
+    const auto says = [text = lower_case(words)](const char* word) { return text.find(word) != npos; };
+    zero_stage_ = says("no_shard")                                          ? 0
+                  : says("false") || says("shard_grad_op") || says("zero2") ? 2
+                                                                            : zero_stage_;
+    if (says("hybrid")) {
+      options_.replicates_nodes = true;
+      options_.note(
+          "its hybrid sharding is within nodes of 8 GPUs, unless --gpus-per-node or its own files say "
+          "otherwise");
+    }
+  }
+
   /// Accelerate puts `fsdp_` before each key, and the Trainer and Axolotl may.
   void read_fsdp(const JsonFields& fsdp) {
     const auto key = [&](const std::string& name) {
       return fsdp.written(name).empty() ? "fsdp_" + name : name;
     };
-    const std::string strategy =
-        lower_case(fsdp.written(key("sharding_strategy")) + fsdp.written(key("reshard_after_forward")));
-    const auto says = [&](const char* word) { return strategy.find(word) != npos; };
-    zero_stage_ = says("no_shard") ? 0 : says("false") || says("shard_grad_op") || says("zero2") ? 2 : 3;
-    if (says("hybrid")) {
-      options_.note(
-          "its hybrid sharding is counted over all GPUs; add --dp-replicate with the count of nodes");
+    // Accelerate once wrote the strategies' numbers.
+    constexpr std::array numbered{"full_shard", "shard_grad_op", "no_shard", "hybrid_shard",
+                                  "hybrid_shard_zero2"};
+    const std::string strategy = fsdp.written(key("sharding_strategy"));
+    const int64_t number = to_integer(strategy).value_or(0);
+    read_strategy(number >= 1 && number <= std::ssize(numbered)
+                      ? numbered.at(number - 1)
+                      : strategy + fsdp.written(key("reshard_after_forward")));
+    if (lower_case(fsdp.written(key("auto_wrap_policy"))) == "\"no_wrap\"" && zero_stage_ > 0) {
+      throw InputError(
+          "{}: NO_WRAP gathers the whole model at once, which is not modelled; use TRANSFORMER_BASED_WRAP",
+          fsdp.source());
     }
     if (fsdp.integer(key("version")) == 1) {
       options_.note("FSDP 1 is counted as FSDP2");
@@ -210,11 +232,25 @@ class TrainerReader {
       if (zero.written(key) == "\"auto\"") {
         options_.values.erase(option);
       } else {
-        options_.put(option, zero.number(key));
+        const auto size = zero.number(key);
+        options_.put(option, size ? std::optional(std::max(*size, 1.0)) : size);
       }
     }
     if (const auto offload = zero.object("offload_optimizer")) {
       read_offload(offload->text("device"), "optimizer-cpu-offload");
+      if (offload->number("ratio").value_or(1) < 1 && options_.values.contains("optimizer-cpu-offload")) {
+        throw InputError(
+            "{}: an offload with a ratio is not modelled; remove the ratio, or the offload for an upper "
+            "bound",
+            zero.source());
+      }
+    }
+    // Norms and biases are smaller than this, and matrices larger.
+    constexpr double smallest_matrix = 1e6;
+    if (const char* key = "stage3_param_persistence_threshold";
+        zero_stage_ == 3 && zero.written(key) != "\"auto\"" && zero.number(key) > smallest_matrix) {
+      throw InputError("{}: its {} keeps matrices gathered, which is not modelled; use \"auto\"",
+                       zero.source(), key);
     }
     if (const auto offload = zero.object("offload_param"); offload && zero_stage_ == 3) {
       read_offload(offload->text("device"), "offload-weights");
@@ -243,6 +279,10 @@ class TrainerReader {
     }
     options_.put("micro-batch-size", count_unless_auto(fields, "train_micro_batch_size_per_gpu"));
     options_.put("global-batch-size", count_unless_auto(fields, "train_batch_size"));
+    options_.derives_micro_batch = fields.written("train_micro_batch_size_per_gpu").empty();
+    if (const auto split = fields.object("tensor_parallel"); split && split->integer("autotp_size") > 1) {
+      options_.put("tp", split->integer("autotp_size"));
+    }
     options_.accumulation =
         count_unless_auto(fields, "gradient_accumulation_steps").value_or(options_.accumulation);
   }
@@ -278,11 +318,12 @@ class TrainerReader {
     options_.accumulation = fields.integer("gradient_accumulation_steps").value_or(options_.accumulation);
     if (optimizer.find("8bit") != npos) {
       options_.put("optimizer", "adam8bit");
-    } else if (optimizer.find("adam") == npos) {
+    } else if (optimizer.find("adam") == npos || optimizer.find("4bit") != npos) {
       options_.note(fmt::format("its optimizer, {}, is counted as Adam", printable(optimizer)));
     }
     if (is_set(fields, "fsdp") || is_set(fields, "fsdp_config")) {
-      zero_stage_ = fields.written("fsdp").find("shard_grad_op") != npos ? 2 : 3;
+      zero_stage_ = 3;
+      read_strategy(is_set(fields, "fsdp") ? fields.written("fsdp") : "");
       options_.flag_if(fields.written("fsdp").find("offload") != npos, "offload-weights");
     }
     if (fields.written("fsdp_config").starts_with('{')) {
@@ -305,8 +346,9 @@ class TrainerReader {
         checkpoint_interval_ = settings->integer("every_n_layers").value_or(checkpoint_interval_);
       }
     }
-    for (const char* key : {"activation_offloading", "unfrozen_parameters", "use_dora", "peft_use_dora",
-                            "lora_target_parameters"}) {
+    for (const char* key :
+         {"activation_offloading", "unfrozen_parameters", "use_dora", "peft_use_dora",
+          "lora_target_parameters", "tiled_mlp", "overrides_of_model_config", "model_config"}) {
       if (is_set(fields, key)) {
         options_.note(fmt::format("its {} affects memory or time, and is not modelled", key));
       }
@@ -314,7 +356,9 @@ class TrainerReader {
   }
 
   void read_trl(const JsonFields& fields) {
-    if (is_set(fields, "beta") || is_set(fields, "num_generations")) {
+    const std::string loss = fields.written("loss_type");
+    if (is_set(fields, "beta") || is_set(fields, "num_generations") || is_set(fields, "max_prompt_length") ||
+        !(loss.empty() || loss.ends_with("nll\"") || loss == "\"dft\"")) {
       throw InputError(
           "{} is for preference or reinforcement learning, and only supervised training is modelled",
           fields.source());
@@ -361,9 +405,9 @@ class TrainerReader {
     options_.put("micro-batch-size", fields.integer("micro_batch_size").value_or(1));
     options_.local_batch = fields.integer("batch_size");
     read_training_arguments(fields, fields.text("optimizer").value_or("adamw"));
-    const bool is_bf16 = switch_unless_auto(fields, "bf16").value_or(true);
+    const bool is_bf16 = switch_unless_auto(fields, "bf16").value_or(!is_set(fields, "fp16"));
     half_type_ = is_set(fields, "fp8") ? "fp8" : is_bf16 ? "bf16" : is_set(fields, "fp16") ? "fp16" : "";
-    loaded_type_ = half_type_.empty() ? "float32" : "auto";
+    loaded_type_ = half_type_.empty() || is_set(fields, "float32") ? "float32" : "auto";
     is_checkpointed_ = is_checkpointed_ || is_set(fields, "gradient_checkpointing");
     if (is_set(fields, "adapter")) {
       read_lora(fields, 8, 0);
@@ -398,10 +442,9 @@ class TrainerReader {
                           : loaded_type_ == "float16" ? "fp16"
                                                       : "bf16");
     if (!has_deepspeed_) {
-      // Under mixed precision, Accelerate casts FSDP's trained weights to fp32.
-      const bool is_cast = zero_stage_ > 0 && !half_type_.empty() && !has_lora_;
+      options_.is_cast_when_sharded = !half_type_.empty();
       options_.put("weights-dtype",
-                   (is_loaded_in_fp32 && !options_.values.contains("qlora")) || is_cast ? "fp32" : "bf16");
+                   is_loaded_in_fp32 && !options_.values.contains("qlora") ? "fp32" : "bf16");
     } else {
       options_.values.erase("no-defer-grad-reduce");
     }

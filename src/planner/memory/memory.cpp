@@ -194,6 +194,9 @@ MemoryResult estimate_memory(const PlanRequest& request, bool detail) {
   if (result.device_memory_bytes) {
     judge_fit(request, result, cache);
     result.fits = verdict_on_fit(problem, *result.fits);
+    if (!problem.framework.is_memory_modelled) {
+      result.remedies.clear();
+    }
   }
   return result;
 }

@@ -92,6 +92,10 @@ std::vector<std::string> framework_notes(const Problem& problem, bool has_times)
   } else if (!framework.is_memory_validated) {
     notes.push_back(fmt::format("The memory of {} has not been validated against its runs.", framework.name));
   }
+  if (problem.job.fine_tuning.is_quantised && problem.job.model.has_experts()) {
+    notes.emplace_back(
+        "QLoRA leaves the experts in 16 bits, since they are not linear layers in Transformers 5.");
+  }
   if (has_times && !framework.is_fitted && problem.job.library->engine != nullptr) {
     notes.push_back(
         fmt::format("Times under {} have not been validated against runs on GPUs.", framework.name));

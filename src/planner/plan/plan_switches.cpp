@@ -66,9 +66,10 @@ std::string switches_text(const Job& job, const UniformLayout& layout) {
   add_if(tuning.graphs.any(), "CUDA graphs of " + join(names_of(tuning.graphs), ", "));
   add_if(tuning.offloaded_modules.any(), "offload of " + join(names_of(tuning.offloaded_modules), ", "));
   add_if(tuning.offloaded_layers > 0, "offload of " + counted(tuning.offloaded_layers, "layer"));
-  add_if(job.loss != LossKernel::unfused, job.loss == LossKernel::chunked ? "chunked loss"
-                                          : job.loss == LossKernel::liger ? "Liger's loss"
-                                                                          : "fused loss");
+  add_if(job.loss != LossKernel::unfused, job.loss == LossKernel::chunked    ? "chunked loss"
+                                          : job.loss == LossKernel::liger    ? "Liger's loss"
+                                          : job.loss == LossKernel::compiled ? "compiled loss"
+                                                                             : "fused loss");
   add_if(job.kernels == LayerKernels::compiled, "compiled kernels");
   add_if(job.kernels == LayerKernels::liger, "Liger's kernels");
   add_if(job.defers_reduction && layout.sharding != Sharding::none, "deferred gradient reduction");
