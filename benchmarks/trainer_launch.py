@@ -47,8 +47,8 @@ CASES = {
         "--tp 2",
         "--cp 2 --cp-comm-type a2a",
         "--pp 2",
-        "--pp 2 --vpp 2",
-        "--pp 2 --schedule zbv",
+        "--pp 2 --vpp 3",
+        "--pp 2 --schedule zbv --pipeline-model-parallel-layout Et|tt|tt|tL",
         "--gpus 4 --dp-replicate 2",
     ],
     "torchtitan-legacy": [
@@ -94,8 +94,8 @@ def predict(planner: Path, words: list[str]) -> Any:
 def read_back(planner: Path, folder: Path, written: Any) -> None:
     files = [path for path in sorted(folder.iterdir()) if path.name != "train.py"]
     again = predict(planner, [word for path in files for word in ("--config", str(path))])
-    # torchtitan's files name the model by its flavor.
-    for key in written.keys() - {"model", "notes", "numerics_offers"}:
+    # torchtitan's files name the model by its flavor, and write out all-linear.
+    for key in written.keys() - {"model", "lora_targets", "notes", "numerics_offers"}:
         if again[key] != written[key]:
             raise RuntimeError(f"{key} was {written[key]}, and reads back as {again[key]}")
 

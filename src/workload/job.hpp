@@ -14,7 +14,7 @@
 namespace plumbline::inline workload {
 
 /// The first three are Megatron-LM's forms of cross-entropy, which at their peak hold 6, 10 and 2 bytes for
-/// each 16-bit logit. The last two never hold all logits: torchtitan's or TRL's, and Liger's.
+/// each 16-bit logit. Of the rest, only `compiled` holds all logits.
 enum class LossKernel { unfused, native_fusion, transformer_engine, chunked, liger, compiled };
 
 /// What runs a layer's norms, activation functions and rotary positions. Only an Engine has the last three.

@@ -128,6 +128,7 @@ class PythonFollower {
 
   PythonResult follow(const std::string& function) {
     std::vector<std::string> names;
+    names.reserve(functions_.size());
     for (const auto& [name, index] : functions_) {
       names.push_back(name);
     }

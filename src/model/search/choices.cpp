@@ -143,8 +143,8 @@ void Choices::add_shapes() {
         return is_valid_alone({tp, cp, 1, degrees.first, degrees.second});
       };
       if ((!space_.cp && cp > widest_context_group(job_)) || devices % (tp * cp) != 0 ||
-          !(is_valid_alone({tp, cp}) ||
-            (job_.library->engine != nullptr && std::ranges::any_of(expert_degrees, is_valid_with)))) {
+          (!is_valid_alone({tp, cp}) &&
+           (job_.library->engine == nullptr || std::ranges::none_of(expert_degrees, is_valid_with)))) {
         continue;
       }
       for (const auto& [ep, etp] : expert_degrees) {
