@@ -134,6 +134,14 @@ def test_written_files_read_back_as_the_same_plan(programs, framework, options):
     subprocess.run([*checker, programs.folder / "job.sh"], check=True)
 
 
+def test_no_file_of_the_users_is_replaced(programs):
+    (programs.folder / "sft.yaml").write_text("model_name_or_path: gpt2\n")
+    job = ["predict", "--config", "sft.yaml", *ON_H100, "--gpus", 1]
+    for writer in (["--write-config", "."], ["--sbatch", "sft.yaml"], ["--output", "sft.yaml"]):
+        assert "sft.yaml" in programs.refusal("planner", *job, *writer)
+    assert [path.read_text() for path in programs.folder.iterdir()] == ["model_name_or_path: gpt2\n"]
+
+
 AXOLOTL = """\
 base_model: meta-llama/Llama-3.1-8B
 load_in_4bit: true

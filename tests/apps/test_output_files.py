@@ -72,7 +72,7 @@ USES = {
 }
 # The other options that name a file.
 READERS = """--profiles --catalogue --calibrate --cluster --hostfile --megatron-args --runs --plan --mmproj
-    --hostfile_path --clusterfile_path --baseline --expect --catalog --profile"""
+    --hostfile_path --clusterfile_path --baseline --expect --catalog --profile --config"""
 
 
 @pytest.fixture(scope="module")

@@ -63,7 +63,7 @@ def test_sizes_under_a_built_in_name_are_that_model(programs):
 def test_rows_that_are_not_modelled_are_refused_alone(programs):
     faults = {
         "no layers": {"model": "unheard-of"},
-        "per-op": {"recompute": "selective", "recompute_modules": "per-op"},
+        "per_op": {"recompute": "selective", "recompute_modules": "per-op"},
         "cuda_graphs": {"cuda_graphs": "attn convolution"},
         "ncclep": {"dispatcher": "ncclep"},
         "at capacity": {"routing": "drop and pad"},

@@ -7,6 +7,7 @@
 #include "core/ranges.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "frameworks/framework.hpp"
 #include "planner/labelled.hpp"
 #include "planner/memory/memory.hpp"
 #include "planner/plan/model_notes.hpp"
@@ -240,7 +241,8 @@ std::string verdict_text(const MemoryResult& result) {
                      fmt::format("it fits while no rank receives over {:g} times the mean of tokens{}.",
                                  *imbalance, is_worst ? ", which none can" : ""));
   }
-  return *result.fits ? text : text + remedy_text(result);
+  const bool is_modelled = find_framework(result.framework).value_or(general_framework()).is_memory_modelled;
+  return *result.fits || !is_modelled ? text : text + remedy_text(result);
 }
 
 template <typename Value>

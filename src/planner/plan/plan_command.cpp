@@ -203,7 +203,15 @@ std::optional<Trial> write_extras(const PlanResult& result, const Arguments& arg
     std::error_code ignored;
     std::filesystem::create_directories(*folder, ignored);
     for (const auto& [name, text] : format.files(launch())) {
-      check_replaceable(files.emplace_back((std::filesystem::path(*folder) / name).string(), text).first);
+      const std::string& path =
+          files.emplace_back((std::filesystem::path(*folder) / name).string(), text).first;
+      // The user did not name this file, so one that is there may be their own.
+      if (std::filesystem::exists(path, ignored)) {
+        throw InputError("{} is there already; remove it, or give --write-config another folder",
+                         printable(path))
+            .about({"write-config"});
+      }
+      check_replaceable(path);
     }
   }
   if (const auto file = arguments.text("trace")) {
