@@ -354,7 +354,7 @@ std::vector<Reader> all_readers() {
       {"LaunchScript", script_file, "train.sh", launch_script, "8 0.25 true 0 2 16;", read_launch},
       {"ArgumentList", script_file, "args.txt", argument_list, "8 0.25 true 6 2 0;", read_launch},
       {"Axolotl", config_file, "lora.yml", axolotl_yaml, "transformers 512 2 24 32;", read_framework_file},
-      {"DeepSpeed", record_file, "zero.json", deepspeed_json, "deepspeed 0 4 64 0;", read_framework_file},
+      {"DeepSpeed", keyed_file, "zero.json", deepspeed_json, "deepspeed 0 4 64 0;", read_framework_file},
       {"TitanToml", config_file, "job.toml", titan_toml, "torchtitan-legacy 1024 2 8 0;",
        read_framework_file},
       {"TitanRecipe", config_file, "recipe.py", titan_recipe, "torchtitan 1024 2 8 0;", read_framework_file},

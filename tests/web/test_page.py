@@ -96,8 +96,15 @@ def test_an_invalid_setting_is_explained_beside_its_field(page, server):
     expect(view.locator(".message")).to_have_text("tick at least one of the modules")
 
 
-def test_every_remedy_can_be_applied(page, server):
-    link = "memory?model=llama-3.1-8b&gpu=A100-40GB&gpus=16&tp=2&pp=2&micro-batch-size=2&seq-length=6144"
+@pytest.mark.parametrize(
+    "job",
+    [
+        "gpu=A100-40GB&gpus=16&tp=2&pp=2&micro-batch-size=2&seq-length=6144",
+        "gpu=H100-80GB&gpus=2&seq-length=512",
+    ],
+)
+def test_every_remedy_can_be_applied(page, server, job):
+    link = f"memory?model=llama-3.1-8b&{job}"
     view = visit(page, server, link)
     expect(view.locator(".verdict")).to_contain_text("It does not fit")
     remedies = rows(view, "Changes")

@@ -77,8 +77,9 @@ std::vector<LeanerJob> leaner_jobs(const Job& job) {
           other.fp32_weights = other.fp32_weights && !has_peft;
         });
   }
-  add(job.fine_tuning.has_lora() ? "--qlora --weights-dtype bf16"
-                                 : "--lora-rank 16 --qlora --weights-dtype bf16",
+  add(fmt::format("{}--qlora{}", job.fine_tuning.has_lora() ? "" : "--lora-rank 16 ",
+                  job.fp32_weights ? " --weights-dtype bf16" : "")
+          .c_str(),
       "only adapters are trained, over 4-bit weights", [](Job& other) {
         if (!other.fine_tuning.has_lora()) {
           add_lora(other);

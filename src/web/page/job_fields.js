@@ -20,6 +20,7 @@ export const batchFields = (site, blankBatch) =>
       countField(name, { label, placeholder: site.runs.length > 0 ? "default" : blank }));
 
 const hasImages = (settings) => Number(settings["images-per-sample"]) > 0;
+const hasLora = (settings) => Boolean(settings["lora-rank"]);
 
 export const settingFields = () => [
   selectField("dtype", { label: "Precision",
@@ -30,6 +31,9 @@ export const settingFields = () => [
   countField("mtp-num-layers", { label: "MTP layers", placeholder: "0", isLinear: true }),
   textField("routing-imbalance", { label: "Routing imbalance", placeholder: "1",
     title: "Tokens on the busiest expert-parallel rank, over the mean" }),
+  countField("lora-rank", { label: "LoRA rank", placeholder: "none" }),
+  textField("lora-targets", { label: "LoRA targets", placeholder: "all-linear", when: hasLora }),
+  checkField("qlora", { label: "Frozen weights in 4 bits (QLoRA)", when: hasLora }),
   countField("images-per-sample", { label: "Images per sample", placeholder: "0", isLinear: true }),
   textField("image-size", { label: "Image size", placeholder: "896", when: hasImages,
     title: "Pixels, such as 448 or 1280x720" }),

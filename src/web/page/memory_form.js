@@ -55,6 +55,11 @@ export const memoryForm = (site) => new Form("Memory settings", [
     zeroField("default"),
     checkField("no-sequence-parallel", { label: "Sequence parallelism", isInverted: true }),
     checkField("use-precision-aware-optimizer", { label: "Precision-aware optimizer" }),
+    ...Object.entries({ "exp-avg-dtype": "First moment", "exp-avg-sq-dtype": "Second moment" })
+      .map(([name, label]) => selectField(name, { label, choices: [["", "fp32"], "bf16", "fp16", "fp8"],
+        when: (settings) => Boolean(settings["use-precision-aware-optimizer"]) })),
+    selectField("optimizer", { label: "Optimizer", width: 6, choices: [["", "adam"], "adam8bit", "muon"] }),
+    checkField("optimizer-cpu-offload", { label: "Offload the optimizer to the host" }),
     checkField("fp8-param-gather", { label: "Keep weights in fp8 only" }),
     checkField("cross-entropy-loss-fusion", { label: "Fused loss" }),
     selectField("switches", { label: "Other switches", width: 6,

@@ -76,7 +76,7 @@ function tryOf(answer, settings) {
     "tp", "pp", "vpp", "cp", "ep", "etp"];
   const others = Object.entries(settings)
     .filter(([name]) => !inWords.includes(name) && !name.startsWith("recompute"))
-    .map(([name, value]) => (value === "1" && /^(no|use|account|fp8|cross|profiles)/.test(name) ? name
+    .map(([name, value]) => (value === "1" && /^(no|use|account|fp8|cross|profiles|qlora|optimizer-)/.test(name) ? name
       : `${name} ${value}`));
   const layout = [degreesText(answer), `micro-batch ${answer.micro_batch_size}`,
     `sequence ${answer.seq_length}`,
