@@ -74,10 +74,10 @@ function tryOf(answer, settings) {
   const rank = fullestRank(answer);
   const inWords = ["model", "config", "config-name", "gpu", "gpus", "seq-length", "micro-batch-size",
     "tp", "pp", "vpp", "cp", "ep", "etp"];
+  const isSwitch = /^(no|use|account|fp8|cross|profiles|qlora|optimizer-)/;
   const others = Object.entries(settings)
     .filter(([name]) => !inWords.includes(name) && !name.startsWith("recompute"))
-    .map(([name, value]) => (value === "1" && /^(no|use|account|fp8|cross|profiles|qlora|optimizer-)/.test(name) ? name
-      : `${name} ${value}`));
+    .map(([name, value]) => (value === "1" && isSwitch.test(name) ? name : `${name} ${value}`));
   const layout = [degreesText(answer), `micro-batch ${answer.micro_batch_size}`,
     `sequence ${answer.seq_length}`,
     answer.recompute !== "none" && `recompute ${recomputeText(answer.recompute)}`, ...others];
