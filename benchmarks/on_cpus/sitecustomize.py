@@ -42,7 +42,7 @@ def plain_attention(query: Any, key: Any, value: Any, *_: Any, scale: Any = None
     return attend(*by_head, is_causal=True, scale=scale, enable_gqa=True).transpose(0, 1)
 
 
-def add_wide_products() -> None:
+def add_wide_gemms() -> None:
     """Only CUDA multiplies 16-bit matrices into an fp32 result."""
     register = importlib.import_module("torch.library").impl
     register("aten::mm.dtype", "cpu", lambda left, right, kind: left.to(kind) @ right.to(kind))
@@ -76,7 +76,7 @@ def prepare_torchtitan(is_legacy: bool) -> None:
     )
     if is_legacy:
         return report_wrapping(importlib.import_module("torchtitan.train").Trainer, "train_step")
-    add_wide_products()
+    add_wide_gemms()
     vars(importlib.import_module("torchtitan.models.common.attention.attention"))["_varlen_attn"] = (
         plain_attention
     )

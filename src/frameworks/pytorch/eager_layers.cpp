@@ -76,7 +76,7 @@ void apply_costs(Block& block, const std::function<EagerCost(Operation&, Kernel&
 }
 
 /// It keeps an fp32 copy in place of its input, and for the weight's gradient the normalised rows. Backward,
-/// autograd retraces the cast, the square, the mean and two products.
+/// autograd retraces the cast, the square, the mean and two multiplications.
 EagerCost written_out_norm(int64_t elements, bool is_trained, bool scales_in_fp32) {
   const double normalised_bytes = !is_trained ? 0 : scales_in_fp32 ? 4 : 2;
   return {elements, 2 + normalised_bytes, {4, 9, 8}, {12, is_trained ? 12.0 : 11.0, 16}};
@@ -85,7 +85,7 @@ EagerCost written_out_norm(int64_t elements, bool is_trained, bool scales_in_fp3
 EagerCost eager_activation(const Activation& kernel, const Architecture& model) {
   const int64_t elements = kernel.rows * kernel.columns;
   if (model.gate_limit > 0) {
-    // Two clamps, a scaled sigmoid, a shift and two products.
+    // Two clamps, a scaled sigmoid, a shift and two multiplications.
     return {elements, 8, {2, 5, 7}, {8, 6, 14}};
   }
   if (kernel.gated) {
